@@ -1,0 +1,7 @@
+"""The interaction graph, its ids, and the ways to make one."""
+
+from pyg_rec.data.graph import EDGE, REV_EDGE
+from pyg_rec.data.ids import IdMap
+from pyg_rec.data.reading import read_interactions
+
+__all__ = ["EDGE", "REV_EDGE", "IdMap", "read_interactions"]

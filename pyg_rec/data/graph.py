@@ -1,0 +1,174 @@
+"""The interaction graph: a plain ``HeteroData`` with fixed names.
+
+================================  ==========================================================
+``graph[EDGE].edge_index``        distinct (user, item) pairs that may be seen
+``graph[EDGE].row_order``         the source row of each pair's first occurrence
+``graph[EDGE].time``              optional: its first time
+``graph[EDGE].edge_weight``       optional: the sum of its weights
+``graph[EDGE].edge_label_index``  optional: pairs to predict, where ``edge_label`` is 1
+``graph[REV_EDGE]``               the same edges and attributes, from item to user
+``graph.ordered``                 whether ``time``, or else ``row_order``, is chronological
+================================  ==========================================================
+"""
+
+import copy
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch_geometric.data import HeteroData
+
+from pyg_rec._checks import check_edges, check_weights
+from pyg_rec.data.ids import IdMap
+
+USER, ITEM = "user", "item"
+EDGE = (USER, "interacts", ITEM)
+REV_EDGE = (ITEM, "rev_interacts", USER)
+LABEL_KEYS = ("edge_label_index", "edge_label", "pos_edge_label_index", "pos_edge_label")
+LABEL_KEYS += ("neg_edge_label_index", "neg_edge_label")  # RandomLinkSplit(split_labels=True)
+
+
+def build_graph(
+    edge_index: Tensor,
+    users: IdMap,
+    items: IdMap,
+    *,
+    weight: Tensor | None = None,
+    time: Tensor | None = None,
+    ordered: bool = False,
+) -> HeteroData:
+    """A graph from one (user index, item index) column for each row of a log.
+
+    Repeats of a pair become one edge, with their summed weight and their first time.
+    """
+    check_edges("edge_index", edge_index, (len(users), len(items)))
+    num_rows = edge_index.size(1)
+    if num_rows == 0:
+        raise ValueError("there are no interactions: the graph would be empty")
+    if weight is not None:
+        check_weights("edge_weight", weight, num_rows)
+    if time is not None and time.shape != (num_rows,):
+        raise ValueError(f"time must have shape [{num_rows}], got {list(time.shape)}")
+    if time is not None and time.isnan().any():
+        raise ValueError(f"time is missing at {int(time.isnan().nonzero()[0])}")
+
+    graph = HeteroData()
+    users.attach(graph, USER)
+    items.attach(graph, ITEM)
+    graph.ordered = ordered or time is not None
+    set_edges(graph, _merge_repeats(edge_index, len(items), weight, time))
+    return graph
+
+
+def _merge_repeats(
+    edge_index: Tensor, num_items: int, weight: Tensor | None, time: Tensor | None
+) -> dict[str, Tensor]:
+    keys, rows = pair_keys(edge_index, num_items).sort(stable=True)
+    starts = np.flatnonzero(np.r_[True, (keys[1:] != keys[:-1]).numpy()])
+    del keys
+    first_rows, by_row = rows[starts].sort()
+    edges = {"edge_index": edge_index[:, first_rows].long(), "row_order": first_rows}
+    if weight is not None:
+        totals = np.add.reduceat(weight.detach()[rows].float().numpy(), starts)
+        edges["edge_weight"] = torch.from_numpy(totals)[by_row]
+    if time is not None:
+        edges["time"] = torch.from_numpy(np.minimum.reduceat(time[rows].numpy(), starts))[by_row]
+    return edges
+
+
+def graph_size(graph: HeteroData) -> tuple[int, int]:
+    """(users, items)."""
+    return graph[USER].num_nodes, graph[ITEM].num_nodes
+
+
+def pair_keys(pairs: Tensor, num_items: int) -> Tensor:
+    """One int64 for each (user, item) column, in the order of users and then items."""
+    return pairs[0].long() * num_items + pairs[1]
+
+
+def set_edges(graph: HeteroData, edges: Mapping[str, Tensor]) -> None:
+    """Replace ``graph``'s interactions in both directions, and drop its labels."""
+    for edge_type in (EDGE, REV_EDGE):
+        if edge_type in graph.edge_types:
+            del graph[edge_type]
+        graph[edge_type].update(edges)
+    graph[REV_EDGE].edge_index = edges["edge_index"].flip(0)
+
+
+def keep_edges(graph: HeteroData, keep: Tensor) -> HeteroData:
+    """A shallow copy with no labels and only the edges that a mask or an index selects."""
+    store = graph[EDGE]
+    edges = {
+        key: value[:, keep] if key == "edge_index" else value[keep]
+        for key, value in store.items()
+        if key not in LABEL_KEYS and store.is_edge_attr(key)
+    }
+    kept = copy.copy(graph)
+    set_edges(kept, edges)
+    return kept
+
+
+def with_labels(graph: HeteroData, ones: Tensor, zeros: Tensor | None = None) -> HeteroData:
+    """A shallow copy whose labels are the pairs ``ones`` and ``zeros``."""
+    labelled = copy.copy(graph)
+    store = labelled[EDGE]
+    for key in LABEL_KEYS:
+        store.pop(key, None)
+    store.edge_label_index = ones if zeros is None else torch.cat([ones, zeros], dim=1)
+    store.edge_label = (torch.arange(store.edge_label_index.size(1)) < ones.size(1)).float()
+    return labelled
+
+
+def has_labels(graph: HeteroData) -> bool:
+    return "edge_label_index" in graph[EDGE] or "pos_edge_label_index" in graph[EDGE]
+
+
+def positive_pairs(graph: HeteroData) -> Tensor:
+    """The pairs labelled 1, or every edge if the graph has no labels."""
+    store = graph[EDGE]
+    if "edge_label_index" not in store:
+        return store.get("pos_edge_label_index", store.edge_index)
+    if "edge_label" not in store:
+        return store.edge_label_index
+    return store.edge_label_index[:, store.edge_label == 1]
+
+
+def negative_pairs(graph: HeteroData) -> Tensor:
+    """The pairs labelled 0."""
+    store = graph[EDGE]
+    if "edge_label_index" in store and "edge_label" in store:
+        return store.edge_label_index[:, store.edge_label == 0]
+    return store.get("neg_edge_label_index", store.edge_index[:, :0])
+
+
+def seen_pairs(graph: HeteroData) -> Tensor:
+    """The distinct pairs that a model fitted to ``graph`` learns from: edges and supervision."""
+    pairs = graph[EDGE].edge_index
+    if has_labels(graph):
+        pairs = torch.cat([pairs, positive_pairs(graph)], dim=1)
+    return distinct_pairs(pairs, graph[ITEM].num_nodes)
+
+
+def distinct_pairs(pairs: Tensor, num_items: int) -> Tensor:
+    """Each pair once, sorted by user and then by item."""
+    keys = pair_keys(pairs, num_items).unique()
+    return torch.stack([keys // num_items, keys % num_items])
+
+
+def pairs_in(pairs: Tensor, others: Tensor, num_items: int) -> Tensor:
+    """A mask of the ``pairs`` that are among ``others``."""
+    return torch.isin(pair_keys(pairs, num_items), pair_keys(others, num_items))
+
+
+def is_ordered(graph: HeteroData) -> bool:
+    return "time" in graph[EDGE] or bool(getattr(graph, "ordered", False))
+
+
+def chronology(graph: HeteroData) -> Tensor:
+    """Edge positions from earliest to latest: by time, and within a tie by source row."""
+    store = graph[EDGE]
+    order = store.row_order.argsort() if "row_order" in store else torch.arange(store.num_edges)
+    if "time" in store:
+        order = order[store.time[order].argsort(stable=True)]
+    return order

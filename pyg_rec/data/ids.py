@@ -1,0 +1,126 @@
+"""Ids are the user's names for things; indices are our row numbers."""
+
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import torch
+from torch import Tensor
+from torch_geometric.data import HeteroData
+
+_INT64 = np.iinfo(np.int64)
+
+
+class IdMap:
+    """An immutable, ordered set of ids: the id at position ``i`` belongs to node ``i``.
+
+    Ids are all 64-bit integers or all text. Whole floats count as integers, and any other
+    mixture is kept as text. Text is opaque: ``"007"`` is not ``"7"``.
+    """
+
+    def __init__(self, ids: Iterable[Any]) -> None:
+        self._ids = as_ids(ids)
+        if not self._ids.is_unique:
+            repeated = self._ids[self._ids.duplicated()].tolist()[0]
+            raise ValueError(f"ids must be distinct, but {repeated!r} is there twice")
+
+    @property
+    def ids(self) -> pd.Index:
+        """The ids, by node index."""
+        return self._ids
+
+    @classmethod
+    def of(cls, graph: HeteroData, node_type: str) -> Self:
+        """The ids of ``graph``'s ``"user"`` or ``"item"`` nodes; their indices if it has none."""
+        nodes = graph[node_type]
+        table = getattr(graph, "id_tables", {}).get(node_type)
+        if table is None or "code" not in nodes:
+            return cls(np.arange(nodes.num_nodes))
+        return cls(_unpack(table).take(nodes.code.cpu().numpy()))
+
+    def attach(self, graph: HeteroData, node_type: str) -> None:
+        """Make these the ids of ``graph``'s nodes of one type.
+
+        Nodes carry a code into a graph-level table of tensors. That is the one layout that
+        survives PyG's loaders, ``subgraph`` and ``torch.load(weights_only=True)``.
+        """
+        graph[node_type].num_nodes = len(self)
+        graph[node_type].code = torch.arange(len(self))
+        graph.id_tables = {**getattr(graph, "id_tables", {}), node_type: self.to_tensors()}
+
+    def indices(self, ids: Iterable[Any]) -> Tensor:
+        """The index of each id, or -1. The number ``196`` and the text ``"196"`` match."""
+        asked = as_ids(ids)
+        if asked.dtype == self._ids.dtype:
+            found = self._ids.get_indexer(asked)
+        else:
+            found = self._text.get_indexer(asked.astype("str"))
+        return torch.tensor(found, dtype=torch.int64)
+
+    def to_tensors(self) -> dict[str, Tensor]:
+        if self._ids.dtype == np.int64:
+            return {"integers": torch.tensor(self._ids.to_numpy())}
+        text = pa.chunked_array(pa.array(self._ids, pa.large_string())).chunks
+        _, offsets, utf8 = pa.concat_arrays(text or [pa.array([], pa.large_string())]).buffers()
+        ends = np.frombuffer(offsets, np.int64, len(self) + 1)
+        return {
+            "offsets": torch.tensor(ends),
+            "utf8": torch.tensor(np.frombuffer(utf8, np.uint8, ends[-1])),
+        }
+
+    @classmethod
+    def from_tensors(cls, tensors: Mapping[str, Tensor]) -> Self:
+        return cls(_unpack(tensors))
+
+    @cached_property
+    def _text(self) -> pd.Index:
+        return self._ids.astype("str")
+
+    def __len__(self) -> int:
+        return len(self._ids)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, IdMap) and self._ids.equals(other._ids)
+
+    def __repr__(self) -> str:
+        return f"IdMap({len(self)} ids)"
+
+
+def as_ids(values: Any) -> pd.Index:
+    """One id or many, as an index of ``int64`` or of ``str``."""
+    if isinstance(values, Tensor):
+        values = values.cpu().numpy()
+    if isinstance(values, np.ndarray):
+        values = np.atleast_1d(values)
+    elif not pd.api.types.is_list_like(values):
+        values = [values]
+    if isinstance(values, np.ndarray | pd.Index | pd.Series | pd.api.extensions.ExtensionArray):
+        index = pd.Index(values).rename(None)
+    else:
+        # As objects, because a float in the list would round its large integers.
+        index = pd.Index(list(values), dtype=object, tupleize_cols=False)
+    if isinstance(index, pd.CategoricalIndex):
+        index = pd.Index(np.asarray(index))
+    if index.hasnans:
+        raise ValueError(f"the id at position {index.isna().argmax()} is missing")
+    if pd.api.types.is_signed_integer_dtype(index.dtype):
+        return index.astype(np.int64)
+    if len(index) and index.inferred_type == "string":
+        return index.astype("str")
+    plain = [int(v) if isinstance(v, float) and v.is_integer() else v for v in index.tolist()]
+    if all(isinstance(v, Integral) and _INT64.min <= int(v) <= _INT64.max for v in plain):
+        return pd.Index(plain, dtype=np.int64)
+    return pd.Index([str(v) for v in plain], dtype="str")
+
+
+def _unpack(tensors: Mapping[str, Tensor]) -> pd.Index:
+    if "integers" in tensors:
+        return pd.Index(tensors["integers"].cpu().numpy())
+    offsets, utf8 = (pa.py_buffer(tensors[name].cpu().numpy()) for name in ("offsets", "utf8"))
+    text = pa.LargeStringArray.from_buffers(len(tensors["offsets"]) - 1, offsets, utf8)
+    text.validate(full=True)
+    return pd.Index(pd.array(text, dtype="str"))

@@ -1,0 +1,16 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of real datasets."""
+    if not os.environ.get("PYG_REC_DATA"):
+        pytest.skip("PYG_REC_DATA is not set")
+    return Path(os.environ["PYG_REC_DATA"])
