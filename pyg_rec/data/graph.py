@@ -18,6 +18,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
+from torch_geometric.utils import select
 
 from pyg_rec._checks import check_edges, check_weights
 from pyg_rec.data.ids import IdMap
@@ -48,10 +49,8 @@ def build_graph(
         raise ValueError("there are no interactions: the graph would be empty")
     if weight is not None:
         check_weights("edge_weight", weight, num_rows)
-    if time is not None and time.shape != (num_rows,):
-        raise ValueError(f"time must have shape [{num_rows}], got {list(time.shape)}")
-    if time is not None and time.isnan().any():
-        raise ValueError(f"time is missing at {int(time.isnan().nonzero()[0])}")
+    if time is not None:
+        check_times("time", time, num_rows)
 
     graph = HeteroData()
     users.attach(graph, USER)
@@ -59,6 +58,13 @@ def build_graph(
     graph.ordered = ordered or time is not None
     set_edges(graph, _merge_repeats(edge_index, len(items), weight, time))
     return graph
+
+
+def check_times(name: str, time: Tensor, num_edges: int) -> None:
+    if time.shape != (num_edges,):
+        raise ValueError(f"{name} must have shape [{num_edges}], got {list(time.shape)}")
+    if time.isnan().any():
+        raise ValueError(f"{name} is missing at {int(time.isnan().nonzero()[0])}")
 
 
 def _merge_repeats(
@@ -99,14 +105,30 @@ def set_edges(graph: HeteroData, edges: Mapping[str, Tensor]) -> None:
 def keep_edges(graph: HeteroData, keep: Tensor) -> HeteroData:
     """A shallow copy with no labels and only the edges that a mask or an index selects."""
     store = graph[EDGE]
-    edges = {
-        key: value[:, keep] if key == "edge_index" else value[keep]
-        for key, value in store.items()
-        if key not in LABEL_KEYS and store.is_edge_attr(key)
-    }
+    edges = {key: value for key, value in store.items() if key not in LABEL_KEYS}
+    for key, value in edges.items():
+        if key == "edge_index":
+            edges[key] = value[:, keep]
+        elif store.is_edge_attr(key):
+            edges[key] = select(value, keep, 0) if isinstance(value, list | tuple) else value[keep]
     kept = copy.copy(graph)
     set_edges(kept, edges)
     return kept
+
+
+def merge_repeats(graph: HeteroData) -> HeteroData:
+    """A shallow copy with no labels and each pair once, for graphs that were built by hand.
+
+    Weights and times merge as in :func:`build_graph`; other attributes keep their first value.
+    """
+    store = graph[EDGE]
+    edges = _merge_repeats(
+        store.edge_index, graph[ITEM].num_nodes, store.get("edge_weight"), store.get("time")
+    )
+    first_rows = edges.pop("row_order")
+    merged = keep_edges(graph, first_rows)
+    set_edges(merged, {"row_order": first_rows, **merged[EDGE], **edges})
+    return merged
 
 
 def with_labels(graph: HeteroData, ones: Tensor, zeros: Tensor | None = None) -> HeteroData:
@@ -159,6 +181,11 @@ def distinct_pairs(pairs: Tensor, num_items: int) -> Tensor:
 def pairs_in(pairs: Tensor, others: Tensor, num_items: int) -> Tensor:
     """A mask of the ``pairs`` that are among ``others``."""
     return torch.isin(pair_keys(pairs, num_items), pair_keys(others, num_items))
+
+
+def same_pairs(pairs: Tensor, others: Tensor, num_items: int) -> bool:
+    """Whether two edge lists hold the same pairs, whatever their order and repeats."""
+    return pair_keys(pairs, num_items).unique().equal(pair_keys(others, num_items).unique())
 
 
 def is_ordered(graph: HeteroData) -> bool:

@@ -4,7 +4,7 @@ from torch import Tensor
 from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_edges, check_weights
-from pyg_rec.data.graph import EDGE, ITEM, REV_EDGE, USER, graph_size, pairs_in
+from pyg_rec.data.graph import EDGE, ITEM, REV_EDGE, USER, check_times, graph_size, pairs_in
 
 
 def check_layout(graph: object, name: str = "the graph") -> None:
@@ -34,6 +34,8 @@ def check_graph(graph: HeteroData, name: str = "the graph") -> None:
         raise ValueError(f"{name} is empty: it has no interactions")
     if "edge_weight" in store:
         check_weights(f"{name}'s edge_weight", store.edge_weight, store.edge_index.size(1))
+    if "time" in store:
+        check_times(f"{name}'s time", store.time, store.edge_index.size(1))
     if "edge_label" in store and "edge_label_index" in store:
         _check_labels(name, store.edge_label, store.edge_label_index.size(1))
     if REV_EDGE in graph.edge_types and "edge_index" in graph[REV_EDGE]:

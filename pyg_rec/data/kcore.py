@@ -1,0 +1,45 @@
+"""The part of a graph in which every node has enough interactions."""
+
+import copy
+
+from torch_geometric.data import HeteroData
+
+from pyg_rec._checks import check_count
+from pyg_rec.data.graph import EDGE, ITEM, USER, distinct_pairs, graph_size, has_labels
+from pyg_rec.data.ids import IdMap
+from pyg_rec.data.validation import check_graph
+
+
+def kcore(graph: HeteroData, min_user: int, min_item: int) -> HeteroData:
+    """The largest subgraph with ``min_user`` items for each user, ``min_item`` users for each item.
+
+    Nodes are renumbered and keep their ids. A minimum of 0 keeps nodes with no interaction.
+    """
+    check_count("min_user", min_user, minimum=0)
+    check_count("min_item", min_item, minimum=0)
+    check_graph(graph)
+    if has_labels(graph):
+        raise ValueError(
+            "the graph has labels, and dropping nodes would renumber it apart from its other "
+            "splits; apply KCore before splitting"
+        )
+    num_users, num_items = graph_size(graph)
+    users, items = distinct_pairs(graph[EDGE].edge_index, num_items)
+    while True:
+        keep_user = users.bincount(minlength=num_users) >= min_user
+        keep_item = items.bincount(minlength=num_items) >= min_item
+        keep = keep_user[users] & keep_item[items]
+        if keep.all():
+            break
+        users, items = users[keep], items[keep]
+    if len(users) == 0:
+        raise ValueError(
+            f"no interactions are left when each user needs {min_user} items and each item "
+            f"needs {min_item} users; lower the minimums"
+        )
+
+    # Without an id table, a node's id is its index, which is about to change.
+    named = copy.copy(graph)
+    for node_type in (USER, ITEM):
+        IdMap.of(graph, node_type).attach(named, node_type)
+    return named.subgraph({USER: keep_user, ITEM: keep_item})

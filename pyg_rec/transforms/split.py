@@ -1,0 +1,85 @@
+"""What every split shares: the checks before it, and the three graphs after it."""
+
+from abc import abstractmethod
+
+from torch import Tensor
+from torch_geometric.data import HeteroData
+from torch_geometric.transforms import BaseTransform
+
+from pyg_rec._checks import check_number
+from pyg_rec.data.graph import (
+    EDGE,
+    ITEM,
+    REV_EDGE,
+    USER,
+    has_labels,
+    keep_edges,
+    merge_repeats,
+    pairs_in,
+    positive_pairs,
+    same_pairs,
+    with_labels,
+)
+from pyg_rec.data.validation import check_graph
+
+
+class Split(BaseTransform):
+    """Turns a graph into ``(train, val, test)``; a subclass chooses the edges to hold out."""
+
+    @abstractmethod
+    def _held_out(self, graph: HeteroData) -> tuple[Tensor, Tensor]:
+        """Disjoint masks of the validation and the test edges. ``graph`` has no repeats."""
+
+    def forward(self, data: HeteroData) -> tuple[HeteroData, HeteroData, HeteroData]:
+        check_graph(data)
+        _check_nothing_held_out(data)
+        _check_no_copies(data)
+        graph = merge_repeats(data)
+        in_val, in_test = self._held_out(graph)
+        edges = graph[EDGE].edge_index
+        train = keep_edges(graph, ~(in_val | in_test))
+        return (
+            with_labels(train, train[EDGE].edge_index),
+            with_labels(train, edges[:, in_val]),
+            with_labels(keep_edges(graph, ~in_test), edges[:, in_test]),
+        )
+
+    def __repr__(self) -> str:
+        options = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
+        return f"{type(self).__name__}({options})"
+
+
+def check_shares(val: float, test: float) -> None:
+    check_number("val", val, zero=True, below=1)
+    check_number("test", test, zero=True, below=1)
+    if val + test >= 1:
+        raise ValueError(
+            f"val={val!r} and test={test!r} leave nothing to train on; their sum must be below 1"
+        )
+
+
+def _check_nothing_held_out(graph: HeteroData) -> None:
+    if not has_labels(graph):
+        return
+    seen = pairs_in(positive_pairs(graph), graph[EDGE].edge_index, graph[ITEM].num_nodes)
+    if not seen.all():
+        raise ValueError(
+            f"the graph's labels hold {int((~seen).sum())} pairs that are not among its edges, "
+            "so they are already held out and a split would lose them; split the training graph"
+        )
+
+
+def _check_no_copies(graph: HeteroData) -> None:
+    """Other edge types pass through whole, so a copy of the interactions would leak them."""
+    for edge_type, store in graph.edge_items():
+        source, _, target = edge_type
+        if edge_type in (EDGE, REV_EDGE) or {source, target} != {USER, ITEM}:
+            continue
+        if "edge_index" not in store:
+            continue
+        pairs = store.edge_index if source == USER else store.edge_index.flip(0)
+        if same_pairs(pairs, graph[EDGE].edge_index, graph[ITEM].num_nodes):
+            raise ValueError(
+                f"the edge type {edge_type} is a copy of the interactions, and would leak the "
+                f"held-out ones; remove it with del graph[{edge_type}]"
+            )

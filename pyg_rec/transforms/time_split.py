@@ -1,0 +1,114 @@
+"""Hold out the latest interactions."""
+
+import warnings
+from datetime import date
+
+import numpy as np
+import pandas as pd
+from torch import Tensor
+from torch_geometric.data import HeteroData
+from torch_geometric.utils import index_to_mask
+
+from pyg_rec._random import generator_for
+from pyg_rec.data.graph import EDGE, chronology, is_ordered
+from pyg_rec.transforms.per_user import share_counts, tail_masks, user_degrees
+from pyg_rec.transforms.split import Split, check_shares
+
+Moment = date | np.datetime64 | str
+
+
+class TimeSplit(Split):
+    r"""Splits by time into :obj:`(train, val, test)`: the past, the near and the far future.
+
+    The graph needs a :obj:`time` on its edges, or :obj:`ordered=True`. Equal times are ordered
+    by row. A moment is a :class:`~datetime.datetime`, a :class:`pandas.Timestamp` or a date
+    string, in UTC unless it names a zone, and is compared with :obj:`time` as Unix seconds.
+
+    Args:
+        val (float or moment, optional): The share of validation edges, or the moment at which
+            they begin. (default: :obj:`0.1`)
+        test (float or moment, optional): The share of test edges, or the moment at which they
+            begin. (default: :obj:`0.1`)
+        per_user (bool, optional): If set to :obj:`True`, the shares are taken from the end of
+            each user's interactions, and every user keeps a training edge.
+            (default: :obj:`False`)
+    """
+
+    def __init__(
+        self, *, val: float | Moment = 0.1, test: float | Moment = 0.1, per_user: bool = False
+    ) -> None:
+        check_shares(*(0.0 if isinstance(cut, Moment) else cut for cut in (val, test)))
+        if per_user and (isinstance(val, Moment) or isinstance(test, Moment)):
+            raise ValueError(
+                f"per_user=True takes shares, got val={val!r} and test={test!r}; a moment is "
+                "the same for every user, so leave per_user out"
+            )
+        self.val = _timestamp("val", val) if isinstance(val, Moment) else float(val)
+        self.test = _timestamp("test", test) if isinstance(test, Moment) else float(test)
+        self.per_user = per_user
+
+    def _held_out(self, graph: HeteroData) -> tuple[Tensor, Tensor]:
+        if not is_ordered(graph):
+            raise ValueError(
+                "TimeSplit needs to know the order of the interactions: read them with time=, or "
+                "with ordered=True if the rows are chronological. Otherwise use RandomSplit"
+            )
+        order = chronology(graph)
+        if self.per_user:
+            counts = share_counts(user_degrees(graph), self.val, self.test, generator_for(0))
+            return tail_masks(graph, order, *counts)
+
+        test_start = _start("test", self.test, graph, end=len(order))
+        val_start = _start("val", self.val, graph, end=test_start)
+        if val_start < 1:
+            raise ValueError(
+                f"val={self.val} and test={self.test} leave nothing to train on; hold out less"
+            )
+        if "time" not in graph[EDGE] and val_start < len(order):
+            _warn_if_grouped_by_user(graph[EDGE].edge_index[0, order])
+        return (
+            index_to_mask(order[val_start:test_start], len(order)),
+            index_to_mask(order[test_start:], len(order)),
+        )
+
+
+def _timestamp(name: str, moment: Moment) -> pd.Timestamp:
+    timestamp = pd.to_datetime(moment, utc=True, errors="coerce")
+    if pd.isna(timestamp):
+        raise ValueError(f"{name} must be a share or a date such as '2024-03-01', got {moment!r}")
+    return timestamp
+
+
+def _start(name: str, cut: float | pd.Timestamp, graph: HeteroData, end: int) -> int:
+    """Where, in chronological order, the part begins that ends at position ``end``."""
+    store = graph[EDGE]
+    if isinstance(cut, float):
+        return end - int(cut * store.num_edges)
+    if "time" not in store:
+        raise ValueError(
+            f"{name}={cut} is a moment, but the graph has no times; read it with time=, "
+            "or give a share"
+        )
+    start = int((store.time.double() < cut.timestamp()).sum())
+    if not 0 < start < store.num_edges:
+        raise ValueError(
+            f"{name}={cut} is {cut.timestamp():.0f} in Unix seconds, but the graph's times run "
+            f"from {store.time.min().item()} to {store.time.max().item()}; choose a moment "
+            "after the first and not after the last"
+        )
+    if start >= end:
+        raise ValueError(
+            f"no interaction lies between {name}={cut} and the start of the test edges; "
+            f"choose an earlier {name}, or {name}=0"
+        )
+    return start
+
+
+def _warn_if_grouped_by_user(users: Tensor) -> None:
+    num_runs = len(users.unique_consecutive())
+    if 1 < num_runs < len(users) and num_runs == len(users.unique()):
+        warnings.warn(
+            "the rows are grouped by user, so one cut through them holds out whole users; "
+            "pass per_user=True to hold out each user's latest interactions",
+            stacklevel=5,
+        )
