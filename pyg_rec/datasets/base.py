@@ -1,0 +1,58 @@
+"""A dataset of one interaction graph, with its published test split kept apart."""
+
+import copy
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from torch_geometric.data import HeteroData, InMemoryDataset
+
+from pyg_rec.data.graph import EDGE, graph_size
+
+Transform = Callable[[HeteroData], Any]
+
+
+class InteractionDataset(InMemoryDataset):
+    """``dataset[0]`` is the graph to train on, and never holds published test edges.
+
+    There is no ``process`` method on purpose. PyG unpickles its processed files, and parsing
+    takes about a second, so without them the folder can be untrusted or read-only.
+    """
+
+    citation = ""
+    terms = ""
+
+    def __init__(
+        self,
+        graph: HeteroData,
+        test: HeteroData | None = None,
+        *,
+        folder: Path | None = None,
+        transform: Transform | None = None,
+    ) -> None:
+        super().__init__(None if folder is None else str(folder), transform)
+        self.data = graph
+        self._test = test
+
+    @property
+    def has_published_split(self) -> bool:
+        """Whether :meth:`published_split` has a split to give."""
+        return self._test is not None
+
+    def published_split(self) -> tuple[HeteroData, HeteroData]:
+        """``(train, test)``, where ``test`` has ``train``'s edges and the held-out labels.
+
+        The dataset's ``transform`` is not applied.
+        """
+        if self._test is None:
+            raise ValueError(
+                f"{self!r} has no published split; make one from dataset[0] with RandomSplit, "
+                "LeaveOneOutSplit or TimeSplit from pyg_rec.transforms"
+            )
+        return self.get(0), copy.copy(self._test)
+
+    def __repr__(self) -> str:
+        graph = self.get(0)
+        users, items = graph_size(graph)
+        counts = f"users={users}, items={items}, interactions={graph[EDGE].num_edges}"
+        return f"{type(self).__name__}({counts})"

@@ -1,0 +1,75 @@
+"""Gowalla and Yelp2018, as the LightGCN authors split them."""
+
+from pyg_rec.datasets.base import InteractionDataset, Transform
+from pyg_rec.datasets.download import Folder, Source, fetch
+from pyg_rec.datasets.split_folder import read_split
+
+_URL = (
+    "https://raw.githubusercontent.com/gusye1234/LightGCN-PyTorch/"
+    "947ca2b3b1d2d3545b114145710cb06c4e57b3d2/data"
+)
+_SPLIT_CITATION = (
+    "Split: Wang et al., Neural Graph Collaborative Filtering, SIGIR 2019; He et al., LightGCN: "
+    "Simplifying and Powering Graph Convolution Network for Recommendation, SIGIR 2020."
+)
+
+
+class _LightGCNSplit(InteractionDataset):
+    _source: Source
+
+    def __init__(self, root: Folder | None = None, *, transform: Transform | None = None) -> None:
+        raw = fetch(self._source, root)
+        # The test items follow on from the end of each line, so line order stands in for time.
+        super().__init__(*read_split(raw, ordered=True), folder=raw.parent, transform=transform)
+
+
+class Gowalla(_LightGCNSplit):
+    r"""Check-ins of 29,858 users at 40,981 places, in the split of the `"LightGCN"
+    <https://arxiv.org/abs/2002.02126>`_ paper: 810,128 training and 217,242 test interactions.
+
+    Args:
+        root (str or Path, optional): The folder that holds :obj:`gowalla/raw`.
+            (default: :obj:`$PYG_REC_DATA`, or else the user's cache folder)
+        transform (callable, optional): Applied to the graph on every access.
+            (default: :obj:`None`)
+    """
+
+    citation = f"Cho, Myers and Leskovec, Friendship and Mobility, KDD 2011. {_SPLIT_CITATION}"
+    terms = (
+        "Commonly stated as: published for research by SNAP, with no explicit licence; cite the "
+        "papers. Check the publisher's terms before other use."
+    )
+    _source = Source(
+        "gowalla",
+        f"{_URL}/gowalla",
+        {
+            "train.txt": "7244696fdeb23911319cf7b689f2e15a3c4c92549c873a5677b44e3f13cc3e62",
+            "test.txt": "099a2a73924e4b754dc6efd730d764f492321b53c38eb93298850c83acf57be3",
+        },
+    )
+
+
+class Yelp2018(_LightGCNSplit):
+    r"""Reviews by 31,668 users of 38,048 businesses, in the split of the `"LightGCN"
+    <https://arxiv.org/abs/2002.02126>`_ paper: 1,237,259 training and 324,147 test interactions.
+
+    Args:
+        root (str or Path, optional): The folder that holds :obj:`yelp2018/raw`.
+            (default: :obj:`$PYG_REC_DATA`, or else the user's cache folder)
+        transform (callable, optional): Applied to the graph on every access.
+            (default: :obj:`None`)
+    """
+
+    citation = f"Yelp Inc., Yelp Dataset Challenge 2018. {_SPLIT_CITATION}"
+    terms = (
+        "Commonly stated as: academic, non-commercial use under the Yelp Dataset terms of use, "
+        "with no redistribution. Check the publisher's terms before other use."
+    )
+    _source = Source(
+        "yelp2018",
+        f"{_URL}/yelp2018",
+        {
+            "train.txt": "1e9568725a9e833d0ac3bae01c94cd95367f73b3bb6104fd26b5f65ea5054093",
+            "test.txt": "9cd9b37926cd1447a06625ffa7914527573fb097c10cb0bbdb1d1b8ded3742fe",
+        },
+    )
