@@ -17,6 +17,7 @@ from collections.abc import Mapping
 import numpy as np
 import torch
 from torch import Tensor
+from torch_geometric import EdgeIndex
 from torch_geometric.data import HeteroData
 from torch_geometric.utils import select
 
@@ -26,8 +27,11 @@ from pyg_rec.data.ids import IdMap
 USER, ITEM = "user", "item"
 EDGE = (USER, "interacts", ITEM)
 REV_EDGE = (ITEM, "rev_interacts", USER)
-LABEL_KEYS = ("edge_label_index", "edge_label", "pos_edge_label_index", "pos_edge_label")
-LABEL_KEYS += ("neg_edge_label_index", "neg_edge_label")  # RandomLinkSplit(split_labels=True)
+LABEL_KEYS = tuple(
+    f"{prefix}edge_label{suffix}"
+    for prefix in ("", "pos_", "neg_")  # the last two from RandomLinkSplit(split_labels=True)
+    for suffix in ("", "_index")
+)
 
 
 def build_graph(
@@ -70,6 +74,8 @@ def check_times(name: str, time: Tensor, num_edges: int) -> None:
 def _merge_repeats(
     edge_index: Tensor, num_items: int, weight: Tensor | None, time: Tensor | None
 ) -> dict[str, Tensor]:
+    if isinstance(edge_index, EdgeIndex):  # RandomLinkSplit crashes on one
+        edge_index = edge_index.as_tensor()
     keys, rows = pair_keys(edge_index, num_items).sort(stable=True)
     starts = np.flatnonzero(np.r_[True, (keys[1:] != keys[:-1]).numpy()])
     del keys
