@@ -1,0 +1,97 @@
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import tensor
+from torch_geometric.data import HeteroData
+from torch_geometric.loader import NodeLoader
+from torch_geometric.sampler import BaseSampler, HeteroSamplerOutput
+
+from pyg_rec.data import EDGE, IdMap
+from pyg_rec.data.graph import build_graph
+
+
+def ids(graph, node_type):
+    return IdMap.of(graph, node_type).ids.tolist()
+
+
+@pytest.fixture
+def graph():
+    edges = tensor([[0, 1, 2], [1, 0, 1]])
+    return build_graph(edges, IdMap(["007", "7", "zoë"]), IdMap(["a", "b"]))
+
+
+@given(
+    st.lists(st.text("07 aë\0😀"), unique=True)
+    | st.lists(st.integers(-(2**63), 2**63 - 1), unique=True)
+)
+def test_ids_round_trip_through_tensors(values):
+    id_map = IdMap.from_tensors(IdMap(values).to_tensors())
+    assert id_map.ids.tolist() == values
+    assert id_map.indices(values).tolist() == list(range(len(values)))
+
+
+@pytest.mark.parametrize(
+    ("given_ids", "kept"),
+    [
+        (np.array([17850.0, 3.0]), [17850, 3]),
+        ([2**53 + 1, 2.0], [2**53 + 1, 2]),
+        ([1, "a"], ["1", "a"]),
+        (np.array([2**64 - 1], np.uint64), [str(2**64 - 1)]),
+        (pd.Series(["b", "a"], dtype="category"), ["b", "a"]),
+    ],
+)
+def test_ids_are_all_integers_or_all_text(given_ids, kept):
+    assert IdMap(given_ids).ids.tolist() == kept
+
+
+def test_text_is_opaque():
+    assert IdMap(["007", "7"]).indices([7, "007", "07"]).tolist() == [1, 0, -1]
+    assert IdMap([7, 196]).indices(["196", "007"]).tolist() == [1, -1]
+
+
+@pytest.mark.parametrize(
+    ("values", "message"), [(["a", "b", "a"], "'a' is there twice"), (["a", None], "position 1")]
+)
+def test_bad_ids(values, message):
+    with pytest.raises(ValueError, match=message):
+        IdMap(values)
+
+
+def test_ids_follow_a_subgraph(graph):
+    part = graph.subgraph({"user": tensor([2, 0]), "item": tensor([False, True])})
+    assert (ids(part, "user"), ids(part, "item")) == (["zoë", "007"], ["b"])
+
+
+def test_ids_follow_a_loader(graph):
+    class OwnEdge(BaseSampler):
+        """Each user's one edge, which has the user's position."""
+
+        sample_from_edges = None
+
+        def sample_from_nodes(self, seeds):
+            local = {EDGE: torch.arange(len(seeds.node))}
+            nodes = {"user": seeds.node, "item": graph[EDGE].edge_index[1, seeds.node]}
+            return HeteroSamplerOutput(
+                nodes, local, local, {EDGE: seeds.node}, metadata=(seeds.input_id, None)
+            )
+
+    loader = NodeLoader(graph, OwnEdge(), input_nodes=("user", tensor([2, 1])), batch_size=2)
+    (batch,) = loader
+    assert (ids(batch, "user"), ids(batch, "item")) == (["zoë", "7"], ["b", "a"])
+
+
+def test_ids_survive_a_weights_only_reload(graph, tmp_path):
+    torch.save(graph.to_dict(), tmp_path / "graph.pt")
+    loaded = HeteroData.from_dict(torch.load(tmp_path / "graph.pt", weights_only=True))
+    assert ids(loaded, "user") == ["007", "7", "zoë"]
+
+
+def test_ids_survive_a_clone_and_a_move(graph):
+    assert ids(graph.clone().to("cpu"), "user") == ["007", "7", "zoë"]
+
+
+def test_a_graph_without_ids_is_named_by_its_indices():
+    assert ids(HeteroData(user={"num_nodes": 3}), "user") == [0, 1, 2]

@@ -1,0 +1,96 @@
+import socket
+from dataclasses import replace
+from hashlib import sha256
+from pathlib import Path
+from zipfile import ZipFile
+
+import pytest
+
+from pyg_rec.datasets import Gowalla, download
+from pyg_rec.datasets.download import Source, default_root, fetch
+
+FILES = {"train.txt": b"0 1 2\n1 2\n", "test.txt": b"1 1\n"}
+
+
+@pytest.fixture
+def site(tmp_path):
+    folder = tmp_path / "site"
+    folder.mkdir()
+    with ZipFile(folder / "tiny.zip", "w") as archive:
+        for name, content in FILES.items():
+            (folder / name).write_bytes(content)
+            archive.writestr(f"tiny/{name}", content)
+        archive.writestr("tiny/unasked.txt", "")
+    return folder
+
+
+@pytest.fixture
+def source(site):
+    checksums = {name: sha256(content).hexdigest() for name, content in FILES.items()}
+    return Source("tiny", site.as_uri(), checksums)
+
+
+def contents(root):
+    return {path.name: path.read_bytes() for path in (root / "tiny" / "raw").iterdir()}
+
+
+@pytest.mark.parametrize("archive", ["", "/tiny.zip"])
+def test_files_are_downloaded_once(source, site, tmp_path, archive):
+    source = replace(source, url=source.url + archive)
+    raw = fetch(source, tmp_path)
+    site.rename(tmp_path / "gone")
+    assert fetch(source, tmp_path) == raw
+    assert contents(tmp_path) == FILES
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_bytes(b"1")])
+@pytest.mark.parametrize(
+    ("name", "archive", "advice"),
+    [
+        ("test.txt", "", r"Save .*site/test.txt as .*tiny.raw.test.txt"),
+        ("tiny.zip", "/tiny.zip", r"tiny.zip and put its train.txt, test.txt in .*tiny.raw"),
+    ],
+)
+def test_a_failure_says_what_to_do_and_leaves_nothing(
+    source, site, tmp_path, damage, name, archive, advice
+):
+    damage(site / name)
+    with pytest.raises(OSError, match=advice):
+        fetch(replace(source, url=source.url + archive), tmp_path)
+    assert contents(tmp_path) == {}
+
+
+def test_a_silent_server_times_out(source, tmp_path, monkeypatch):
+    monkeypatch.setattr(download, "TIMEOUT_SECONDS", 0.05)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        url = f"http://127.0.0.1:{server.getsockname()[1]}"
+        with pytest.raises(OSError, match="timed out"):
+            fetch(replace(source, url=url), tmp_path)
+
+
+def test_a_changed_file_is_an_error_unless_the_source_may_change(source, tmp_path):
+    (fetch(source, tmp_path) / "test.txt").write_bytes(b"1 3\n")
+    with pytest.raises(ValueError, match=r"test.txt has the sha256 checksum .* delete it"):
+        fetch(source, tmp_path)
+    with pytest.warns(UserWarning, match="newer edition"):
+        fetch(replace(source, stable=False), tmp_path)
+
+
+def test_a_dataset_writes_only_its_raw_files_and_reads_no_pickle(source, tmp_path, monkeypatch):
+    monkeypatch.setattr(Gowalla, "_source", source)
+    processed = tmp_path / "tiny" / "processed"
+    processed.mkdir(parents=True)
+    (processed / "pre_transform.pt").write_bytes(b"loading this would fail")
+    dataset = Gowalla(tmp_path)
+    assert repr(dataset) == "Gowalla(users=2, items=2, interactions=3)"
+    assert Path(dataset.raw_dir) == tmp_path / "tiny" / "raw"
+    assert {path.name for path in processed.parent.glob("*/*")} == {"pre_transform.pt", *FILES}
+
+
+def test_the_default_root(monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", "cache")
+    monkeypatch.setenv("PYG_REC_DATA", "data")
+    assert default_root() == Path("data")
+    monkeypatch.delenv("PYG_REC_DATA")
+    assert default_root() == Path("cache/pyg_rec")
