@@ -1,0 +1,106 @@
+"""Which column plays which role."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from numbers import Integral
+
+from pyg_rec.data.reading.table import Column, Request, Table, shorten
+
+
+def _spellings(stems: str, endings: str) -> set[str]:
+    return {stem + ending for stem in stems.split() for ending in endings.split(",")}
+
+
+_USERS = "user customer client member visitor reviewer buyer shopper player listener reader"
+_ITEMS = "item product movie film book article song track artist game video business stock"
+_KEYS = "id,code,no,number,key,idx,index"
+# For each role, groups of names from the surest to the least sure.
+_USUAL = {
+    "user": [
+        {"userid"},
+        _spellings(_USERS, _KEYS) | {"uid", "custid", "accountid", "personid"},
+        _spellings(_USERS, ""),
+        _spellings(_USERS, "name"),
+    ],
+    "item": [
+        {"itemid"},
+        _spellings(_ITEMS, _KEYS) | {"iid", "sku", "skuid", "productsku", "asin", "isbn"},
+        _spellings(_ITEMS, "") - {"stock"},
+        _spellings(_ITEMS, "name,title") | {"title"},
+    ],
+    "rating": [{"rating"}, {"ratings", "bookrating", "stars", "score", "overall"}],
+    "time": [
+        _spellings("order invoice purchase event", "date,time") | {"timestamp", "date", "time"}
+    ],
+}
+
+
+class UnknownColumnError(ValueError):
+    """No one column has a usual name for its role."""
+
+
+def choose_columns(table: Table, request: Request) -> dict[str, int]:
+    """The position of each role's column."""
+    asked = dict(request.columns)
+    if table.names is None and table.width == len(request.id_roles):
+        given = {str(asked[role]) for role in request.id_roles}
+        free = (at for at in range(table.width) if str(at) not in given)
+        asked |= {role: next(free) for role in request.id_roles if asked[role] is None}
+    chosen = {role: _locate(table, role, column) for role, column in asked.items()}
+    if "user" in chosen and chosen["user"] == chosen["item"]:
+        raise ValueError(
+            f"user and item are both {table.label(chosen['user'])!r}; {_describe(table)}"
+        )
+    return chosen
+
+
+def matches(names: Sequence[str], role: str, column: Column | None = None) -> list[int]:
+    """The positions of the ``names`` that mean ``column``, or else that are usual for ``role``."""
+    if column in names:
+        return [at for at, name in enumerate(names) if name == column]
+    if column is not None and not isinstance(column, str):
+        return []
+    keys = [_key(name) for name in names]
+    for group in _USUAL[role] if column is None else [{_key(column)}]:
+        if found := [at for at, key in enumerate(keys) if key and key in group]:
+            return found
+    return []
+
+
+def is_name(column: Column | None) -> bool:
+    return isinstance(column, str) and not column.isdecimal()
+
+
+def _key(name: str) -> str:
+    name = re.sub(r":(token|float)$", "", name.strip())  # RecBole's types
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def _locate(table: Table, role: str, column: Column | None) -> int:
+    if isinstance(column, bool) or not isinstance(column, str | Integral | None):
+        raise ValueError(f"{role} must be a column's name or position, got {shorten(column)}")
+    found = matches(table.names or [], role, column)
+    if len(found) == 1:
+        return found[0]
+    if found:
+        rivals = " or ".join(f"{table.label(at)!r} (position {at})" for at in found)
+        raise UnknownColumnError(
+            f"the {role} column of {table.name} could be {rivals}; pass {role}="
+        )
+    if column is None:
+        how = "name or position" if table.names else "position, counting from 0"
+        raise UnknownColumnError(
+            f"which column is the {role}? Pass {role}= its {how}; {_describe(table)}"
+        )
+    if is_name(column) or not 0 <= int(column) < table.width:
+        raise ValueError(f"{role}={column!r} is not a column; {_describe(table)}")
+    return int(column)
+
+
+def _describe(table: Table) -> str:
+    cells = (table.names or table.first_row)[:50]
+    listed = ", ".join(f"{at}: {shorten(cell)}" for at, cell in enumerate(cells))
+    if table.names:
+        return f"the columns of {table.name} are {listed}"
+    return f"{table.name} has no header, and its first row is {listed}"

@@ -1,0 +1,80 @@
+"""Sources whose columns have types: data frames, Parquet and Arrow files."""
+
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.dataset
+
+from pyg_rec.data.ids import as_ids
+from pyg_rec.data.reading.table import Table, check_rows
+
+
+def open_pandas(frame: pd.DataFrame) -> Table:
+    name = "the frame"
+    check_rows(name, len(frame))
+    columns = [column for _, column in frame.items()]
+    levels = [level for level in frame.index.names if level is not None and level not in frame]
+    columns += [frame.index.get_level_values(level).to_series() for level in levels]
+    names = [str(column.name) for column in columns]
+    unnamed = [column.name for column in columns] == list(range(len(columns)))
+    return Table(
+        name,
+        None if unnamed else names,
+        lambda positions: [_from_pandas(columns[at]) for at in positions],
+        first_row=tuple(str(cell) for column in columns for cell in column.iloc[:1]),
+    )
+
+
+def open_arrow(frame: Any) -> Table:
+    """Anything that offers Arrow's stream interface, as Polars does."""
+    data = pa.table(frame)
+    check_rows("the frame", len(data))
+    return Table("the frame", data.column_names, lambda at: [_plain(data[i]) for i in at])
+
+
+def open_columnar(path: Path, file_format: str) -> Table:
+    def unreadable(error: Exception) -> ValueError:
+        reason = str(error).splitlines()[0]
+        return ValueError(f"cannot read {path.name} as {file_format}: {reason}")
+
+    def load(positions: list[int]) -> list[pa.ChunkedArray]:
+        wanted = [dataset.schema.names[at] for at in positions]
+        try:
+            data = dataset.to_table(columns=list(set(wanted)))
+        except (pa.ArrowException, OSError) as error:
+            raise unreadable(error) from None
+        return [_plain(data[name]) for name in wanted]
+
+    try:
+        dataset = pyarrow.dataset.dataset(path.resolve(), format=file_format, partitioning="hive")
+        check_rows(path.name, dataset.count_rows())
+    except (pa.ArrowException, OSError) as error:
+        raise unreadable(error) from None
+    return Table(path.name, dataset.schema.names, load)
+
+
+def _from_pandas(column: pd.Series) -> pa.ChunkedArray:
+    if isinstance(column.dtype, pd.PeriodDtype):
+        column = column.dt.start_time
+    try:
+        return _plain(pa.table({"cells": pa.array(column, from_pandas=True)})[0])
+    except (pa.ArrowException, OverflowError):  # mixed types, or integers past 64 bits
+        missing = column.isna().to_numpy()
+        text = as_ids(column.astype(object).mask(missing, "")).astype("str")
+        return pa.chunked_array([pa.array(text.to_numpy(), pa.string(), mask=missing)])
+
+
+def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """The column in a type that Arrow's kernels all take."""
+    if pa.types.is_dictionary(column.type):
+        chunks = [_plain(pa.chunked_array([c.dictionary])).take(c.indices) for c in column.chunks]
+        return pa.chunked_array(
+            [part for c in chunks for part in c.chunks] or [pa.array([], "str")]
+        )
+    if isinstance(column.type, pa.UuidType):
+        return pa.chunked_array([[cell and str(cell) for cell in column.to_pylist()]], pa.string())
+    if pa.types.is_string_view(column.type) or pa.types.is_null(column.type):
+        return column.cast(pa.large_string())
+    return column

@@ -1,0 +1,88 @@
+"""Where a table starts in a grid of text, and whether it has a header."""
+
+import re
+from statistics import multimode
+from typing import NamedTuple
+
+from pyg_rec.data.reading.columns import is_name, matches
+from pyg_rec.data.reading.table import Request, shorten
+
+HEAD_ROWS = 200
+_NUMBER_OR_DATE = re.compile(r"[-+]?\d[\d.,:/ TZeE+-]*")
+_DIGIT = re.compile(r"\d")
+
+
+class Start(NamedTuple):
+    title_rows: int
+    names: list[str] | None
+    first_row: tuple[str, ...]
+
+    @property
+    def data_row(self) -> int:
+        return self.title_rows + (self.names is not None)
+
+
+def find_start(name: str, rows: list[list[str]], request: Request) -> Start:
+    """Read the layout off the first ``rows`` of a file."""
+    rows = [[cell.strip() for cell in row] for row in rows]
+    filled = [sum(map(bool, row)) for row in rows]
+    if not any(filled):
+        raise ValueError(f"{name} is empty")
+    if request.header is not False and (at := named_row(rows, request)) is not None:
+        return Start(at, rows[at], ())
+
+    usual = max(multimode(count for count in filled if count))
+    width = max(multimode(len(row) for row in rows if any(row)))
+    full = next(at for at, count in enumerate(filled) if count >= usual)
+    # A title has one cell. A row with a few is data with gaps, or a header with unnamed columns.
+    first = next(at for at, count in enumerate(filled) if count >= min(usual, 2))
+    if request.header:
+        at = first if 2 * filled[first] > usual else full
+        return Start(at, rows[at], ())
+    if request.header is None and usual >= len(request.id_roles):
+        for at in (full, first):
+            if _is_header(name, rows[at], rows[at + 1 :], request):
+                return Start(at, rows[at], ())
+    while first < full and rows[first][0].startswith("#"):
+        first += 1
+    return Start(first, None, (*rows[first], *[""] * (width - len(rows[first]))))
+
+
+def named_row(rows: list[list[str]], request: Request) -> int | None:
+    """The first row that names every id column."""
+    found = (at for at, row in enumerate(rows) if all(_names_ids(row, request)))
+    # A list of titles may well hold one called "Game", so a lone name counts only at the top.
+    at = next(found, None)
+    return None if len(request.id_roles) == 1 and any(map(any, rows[:at])) else at
+
+
+def _names_ids(row: list[str], request: Request) -> list[bool]:
+    asked = {role: request.columns[role] for role in request.id_roles}
+    return [bool(matches(row, role, c if is_name(c) else None)) for role, c in asked.items()]
+
+
+def _is_header(name: str, row: list[str], below: list[list[str]], request: Request) -> bool:
+    if len(request.id_roles) == 1 or any(map(_NUMBER_OR_DATE.fullmatch, row)):
+        return False
+    columns = [
+        (cell, cells)
+        for at, cell in enumerate(row)
+        if cell and (cells := [other[at] for other in below if at < len(other) and other[at]])
+    ]
+    if any(cell in cells for cell, cells in columns):
+        return False
+    if any(_names_ids(row, request)):
+        return True
+    for cell, cells in columns:
+        if len(_DIGIT.findall(cell)) < 2 and all(map(_NUMBER_OR_DATE.fullmatch, cells)):
+            return True
+    if any(map(_DIGIT.search, row)):
+        return False
+    if any(map(is_name, request.columns.values())):
+        return True
+    if any(all(map(_DIGIT.search, cells)) for _, cells in columns):
+        return True
+    raise ValueError(
+        f"the first row of {name}, {shorten(row, 200)}, could be a header or data; "
+        "pass header=True or header=False"
+    )

@@ -1,0 +1,120 @@
+"""The rows of a table as codes and values, and an account of those left out."""
+
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pyg_rec.data.ids import as_ids
+from pyg_rec.data.reading.cells import distinct, is_text, matching
+from pyg_rec.data.reading.columns import choose_columns
+from pyg_rec.data.reading.sources import open_table
+from pyg_rec.data.reading.table import Request, shorten
+
+_TOTALS = ("total", "totals", "grand total")
+
+
+class Rows:
+    """The requested columns of a source. ``keep`` marks the rows that are still wanted."""
+
+    def __init__(self, source: Any, request: Request) -> None:
+        self.table = open_table(source, request)
+        self.positions = choose_columns(self.table, request)
+        loaded = self.table.load(list(self.positions.values()))
+        self.cells = dict(zip(self.positions, loaded, strict=True))
+        self.keep = np.ones(len(loaded[0]), dtype=bool)
+        self.dropped: dict[str, int] = {}
+        del loaded
+        roles = request.id_roles
+        with ThreadPoolExecutor(len(roles)) as pool:  # Arrow hashes one column on one core
+            self._ids = dict(zip(roles, pool.map(self._encode, roles), strict=True))
+        pa.default_memory_pool().release_unused()
+
+        blank = [_is_blank(values)[codes] for codes, values in self._ids.values()]
+        self.drop("empty", np.logical_and.reduce(blank))
+        self.drop("no_id", np.logical_or.reduce(blank))
+        if self.table.hand_typed and self.table.names:
+            named = [self._is_header(role) for role in roles]  # as in files joined end to end
+            self.drop("repeated_header", np.logical_and.reduce(named))
+            self._drop_totals()
+
+    def where(self, role: str) -> str:
+        at, names = self.positions[role], self.table.names
+        return f"the {role} column {names[at] if names else at!r} of {self.table.name}"
+
+    def drop(self, reason: str, mask: np.ndarray) -> None:
+        if count := int(np.count_nonzero(mask & self.keep)):
+            self.dropped[reason] = self.dropped.get(reason, 0) + count
+            self.keep &= ~mask
+
+    def refuse(self, role: str, mask: np.ndarray, need: str) -> None:
+        """Raise if a wanted row is in ``mask``."""
+        if (bad := mask & self.keep).any():
+            at = int(bad.argmax())
+            value = self.cells[role][at].as_py()
+            found = "is empty" if value in ("", None) else f"holds {shorten(value)}"
+            raise ValueError(
+                f"{self.where(role)} {found} in row {self.table.first_number + at}, and needs "
+                f"{need}; pass drop_invalid=True to leave out such rows ({bad.sum():,} in all), "
+                f"or read without {role}="
+            )
+
+    def kept(self, values: np.ndarray) -> np.ndarray:
+        return values[self.keep] if self.dropped else values
+
+    def pop_ids(self, role: str) -> tuple[np.ndarray, pd.Index]:
+        """The kept rows' indices, and their ids in order of first appearance."""
+        codes, values = self._ids.pop(role)
+        if self.dropped:
+            codes, used = pd.factorize(codes[self.keep])
+            values = values.take(used)
+        if pa.types.is_floating(values.type):
+            exact = 2.0 ** (np.finfo(values.type.to_pandas_dtype()).nmant + 1)
+            if (largest := np.abs(values.to_numpy()).max(initial=0)) > exact:
+                raise ValueError(
+                    f"{self.where(role)} holds floats such as {largest}, which have lost digits; "
+                    "load the ids as text or as integers"
+                )
+        return codes, as_ids(values.to_pandas())
+
+    def _encode(self, role: str) -> tuple[np.ndarray, pa.Array]:
+        column = self.cells.pop(role)
+        if pa.types.is_nested(column.type):
+            raise ValueError(f"{self.where(role)} must hold one id a row, got {column.type}")
+        codes, values = distinct(column)
+        return _merge_lookalikes(codes, values) if self.table.hand_typed else (codes, values)
+
+    def _is_header(self, role: str) -> np.ndarray:
+        codes, values = self._ids[role]
+        name = self.table.label(self.positions[role])
+        return codes == pc.index(values, name).as_py()
+
+    def _drop_totals(self) -> None:
+        """A spreadsheet's last row may sum every column of numbers, the ids among them."""
+        if not self.keep.any():
+            return
+        last = len(self.keep) - 1 - self.keep[::-1].argmax()
+        for codes, values in self._ids.values():
+            if values[codes[last]].as_py().lower().rstrip(":") in _TOTALS:
+                rows = codes == codes[last]
+                self.drop("totals", rows & (rows.sum() == 1))
+
+
+def _merge_lookalikes(codes: np.ndarray, values: pa.Array) -> tuple[np.ndarray, pa.Array]:
+    """Ids that differ in padding, kind of space or form of accent take their first spelling."""
+    keys = trimmed = pc.utf8_trim_whitespace(values)
+    if not pc.all(pc.string_is_ascii(keys), min_count=0).as_py():
+        keys = pc.replace_substring_regex(pc.utf8_normalize(keys, "NFD"), "[\xa0\u202f]", " ")
+    if keys == values:
+        return codes, values
+    merged, _ = distinct(pa.chunked_array([keys]))
+    return merged[codes], trimmed.take(np.unique(merged, return_index=True)[1])
+
+
+def _is_blank(values: pa.Array) -> np.ndarray:
+    if is_text(values):
+        return matching(values.fill_null(""), r"^\s*$")
+    return values.is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
