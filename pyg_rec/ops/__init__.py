@@ -1,0 +1,1 @@
+"""Tensors in, tensors out: sparse products and top-k selection. All kernels live here."""

@@ -1,0 +1,86 @@
+"""CPU kernels for a CSR matrix times a dense float32 matrix.
+
+Each output row is summed by one thread in a fixed order, so results do not depend on the
+thread count. Nothing here checks a bound: ``SparseMatrix`` and its callers do.
+"""
+
+import numpy as np
+from numba import njit
+
+from pyg_rec.ops.simd import claim, load, multiply_add, peek, prefetch, store, zeros
+
+Array = np.ndarray
+Csr = tuple[Array, Array, Array]
+
+_ROWS_PER_TASK = 64
+_LOOKAHEAD = 16  # Entries. The gather is bound by latency, and rows are too short to hide it.
+
+
+@njit(no_cpython_wrapper=True)
+def _pull_columns(job: tuple, first: int, stop: int, column: int, lanes: int) -> int:
+    """Fill as many panels of ``lanes`` columns as fit, and return the first column left.
+
+    Numba compiles this once for each constant ``lanes``.
+    """
+    (pointers, columns, values), rows, x, alpha, add, beta, out = job
+    width, last = x.shape[1], len(columns) - 1
+    while column + lanes <= width:
+        for position in range(first, stop):
+            row = peek(rows, position) if len(rows) else position
+            total = zeros(lanes)
+            for entry in range(np.int64(peek(pointers, row)), np.int64(peek(pointers, row + 1))):
+                prefetch(x, peek(columns, min(entry + _LOOKAHEAD, last)) * width + column, lanes)
+                neighbor = load(x, peek(columns, entry) * width + column, lanes)
+                total = multiply_add(peek(values, entry), neighbor, total)
+            total = multiply_add(alpha, total, zeros(lanes))
+            if beta != 0:
+                total = multiply_add(beta, load(add, row * width + column, lanes), total)
+            store(out, position * width + column, total)
+        column += lanes
+    return column
+
+
+@njit(nogil=True, cache=True)
+def pull(
+    counter: Array,
+    csr: Csr,
+    rows: Array,
+    x: Array,
+    alpha: float,
+    add: Array,
+    beta: float,
+    out: Array,
+) -> None:
+    """``out = (alpha * A @ x + beta * add)[rows]``; an empty ``rows`` means all of them."""
+    job = csr, rows, x, alpha, add, beta, out
+    while True:
+        first = claim(counter, _ROWS_PER_TASK)
+        if first >= len(out):
+            return
+        stop = min(first + _ROWS_PER_TASK, len(out))
+        column = _pull_columns(job, first, stop, 0, 64)
+        column = _pull_columns(job, first, stop, column, 32)
+        column = _pull_columns(job, first, stop, column, 16)
+        column = _pull_columns(job, first, stop, column, 8)
+        column = _pull_columns(job, first, stop, column, 4)
+        _pull_columns(job, first, stop, column, 1)
+
+
+@njit(nogil=True, cache=True)
+def transpose_rows(csr: Csr, rows: Array, num_columns: int) -> Csr:
+    """The CSR form of ``A[rows].T``, by a counting sort."""
+    pointers, columns, values = csr
+    starts = np.zeros(num_columns + 2, pointers.dtype)
+    for row in rows:
+        for column in columns[pointers[row] : pointers[row + 1]]:
+            starts[column + 2] += 1
+    for column in range(num_columns):
+        starts[column + 2] += starts[column + 1]
+    new_columns = np.empty(starts[-1], columns.dtype)
+    new_values = np.empty(starts[-1], values.dtype)
+    for position, row in enumerate(rows):
+        for entry in range(pointers[row], pointers[row + 1]):
+            slot = starts[columns[entry] + 1]
+            starts[columns[entry] + 1] = slot + 1
+            new_columns[slot], new_values[slot] = position, values[entry]
+    return starts[:-1], new_columns, new_values

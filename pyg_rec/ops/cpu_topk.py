@@ -1,0 +1,164 @@
+"""CPU kernels that keep each user's best k items while their scores are still in cache.
+
+A user's list is a heap with its worst entry first, so one comparison rejects nearly every
+score. Only the few that pass are checked against the filters.
+"""
+
+import numpy as np
+from numba import njit
+
+from pyg_rec.ops.simd import claim, load, multiply_add, peek, reaches, store, zeros
+
+Array = np.ndarray
+# (scores [B, k], items [B, k], whether a NaN was met [B])
+Lists = tuple[Array, Array, Array]
+# (each list's row in the CSR of excluded items, its pointers, its columns, allowed [items])
+Filters = tuple[Array, Array, Array, Array]
+
+PANEL = 16  # Items scored at once.
+_GROUP = 6  # Users scored at once: 6 x 16 sums fill twelve of AVX2's sixteen registers.
+_USERS_PER_TASK = 8 * _GROUP
+
+
+@njit(inline="always")
+def tie_rank(item: int) -> np.uint64:
+    """A fixed shuffle of the items. Index order would leak popularity into ties."""
+    mixed = (np.uint64(item) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+    mixed = (mixed ^ (mixed >> np.uint64(31))) * np.uint64(0xBF58476D1CE4E5B9)
+    return mixed ^ (mixed >> np.uint64(29))
+
+
+@njit(inline="always")
+def _worse(score: float, item: int, other_score: float, other_item: int) -> bool:
+    return score < other_score or (score == other_score and tie_rank(item) < tie_rank(other_item))
+
+
+@njit(inline="always")
+def _replace_worst(lists: Lists, row: int, size: int, score: float, item: int) -> None:
+    scores, items, _ = lists
+    slot = 0
+    while 2 * slot + 1 < size:
+        child = 2 * slot + 1
+        if child + 1 < size and _worse(
+            scores[row, child + 1], items[row, child + 1], scores[row, child], items[row, child]
+        ):
+            child += 1
+        if not _worse(scores[row, child], items[row, child], score, item):
+            break
+        scores[row, slot], items[row, slot] = scores[row, child], items[row, child]
+        slot = child
+    scores[row, slot], items[row, slot] = score, item
+
+
+@njit(nogil=True, cache=True)
+def _offer(lists: Lists, filters: Filters, row: int, score: float, item: int) -> None:
+    scores, items, met_nan = lists
+    excluded_rows, pointers, columns, allowed = filters
+    if np.isnan(score):
+        met_nan[row] = True
+        return
+    if score == -np.inf or (len(allowed) and not allowed[item]):
+        return
+    if not _worse(scores[row, 0], items[row, 0], score, item):
+        return
+    if len(excluded_rows):
+        low, stop = pointers[excluded_rows[row]], pointers[excluded_rows[row] + 1]
+        high = stop
+        while low < high:
+            middle = (low + high) // 2
+            low, high = (middle + 1, high) if columns[middle] < item else (low, middle)
+        if low < stop and columns[low] == item:
+            return
+    _replace_worst(lists, row, scores.shape[1], score, item)
+
+
+@njit(nogil=True, cache=True)
+def _sort_best_first(lists: Lists, row: int) -> None:
+    scores, items, _ = lists
+    for size in range(scores.shape[1] - 1, 0, -1):
+        score, item = scores[row, size], items[row, size]
+        scores[row, size], items[row, size] = scores[row, 0], items[row, 0]
+        _replace_worst(lists, row, size, score, item)
+
+
+@njit(nogil=True, cache=True)
+def select(counter: Array, tile: Array, candidates: Array, filters: Filters, lists: Lists) -> None:
+    """Rank each row of ``tile``; ``candidates`` names its items, or is empty for all in order."""
+    scores = lists[0]
+    while True:
+        row = claim(counter, 1)
+        if row >= len(tile):
+            return
+        bar = scores[row, 0]
+        for column in range(tile.shape[1]):
+            if not tile[row, column] < bar:
+                item = candidates[row, column] if len(candidates) else column
+                _offer(lists, filters, row, tile[row, column], item)
+                bar = scores[row, 0]
+        _sort_best_first(lists, row)
+
+
+@njit(inline="always")
+def _score_group(queries: Array, first: int, panels: Array, panel: int, job: tuple) -> bool:
+    """Score six users on one panel, and return whether any score can enter a list."""
+    bars, tile = job
+    width, last = queries.shape[1], len(queries) - 1
+    s0 = s1 = s2 = s3 = s4 = s5 = zeros(16)
+    for d in range(width):
+        column = load(panels, (panel * width + d) * PANEL, 16)
+        s0 = multiply_add(peek(queries, first * width + d), column, s0)
+        s1 = multiply_add(peek(queries, min(first + 1, last) * width + d), column, s1)
+        s2 = multiply_add(peek(queries, min(first + 2, last) * width + d), column, s2)
+        s3 = multiply_add(peek(queries, min(first + 3, last) * width + d), column, s3)
+        s4 = multiply_add(peek(queries, min(first + 4, last) * width + d), column, s4)
+        s5 = multiply_add(peek(queries, min(first + 5, last) * width + d), column, s5)
+    reached = False
+    for member, sums in enumerate((s0, s1, s2, s3, s4, s5)):
+        store(tile, member * PANEL, sums)
+        reached |= reaches(sums, bars[min(first + member, last), 0])
+    return reached
+
+
+@njit(nogil=True, cache=True)
+def select_dot(
+    counter: Array,
+    queries: Array,
+    query_bounds: Array,
+    catalogue: tuple[Array, Array, Array],
+    filters: Filters,
+    lists: Lists,
+) -> None:
+    """Rank by dot product, without ever writing the scores out.
+
+    The catalogue is (panels [P, width, 16], the item in each slot, each panel's largest norm),
+    longest vectors first. So a group of users is done once no later panel can reach its lists.
+    """
+    panels, slot_items, panel_norms = catalogue
+    scores = lists[0]
+    tile = np.empty((_GROUP, PANEL), np.float32)
+    while True:
+        start = claim(counter, _USERS_PER_TASK)
+        if start >= len(queries):
+            return
+        stop = min(start + _USERS_PER_TASK, len(queries))
+        for panel in range(len(panels)):
+            active = False
+            for first in range(start, stop, _GROUP):
+                group_stop = min(first + _GROUP, stop)
+                for row in range(first, group_stop):
+                    if not query_bounds[row] * panel_norms[panel] < scores[row, 0]:
+                        break
+                else:
+                    continue
+                active = True
+                if not _score_group(queries, first, panels, panel, (scores, tile)):
+                    continue
+                for row in range(first, group_stop):
+                    for lane in range(min(PANEL, len(slot_items) - panel * PANEL)):
+                        if not tile[row - first, lane] < scores[row, 0]:
+                            item = slot_items[panel * PANEL + lane]
+                            _offer(lists, filters, row, tile[row - first, lane], item)
+            if not active:
+                break
+        for row in range(start, stop):
+            _sort_best_first(lists, row)

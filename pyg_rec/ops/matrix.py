@@ -1,0 +1,105 @@
+"""A constant sparse matrix that keeps its transpose, which is its backward pass."""
+
+import warnings
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pyg_rec.ops.cpu_product import transpose_rows
+from pyg_rec.ops.memo import memoized
+
+with warnings.catch_warnings():
+    # torch says once in a process that CSR is in beta; our users did not choose CSR.
+    warnings.simplefilter("ignore")
+    torch.zeros(1, 1).to_sparse_csr()
+
+
+class Csr(NamedTuple):
+    pointers: Tensor
+    columns: Tensor
+    values: Tensor
+
+    def numpy(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return self.pointers.numpy(), self.columns.numpy(), self.values.numpy()
+
+
+class SparseMatrix:
+    """CSR with sorted, distinct columns in each row. Its indices are taken to be in range."""
+
+    def __init__(self, csr: Csr, shape: tuple[int, int], transposed: Csr | None = None) -> None:
+        self.csr, self.shape, self._transposed = csr, shape, transposed
+
+    @classmethod
+    def from_entries(cls, indices: Tensor, values: Tensor | None, shape: tuple[int, int]) -> Self:
+        """From (row, column) pairs in any order. Repeats are summed; ``None`` means ones."""
+        if values is None:
+            values = torch.ones(indices.size(1), device=indices.device)
+        keys, order = (indices[0].long() * shape[1] + indices[1]).sort(stable=True)
+        values = values.detach()[order]
+        del order
+        if (keys[1:] == keys[:-1]).any():
+            keys, slots = keys.unique_consecutive(return_inverse=True)
+            values = values.new_zeros(len(keys)).index_add_(0, slots, values)
+        dtype = torch.int32 if max(*shape, len(keys)) < 2**31 else torch.int64
+        row_keys = torch.arange(shape[0] + 1, device=keys.device) * shape[1]
+        pointers = torch.searchsorted(keys, row_keys).to(dtype)
+        return cls(Csr(pointers, keys.remainder_(max(shape[1], 1)).to(dtype), values), shape)
+
+    @property
+    def num_entries(self) -> int:
+        return len(self.csr.columns)
+
+    def row_lengths(self) -> Tensor:
+        return self.csr.pointers.diff().long()
+
+    def indices(self) -> Tensor:
+        """The (row, column) of each entry."""
+        rows = torch.repeat_interleave(self.row_lengths(), output_size=self.num_entries)
+        return torch.stack([rows, self.csr.columns.long()])
+
+    def contains(self, rows: Tensor, columns: Tensor) -> Tensor:
+        """Whether there is an entry at each (row, column); the two broadcast."""
+        own_rows, own_columns = self.indices()
+        end = own_rows.new_tensor([self.shape[0] * self.shape[1]])
+        keys = torch.cat([own_rows * self.shape[1] + own_columns, end])
+        asked = rows.long() * self.shape[1] + columns
+        return (keys[torch.searchsorted(keys, asked)] == asked) & (columns >= 0)
+
+    def take_rows(self, rows: Tensor) -> "SparseMatrix":
+        pointers, columns, values = self.csr
+        starts = pointers[rows].long()
+        lengths = pointers[rows + 1] - starts
+        new_pointers = torch.cat([lengths.new_zeros(1), lengths.cumsum(0)])
+        entries = torch.repeat_interleave(starts - new_pointers[:-1], lengths)
+        entries += torch.arange(len(entries), device=entries.device)
+        csr = Csr(new_pointers.to(pointers.dtype), columns[entries], values[entries])
+        return SparseMatrix(csr, (len(rows), self.shape[1]))
+
+    def t(self) -> "SparseMatrix":
+        shape = self.shape[1], self.shape[0]
+        if self._transposed is None and self.csr.values.is_cpu:
+            self._transposed = self.rows_transposed(torch.arange(self.shape[0])).csr
+        elif self._transposed is None:
+            self._transposed = self.from_entries(self.indices().flip(0), self.csr.values, shape).csr
+        return SparseMatrix(self._transposed, shape, self.csr)
+
+    def rows_transposed(self, rows: Tensor) -> "SparseMatrix":
+        """``self[rows].T``, on the CPU, for distinct ``rows``."""
+        arrays = transpose_rows(self.csr.numpy(), rows.contiguous().numpy(), self.shape[1])
+        return SparseMatrix(Csr(*map(torch.from_numpy, arrays)), (self.shape[1], len(rows)))
+
+    def to_torch(self, *, own_values: bool = False) -> Tensor:
+        """A torch CSR tensor, which leads back to this matrix for free until it is written to.
+
+        It shares our memory, so one that users get must have its ``own_values``.
+        """
+        pointers, columns, values = self.csr
+        with torch.inference_mode(False):
+            values = values.clone() if own_values else values
+            tensor = torch.sparse_csr_tensor(
+                pointers, columns, values, self.shape, check_invariants=False
+            )
+        memoized(tensor, "matrix", lambda: self)
+        return tensor

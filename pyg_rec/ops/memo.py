@@ -1,0 +1,32 @@
+"""Keep what was derived from a tensor for as long as that tensor lives unchanged."""
+
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+from weakref import ref
+
+import torch
+from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
+
+T = TypeVar("T")
+
+_derived = WeakIdKeyDictionary()
+
+
+def memoized(owner: Tensor, key: Hashable, build: Callable[[], T], *others: Tensor | None) -> T:
+    """``build()``, computed again only if ``owner`` or ``others`` were replaced or written to.
+
+    Writes are seen as autograd sees them, so not through ``.data`` or NumPy. The result must not
+    refer to ``owner``, or it would keep it alive.
+    """
+    sources = [tensor for tensor in (owner, *others) if tensor is not None]
+    if any(tensor.is_inference() for tensor in sources):
+        return build()  # These count no writes.
+    state = [(id(tensor), tensor._version) for tensor in sources]
+    results: dict[Hashable, Any] = _derived.setdefault(owner, {})
+    kept = results.get(key)
+    # A freed tensor's id may be given to another.
+    if kept is None or kept[0] != state or any(source() is None for source in kept[1]):
+        with torch.inference_mode(False):  # The result may outlive the caller's mode.
+            kept = results[key] = state, [ref(tensor) for tensor in sources], build()
+    return kept[2]

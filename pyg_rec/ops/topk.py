@@ -1,0 +1,95 @@
+"""The best k eligible items for each user, from a tile of scores or from embeddings."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pyg_rec.ops import cpu_topk
+from pyg_rec.ops.matrix import SparseMatrix
+from pyg_rec.ops.threads import run_kernel
+
+PADDING = -1
+
+
+class TopK(NamedTuple):
+    """[users, k], best first. A short list ends in the item ``PADDING``, scored ``-inf``."""
+
+    scores: Tensor
+    items: Tensor
+
+
+@dataclass(frozen=True)
+class Eligible:
+    """Which items may enter a list: those ``allowed``, less the user's row of ``excluded``."""
+
+    excluded: SparseMatrix | None = None
+    allowed: Tensor | None = None
+
+    def arrays(self, users: Tensor) -> cpu_topk.Filters:
+        allowed = np.empty(0, bool) if self.allowed is None else _array(self.allowed)
+        if self.excluded is None:
+            return np.empty(0, np.int64), np.empty(0, np.int32), np.empty(0, np.int32), allowed
+        pointers, columns, _ = self.excluded.csr
+        return _array(users.long()), _array(pointers), _array(columns), allowed
+
+
+class Catalogue:
+    """Item vectors, laid out once for :func:`top_k_dot`."""
+
+    def __init__(self, vectors: Tensor) -> None:
+        vectors = vectors.detach().float().cpu()
+        norms, order = vectors.norm(dim=1).sort(descending=True, stable=True)  # NaN sorts first.
+        slots = torch.cat([order, order[-1:].expand(-len(order) % cpu_topk.PANEL)])
+        panels = vectors[slots].view(-1, cpu_topk.PANEL, vectors.size(1)).transpose(1, 2)
+        self.arrays = _array(panels), _array(order), _array(norms[:: cpu_topk.PANEL])
+
+
+def top_k_scores(
+    scores: Tensor, k: int, users: Tensor, eligible: Eligible, candidates: Tensor | None = None
+) -> TopK:
+    """From ``scores`` of all items, or of ``candidates`` of the same shape."""
+    tile = _array(scores.to(torch.promote_types(scores.dtype, torch.float32)))
+    names = np.empty((0, 0), np.int64) if candidates is None else _array(candidates.long())
+    lists = _empty_lists(len(tile), k, tile.dtype)
+    run_kernel(cpu_topk.select, tile, names, eligible.arrays(users), lists, work=8 * tile.size)
+    return _finished(lists, users)
+
+
+def top_k_dot(
+    queries: Tensor, catalogue: Catalogue, k: int, users: Tensor, eligible: Eligible
+) -> TopK:
+    queries = queries.detach().float()
+    # The margin covers the rounding of a float32 sum, so that pruning stays exact.
+    bounds = queries.norm(dim=1) * (1.0001 + 4e-7 * queries.size(1))
+    lists = _empty_lists(len(queries), k, np.dtype(np.float32))
+    run_kernel(
+        cpu_topk.select_dot,
+        _array(queries),
+        _array(bounds),
+        catalogue.arrays,
+        eligible.arrays(users),
+        lists,
+        work=(len(queries) - 1) * catalogue.arrays[0].size,
+    )
+    return _finished(lists, users)
+
+
+def _array(tensor: Tensor) -> np.ndarray:
+    return tensor.detach().cpu().contiguous().numpy()
+
+
+def _empty_lists(num_users: int, k: int, dtype: np.dtype) -> cpu_topk.Lists:
+    shape = num_users, k
+    return np.full(shape, -np.inf, dtype), np.full(shape, PADDING), np.zeros(num_users, bool)
+
+
+def _finished(lists: cpu_topk.Lists, users: Tensor) -> TopK:
+    scores, items, met_nan = lists
+    if met_nan.any():
+        raise ValueError(
+            f"the model gives NaN scores, first at user index {users[met_nan.argmax()]}"
+        )
+    return TopK(torch.from_numpy(scores), torch.from_numpy(items))
