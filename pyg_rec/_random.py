@@ -4,6 +4,7 @@ import random
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
 import torch
 
 from pyg_rec._checks import check_count
@@ -12,6 +13,12 @@ from pyg_rec._checks import check_count
 def generator_for(seed: int) -> torch.Generator:
     check_count("seed", seed, minimum=0)
     return torch.Generator().manual_seed(int(seed))
+
+
+def derived_seed(seed: int, *path: int) -> int:
+    """An independent seed for one part of a run, such as one epoch."""
+    check_count("seed", seed, minimum=0)
+    return int(np.random.SeedSequence(int(seed), spawn_key=path).generate_state(1)[0])
 
 
 @contextmanager

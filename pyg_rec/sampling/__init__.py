@@ -1,0 +1,6 @@
+"""Training batches and their negatives."""
+
+from pyg_rec.sampling.batch import Batch
+from pyg_rec.sampling.sampler import NegativeSampler
+
+__all__ = ["Batch", "NegativeSampler"]

@@ -1,0 +1,31 @@
+"""What one training step sees."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch_geometric.data import HeteroData
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Node indices for one step.
+
+    Args:
+        users: [B].
+        positives: [B], an item of each user's.
+        negatives: [B] or [B, M], items that each user has not seen. With [B, M, N], the step
+            keeps the one of each N that the model scores highest.
+        negative_users: If given, the negatives belong to these users in place of ``users``,
+            and may differ from the positives in number. Only a binary loss can use such a batch.
+    """
+
+    users: Tensor
+    positives: Tensor
+    negatives: Tensor
+    negative_users: Tensor | None = None
+
+
+# (graph, batch size, generator) -> one epoch's batches
+Sampler = Callable[[HeteroData, int, torch.Generator], Iterable[Batch]]

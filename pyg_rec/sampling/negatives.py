@@ -1,0 +1,91 @@
+"""Exact draws from the items that a user has not seen, with no rejection loop."""
+
+import torch
+from torch import Tensor
+
+from pyg_rec.ops.matrix import SparseMatrix
+from pyg_rec.ops.topk import PADDING
+
+
+def draw_below(limits: Tensor, generator: torch.Generator) -> Tensor:
+    """A uniform integer in [0, limit) for each limit."""
+    uniform = torch.rand(limits.shape, dtype=torch.float64, generator=generator)
+    return (uniform * limits).long().minimum(limits - 1)
+
+
+def draw_from_rows(matrix: SparseMatrix, rows: Tensor, generator: torch.Generator) -> Tensor:
+    """The column of a uniform entry of each row; no row may be empty."""
+    pointers, columns, _ = matrix.csr
+    starts = pointers[rows].long()
+    return columns[starts + draw_below(pointers[rows + 1] - starts, generator)].long()
+
+
+class UnseenItems:
+    """Each user's unseen items, drawn uniformly or in proportion to ``weights``.
+
+    Items lie end to end on a line, each as long as its integer weight. A draw is a point on what
+    is left of the line once the user's own items are cut out. One binary search says how many
+    cuts lie before the point, and so where it was on the whole line.
+    """
+
+    def __init__(self, seen: SparseMatrix, weights: Tensor | None = None) -> None:
+        num_users, num_items = seen.shape
+        users, items = seen.indices()
+        self._pointers = seen.csr.pointers.long()
+        if weights is None:
+            self._ends, self._total = None, num_items
+            starts, self._cut_before = items, torch.arange(len(items) + 1)
+        else:
+            # As fine as keeps (user, point) keys and running sums within int64.
+            resolution = min(2**40, 2**61 // num_users)
+            lengths = (weights.double() / weights.sum() * resolution).long().clamp(min=1)
+            self._ends, self._total = lengths.cumsum(0), int(lengths.sum())
+            starts = (self._ends - lengths)[items]
+            self._cut_before = torch.cat([lengths.new_zeros(1), lengths[items].cumsum(0)])
+        own_cuts = self._cut_before[:-1] - self._cut_before[self._pointers[users]]
+        self._keys = users * self._total + starts - own_cuts
+        self._left = self._total - self._cut_before[self._pointers].diff()
+
+    @property
+    def available(self) -> Tensor:
+        """Whether each user has any unseen item."""
+        return self._left > 0
+
+    def draw(self, users: Tensor, generator: torch.Generator) -> Tensor:
+        """One item for each element of ``users``, all of whom must be ``available``."""
+        return self._item_at(users, draw_below(self._left[users], generator))
+
+    def draw_distinct(self, users: Tensor, count: int, generator: torch.Generator) -> Tensor:
+        """[users, count] uniform draws with no repeat in a row, padded where items run out."""
+        left = self._left[users]
+        points = torch.empty(len(users), count, dtype=torch.int64)
+        for taken in range(count):  # Floyd's algorithm, for all users at once.
+            top = left - count + taken
+            point = draw_below(top.clamp(min=0) + 1, generator)
+            repeated = (points[:, :taken] == point[:, None]).any(1)
+            points[:, taken] = torch.where(repeated | (top < 0), top, point)
+        items = self._item_at(users[:, None], points.clamp(min=0))
+        return items.masked_fill(points < 0, PADDING)
+
+    def _item_at(self, users: Tensor, points: Tensor) -> Tensor:
+        cuts = torch.searchsorted(
+            self._keys, (users * self._total + points).contiguous(), right=True
+        )
+        points = points + self._cut_before[cuts] - self._cut_before[self._pointers[users]]
+        if self._ends is None:
+            return points
+        return torch.searchsorted(self._ends, points.contiguous(), right=True)
+
+
+class ListedItems:
+    """Draws from each user's own list, such as the pairs labelled 0."""
+
+    def __init__(self, listed: SparseMatrix) -> None:
+        self.listed = listed
+
+    @property
+    def available(self) -> Tensor:
+        return self.listed.row_lengths() > 0
+
+    def draw(self, users: Tensor, generator: torch.Generator) -> Tensor:
+        return draw_from_rows(self.listed, users, generator)

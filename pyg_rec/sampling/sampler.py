@@ -1,0 +1,178 @@
+"""Epochs of positives, with negatives drawn afresh."""
+
+import math
+import warnings
+from collections.abc import Iterator
+from dataclasses import KW_ONLY, dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor
+from torch_geometric.data import HeteroData
+
+from pyg_rec._checks import check_choice, check_count, check_number
+from pyg_rec.data.graph import EDGE, graph_size, has_labels, negative_pairs, positive_pairs
+from pyg_rec.data.matrices import item_degrees, pair_matrix, seen_matrix
+from pyg_rec.data.validation import check_graph, check_layout
+from pyg_rec.ops.memo import memoized
+from pyg_rec.sampling.batch import Batch
+from pyg_rec.sampling.negatives import ListedItems, UnseenItems, draw_from_rows
+
+_DRAWS_AT_ONCE = 1 << 17  # Enough to spread the cost of a call, few enough to stay in cache.
+
+
+@dataclass(frozen=True)
+class NegativeSampler:
+    """Pairs a graph's positives with items that their users have not seen.
+
+    ``sampler(graph, batch_size, generator)`` gives one epoch of :class:`Batch` objects.
+
+    Args:
+        num_negatives: Negatives for each positive.
+        by: What a batch draws. ``"user"``: users uniformly, with one positive each, for
+            ceil(positives / batch size) steps. ``"edge"``: every positive once. ``"pair"``: every
+            positive and its negatives shuffled together, a batch being that many labelled pairs.
+        popularity: Draw items in proportion to (1 + their number of users) to this power.
+        hardest_of: Draw this many for each negative, and train on the highest scored.
+        use_labels: Take negatives from the pairs that the graph labels 0.
+    """
+
+    num_negatives: int = 1
+    _: KW_ONLY
+    by: Literal["user", "edge", "pair"] = "user"
+    popularity: float = 0.0
+    hardest_of: int = 1
+    use_labels: bool = False
+
+    def __post_init__(self) -> None:
+        check_count("num_negatives", self.num_negatives)
+        check_choice("by", self.by, ("user", "edge", "pair"))
+        check_number("popularity", self.popularity, zero=True, below=10)
+        check_count("hardest_of", self.hardest_of)
+        if self.use_labels and self.popularity:
+            raise ValueError("use_labels takes the negatives as given; leave popularity at 0")
+
+    def __call__(
+        self, graph: HeteroData, batch_size: int, generator: torch.Generator | None = None
+    ) -> "Epoch":
+        check_count("batch_size", batch_size)
+        check_layout(graph)
+        if generator is None:
+            generator = torch.default_generator
+        return Epoch(self, self._population(graph), batch_size, generator)
+
+    def _population(self, graph: HeteroData) -> "_Population":
+        store = graph[EDGE]
+        sources = [value for key, value in store.items() if "edge_label" in key]
+        key = "population", self.popularity, self.use_labels, graph_size(graph)
+        return memoized(store.edge_index, key, lambda: _Population(graph, self), *sources)
+
+
+class _Population:
+    """The positives that can be trained on, and where their negatives come from."""
+
+    def __init__(self, graph: HeteroData, sampler: NegativeSampler) -> None:
+        check_graph(graph)
+        size, seen = graph_size(graph), seen_matrix(graph)
+        self.negatives: UnseenItems | ListedItems
+        if sampler.use_labels:
+            self.negatives = ListedItems(pair_matrix(negative_pairs(graph), size))
+            lack = "have no pair labelled 0"
+        else:
+            weights = (1.0 + item_degrees(seen).double()) ** sampler.popularity
+            self.negatives = UnseenItems(seen, weights if sampler.popularity else None)
+            lack = "have interacted with every item"
+        self.positives = pair_matrix(positive_pairs(graph), size) if has_labels(graph) else seen
+        if self.positives.num_entries == 0:
+            raise ValueError("the graph labels no pair 1, so there is nothing to train on")
+        active = self.positives.row_lengths() > 0
+        self.users = (active & self.negatives.available).nonzero().flatten()
+        if len(self.users) == 0:
+            raise ValueError(f"no negative can be drawn: all users {lack}")
+        self.lack, self.num_skipped = lack, int(active.sum()) - len(self.users)
+
+    def pairs(self, *, skip: bool = True) -> Tensor:
+        pairs = self.positives.indices()
+        return pairs[:, self.negatives.available[pairs[0]]] if skip and self.num_skipped else pairs
+
+
+class Epoch:
+    """One epoch's batches. They are drawn as they are needed, and ``len`` counts them."""
+
+    def __init__(
+        self,
+        sampler: NegativeSampler,
+        population: _Population,
+        batch_size: int,
+        generator: torch.Generator,
+    ) -> None:
+        self._sampler, self._population = sampler, population
+        self._batch_size, self._generator = batch_size, generator
+        self._listed = None
+        if sampler.by == "pair" and isinstance(population.negatives, ListedItems):
+            self._listed = population.negatives.listed.indices()
+            self._num_positives = population.positives.num_entries
+            self._num_rows = self._num_positives + self._listed.size(1)
+            return
+        self._num_positives = int(population.positives.row_lengths()[population.users].sum())
+        self._num_rows = self._num_positives
+        if sampler.by == "pair":
+            self._num_rows *= 1 + sampler.num_negatives
+        if population.num_skipped:
+            warnings.warn(
+                f"skipping {population.num_skipped} users who {population.lack}", stacklevel=3
+            )
+
+    def __len__(self) -> int:
+        return math.ceil(self._num_rows / self._batch_size)
+
+    def __iter__(self) -> Iterator[Batch]:
+        sampler, size = self._sampler, self._batch_size
+        draws = size * sampler.hardest_of * (1 if sampler.by == "pair" else sampler.num_negatives)
+        chunk = size * max(_DRAWS_AT_ONCE // draws, 1)
+        if sampler.by == "user":
+            total = len(self) * size
+            for start in range(0, total, chunk):
+                yield from self._ranked(*self._draw_users(min(chunk, total - start)))
+            return
+        pairs = self._population.pairs(skip=self._listed is None)
+        for rows in torch.randperm(self._num_rows, generator=self._generator).split(chunk):
+            if sampler.by == "edge":
+                yield from self._ranked(*pairs[:, rows])
+            else:
+                yield from self._labelled(pairs, rows)
+
+    def _draw_users(self, count: int) -> tuple[Tensor, Tensor]:
+        population = self._population
+        slots = torch.randint(len(population.users), (count,), generator=self._generator)
+        users = population.users[slots]
+        return users, draw_from_rows(population.positives, users, self._generator)
+
+    def _draw_negatives(self, users: Tensor, count: int) -> Tensor:
+        owners = users[:, None].expand(-1, count)
+        if self._sampler.hardest_of > 1:
+            owners = owners[..., None].expand(-1, -1, self._sampler.hardest_of)
+        return self._population.negatives.draw(owners, self._generator)
+
+    def _ranked(self, users: Tensor, positives: Tensor) -> Iterator[Batch]:
+        negatives = self._draw_negatives(users, self._sampler.num_negatives)
+        parts = (part.split(self._batch_size) for part in (users, positives, negatives))
+        return (Batch(*batch) for batch in zip(*parts, strict=True))
+
+    def _labelled(self, pairs: Tensor, rows: Tensor) -> Iterator[Batch]:
+        """Rows below the number of positives are positives; the rest stand for negatives."""
+        is_positive = rows < self._num_positives
+        users, positives = pairs[:, rows[is_positive]]
+        others = rows[~is_positive] - self._num_positives
+        if self._listed is None:
+            negative_users = pairs[0, others % self._num_positives]
+            negatives = self._draw_negatives(negative_users, 1)
+        else:
+            negative_users, negatives = self._listed[:, others]
+        steps = torch.arange(len(rows)) // self._batch_size
+        ones, zeros = (
+            torch.bincount(steps[mask], minlength=int(steps[-1]) + 1).tolist()
+            for mask in (is_positive, ~is_positive)
+        )
+        parts = users.split(ones), positives.split(ones), negatives.split(zeros)
+        return (Batch(*batch) for batch in zip(*parts, negative_users.split(zeros), strict=True))

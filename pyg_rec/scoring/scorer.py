@@ -1,0 +1,46 @@
+"""The ``Scorer`` protocol, and its commonest case."""
+
+from functools import cached_property
+from typing import Protocol, runtime_checkable
+
+import torch
+from torch import Tensor
+
+from pyg_rec.ops.topk import Catalogue
+
+
+@runtime_checkable
+class Scorer(Protocol):
+    """Scores a block of users against all items or some. It works on indices, never ids."""
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """(users, items)."""
+
+    def scores(self, users: Tensor, items: Tensor | None = None) -> Tensor:
+        """[B, all items] for ``users`` [B], or [B, M] for each user's own ``items`` [B, M]."""
+
+
+class DotScorer:
+    """The dot product of fixed user and item vectors."""
+
+    def __init__(self, z_user: Tensor, z_item: Tensor) -> None:
+        if z_user.size(1) != z_item.size(1):
+            raise ValueError(
+                f"a dot product needs one width, got {z_user.size(1)} for users "
+                f"and {z_item.size(1)} for items"
+            )
+        self.z_user, self.z_item = z_user, z_item
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return len(self.z_user), len(self.z_item)
+
+    @cached_property
+    def catalogue(self) -> Catalogue:
+        return Catalogue(self.z_item)
+
+    def scores(self, users: Tensor, items: Tensor | None = None) -> Tensor:
+        if items is None:
+            return self.z_user[users] @ self.z_item.T
+        return torch.linalg.vecdot(self.z_user[users].unsqueeze(1), self.z_item[items])
