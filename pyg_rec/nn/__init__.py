@@ -1,0 +1,25 @@
+"""Layers, encoders, decoders and losses."""
+
+from pyg_rec.nn.adjacency import normalized_adjacency
+from pyg_rec.nn.conv.lightgcn_conv import LightGCNConv
+from pyg_rec.nn.conv.ngcf_conv import NGCFConv
+from pyg_rec.nn.decoders.dot import DotDecoder
+from pyg_rec.nn.encoders.lightgcn import LightGCN
+from pyg_rec.nn.encoders.shallow import Shallow
+from pyg_rec.nn.losses import binary_loss, bpr_loss, l2_loss, softmax_loss, warp_loss
+from pyg_rec.nn.model import Model
+
+__all__ = [
+    "DotDecoder",
+    "LightGCN",
+    "LightGCNConv",
+    "Model",
+    "NGCFConv",
+    "Shallow",
+    "binary_loss",
+    "bpr_loss",
+    "l2_loss",
+    "normalized_adjacency",
+    "softmax_loss",
+    "warp_loss",
+]

@@ -1,0 +1,1 @@
+"""``MessagePassing`` layers for bipartite graphs."""

@@ -1,0 +1,1 @@
+"""Modules from ``(z_user, z_item, edge_label_index)`` to logits."""

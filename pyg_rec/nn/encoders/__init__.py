@@ -1,0 +1,1 @@
+"""Modules from a graph to ``(z_user, z_item)``."""

@@ -1,0 +1,34 @@
+"""What encoders do with their stacks of two-way layers."""
+
+import torch
+from torch import nn
+from torch_geometric.data import HeteroData
+from torch_geometric.nn import HeteroConv
+
+from pyg_rec.data.graph import EDGE, ITEM, REV_EDGE, USER
+from pyg_rec.nn.adjacency import edge_indices, edge_weights
+from pyg_rec.nn.encoders.shallow import Pair
+from pyg_rec.nn.hooks import is_watched
+
+
+def both_ways(to_items: nn.Module, to_users: nn.Module) -> HeteroConv:
+    """Two conv objects, because PyG attaches an explain mask to each edge type's own."""
+    return HeteroConv({EDGE: to_items, REV_EDGE: to_users})
+
+
+def apply_layer(layer: nn.Module, x: Pair, graph: HeteroData) -> Pair:
+    out = layer({USER: x[0], ITEM: x[1]}, edge_indices(graph), edge_weight_dict=edge_weights(graph))
+    return out[USER], out[ITEM]
+
+
+def can_fuse(layer: nn.Module, conv_type: type, graph: HeteroData) -> bool:
+    """Whether ``layer`` is still as it was built, and nothing depends on its being called."""
+    if torch.compiler.is_compiling() or torch.jit.is_tracing():
+        return False
+    weight = graph[EDGE].get("edge_weight")
+    if (weight is not None and weight.requires_grad) or type(layer) is not HeteroConv:
+        return False
+    return not is_watched(layer) and all(
+        type(conv) is conv_type and conv.normalize and conv.fuse and not is_watched(conv)
+        for conv in layer.convs.values()
+    )

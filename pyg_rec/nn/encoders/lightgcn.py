@@ -1,0 +1,82 @@
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch_geometric.data import HeteroData
+
+from pyg_rec._checks import check_count
+from pyg_rec.nn.adjacency import user_item_matrix
+from pyg_rec.nn.conv.lightgcn_conv import LightGCNConv
+from pyg_rec.nn.encoders.layers import apply_layer, both_ways, can_fuse
+from pyg_rec.nn.encoders.shallow import Pair, Shallow, check_nodes, take_nodes
+from pyg_rec.ops.diffusion import diffuse
+
+
+class LightGCN(nn.Module):
+    r"""The encoder of `LightGCN <https://arxiv.org/abs/2002.02126>`_: learned vectors, diffused.
+
+    .. math::
+        \mathbf{z}_i = \sum_{k=0}^{K} \alpha_k \mathbf{x}^{(k)}_i
+
+    The layers in ``convs`` run as one fused operation while none has a hook or an explain mask.
+
+    Args:
+        num_users: The number of users.
+        num_items: The number of items.
+        embedding_dim: The width of the vectors.
+        num_layers: :math:`K`. With 0, this is :class:`Shallow`.
+        alpha: The :math:`K + 1` layer weights, :math:`1 / (K + 1)` each by default. An
+            ``nn.Parameter`` is learned.
+        init_std: As for :class:`Shallow`.
+    """
+
+    alpha: Tensor
+
+    def __init__(
+        self,
+        num_users: int,
+        num_items: int,
+        embedding_dim: int = 64,
+        num_layers: int = 3,
+        *,
+        alpha: Sequence[float] | Tensor | None = None,
+        init_std: float | None = 0.1,
+    ) -> None:
+        super().__init__()
+        check_count("num_layers", num_layers, minimum=0)
+        if alpha is None:
+            alpha = [1 / (num_layers + 1)] * (num_layers + 1)
+        weights = torch.as_tensor(alpha, dtype=torch.get_default_dtype()).detach().clone()
+        if weights.shape != (num_layers + 1,) or not weights.isfinite().all():
+            raise ValueError(
+                f"alpha must be num_layers + 1 = {num_layers + 1} finite weights, got {alpha!r}"
+            )
+        if isinstance(alpha, nn.Parameter):
+            self.alpha = alpha
+        else:
+            self.register_buffer("alpha", weights)
+        self.embedding = Shallow(num_users, num_items, embedding_dim, init_std=init_std)
+        self.convs = nn.ModuleList(
+            both_ways(LightGCNConv(), LightGCNConv()) for _ in range(num_layers)
+        )
+
+    def reset_parameters(self) -> None:
+        self.embedding.reset_parameters()
+
+    def forward(self, graph: HeteroData, nodes: Pair | None = None) -> Pair:
+        """All embeddings, or only those of ``nodes``: (user indices, item indices)."""
+        x = self.embedding(graph)
+        fixed = len(self.convs) > 0 and not self.alpha.requires_grad
+        if fixed and all(can_fuse(layer, LightGCNConv, graph) for layer in self.convs):
+            if nodes is not None:
+                check_nodes(nodes, x)
+            return diffuse(user_item_matrix(graph, x[0].dtype), x, self.alpha.tolist(), nodes)
+        z_user, z_item = (self.alpha[0] * side for side in take_nodes(x, nodes))
+        for layer, weight in zip(self.convs, self.alpha[1:], strict=True):
+            x = apply_layer(layer, x, graph)
+            users, items = take_nodes(x, nodes)
+            z_user, z_item = z_user + weight * users, z_item + weight * items
+        return z_user, z_item
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.embedding.extra_repr()}, num_layers={len(self.convs)})"

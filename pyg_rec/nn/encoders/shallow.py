@@ -1,0 +1,78 @@
+import torch
+from torch import Tensor, nn
+from torch_geometric.data import HeteroData
+
+from pyg_rec._checks import check_count, check_indices, check_number
+from pyg_rec.data.graph import graph_size
+from pyg_rec.data.validation import check_layout
+
+Pair = tuple[Tensor, Tensor]  # (users, items)
+
+
+class Shallow(nn.Module):
+    """One learned vector for each user and item. With a dot product, it is matrix factorisation.
+
+    It is also layer 0 of the other encoders, and what ``fit``'s L2 term acts on.
+
+    Args:
+        num_users: The number of users.
+        num_items: The number of items.
+        embedding_dim: The width of the vectors.
+        init_std: The deviation of their normal start, or ``None`` for Xavier's.
+    """
+
+    def __init__(
+        self,
+        num_users: int,
+        num_items: int,
+        embedding_dim: int = 64,
+        *,
+        init_std: float | None = 0.1,
+    ) -> None:
+        super().__init__()
+        check_count("num_users", num_users)
+        check_count("num_items", num_items)
+        check_count("embedding_dim", embedding_dim)
+        if init_std is not None:
+            check_number("init_std", init_std)
+        self.init_std = init_std
+        self.user = nn.Parameter(torch.empty(num_users, embedding_dim))
+        self.item = nn.Parameter(torch.empty(num_items, embedding_dim))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        for table in (self.user, self.item):
+            if self.init_std is None:
+                nn.init.xavier_normal_(table)
+            else:
+                nn.init.normal_(table, std=self.init_std)
+
+    def forward(self, graph: HeteroData, nodes: Pair | None = None) -> Pair:
+        """All vectors, or only those of ``nodes``: (user indices, item indices)."""
+        check_layout(graph)
+        size = len(self.user), len(self.item)
+        if graph_size(graph) != size:
+            raise ValueError(
+                f"the encoder has {size} (users, items), but the graph has {graph_size(graph)}"
+            )
+        return take_nodes((self.user, self.item), nodes)
+
+    def extra_repr(self) -> str:
+        return f"{len(self.user)}, {len(self.item)}, {self.user.size(1)}"
+
+
+def take_nodes(z: Pair, nodes: Pair | None) -> Pair:
+    if nodes is None:
+        return z
+    try:
+        return z[0].index_select(0, nodes[0]), z[1].index_select(0, nodes[1])
+    except (IndexError, RuntimeError):
+        check_nodes(nodes, z)  # Only now, since it reads every index.
+        raise
+
+
+def check_nodes(nodes: Pair, z: Pair) -> None:
+    for name, indices, table in zip(("users", "items"), nodes, z, strict=True):
+        if indices.dim() != 1:
+            raise ValueError(f"{name} must have one dimension, got shape {list(indices.shape)}")
+        check_indices(name, indices, len(table))
