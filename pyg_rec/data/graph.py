@@ -76,16 +76,36 @@ def _merge_repeats(
 ) -> dict[str, Tensor]:
     if isinstance(edge_index, EdgeIndex):  # RandomLinkSplit crashes on one
         edge_index = edge_index.as_tensor()
-    keys, rows = pair_keys(edge_index, num_items).sort(stable=True)
-    starts = np.flatnonzero(np.r_[True, (keys[1:] != keys[:-1]).numpy()])
-    del keys
-    first_rows, by_row = rows[starts].sort()
-    edges = {"edge_index": edge_index[:, first_rows].long(), "row_order": first_rows}
+    keys = pair_keys(edge_index, num_items).numpy()
+    shift = len(keys).bit_length()
+    if int(keys.max(initial=0)).bit_length() + shift < 64:
+        # With its row in the low bits, a key needs no argsort, which is several times slower.
+        keys <<= shift
+        keys |= np.arange(len(keys))
+        keys.sort()
+        rows = keys & (2**shift - 1)
+        keys >>= shift
+    else:
+        keys, rows = (part.numpy() for part in torch.from_numpy(keys).sort(stable=True))
+    # Only the repeats are visited out of row order.
+    later = np.flatnonzero(keys[1:] == keys[:-1]) + 1
+    repeats, origins = rows[later], rows[keys.searchsorted(keys[later])]
+    del keys, rows
+    is_first = np.ones(edge_index.size(1), dtype=bool)
+    is_first[repeats] = False
+    first_rows = np.flatnonzero(is_first)
+    edges = {
+        "edge_index": torch.from_numpy(edge_index.numpy().take(first_rows, axis=1)).long(),
+        "row_order": torch.from_numpy(first_rows),
+    }
     if weight is not None:
-        totals = np.add.reduceat(weight.detach()[rows].float().numpy(), starts)
-        edges["edge_weight"] = torch.from_numpy(totals)[by_row]
+        totals = weight.detach().to(torch.float64, copy=True).numpy()
+        np.add.at(totals, origins, totals[repeats])
+        edges["edge_weight"] = torch.from_numpy(totals[first_rows]).float()
     if time is not None:
-        edges["time"] = torch.from_numpy(np.minimum.reduceat(time[rows].numpy(), starts))[by_row]
+        earliest = time.numpy().copy()
+        np.minimum.at(earliest, origins, earliest[repeats])
+        edges["time"] = torch.from_numpy(earliest[first_rows])
     return edges
 
 
@@ -108,7 +128,7 @@ def set_edges(graph: HeteroData, edges: Mapping[str, Tensor]) -> None:
     graph[REV_EDGE].edge_index = edges["edge_index"].flip(0)
 
 
-def keep_edges(graph: HeteroData, keep: Tensor) -> HeteroData:
+def keep_edges(graph: HeteroData, keep: Tensor | slice) -> HeteroData:
     """A shallow copy with no labels and only the edges that a mask or an index selects."""
     store = graph[EDGE]
     edges = {key: value for key, value in store.items() if key not in LABEL_KEYS}

@@ -1,0 +1,6 @@
+"""The package's verbs."""
+
+from pyg_rec.api.evaluating import evaluate
+from pyg_rec.api.fitting import fit
+
+__all__ = ["evaluate", "fit"]

@@ -1,0 +1,126 @@
+from collections.abc import Iterable
+from typing import Literal, overload
+
+import pandas as pd
+from torch_geometric.data import HeteroData
+
+from pyg_rec._checks import check_choice, check_count
+from pyg_rec.data.graph import ITEM, USER
+from pyg_rec.data.ids import IdMap
+from pyg_rec.data.validation import check_graph
+from pyg_rec.evaluation.held_out import align
+from pyg_rec.evaluation.protocols import PROTOCOLS, full_ranking, sampled_ranking
+from pyg_rec.nn.model import Model, model_scorer
+from pyg_rec.scoring.scorer import Scorer
+from pyg_rec.serving import Recommender
+
+
+class Metrics(dict[str, float]):
+    """Figures by name, such as ``"recall@20"``, and how they were measured.
+
+    Attributes:
+        protocol: What each held-out item was ranked against.
+        users: How many users the means are over.
+        dropped: How many held-out pairs were left out as ``"unknown"`` or as already ``"seen"``.
+    """
+
+    protocol: str
+    users: int
+    dropped: dict[str, int]
+
+    def __repr__(self) -> str:
+        figures = ", ".join(f"{name!r}: {value:.4f}" for name, value in self.items())
+        return f"Metrics({{{figures}}}, protocol={self.protocol!r}, users={self.users})"
+
+
+@overload
+def evaluate(
+    model: Recommender | Model | Scorer,
+    test: HeteroData,
+    k: int | Iterable[int] = ...,
+    *,
+    protocol: str = ...,
+    negatives: int | None = ...,
+    seed: int = ...,
+    per_user: Literal[False] = ...,
+) -> Metrics: ...
+@overload
+def evaluate(
+    model: Recommender | Model | Scorer,
+    test: HeteroData,
+    k: int | Iterable[int] = ...,
+    *,
+    protocol: str = ...,
+    negatives: int | None = ...,
+    seed: int = ...,
+    per_user: Literal[True],
+) -> pd.DataFrame: ...
+def evaluate(
+    model: Recommender | Model | Scorer,
+    test: HeteroData,
+    k: int | Iterable[int] = 20,
+    *,
+    protocol: str = "full",
+    negatives: int | None = None,
+    seed: int = 0,
+    per_user: bool = False,
+) -> Metrics | pd.DataFrame:
+    """Measure how well a model ranks held-out pairs, as means over the users that have any.
+
+    Args:
+        model: What ``fit`` returned, which scores as it was fitted. Or a bare
+            :class:`~pyg_rec.nn.Model`, which encodes ``test``'s edges. Or any object with a
+            ``size`` and a ``scores(users, items=None)`` over ``test``'s indices.
+        test: Its pairs labelled 1 are held out, and its edges are excluded from the ranking. If it
+            has no labels, its edges are held out and the model's training pairs are excluded.
+        k: One cutoff or several.
+        protocol: ``"full"`` ranks all items. ``"sampled"`` ranks each held-out item against a few.
+        negatives: How many to sample. By default ``test``'s own lists if it has them, or else 99.
+        seed: Fixes that sample.
+        per_user: Return a frame with a row for each user, indexed by id, in place of the means.
+    """
+    ks = list(dict.fromkeys(k)) if isinstance(k, Iterable) else [k]
+    for cutoff in ks or [None]:
+        check_count("k", cutoff)
+    check_choice("protocol", protocol, PROTOCOLS)
+    if negatives is not None:
+        check_count("negatives", negatives)
+        if protocol == "full":
+            raise ValueError("negatives applies only with protocol='sampled'")
+
+    if isinstance(model, Recommender):
+        scorer, users, items, trained = (
+            model._fitted.scorer,
+            model._users,
+            model._items,
+            model._seen,
+        )
+    else:
+        scorer, trained = _scorer_on(model, test), None
+        users, items = IdMap.of(test, USER), IdMap.of(test, ITEM)
+    held_out = align(test, users, items, trained, "test")
+    if scorer.size != held_out.truth.shape:
+        raise ValueError(f"the model has {scorer.size} (users, items), test {held_out.truth.shape}")
+    if protocol == "full":
+        measured = full_ranking(scorer, held_out, ks)
+    else:
+        measured = sampled_ranking(scorer, held_out, ks, negatives, seed)
+
+    if per_user:
+        index = users.ids.take(measured.users.numpy()).rename("user")
+        frame = pd.DataFrame({name: v.numpy() for name, v in measured.per_user.items()}, index)
+        frame.attrs.update(protocol=measured.protocol, dropped=held_out.dropped)
+        return frame
+    metrics = Metrics(measured.means())
+    metrics.protocol, metrics.users = measured.protocol, len(measured.users)
+    metrics.dropped = held_out.dropped
+    return metrics
+
+
+def _scorer_on(model: Model | Scorer, test: HeteroData) -> Scorer:
+    if not isinstance(model, Model | Scorer):
+        raise TypeError(
+            f"model must be what fit returned, a Model or a scorer, got {type(model).__name__}"
+        )
+    check_graph(test, "test")
+    return model_scorer(model, test) if isinstance(model, Model) else model

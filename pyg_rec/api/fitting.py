@@ -1,0 +1,54 @@
+from collections.abc import Callable
+from typing import Any
+
+from torch_geometric.data import HeteroData
+
+from pyg_rec._checks import check_count
+from pyg_rec.data.graph import ITEM, USER
+from pyg_rec.data.ids import IdMap
+from pyg_rec.data.matrices import seen_matrix
+from pyg_rec.data.validation import check_graph
+from pyg_rec.evaluation.held_out import align
+from pyg_rec.evaluation.validation import DEFAULT_METRIC, Validation, cutoff_of
+from pyg_rec.nn.model import Model
+from pyg_rec.recipes.base import Recipe, fit_recipe
+from pyg_rec.recipes.registry import make_recipe
+from pyg_rec.serving import Recommender
+from pyg_rec.training.loop import Record, Run
+
+
+def fit(
+    graph: HeteroData,
+    recipe: str | Model | Recipe | None = None,
+    *,
+    val: HeteroData | None = None,
+    metric: str = DEFAULT_METRIC,
+    seed: int = 0,
+    callback: Callable[[Model, Record], bool | None] | None = None,
+    progress: bool = True,
+    **settings: Any,
+) -> Recommender:
+    """Fit a recipe, or train your own model in place.
+
+    With ``val``, training stops early on it. With ``epochs`` and no ``val``, it trains once on all
+    edges. With neither, it carves a validation set, chooses on that, and refits on all edges.
+
+    Args:
+        graph: The interactions. Its ``edge_label_index``, if it has one, is the supervision.
+        recipe: A recipe's name, a :class:`~pyg_rec.nn.Model`, or a fitted model's ``recipe``.
+        val: Held-out pairs to make choices on. They are never trained on.
+        metric: What those choices maximise, by full ranking.
+        seed: Fixes the carve, a recipe's initial weights, the batches and dropout.
+        callback: Gets the model and the history's row after each epoch. It may add to the row, and
+            return ``True`` to stop.
+        progress: Whether to show a progress bar on standard error.
+        **settings: Override the recipe's own, such as ``epochs``, ``lr``, ``loss`` or ``sampler``.
+    """
+    chosen = make_recipe(recipe, settings)
+    check_graph(graph)
+    check_count("seed", seed, minimum=0)
+    cutoff_of(metric)
+    users, items, seen = IdMap.of(graph, USER), IdMap.of(graph, ITEM), seen_matrix(graph)
+    validation = None if val is None else Validation(align(val, users, items, seen, "val"), metric)
+    run = Run(seed=seed, validation=validation, callback=callback, progress=progress)
+    return Recommender(fit_recipe(chosen, graph, run, metric), users, items, seen)

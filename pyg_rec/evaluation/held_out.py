@@ -1,0 +1,82 @@
+"""A validation or test graph, in the indices of the model that it judges."""
+
+import warnings
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+from torch_geometric.data import HeteroData
+
+from pyg_rec.data.graph import EDGE, ITEM, USER, has_labels, negative_pairs, positive_pairs
+from pyg_rec.data.ids import IdMap
+from pyg_rec.data.matrices import pair_matrix
+from pyg_rec.data.validation import check_graph
+from pyg_rec.ops.matrix import SparseMatrix
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """[users, items] matrices: the pairs to find, those not to rank, and those labelled 0."""
+
+    truth: SparseMatrix
+    excluded: SparseMatrix
+    listed: SparseMatrix
+    dropped: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def users(self) -> Tensor:
+        return self.truth.row_lengths().nonzero().flatten()
+
+
+def align(
+    graph: HeteroData, users: IdMap, items: IdMap, trained: SparseMatrix | None, name: str
+) -> HeldOut:
+    """Match ``graph`` by id to a model that was fitted to the pairs ``trained``.
+
+    A graph with labels holds those out and excludes its edges. One without, such as a table that
+    was read separately, holds its edges out and excludes ``trained``.
+    """
+    check_graph(graph, name)
+    size = len(users), len(items)
+    user_index = users.indices(IdMap.of(graph, USER).ids)
+    item_index = items.indices(IdMap.of(graph, ITEM).ids)
+
+    def known(pairs: Tensor) -> Tensor:
+        pairs = torch.stack([user_index[pairs[0].cpu()], item_index[pairs[1].cpu()]])
+        return pairs[:, (pairs >= 0).all(0)]
+
+    if has_labels(graph):
+        excluded = pair_matrix(known(graph[EDGE].edge_index), size)
+    elif trained is None:
+        raise ValueError(f"{name} has no edge_label_index to hold out; split the graph first")
+    else:
+        excluded = trained
+    asked = positive_pairs(graph)
+    matched = known(asked)
+    truth = matched[:, ~excluded.contains(*matched)]
+    dropped = {"unknown": asked.size(1) - matched.size(1), "seen": matched.size(1) - truth.size(1)}
+    _report(name, asked.size(1), **dropped)
+    if (
+        has_labels(graph)
+        and trained is not None
+        and (leaked := int(trained.contains(*truth).sum()))
+    ):
+        warnings.warn(
+            f"the model trains on {leaked} of {name}'s {truth.size(1)} held-out pairs, so its "
+            "figures are too high; fit it to the training graph of the same split",
+            stacklevel=3,
+        )
+    listed = pair_matrix(known(negative_pairs(graph)), size)
+    return HeldOut(pair_matrix(truth, size), excluded, listed, dropped)
+
+
+def _report(name: str, total: int, unknown: int, seen: int) -> None:
+    if total == 0:
+        raise ValueError(f"{name} holds out no pair with the label 1")
+    causes = [f"{unknown} have a user or item that the model does not know"] * bool(unknown)
+    causes += [f"{seen} are among the seen pairs, which are never ranked"] * bool(seen)
+    message = f"of {name}'s {total} held-out pairs, {' and '.join(causes)}"
+    if unknown + seen == total:
+        raise ValueError(f"nothing is left to measure: {message}")
+    if causes:
+        warnings.warn(f"{message}; they are left out", stacklevel=4)

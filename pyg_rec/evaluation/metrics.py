@@ -1,0 +1,44 @@
+"""Metrics of top-k lists. The accuracy ones are defined as PyG's ``LinkPred*`` metrics are."""
+
+import torch
+from torch import Tensor
+
+from pyg_rec.ops.topk import PADDING
+
+ACCURACY = ("recall", "precision", "ndcg", "hit_ratio", "mrr", "map")
+
+
+def accuracy(hits: Tensor, held_out: Tensor, k: int) -> dict[str, Tensor]:
+    """Each list's metrics, from ``hits`` [lists, depth] and its number of held-out items."""
+    hits = hits[:, :k].double()
+    ranks = torch.arange(1, hits.size(1) + 1, dtype=torch.float64)
+    gains = 1 / torch.log2(ranks + 1)
+    found, reachable = hits.sum(1), held_out.clamp(max=k)
+    return {
+        "recall": found / held_out,
+        "precision": found / k,
+        "ndcg": hits @ gains / gains.cumsum(0)[reachable - 1],
+        "hit_ratio": (found > 0).double(),
+        "mrr": (hits / ranks).amax(1),
+        "map": (hits * hits.cumsum(1) / ranks).sum(1) / reachable,
+    }
+
+
+def diversity(exposure: Tensor, degrees: Tensor) -> dict[str, float]:
+    """From the number of lists that each item is in, and its number of users.
+
+    Coverage is the share of the catalogue that is in any list. Popularity is the mean number of
+    users of a listed item. Gini is 0 if all items are shown equally, and near 1 if only a few are.
+    """
+    exposure, num_items = exposure.double(), len(exposure)
+    shown = exposure.sum().clamp(min=1)
+    centred_ranks = 2 * torch.arange(num_items, dtype=torch.float64) - (num_items - 1)
+    return {
+        "coverage": float((exposure > 0).double().mean()),
+        "popularity": float(exposure @ degrees.double() / shown),
+        "gini": float(centred_ranks @ exposure.sort().values / (num_items * shown)),
+    }
+
+
+def exposure_of(lists: Tensor, num_items: int) -> Tensor:
+    return torch.bincount(lists[lists != PADDING], minlength=num_items)

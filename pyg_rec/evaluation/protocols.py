@@ -1,0 +1,104 @@
+"""Full ranking, and ranking against sampled items."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from pyg_rec._random import generator_for
+from pyg_rec.data.matrices import item_degrees, pair_matrix
+from pyg_rec.evaluation.held_out import HeldOut
+from pyg_rec.evaluation.metrics import accuracy, diversity, exposure_of
+from pyg_rec.ops.matrix import SparseMatrix
+from pyg_rec.ops.topk import PADDING, Eligible
+from pyg_rec.sampling.negatives import UnseenItems
+from pyg_rec.scoring.ranking import top_k, top_k_among
+from pyg_rec.scoring.scorer import Scorer
+
+PROTOCOLS = ("full", "sampled")
+DEFAULT_NEGATIVES = 99
+_LIST_ENTRIES = 1 << 20  # Held at once, however many users there are and however deep k is.
+
+
+@dataclass(frozen=True)
+class Measurements:
+    protocol: str
+    users: Tensor
+    per_user: dict[str, Tensor]
+    overall: dict[str, float] = field(default_factory=dict)
+
+    def means(self) -> dict[str, float]:
+        return {name: float(values.mean()) for name, values in self.per_user.items()} | self.overall
+
+
+def full_ranking(scorer: Scorer, held_out: HeldOut, ks: Sequence[int]) -> Measurements:
+    """Rank every item that is not excluded, for each user who has held-out items."""
+    users, num_items = held_out.users, scorer.size[1]
+    exposure = {k: torch.zeros(num_items, dtype=torch.int64) for k in ks}
+    blocks = []
+    for block in users.split(max(_LIST_ENTRIES // min(max(ks), num_items), 1)):
+        lists = top_k(scorer, block, max(ks), Eligible(held_out.excluded)).items
+        truth = held_out.truth.take_rows(block)
+        hits = truth.contains(torch.arange(len(block))[:, None], lists)
+        blocks.append(_at_each_k(hits, truth.row_lengths(), ks))
+        for k in ks:
+            exposure[k] += exposure_of(lists[:, :k], num_items)
+    degrees = item_degrees(held_out.excluded)
+    overall = {f"{name}@{k}": v for k in ks for name, v in diversity(exposure[k], degrees).items()}
+    return Measurements("full ranking", users, _joined(blocks), overall)
+
+
+def sampled_ranking(
+    scorer: Scorer, held_out: HeldOut, ks: Sequence[int], negatives: int | None, seed: int
+) -> Measurements:
+    """Rank each held-out item against its own negatives, and average within each user.
+
+    With ``negatives=None``, a test graph that lists negatives for its users is held to those.
+    """
+    users, positives = held_out.truth.indices()
+    count = _listed_count(held_out) if negatives is None else 0
+    if count:
+        protocol, unseen = f"1 + {count} listed items", None
+    else:
+        count = negatives or DEFAULT_NEGATIVES
+        protocol, unseen = f"1 + {count} sampled items", UnseenItems(_known_pairs(held_out))
+    generator, blocks = generator_for(seed), []
+    for cases in torch.arange(len(users)).split(max(_LIST_ENTRIES // count, 1)):
+        block, positive = users[cases], positives[cases, None]
+        if unseen is None:
+            rivals = held_out.listed.take_rows(block).csr.columns.view(-1, count).long()
+            rivals = rivals.masked_fill(rivals == positive, PADDING)
+        else:
+            rivals = unseen.draw_distinct(block, min(count, scorer.size[1]), generator)
+        lists = top_k_among(scorer, block, torch.cat([positive, rivals], dim=1), max(ks)).items
+        blocks.append(_at_each_k(lists == positive, torch.ones_like(block), ks))
+
+    distinct, slots, num_cases = users.unique(return_inverse=True, return_counts=True)
+    per_user = {
+        name: values.new_zeros(len(distinct)).index_add_(0, slots, values) / num_cases
+        for name, values in _joined(blocks).items()
+        if name.startswith(
+            ("hit_ratio", "ndcg", "mrr")
+        )  # With one positive, the rest repeat these.
+    }
+    return Measurements(protocol, distinct, per_user)
+
+
+def _listed_count(held_out: HeldOut) -> int:
+    """The length of the users' lists, or 0: ``RandomLinkSplit``'s 0s are no such lists."""
+    lengths = held_out.listed.row_lengths()[held_out.users]
+    return int(lengths[0]) if lengths[0] > 1 and (lengths == lengths[0]).all() else 0
+
+
+def _known_pairs(held_out: HeldOut) -> SparseMatrix:
+    pairs = torch.cat([held_out.excluded.indices(), held_out.truth.indices()], dim=1)
+    return pair_matrix(pairs, held_out.truth.shape)
+
+
+def _at_each_k(hits: Tensor, held_out: Tensor, ks: Sequence[int]) -> dict[str, Tensor]:
+    return {f"{name}@{k}": v for k in ks for name, v in accuracy(hits, held_out, k).items()}
+
+
+def _joined(blocks: list[dict[str, Tensor]]) -> dict[str, Tensor]:
+    return {name: torch.cat([block[name] for block in blocks]) for name in blocks[0]}

@@ -1,0 +1,1 @@
+"""Named ways from a graph to a ``Scorer``, as frozen dataclasses."""

@@ -1,0 +1,61 @@
+"""What every recipe is, and how its open choices get made."""
+
+import warnings
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field, replace
+from typing import ClassVar
+
+from torch_geometric.data import HeteroData
+
+from pyg_rec.evaluation.validation import Validation
+from pyg_rec.nn.model import Model
+from pyg_rec.recipes.carve import carve_validation
+from pyg_rec.scoring.scorer import Scorer
+from pyg_rec.training.loop import Record, Run
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """A scorer, and the recipe that gives it again with no validation data."""
+
+    scorer: Scorer
+    recipe: "Recipe"
+    history: list[Record] = field(default_factory=list)
+    model: Model | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe(ABC):
+    """A named way from a graph to a ``Scorer``. Its fields are ``fit``'s keywords."""
+
+    name: ClassVar[str]
+
+    @abstractmethod
+    def fit(self, graph: HeteroData, run: Run) -> Fitted:
+        """Fit to all of ``graph``, making open choices on ``run.validation`` or by default."""
+
+    @property
+    def has_open_choices(self) -> bool:
+        return False
+
+    def choose(self, graph: HeteroData, run: Run) -> Fitted:
+        """A fit whose only purpose is its recipe and its history."""
+        return self.fit(graph, run)
+
+
+def fit_recipe(recipe: Recipe, graph: HeteroData, run: Run, metric: str) -> Fitted:
+    """Where choices are open and there is no validation data, carve some, and then refit."""
+    if run.validation is not None or not recipe.has_open_choices:
+        return recipe.fit(graph, run)
+    carved = carve_validation(graph, run.seed)
+    if carved is None:
+        warnings.warn(
+            "there are too few interactions to carve a validation set, so the recipe's settings "
+            "are its defaults",
+            stacklevel=3,
+        )
+        return recipe.fit(graph, run)
+    trial = recipe.choose(carved[0], replace(run, validation=Validation(carved[1], metric)))
+    chosen, history = trial.recipe, trial.history
+    del trial, carved  # The refit should not have to share memory with them.
+    return replace(chosen.fit(graph, run), history=history)

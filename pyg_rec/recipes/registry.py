@@ -1,0 +1,41 @@
+"""Recipes by name."""
+
+from collections.abc import Mapping
+from dataclasses import fields, replace
+from typing import Any
+
+from pyg_rec._checks import check_choice
+from pyg_rec.nn.model import Model
+from pyg_rec.recipes.base import Recipe
+from pyg_rec.recipes.baselines import PopularityRecipe
+from pyg_rec.recipes.bpr import LightGCNRecipe, MFRecipe
+from pyg_rec.recipes.gradient import Custom
+
+_ALL: tuple[type[Recipe], ...] = (PopularityRecipe, MFRecipe, LightGCNRecipe)
+RECIPES = {recipe.name: recipe for recipe in _ALL}
+DEFAULT_RECIPE = "lightgcn"
+
+
+def make_recipe(recipe: str | Model | Recipe | None, settings: Mapping[str, Any]) -> Recipe:
+    """A recipe from its name or the user's model, with ``settings`` in place of its own."""
+    if isinstance(recipe, Model):
+        recipe = Custom(model=recipe)
+    elif recipe is None or isinstance(recipe, str):
+        name = DEFAULT_RECIPE if recipe is None else recipe.lower()
+        check_choice("recipe", name, RECIPES)
+        recipe = RECIPES[name]()
+    elif not isinstance(recipe, Recipe):
+        raise TypeError(
+            f"recipe must be a name or a pyg_rec.nn.Model(encoder, decoder), "
+            f"got {type(recipe).__name__}"
+        )
+    known = setting_names(recipe)
+    for keyword in settings:
+        if not known:
+            raise ValueError(f"unknown keyword {keyword!r}; {recipe.name} has no settings")
+        check_choice(f"{recipe.name} keyword", keyword, known)
+    return replace(recipe, **settings)
+
+
+def setting_names(recipe: Recipe) -> list[str]:
+    return [field.name for field in fields(recipe) if field.name != "model"]

@@ -1,0 +1,5 @@
+"""A fitted model under the user's own ids."""
+
+from pyg_rec.serving.recommender import Recommender
+
+__all__ = ["Recommender"]

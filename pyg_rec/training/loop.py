@@ -1,0 +1,117 @@
+"""The training loop."""
+
+import math
+import sys
+import time
+from collections.abc import Callable, Iterable, Sized
+from dataclasses import dataclass
+
+import torch
+from torch_geometric.data import HeteroData
+from tqdm import tqdm
+
+from pyg_rec._random import derived_seed, generator_for, seeded
+from pyg_rec.evaluation.validation import Validation
+from pyg_rec.nn.model import Model, model_scorer
+from pyg_rec.sampling.batch import Batch
+from pyg_rec.training.objective import Objective
+from pyg_rec.training.settings import TrainingSettings
+from pyg_rec.training.stopping import EarlyStopping
+
+Record = dict[str, float]
+_SAMPLING, _DROPOUT = range(2)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    """What belongs to one call of ``fit``, and not to its recipe."""
+
+    seed: int = 0
+    validation: Validation | None = None
+    callback: Callable[[Model, Record], bool | None] | None = None
+    progress: bool = False
+
+
+def train(
+    model: Model, graph: HeteroData, settings: TrainingSettings, run: Run
+) -> tuple[list[Record], int]:
+    """Train ``model`` in place. Returns each epoch's record, and the epoch that it was left at."""
+    objective, sampler = Objective(model, graph, settings), settings.batch_sampler()
+    optimizer = _optimizer(model, settings)
+    stopping = EarlyStopping(settings.patience)
+    history: list[Record] = []
+    last_epoch, start = settings.epochs or settings.max_epochs, time.perf_counter()
+
+    with _progress_bar(run.progress) as bar:
+        for epoch in range(1, last_epoch + 1):
+            # Each epoch has its own streams, so none depends on what ran in between.
+            generator = generator_for(derived_seed(run.seed, _SAMPLING, epoch))
+            batches = sampler(graph, settings.batch_size, generator)
+            if run.validation is None and isinstance(batches, Sized):
+                bar.total = last_epoch * len(batches)
+            bar.set_description(f"epoch {epoch}", refresh=False)
+            with seeded(derived_seed(run.seed, _DROPOUT, epoch)):
+                loss, steps = _train_epoch(objective, optimizer, batches, epoch, bar)
+
+            figures, stop = {"loss": loss}, False
+            if run.validation is not None:
+                figure = figures[run.validation.metric] = run.validation(model_scorer(model, graph))
+                stop = stopping.should_stop(model, epoch, steps, figure)
+            bar.set_postfix(figures, refresh=False)
+            history.append({"epoch": epoch, **figures, "seconds": time.perf_counter() - start})
+            if (run.callback is not None and run.callback(model, history[-1]) is True) or stop:
+                break
+
+    if stopping.weights is not None:
+        model.load_state_dict(stopping.weights)
+    model.eval()
+    return history, stopping.best_epoch or len(history)
+
+
+def _train_epoch(
+    objective: Objective,
+    optimizer: torch.optim.Optimizer,
+    batches: Iterable[Batch],
+    epoch: int,
+    bar: tqdm,
+) -> tuple[float, int]:
+    objective.model.train()
+    parameters = optimizer.param_groups[0]["params"]
+    total, steps = 0.0, 0
+    with torch.enable_grad():
+        for steps, batch in enumerate(batches, start=1):
+            loss = objective(batch)
+            total += loss.item()
+            if not math.isfinite(total):
+                raise FloatingPointError(
+                    f"the loss became {'NaN' if math.isnan(total) else 'infinite'} at step {steps} "
+                    f"of epoch {epoch}; lower lr (now {objective.settings.lr:g}), or check the "
+                    "loss, the weights and the features"
+                )
+            loss.backward()
+            for parameter in parameters:
+                if parameter.grad is not None and parameter.grad.is_sparse:
+                    parameter.grad = parameter.grad.to_dense()
+            optimizer.step()
+            for parameter in parameters:
+                parameter.grad = None
+            bar.update()
+    if steps == 0:
+        raise ValueError(f"the sampler gave no batch in epoch {epoch}")
+    return total / steps, steps
+
+
+def _optimizer(model: Model, settings: TrainingSettings) -> torch.optim.Optimizer:
+    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    if not parameters:
+        raise ValueError("the model has no parameter to train")
+    model.zero_grad()
+    kind = torch.optim.Adam if settings.optimizer == "adam" else torch.optim.SGD
+    return kind(parameters, lr=settings.lr, fused=True)
+
+
+def _progress_bar(shown: bool) -> tqdm:
+    interval = 0.2 if sys.stderr.isatty() else 30  # A log keeps every refresh.
+    return tqdm(
+        disable=not shown, unit="step", mininterval=interval, maxinterval=60, smoothing=0.05
+    )

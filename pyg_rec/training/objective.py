@@ -1,0 +1,70 @@
+"""The loss of one batch."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch_geometric.data import HeteroData
+
+from pyg_rec.data.graph import ITEM
+from pyg_rec.nn.encoders.shallow import Shallow
+from pyg_rec.nn.losses import l2_loss
+from pyg_rec.nn.model import Model, encode, score_items
+from pyg_rec.sampling.batch import Batch
+from pyg_rec.training.settings import TrainingSettings
+
+
+class Objective:
+    """The ranking loss, the L2 term and the user's extra term."""
+
+    def __init__(self, model: Model, graph: HeteroData, settings: TrainingSettings) -> None:
+        self.model, self.graph, self.settings = model, graph, settings
+        self.loss = settings.loss_function(graph[ITEM].num_nodes)
+        self.tables = [part for part in model.encoder.modules() if isinstance(part, Shallow)]
+
+    def __call__(self, batch: Batch) -> Tensor:
+        pos, neg, users, items = self._scores(batch)
+        loss = self.loss(pos, neg)
+        if self.settings.l2:
+            loss = loss + self.settings.l2 * l2_loss(*self._layer_zero(users, items))
+        if self.settings.extra_loss is not None:
+            loss = loss + self.settings.extra_loss(self.model, batch)
+        if not isinstance(loss, Tensor) or loss.dim() != 0:
+            raise ValueError(f"the loss must be a tensor of one number, got {loss!r:.80}")
+        return loss
+
+    def _scores(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The logits of positives and negatives, from one pass; and the nodes that they involve."""
+        users, negatives = batch.users, batch.negatives
+        if batch.negative_users is None:
+            items = torch.cat([batch.positives[:, None], negatives.reshape(len(users), -1)], dim=1)
+            scores = score_items(self.model, self.graph, users, items)
+            pos, neg = scores[:, 0], scores[:, 1:]
+        else:
+            each = negatives.shape[1:].numel()
+            owners = (
+                batch.negative_users if each == 1 else batch.negative_users.repeat_interleave(each)
+            )
+            users, items = (
+                torch.cat([users, owners]),
+                torch.cat([batch.positives, negatives.flatten()]),
+            )
+            scores = score_items(self.model, self.graph, users, items)
+            pos, neg = scores.split([len(batch.positives), len(owners)])
+        neg = neg.reshape(negatives.shape)
+        if negatives.dim() == 3:
+            neg, hardest = neg.max(dim=2, keepdim=True)
+            neg, negatives = neg.squeeze(2), negatives.gather(2, hardest).squeeze(2)
+            items = torch.cat([batch.positives, negatives.flatten()])
+            if batch.negative_users is not None:
+                users = torch.cat([batch.users, batch.negative_users])
+        return pos, neg, users, items.flatten()
+
+    def _layer_zero(self, users: Tensor, items: Tensor) -> list[Tensor]:
+        if not self.tables:
+            return list(encode(self.model, self.graph, (users, items)))
+        # Sparse gradients add into the main one in place, which saves two passes over each table.
+        return [
+            F.embedding(nodes, weight, sparse=True)
+            for table in self.tables
+            for nodes, weight in ((users, table.user), (items, table.item))
+        ]

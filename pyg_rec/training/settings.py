@@ -1,0 +1,102 @@
+"""How a model is trained."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+from torch import Tensor
+
+from pyg_rec._checks import check_choice, check_count, check_number
+from pyg_rec.nn.losses import binary_loss, bpr_loss, softmax_loss, warp_loss
+from pyg_rec.nn.model import Model
+from pyg_rec.sampling.batch import Batch, Sampler
+from pyg_rec.sampling.sampler import NegativeSampler
+
+Loss = Callable[[Tensor, Tensor], Tensor]
+
+LOSSES: dict[str, Loss] = {
+    "bpr": bpr_loss,
+    "binary": binary_loss,
+    "ncf": partial(binary_loss, pooled=True),
+    "softmax": softmax_loss,
+    "warp": warp_loss,
+}
+_USUAL_SAMPLERS = {
+    "ncf": NegativeSampler(4, by="pair"),
+    # With one negative, these two are little more than BPR.
+    "softmax": NegativeSampler(32),
+    "warp": NegativeSampler(32),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingSettings:
+    """The keywords that ``fit`` takes for anything trained by gradient.
+
+    Args:
+        loss: A function of ``(pos, neg)`` logits, or a name in ``LOSSES``.
+        sampler: What draws the batches. By default, the loss's usual one.
+        extra_loss: A further term, from ``(model, batch)``.
+        optimizer: ``"adam"`` or ``"sgd"``.
+        lr: The learning rate.
+        l2: The weight of :func:`~pyg_rec.nn.l2_loss` on the batch's layer-0 vectors.
+        batch_size: Positives in a step, or labelled pairs for the ``"ncf"`` loss.
+        epochs: How many to train; with validation data, the most. ``None`` leaves it to validation.
+        max_epochs: The most when ``epochs`` is ``None``.
+        patience: Epochs without a better validation figure before a stop. By default 20, or more
+            if those are under 1,000 steps.
+    """
+
+    loss: str | Loss = "bpr"
+    sampler: Sampler | None = None
+    extra_loss: Callable[[Model, Batch], Tensor] | None = None
+    optimizer: Literal["adam", "sgd"] = "adam"
+    lr: float = 1e-3
+    l2: float = 1e-4
+    batch_size: int = 2048
+    epochs: int | None = None
+    max_epochs: int = 1000
+    patience: int | None = None
+
+    def __post_init__(self) -> None:
+        if not callable(self.loss):
+            check_choice("loss", self.loss, LOSSES)
+        for name in ("sampler", "extra_loss"):
+            if getattr(self, name) is not None and not callable(getattr(self, name)):
+                raise TypeError(f"{name} must be callable, got {getattr(self, name)!r}")
+        check_choice("optimizer", self.optimizer, ("adam", "sgd"))
+        check_number("lr", self.lr)
+        check_number("l2", self.l2, zero=True)
+        check_count("batch_size", self.batch_size)
+        check_count("max_epochs", self.max_epochs)
+        for name in ("epochs", "patience"):
+            if getattr(self, name) is not None:
+                check_count(name, getattr(self, name))
+        by_pair = isinstance(self.sampler, NegativeSampler) and self.sampler.by == "pair"
+        if by_pair and self.loss_name in ("bpr", "softmax", "warp"):
+            raise ValueError(
+                f"the {self.loss_name} loss compares a user's items, so it cannot use a sampler "
+                "with by='pair'; use by='user' or by='edge'"
+            )
+
+    @property
+    def loss_name(self) -> str | None:
+        """Which of our losses this is, even when it was given as a function or a ``partial``."""
+        if isinstance(self.loss, str):
+            return self.loss
+        function = getattr(self.loss, "func", self.loss)
+        if function is binary_loss and getattr(self.loss, "keywords", {}).get("pooled"):
+            return "ncf"
+        return next((name for name, loss in LOSSES.items() if loss is function), None)
+
+    def loss_function(self, num_items: int) -> Loss:
+        loss = LOSSES[self.loss] if isinstance(self.loss, str) else self.loss
+        if self.loss_name == "warp" and "num_items" not in getattr(loss, "keywords", {}):
+            return partial(loss, num_items=num_items)  # type: ignore[call-arg]
+        return loss
+
+    def batch_sampler(self) -> Sampler:
+        if self.sampler is not None:
+            return self.sampler
+        return _USUAL_SAMPLERS.get(self.loss_name or "", NegativeSampler())
