@@ -20,8 +20,18 @@ def distinct(column: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
     return np.concatenate([chunk.indices.to_numpy() for chunk in chunks]), chunks[-1].dictionary
 
 
+def distinct_ids(column: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
+    """``distinct`` for text with no nulls, whose trailing spaces do not count."""
+    if len(column) == 0 or pc.max(pc.binary_length(column)).as_py() > 8:
+        return distinct(column)
+    # Most ids fit in a machine word, and words hash three times as fast as text.
+    padded = (pc.ascii_rpad(chunk, 8).cast(pa.binary(8)) for chunk in column.chunks)
+    codes, words = distinct(pa.chunked_array([chunk.view(pa.uint64()) for chunk in padded]))
+    return codes, pc.ascii_rtrim(words.view(pa.binary(8)).cast(pa.string()), " ")
+
+
 def distinct_text(column: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
-    """The same for numbers and dates, with full-width digits and odd spaces made plain."""
+    """``distinct`` for numbers and dates, with full-width digits and odd spaces made plain."""
     codes, values = distinct(column)
     return codes, pc.utf8_trim_whitespace(pc.utf8_normalize(values.fill_null(""), "NFKC"))
 

@@ -27,6 +27,8 @@ def find_start(name: str, rows: list[list[str]], request: Request) -> Start:
     rows = [[cell.strip() for cell in row] for row in rows]
     filled = [sum(map(bool, row)) for row in rows]
     if not any(filled):
+        if len(request.id_roles) == 1:  # an empty block-list is a fair one
+            return Start(0, None, ("",))
         raise ValueError(f"{name} is empty")
     if request.header is not False and (at := named_row(rows, request)) is not None:
         return Start(at, rows[at], ())
@@ -39,12 +41,13 @@ def find_start(name: str, rows: list[list[str]], request: Request) -> Start:
     if request.header:
         at = first if 2 * filled[first] > usual else full
         return Start(at, rows[at], ())
+    # "#1001" may be an id, so a comment is also told by being short.
+    while first < full and rows[first][0].startswith("#") and len(rows[first]) < width:
+        first += 1
     if request.header is None and usual >= len(request.id_roles):
         for at in (full, first):
             if _is_header(name, rows[at], rows[at + 1 :], request):
                 return Start(at, rows[at], ())
-    while first < full and rows[first][0].startswith("#"):
-        first += 1
     return Start(first, None, (*rows[first], *[""] * (width - len(rows[first]))))
 
 

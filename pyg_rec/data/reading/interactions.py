@@ -100,7 +100,9 @@ def read_interactions(
     _check_not_empty(rows)
 
     tensors = {role: torch.from_numpy(rows.kept(values.pop(role))) for role in list(values)}
-    graph = build_graph(*_edges(rows), ordered=ordered, **tensors)
+    graph = build_graph(
+        *_edges(rows), weight=tensors.get("weight"), time=tensors.get("time"), ordered=ordered
+    )
     num_pairs = graph[EDGE].num_edges
     if min_interactions is not None:
         graph = kcore(graph, min_interactions, min_interactions)

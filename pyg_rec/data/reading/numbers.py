@@ -14,6 +14,7 @@ def parse_numbers(
     if is_text(column):
         # Files with semicolons come from places where 1.234 may be a thousand and more.
         point = decimal == "." or (decimal is None and separator != ";")
+        column = pc.ascii_trim_whitespace(column)
         plain = try_cast(column, pa.int64(), *[pa.float64()] * point)
         if plain is None:
             codes, values = distinct_text(column)

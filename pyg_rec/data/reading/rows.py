@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pyg_rec.data.ids import as_ids
-from pyg_rec.data.reading.cells import distinct, is_text, matching
+from pyg_rec.data.reading.cells import distinct, distinct_ids, is_text, matching
 from pyg_rec.data.reading.columns import choose_columns
 from pyg_rec.data.reading.sources import open_table
 from pyg_rec.data.reading.table import Request, shorten
@@ -84,8 +84,9 @@ class Rows:
         column = self.cells.pop(role)
         if pa.types.is_nested(column.type):
             raise ValueError(f"{self.where(role)} must hold one id a row, got {column.type}")
-        codes, values = distinct(column)
-        return _merge_lookalikes(codes, values) if self.table.hand_typed else (codes, values)
+        if self.table.hand_typed:
+            return _merge_lookalikes(*distinct_ids(column))
+        return distinct(column)
 
     def _is_header(self, role: str) -> np.ndarray:
         codes, values = self._ids[role]

@@ -1,0 +1,115 @@
+import sys
+from datetime import datetime
+from uuid import UUID
+
+import openpyxl
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+
+FRAME = pd.DataFrame(
+    {
+        "userId": pd.array([2**53 + 1, None, 7], "Int64"),
+        "sku": ["007", "x", "NA"],
+        "at": pd.to_datetime(["1970-01-02", "1970-01-03", "1970-01-01"]),
+    }
+)
+EDGES = [(2**53 + 1, "007", 86400), (7, "NA", 0)]
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        FRAME,
+        FRAME.astype(object),
+        FRAME.astype("category"),
+        FRAME.set_index("userId"),
+        FRAME.assign(at=FRAME["at"].dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo")),
+        FRAME.assign(at=FRAME["at"].dt.date),
+        pa.table(FRAME),
+        pl.from_pandas(FRAME),
+        pl.from_pandas(FRAME).cast({"sku": pl.Categorical}),
+    ],
+)
+def test_frames_keep_their_types(edges, frame):
+    assert edges(frame, time="at") == EDGES
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "feather"])
+def test_columnar_files(tmp_path, write, edges, suffix):
+    path = tmp_path / f"log.{suffix}"
+    getattr(FRAME, f"to_{suffix}")(path)
+    assert edges(path, time="at") == EDGES
+    with pytest.raises(ValueError, match="cannot read"):
+        edges(write(path.read_bytes()[:-20], path.name))
+
+
+@pytest.mark.parametrize(
+    ("users", "ids"),
+    [
+        ([17850.0, float("nan")], [17850]),
+        ([7, "7b", None], ["7", "7b"]),
+        ([2**64, 1], [str(2**64), "1"]),
+        ([UUID(int=1), None], [str(UUID(int=1))]),
+    ],
+)
+def test_id_types(edges, users, ids):
+    assert edges(pd.DataFrame({"user": users, "item": "a"})) == [(id_, "a") for id_ in ids]
+
+
+def test_floats_that_lost_digits_are_refused(edges):
+    with pytest.raises(ValueError, match="lost digits"):
+        edges(pd.DataFrame({"user": [2.0**60], "item": "a"}))
+
+
+def test_a_frame_of_two_unnamed_columns(edges):
+    assert edges(pd.DataFrame([(1, 2), (3, 4)])) == [(1, 2), (3, 4)]
+
+
+def test_json(write, edges):
+    rows = ['{"user": 18446744073709551617, "item": "007"}', '{"item": 5, "user": "b"}', "{}"]
+    expected = [("18446744073709551617", "007"), ("b", "5")]
+    assert edges(write("\n\n".join(rows), "log.jsonl")) == expected
+    assert edges(write(f"[{','.join(rows)}]", "log.json")) == expected
+    with pytest.raises(ValueError, match=r"line 2 .* not valid JSON"):
+        edges(write(rows[0] + "\n{", "log.jsonl"))
+    with pytest.raises(ValueError, match="one number or text"):
+        edges(write('{"user": "a", "item": ["b"]}', "log.jsonl"))
+
+
+def test_workbooks(tmp_path, edges):
+    book, path = openpyxl.Workbook(), tmp_path / "log.xlsx"
+    book.active.append(["Notes", "none"])
+    sheet = book.create_sheet("May")
+    for row in (["Sales"], [], ["Customer", "SKU", "Date"], [17850, "007", datetime(1970, 1, 2)]):
+        sheet.append(row)
+    book.save(path)
+    assert edges(path, time="date") == [("17850", "007", 86400)]
+
+    book.copy_worksheet(sheet).append([1, "x", "soon"])
+    book.save(path)
+    with pytest.raises(ValueError, match="'May' or 'May Copy'; pass sheet="):
+        edges(path)
+    assert edges(path, sheet="may") == [("17850", "007")]
+    with pytest.raises(ValueError, match="'soon' in row 5"):
+        edges(path, sheet=2, time="date")
+
+
+def test_a_missing_extra_gives_its_install_line(write, edges, monkeypatch):
+    monkeypatch.setitem(sys.modules, "python_calamine", None)
+    with pytest.raises(ImportError, match=r'pip install "\.\[excel\]"'):
+        edges(write("", "log.xlsx"))
+
+
+def test_sources_that_are_refused(tmp_path, write, edges):
+    with pytest.raises(FileNotFoundError, match=r"absent\.csv"):
+        edges(tmp_path / "absent.csv")
+    for source, message in [
+        (write("user,item\na,b\n").as_uri(), "local path"),
+        (write("", "log.pkl.gz"), "pickle"),
+        (tmp_path, "folder"),
+        ([("a", "b")], "got list"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            edges(source)

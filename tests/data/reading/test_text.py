@@ -1,0 +1,182 @@
+import bz2
+import csv
+import gzip
+import io
+import lzma
+import zipfile
+
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pyg_rec.data.reading import read_id_list, read_pairs, table, text
+
+BODY = "007,NA,1\n7,1e5,2\n9007199254740993,NA,3\n"
+CLEAN = "user,item,n\n" + BODY
+PAIRS = [("007", "NA"), ("7", "1e5"), ("9007199254740993", "NA")]
+
+SPELLINGS = {
+    "clean": CLEAN,
+    "bom": "\ufeff" + CLEAN,
+    **{f"separator {s!r}": CLEAN.replace(",", s) for s in (";", "\t", "|", "::", " ", ", ", "  ")},
+    **{f"line end {end!r}": CLEAN.replace("\n", end) for end in ("\r\n", "\r", ",\n", "\n\n")},
+    "no last line end": CLEAN.strip(),
+    "blank rows": CLEAN.replace("1\n", "1\n   \n,,\n"),
+    "title": "Sales, by customer\n\n" + CLEAN,
+    "padded title": "Sales,,\n,,\n" + CLEAN,
+    "sep line": "sep=;\n" + CLEAN.replace(",", ";"),
+    "quotes after spaces": CLEAN.replace(",NA", ', "NA"'),
+    "short row": CLEAN.replace(",2", ""),
+    "two-line cell": CLEAN.replace(",2", ',"a\nb,c,d"'),
+    "joined files": CLEAN + CLEAN,
+    "totals": CLEAN + "Total,12,6\n",
+    "other names": "Customer ID,StockCode,Product Name\n" + BODY,
+    "recbole": ("user_id:token,item_id:token,rating:float\n" + BODY).replace(",", "\t"),
+    "two bare columns": "007,NA\n7,1e5\n9007199254740993,NA\n",
+}
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_every_spelling_gives_the_same_ids(write, edges, spelling):
+    assert edges(write(SPELLINGS[spelling])) == PAIRS
+
+
+@pytest.mark.parametrize("above", ["", "who,what,n\n", "Report\n\n", "# on 1 May, by me\n"])
+def test_positions_with_or_without_a_header(write, edges, above):
+    assert edges(write(above + BODY), user="1", item=0) == [pair[::-1] for pair in PAIRS]
+
+
+def test_a_name_made_of_digits_beats_a_position(write, edges):
+    assert edges(write("user,item,0\na,b,5\n"), weight="0") == [("a", "b", 5)]
+
+
+def test_a_first_row_of_words_needs_the_header_argument(write, edges):
+    path = write("ann,tea\nbob,jam\n")
+    with pytest.raises(ValueError, match="header=True or header=False"):
+        edges(path)
+    assert edges(path, header=False) == [("ann", "tea"), ("bob", "jam")]
+    assert edges(path, header=True, user=0, item=1) == [("bob", "jam")]
+
+
+@pytest.mark.parametrize(("name", "separator"), [("u.data", "\t"), ("ratings.dat", "::")])
+def test_movielens_columns_have_names(write, edges, name, separator):
+    path = write("1,10,5,900\n2,10,3,800\n".replace(",", separator), name)
+    assert edges(path, time="timestamp", min_rating=4) == [("1", "10", 900)]
+
+
+def test_tabs_need_no_quoting(write, edges):
+    assert edges(write('user\titem\na\t"Heroes\nb\t12" mix\n')) == [
+        ("a", '"Heroes'),
+        ("b", '12" mix'),
+    ]
+
+
+def test_ids_that_look_the_same_take_their_first_spelling(write, edges):
+    path = write("user,item\na,the\u0301 vert\nb, th\xe9\xa0vert \n")
+    assert edges(path) == [("a", "the\u0301 vert"), ("b", "the\u0301 vert")]
+
+
+def test_short_and_long_ids_are_trimmed_alike(write, edges):
+    path = write("user,item\n a b,123456789 \na b ,123456789\né,12345678\n")
+    assert edges(path) == [("a b", "123456789"), ("é", "12345678")]
+
+
+def zipped(data):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        archive.writestr("export/log.csv", data)
+    return buffer.getvalue()
+
+
+PACKERS = {"gz": gzip.compress, "bz2": bz2.compress, "xz": lzma.compress, "ZIP": zipped}
+PACKERS["zst"] = lambda data: pa.compress(data, "zstd", asbytes=True)
+
+
+@pytest.mark.parametrize("suffix", PACKERS)
+def test_compressed_whole_and_cut_short(write, edges, suffix):
+    packed = PACKERS[suffix](CLEAN.encode())
+    assert edges(write(packed, f"log.csv.{suffix}")) == PAIRS
+    with pytest.raises(ValueError, match="cannot read"):
+        edges(write(packed[:-12], f"log.csv.{suffix}"))
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_encoding_is_never_guessed(write, edges, encoding):
+    path = write(("user,item\n" + "a,b\n" * 100_000 + "a,café\n").encode(encoding))
+    with pytest.raises(ValueError, match="encoding="):
+        edges(path)
+    assert edges(path, encoding=encoding) == [("a", "b"), ("a", "café")]
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        ("", {}, "is empty"),
+        ("user,item\n", {}, "no rows"),
+        ("user,item\na,\n", {}, "no user or no item: 1"),
+        ("a\nb\n", {}, "one column"),
+        (BODY, {}, "no header, and its first row is 0: '007', 1: 'NA'"),
+        ("who,what,n\n" + BODY, {}, "columns of log.csv are 0: 'who', 1: 'what'"),
+        ("user,sku,product_id\n" + BODY, {}, "'sku' .* or 'product_id'"),
+        (CLEAN, {"time": "date"}, "time='date' is not a column"),
+        (CLEAN, {"user": 3}, "user=3 is not a column"),
+        (CLEAN, {"user": "item"}, "both 'item'"),
+        (CLEAN, {"encoding": "utf-9"}, "unknown encoding"),
+        (CLEAN + "\na,b,c,d\n", {}, "row 6 .* 4 cells, not 3"),
+        (CLEAN + 'a,b,"c\nd,e,f\n', {}, "row 5 .* stray quote"),
+        (CLEAN + 'a,b,"c\n', {}, "row 5 .* stray quote"),
+    ],
+)
+def test_errors_name_the_cause(write, edges, content, options, message):
+    with pytest.raises(ValueError, match=message):
+        edges(write(content), **options)
+
+
+def test_limits(write, edges, monkeypatch):
+    with pytest.raises(ValueError, match="line past the limit"):
+        edges(write("x" * 2 * text.MAX_LINE))
+    monkeypatch.setattr(table, "MAX_ROWS", 3)
+    assert edges(write(CLEAN)) == PAIRS
+    with pytest.raises(ValueError, match="limit of 3 rows"):  # before the bad row is parsed
+        edges(write(CLEAN + "a,b,c,d\n"))
+
+
+IDS = st.text('a7é,;|\t"\n ', min_size=1, max_size=4).map(lambda middle: f"<{middle}>")
+
+
+@given(
+    st.lists(st.tuples(IDS, IDS), min_size=1, max_size=20),
+    st.sampled_from(",;\t|"),
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    st.integers(1, 60),
+)
+def test_what_csv_writes_comes_back_at_any_block_size(
+    tmp_path_factory, rows, separator, quoting, block
+):
+    path = tmp_path_factory.mktemp("log") / "log.csv"
+    with path.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file, delimiter=separator, quoting=quoting).writerows([("user", "item"), *rows])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(text, "_BLOCK", block)
+        assert list(read_pairs(path).itertuples(index=False, name=None)) == rows
+
+
+@pytest.mark.parametrize(
+    ("content", "ids"),
+    [
+        ("007\n\nNA\n007\n", ["007", "NA"]),
+        ("SKU\n007\n", ["007"]),
+        ("Heat\nGame\nMatrix, The\n", ["Heat", "Game", "Matrix, The"]),
+        ('"Matrix, The"\n', ["Matrix, The"]),
+        ("stock,sku\n3,a\n4,b\n", ["a", "b"]),
+        ("sku\n", []),
+        ("", []),
+    ],
+)
+def test_id_lists(write, content, ids):
+    assert read_id_list(write(content)) == ids
+
+
+def test_an_id_list_with_unnamed_columns_is_refused(write):
+    with pytest.raises(ValueError, match="one id a line"):
+        read_id_list(write("a,3\nb,4\n"))

@@ -1,0 +1,134 @@
+from datetime import UTC, datetime
+
+import pandas as pd
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pyg_rec.data import EDGE, read_interactions
+from pyg_rec.data.graph import _merge_repeats
+
+
+@pytest.fixture(scope="module")
+def values(edges):
+    def values(role, cells, **options):
+        frame = pd.DataFrame({"user": range(len(cells)), "item": "a", "cells": cells})
+        return [edge[2] for edge in edges(frame, **{role: "cells"}, **options)]
+
+    return values
+
+
+SPELLINGS = ["%Y-%m-%d %H:%M", "%Y/%m/%d %H:%M", "%d.%m.%Y %H:%M", "%m/%d/%y %I:%M %p"]
+SPELLINGS += ["%d %b %Y %H:%M", "%B %d, %Y %I:%M%p", "%d-%b-%y %H:%M", "%a, %d %b %Y %H:%M GMT"]
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+@given(st.lists(st.datetimes(datetime(1995, 1, 1), datetime(2030, 1, 1)), max_size=5))
+def test_date_spellings_give_unix_seconds(values, spelling, dates):
+    dates = [date.replace(second=0, microsecond=0) for date in [*dates, datetime(2024, 1, 31)]]
+    found = values("time", [date.strftime(spelling) for date in dates])
+    assert found == [date.replace(tzinfo=UTC).timestamp() for date in dates]
+    assert isinstance(found[0], int)
+
+
+@pytest.mark.parametrize(
+    ("cells", "options", "expected"),
+    [
+        (["01/02/1970"], {"day_first": True}, [31 * 86400]),
+        (["01/02/1970"], {"day_first": False}, [86400]),
+        (["1970-01-01T01:00+01:00", "1970-01-02", "3 Jan 1970"], {}, [0, 86400, 172800]),
+        (["1970-01-01 00:00:01.5", "1970-01-01 00:00:01.25"], {}, [1.5, 1.25]),
+        (["1700000000000000001", ""], {"drop_invalid": True}, [1700000000000000001]),
+        (["1700000000000000001 ", " 2"], {}, [1700000000000000001, 2]),
+        ([" 3.5", "20240131"], {}, [3.5, 20240131]),
+    ],
+)
+def test_times(values, cells, options, expected):
+    assert values("time", cells, **options) == expected
+
+
+@pytest.mark.parametrize(
+    ("cells", "options", "expected"),
+    [
+        (["1,5", "1.234,5", "1\xa0000"], {}, [1.5, 1234.5, 1000]),
+        (["$1,234.50", "2"], {}, [1234.5, 2]),
+        (["1,250"], {"decimal": ","}, [1.25]),
+        (["1,250"], {"decimal": "."}, [1250]),
+        (["2", "-1", "", "n/a", "inf", "0"], {"drop_invalid": True}, [2, 0]),
+    ],
+)
+def test_weights(values, cells, options, expected):
+    assert values("weight", cells, **options) == expected
+
+
+@pytest.mark.parametrize(
+    ("role", "cells", "message"),
+    [
+        ("time", ["01/02/2024"], "day_first="),
+        ("time", ["13/02/2024", "02/13/2024"], "in one way"),
+        ("time", ["24/01/30", "24/01/31"], "the day or the year"),
+        *[("time", ["2024-01-31", bad], "in row 1") for bad in ("now", "12:30", "2024-13-01", "")],
+        ("weight", ["1,250"], "decimal="),
+        ("weight", ["1,5", "1.5"], "decimal="),
+        ("weight", [1, -2], "holds -2 in row 1.*drop_invalid=True"),
+        ("weight", [1, None], "is empty in row 1"),
+        ("rating", [1], "needs min_rating="),
+    ],
+)
+def test_unclear_values_are_errors(values, role, cells, message):
+    with pytest.raises(ValueError, match=message):
+        values(role, cells)
+
+
+def test_a_point_among_semicolons_may_mark_thousands(write, edges):
+    assert edges(write("user,item,n\na,b,1.250\n"), weight="n") == [("a", "b", 1.25)]
+    with pytest.raises(ValueError, match="decimal="):
+        edges(write("user;item;n\na;b;1.250\n"), weight="n")
+
+
+@given(st.lists(st.tuples(*[st.integers(0, 3)] * 4), min_size=1, max_size=30))
+def test_repeats_sum_their_weights_and_keep_their_first_time(edges, rows):
+    expected = {}
+    for user, item, time, weight in rows:
+        first, total = expected.get((user, item), (time, 0))
+        expected[user, item] = min(first, time), total + weight
+    found = edges(pd.DataFrame(rows), user=0, item=1, time=2, weight=3)
+    assert found == [(*pair, *merged) for pair, merged in expected.items()]
+
+
+def test_repeats_merge_when_keys_leave_no_room_for_rows():
+    merged = _merge_repeats(torch.tensor([[3, 1, 3], [0, 0, 0]]), 2**61, torch.ones(3), None)
+    assert merged["row_order"].tolist() == [0, 1]
+    assert merged["edge_weight"].tolist() == [2, 1]
+
+
+def test_the_report_accounts_for_every_row(write, capsys, tmp_path):
+    rows = "a,x,5\na,y,5\nb,x,4\nb,y,4\nb,y,4\nc,x,5\nd,x,1\ne,x,?\n,x,5\n\n"
+    path = write("Title\nuserId,movieId,rating,date\n" + rows)
+    graph = read_interactions(path, min_rating=4, min_interactions=2, drop_invalid=True)
+    dropped = ("empty", "no_id", "invalid", "low_rating", "rare")
+    assert graph.read_report == {
+        "source": "log.csv",
+        "rows": 10,
+        "user_column": "userId",
+        "item_column": "movieId",
+        "rating_column": "rating",
+        "unused_time_column": "date",
+        "users": 2,
+        "items": 2,
+        "interactions": 4,
+        "title_rows": 1,
+        "merged_repeats": 1,
+        **{f"dropped_{reason}": 1 for reason in dropped},
+    }
+    out, err = capsys.readouterr()
+    assert out == ""
+    assert "user='userId', item='movieId'" in err
+    assert "no user or no item: 1" in err
+    assert not graph.ordered
+    assert set(graph[EDGE].keys()) == {"edge_index", "row_order"}
+
+    torch.save(graph.to_dict(), tmp_path / "graph.pt")
+    loaded = type(graph).from_dict(torch.load(tmp_path / "graph.pt", weights_only=True))
+    assert loaded.read_report == graph.read_report
