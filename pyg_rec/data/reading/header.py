@@ -41,13 +41,12 @@ def find_start(name: str, rows: list[list[str]], request: Request) -> Start:
     if request.header:
         at = first if 2 * filled[first] > usual else full
         return Start(at, rows[at], ())
-    # "#1001" may be an id, so a comment is also told by being short.
-    while first < full and rows[first][0].startswith("#") and len(rows[first]) < width:
-        first += 1
     if request.header is None and usual >= len(request.id_roles):
-        for at in (full, first):
+        for at in (full, first) if len(rows[first]) >= width else (full,):
             if _is_header(name, rows[at], rows[at + 1 :], request):
                 return Start(at, rows[at], ())
+    while first < full and _is_remark(rows[first], rows[full], width):
+        first += 1
     return Start(first, None, (*rows[first], *[""] * (width - len(rows[first]))))
 
 
@@ -57,6 +56,13 @@ def named_row(rows: list[list[str]], request: Request) -> int | None:
     # A list of titles may well hold one called "Game", so a lone name counts only at the top.
     at = next(found, None)
     return None if len(request.id_roles) == 1 and any(map(any, rows[:at])) else at
+
+
+def _is_remark(row: list[str], data: list[str], width: int) -> bool:
+    """Whether a row with gaps is like "# a comment" or "Exported,2024-01-31", and not data."""
+    if not any(row) or (row[0].startswith("#") and len(row) < width):
+        return True
+    return bool(row[0] and not _DIGIT.search(row[0]) and _DIGIT.search(data[0]))
 
 
 def _names_ids(row: list[str], request: Request) -> list[bool]:

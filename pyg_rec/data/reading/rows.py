@@ -84,6 +84,11 @@ class Rows:
         column = self.cells.pop(role)
         if pa.types.is_nested(column.type):
             raise ValueError(f"{self.where(role)} must hold one id a row, got {column.type}")
+        if column.type in (pa.binary(), pa.large_binary()):  # older Parquet writers' text
+            try:
+                column = column.cast(pa.large_string())
+            except pa.ArrowInvalid:
+                raise ValueError(f"{self.where(role)} holds raw bytes; make them text") from None
         if self.table.hand_typed:
             return _merge_lookalikes(*distinct_ids(column))
         return distinct(column)

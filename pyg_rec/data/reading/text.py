@@ -45,6 +45,7 @@ def inner_name(path: Path) -> str:
 @contextmanager
 def open_text(path: Path, encoding: str) -> Iterator[IO[str]]:
     try:
+        "a".encode(encoding)  # unlike a look-up, this refuses "hex" and its like
         codec = codecs.lookup(encoding).name
     except LookupError:
         raise ValueError(f"unknown encoding {encoding!r}; try 'utf-8' or 'cp1252'") from None

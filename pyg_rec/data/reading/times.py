@@ -14,7 +14,6 @@ from pyg_rec.data.reading.numbers import parse_numbers
 _YEAR_LAST = r"(?P<before>^|\s)(?P<a>\d\d?)[./-](?P<b>\d\d?)[./-](?P<year>\d{4}|\d\d)\b"
 _YEAR_FIRST = r"(^|\s)\d{4}[./-](0?[1-9]|1[0-2])(\D|$)|^\d{8}[T ]\d"
 _MONTH_NAME = r"(?i)jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
-_WITH_YEAR = r"\d{4}|^\d\d?[ -][A-Za-z]+[ -]\d\d( |$)"
 _MAX_SPELLINGS = 8
 
 
@@ -50,6 +49,7 @@ def _seconds(dates: np.ndarray) -> Parsed:
 
 def _parse_dates(values: pa.Array, where: str, day_first: bool | None) -> np.ndarray:
     values = _put_year_first(values, where, day_first)
+    values = _with_century(values, r"^\d\d?[ -][A-Za-z]+[ -]")
     text = pd.Series(values, dtype="str")
     dates = np.full(len(text), np.datetime64("NaT", "us"))
 
@@ -59,7 +59,7 @@ def _parse_dates(values: pa.Array, where: str, day_first: bool | None) -> np.nda
         return at[np.isnat(dates[at])]
 
     # Left to itself, pandas takes "now", "12:30" and "2024-13-01" for dates.
-    named = matching(values, _MONTH_NAME) & matching(values, _WITH_YEAR)
+    named = matching(values, _MONTH_NAME) & matching(values, r"\d{4}")
     left = np.flatnonzero(matching(values, _YEAR_FIRST) | named)
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         for _ in range(_MAX_SPELLINGS):  # far faster than "mixed", which guesses for each value
@@ -79,11 +79,16 @@ def _put_year_first(values: pa.Array, where: str, day_first: bool | None) -> pa.
         return values
     if day_first is None:
         day_first = _is_day_first(found, where)
-    for short_year, century in ((r"[0-6]\d", "20"), (r"[7-9]\d", "19")):
-        pattern = rf"((?:^|\s)\d\d?[./-]\d\d?[./-])({short_year})\b"
-        values = pc.replace_substring_regex(values, pattern, rf"\1{century}\2")
+    values = _with_century(values, r"(?:^|\s)\d\d?[./-]\d\d?[./-]")
     order = r"\1\4-\3-\2" if day_first else r"\1\4-\2-\3"
     return pc.replace_substring_regex(values, _YEAR_LAST, order)
+
+
+def _with_century(values: pa.Array, before_year: str) -> pa.Array:
+    for year, century in ((r"[0-6]\d", "20"), (r"[7-9]\d", "19")):
+        pattern = rf"({before_year})({year})($|[ ,])"
+        values = pc.replace_substring_regex(values, pattern, rf"\1{century}\2\3")
+    return values
 
 
 def _is_day_first(dates: pa.Array, where: str) -> bool:

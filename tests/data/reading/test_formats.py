@@ -50,6 +50,7 @@ def test_columnar_files(tmp_path, write, edges, suffix):
     [
         ([17850.0, float("nan")], [17850]),
         ([7, "7b", None], ["7", "7b"]),
+        ([b"007"], ["007"]),
         ([2**64, 1], [str(2**64), "1"]),
         ([UUID(int=1), None], [str(UUID(int=1))]),
     ],

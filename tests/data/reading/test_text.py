@@ -42,7 +42,9 @@ def test_every_spelling_gives_the_same_ids(write, edges, spelling):
     assert edges(write(SPELLINGS[spelling])) == PAIRS
 
 
-@pytest.mark.parametrize("above", ["", "who,what,n\n", "Report\n\n", "# on 1 May, by me\n"])
+@pytest.mark.parametrize(
+    "above", ["", "who,what,n\n", "Report\n\n", "# 1 May, me\n", "On,1 May\n\n"]
+)
 def test_positions_with_or_without_a_header(write, edges, above):
     assert edges(write(above + BODY), user="1", item=0) == [pair[::-1] for pair in PAIRS]
 
