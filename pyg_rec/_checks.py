@@ -14,6 +14,13 @@ def check_count(name: str, value: object, minimum: int = 1) -> None:
         raise ValueError(f"{name} must be an integer of at least {minimum}, got {value!r}")
 
 
+def check_counts(name: str, values: Collection[object], minimum: int = 1) -> None:
+    if not values:
+        raise ValueError(f"{name} is empty")
+    for value in values:
+        check_count(name, value, minimum)
+
+
 def check_number(name: str, value: object, *, zero: bool = False, below: float = math.inf) -> None:
     """Require a positive number under ``below``; ``zero`` admits 0 too."""
     if isinstance(value, Real) and (0 < float(value) < below or (zero and value == 0)):

@@ -16,7 +16,7 @@ def pair_matrix(pairs: Tensor, size: tuple[int, int]) -> SparseMatrix:
 
 
 def seen_matrix(graph: HeteroData) -> SparseMatrix:
-    """What a model fitted to ``graph`` learns from: its edges' weights, and 1 for other positives."""
+    """What a model learns from: the graph's edges with their weights, and 1 for other positives."""
     store, size = graph[EDGE], graph_size(graph)
     pairs = store.edge_index.cpu()
     if "edge_weight" not in store:

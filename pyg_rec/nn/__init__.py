@@ -4,17 +4,29 @@ from pyg_rec.nn.adjacency import normalized_adjacency
 from pyg_rec.nn.conv.lightgcn_conv import LightGCNConv
 from pyg_rec.nn.conv.ngcf_conv import NGCFConv
 from pyg_rec.nn.decoders.dot import DotDecoder
+from pyg_rec.nn.decoders.gmf import GMFDecoder
+from pyg_rec.nn.decoders.mlp import MLPDecoder
+from pyg_rec.nn.decoders.neumf import NeuMFDecoder
+from pyg_rec.nn.encoders.hetero import HeteroEncoder
 from pyg_rec.nn.encoders.lightgcn import LightGCN
+from pyg_rec.nn.encoders.mean_gnn import MeanGNN
+from pyg_rec.nn.encoders.ngcf import NGCF
 from pyg_rec.nn.encoders.shallow import Shallow
 from pyg_rec.nn.losses import binary_loss, bpr_loss, l2_loss, softmax_loss, warp_loss
 from pyg_rec.nn.model import Model
 
 __all__ = [
+    "NGCF",
     "DotDecoder",
+    "GMFDecoder",
+    "HeteroEncoder",
     "LightGCN",
     "LightGCNConv",
+    "MLPDecoder",
+    "MeanGNN",
     "Model",
     "NGCFConv",
+    "NeuMFDecoder",
     "Shallow",
     "binary_loss",
     "bpr_loss",

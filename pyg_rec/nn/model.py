@@ -1,7 +1,7 @@
 """An encoder and a decoder."""
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 
@@ -58,7 +58,7 @@ def score_items(model: Model, graph: HeteroData, users: Tensor, items: Tensor) -
 
 
 def encode(model: Model, graph: HeteroData, nodes: Pair | None = None) -> Pair:
-    if nodes is not None and _takes_nodes(type(model.encoder)):
+    if nodes is not None and _takes_nodes(type(model.encoder).forward):
         return _checked(model.encoder(graph, nodes=nodes), (len(nodes[0]), len(nodes[1])))
     return take_nodes(_checked(model.encoder(graph), graph_size(graph)), nodes)
 
@@ -90,8 +90,8 @@ def _inference(model: Model) -> Iterator[None]:
 
 
 @cache
-def _takes_nodes(encoder_type: type[nn.Module]) -> bool:
-    return "nodes" in inspect.signature(encoder_type.forward).parameters
+def _takes_nodes(forward: Callable[..., object]) -> bool:
+    return "nodes" in inspect.signature(forward).parameters
 
 
 def _checked(z: object, rows: tuple[int, int]) -> Pair:

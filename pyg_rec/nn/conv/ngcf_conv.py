@@ -66,6 +66,6 @@ class NGCFConv(NeighborSum):
         return self.combine(x[1], self.neighbor_sum(x, edge_index, edge_weight, None))
 
     def combine(self, x: Tensor, neighbors: Tensor) -> Tensor:
-        """The output for nodes with features ``x``, given the normalised sum of their neighbours."""
+        """The output for nodes with features ``x``, given their normalised neighbour sum."""
         out = self.lin1(x + neighbors) + self.lin2(neighbors * x)
         return F.leaky_relu(out, self.negative_slope)

@@ -7,6 +7,7 @@ from torch_geometric.nn import HeteroConv
 
 from pyg_rec.data.graph import EDGE, ITEM, REV_EDGE, USER
 from pyg_rec.nn.adjacency import edge_indices, edge_weights
+from pyg_rec.nn.conv.neighbor_sum import NeighborSum
 from pyg_rec.nn.encoders.shallow import Pair
 from pyg_rec.nn.hooks import is_watched
 
@@ -21,7 +22,7 @@ def apply_layer(layer: nn.Module, x: Pair, graph: HeteroData) -> Pair:
     return out[USER], out[ITEM]
 
 
-def can_fuse(layer: nn.Module, conv_type: type, graph: HeteroData) -> bool:
+def can_fuse(layer: HeteroConv, conv_type: type[NeighborSum], graph: HeteroData) -> bool:
     """Whether ``layer`` is still as it was built, and nothing depends on its being called."""
     if torch.compiler.is_compiling() or torch.jit.is_tracing():
         return False

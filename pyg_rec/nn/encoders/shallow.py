@@ -1,3 +1,5 @@
+from typing import Self
+
 import torch
 from torch import Tensor, nn
 from torch_geometric.data import HeteroData
@@ -39,6 +41,18 @@ class Shallow(nn.Module):
         self.user = nn.Parameter(torch.empty(num_users, embedding_dim))
         self.item = nn.Parameter(torch.empty(num_items, embedding_dim))
         self.reset_parameters()
+
+    @classmethod
+    def concat(cls, *parts: "Shallow") -> Self:
+        """A new encoder that starts as copies of ``parts`` side by side."""
+        tables = {
+            side: torch.cat([part.state_dict()[side] for part in parts], dim=1)
+            for side in ("user", "item")
+        }
+        with torch.random.fork_rng(devices=[]):  # Its random start is overwritten.
+            joined = cls(len(tables["user"]), *tables["item"].shape, init_std=parts[0].init_std)
+        joined.load_state_dict(tables, assign=True)
+        return joined
 
     def reset_parameters(self) -> None:
         for table in (self.user, self.item):

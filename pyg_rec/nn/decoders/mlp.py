@@ -1,0 +1,41 @@
+from collections.abc import Sequence
+
+from torch import Tensor, nn
+
+from pyg_rec.nn.decoders.base import PairDecoder, TiledScorer
+from pyg_rec.nn.decoders.tower import Tower, reset_output
+from pyg_rec.scoring.scorer import Scorer
+
+
+class MLPDecoder(PairDecoder):
+    r"""The MLP of `Neural Collaborative Filtering <https://arxiv.org/abs/1708.05031>`_:
+    :math:`\mathrm{Linear}(\mathrm{tower}(\mathbf{z}_u \Vert \mathbf{z}_i))`.
+
+    Args:
+        embedding_dim: The width of the embeddings.
+        hidden_dims: The widths of the tower's layers, each of which ends in a ReLU.
+    """
+
+    def __init__(self, embedding_dim: int = 32, hidden_dims: Sequence[int] = (32, 16, 8)) -> None:
+        super().__init__()
+        self.embedding_dim, self.hidden_dims = embedding_dim, tuple(hidden_dims)
+        self.tower = Tower(embedding_dim, hidden_dims)
+        self.output = nn.Linear(hidden_dims[-1], 1)
+        reset_output(self.output)
+
+    def reset_parameters(self) -> None:
+        self.tower.reset_parameters()
+        reset_output(self.output)
+
+    def score(self, users: Tensor, items: Tensor) -> Tensor:
+        self._check_width(users, items, self.embedding_dim)
+        return self.output(self.tower(users, items)).squeeze(-1)
+
+    def _scorer(self, z_user: Tensor, z_item: Tensor) -> Scorer:
+        self._check_width(z_user, z_item, self.embedding_dim)
+        hidden = self.tower.on_indices(z_user, z_item)
+
+        def score_pairs(users: Tensor, items: Tensor) -> Tensor:
+            return self.output(hidden(users, items)).squeeze(-1)
+
+        return TiledScorer(score_pairs, (len(z_user), len(z_item)), z_user.dtype)

@@ -1,0 +1,85 @@
+from collections.abc import Sequence
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+from pyg_rec._checks import check_count
+from pyg_rec.nn.decoders.base import PairDecoder, TiledScorer
+from pyg_rec.nn.decoders.gmf import GMFDecoder
+from pyg_rec.nn.decoders.mlp import MLPDecoder
+from pyg_rec.nn.decoders.tower import Tower, reset_output
+from pyg_rec.scoring.scorer import Scorer
+
+
+class NeuMFDecoder(PairDecoder):
+    r"""GMF and an MLP under one output layer, from `Neural Collaborative Filtering
+    <https://arxiv.org/abs/1708.05031>`_.
+
+    .. math::
+        \mathrm{Linear} \big( \mathbf{g}_u \odot \mathbf{g}_i \,\Vert\,
+        \mathrm{tower}(\mathbf{m}_u \Vert \mathbf{m}_i) \big)
+
+    The branches have separate embeddings: :math:`\mathbf{g}` is the encoder's first ``gmf_dim``
+    columns and :math:`\mathbf{m}` the other ``mlp_dim``. So by default the encoder is 48 wide.
+
+    Args:
+        gmf_dim: The width of the GMF branch's embeddings.
+        mlp_dim: The width of the MLP branch's embeddings.
+        hidden_dims: The widths of the tower's layers.
+    """
+
+    def __init__(
+        self, gmf_dim: int = 16, mlp_dim: int = 32, hidden_dims: Sequence[int] = (32, 16, 8)
+    ) -> None:
+        super().__init__()
+        check_count("gmf_dim", gmf_dim)
+        check_count("mlp_dim", mlp_dim)
+        self.gmf_dim, self.mlp_dim, self.hidden_dims = gmf_dim, mlp_dim, tuple(hidden_dims)
+        self.tower = Tower(mlp_dim, hidden_dims)
+        self.output = nn.Linear(gmf_dim + hidden_dims[-1], 1)
+        reset_output(self.output)
+
+    @classmethod
+    def from_pretrained(cls, gmf: GMFDecoder, mlp: MLPDecoder, alpha: float = 0.5) -> Self:
+        """A decoder whose logit is ``alpha`` times ``gmf``'s plus ``1 - alpha`` times ``mlp``'s.
+
+        It takes their embeddings side by side, as :meth:`Shallow.concat` gives them.
+        """
+        if not 0 <= alpha <= 1:
+            raise ValueError(f"alpha must be between 0 and 1, got {alpha!r}")
+        with torch.random.fork_rng(devices=[]):  # Its random start is overwritten.
+            decoder = cls(gmf.embedding_dim, mlp.embedding_dim, mlp.hidden_dims).to(
+                gmf.output.weight
+            )
+        decoder.tower.load_state_dict(mlp.tower.state_dict())
+        weight = torch.cat([alpha * gmf.output.weight, (1 - alpha) * mlp.output.weight], dim=1)
+        bias = alpha * gmf.output.bias + (1 - alpha) * mlp.output.bias
+        decoder.output.load_state_dict({"weight": weight, "bias": bias})
+        return decoder
+
+    def reset_parameters(self) -> None:
+        self.tower.reset_parameters()
+        reset_output(self.output)
+
+    def score(self, users: Tensor, items: Tensor) -> Tensor:
+        (gmf_users, mlp_users), (gmf_items, mlp_items) = self._branches(users, items)
+        features = torch.cat([gmf_users * gmf_items, self.tower(mlp_users, mlp_items)], dim=-1)
+        return self.output(features).squeeze(-1)
+
+    def _scorer(self, z_user: Tensor, z_item: Tensor) -> Scorer:
+        (gmf_users, mlp_users), (gmf_items, mlp_items) = self._branches(z_user, z_item)
+        gmf_weight, mlp_weight = self.output.weight[0].split([self.gmf_dim, self.hidden_dims[-1]])
+        gmf_users, gmf_items = gmf_users * gmf_weight, gmf_items.contiguous()
+        hidden = self.tower.on_indices(mlp_users, mlp_items)
+
+        def score_pairs(users: Tensor, items: Tensor) -> Tensor:
+            products = torch.linalg.vecdot(gmf_users[users], gmf_items[items])
+            return products + hidden(users, items) @ mlp_weight + self.output.bias
+
+        return TiledScorer(score_pairs, (len(z_user), len(z_item)), z_user.dtype)
+
+    def _branches(self, users: Tensor, items: Tensor) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
+        self._check_width(users, items, self.gmf_dim + self.mlp_dim)
+        widths = [self.gmf_dim, self.mlp_dim]
+        return users.split_with_sizes(widths, -1), items.split_with_sizes(widths, -1)

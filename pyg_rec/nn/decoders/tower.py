@@ -1,0 +1,56 @@
+"""The stack of layers that the MLP and NeuMF decoders share."""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from pyg_rec._checks import check_count, check_counts
+
+
+class Tower(nn.Module):
+    """Linear layers on a user's and an item's vectors side by side, each with a ReLU after it."""
+
+    def __init__(self, embedding_dim: int, hidden_dims: Sequence[int]) -> None:
+        super().__init__()
+        check_count("embedding_dim", embedding_dim)
+        check_counts("hidden_dims", hidden_dims)
+        widths = (2 * embedding_dim, *hidden_dims)
+        self.lins = nn.ModuleList(nn.Linear(*pair) for pair in pairwise(widths))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        for lin in self._linears():
+            nn.init.xavier_uniform_(lin.weight)
+            nn.init.zeros_(lin.bias)
+
+    def forward(self, users: Tensor, items: Tensor) -> Tensor:
+        h = torch.cat(torch.broadcast_tensors(users, items), dim=-1)
+        for lin in self.lins:
+            h = lin(h).relu()
+        return h
+
+    def on_indices(self, z_user: Tensor, z_item: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
+        """The tower as a function of indices. Its first layer is computed once for each node."""
+        first, *rest = self._linears()
+        user_weight, item_weight = first.weight.chunk(2, dim=1)
+        user_half, item_half = F.linear(z_user, user_weight, first.bias), z_item @ item_weight.T
+
+        def hidden(users: Tensor, items: Tensor) -> Tensor:
+            h = (user_half[users] + item_half[items]).relu_()
+            for lin in rest:
+                h = lin(h).relu_()
+            return h
+
+        return hidden
+
+    def _linears(self) -> list[nn.Linear]:
+        return [lin for lin in self.lins if isinstance(lin, nn.Linear)]
+
+
+def reset_output(lin: nn.Linear) -> None:
+    """LeCun's uniform start, which NCF gives its last layer."""
+    nn.init.kaiming_uniform_(lin.weight, nonlinearity="linear")
+    nn.init.zeros_(lin.bias)

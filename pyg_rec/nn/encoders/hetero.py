@@ -1,0 +1,124 @@
+import copy
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+from torch_geometric.data import HeteroData
+from torch_geometric.nn import HeteroConv
+from torch_geometric.nn.inits import reset
+from torch_geometric.nn.module_dict import ModuleDict
+from torch_geometric.typing import EdgeType
+
+from pyg_rec._checks import check_choice
+from pyg_rec.data.graph import EDGE, ITEM, REV_EDGE, USER, graph_size
+from pyg_rec.data.validation import check_layout
+from pyg_rec.nn.adjacency import edge_indices, edge_weights
+from pyg_rec.nn.encoders.shallow import Pair, Shallow
+
+
+class HeteroEncoder(nn.Module):
+    """An encoder made of any PyG layers that take a bipartite input.
+
+    Every node starts as a learned vector, plus a linear map of its features ``x`` if its type has
+    them. Further node and edge types, such as genres, take part. An edge type with nothing coming
+    back is also run in reverse, as ``(target, "rev_" + relation, source)``.
+
+    Args:
+        graph: Gives the node counts, feature widths and edge types. It is not kept.
+        layers: For each depth, a ``HeteroConv``; or one layer, such as ``SAGEConv(64, 64)``, of
+            which each edge type gets its own copy. Those that take ``edge_weight`` get it.
+        embedding_dim: The width of the first layer's input.
+        activation: Applied between layers, and not after the last.
+        readout: The ``"last"`` layer, or the ``"mean"`` or ``"concat"`` of all from the input on.
+        init_std: The deviation of the learned vectors' normal start.
+    """
+
+    def __init__(
+        self,
+        graph: HeteroData,
+        layers: Sequence[nn.Module],
+        embedding_dim: int = 64,
+        *,
+        activation: Callable[[Tensor], Tensor] | None = torch.relu,
+        readout: Literal["last", "mean", "concat"] = "last",
+        init_std: float = 0.1,
+    ) -> None:
+        super().__init__()
+        check_layout(graph)
+        check_choice("readout", readout, ("last", "mean", "concat"))
+        self.activation, self.readout, self.init_std = activation, readout, init_std
+        self.embedding = Shallow(*graph_size(graph), embedding_dim, init_std=init_std)
+        self.others, self.features = ModuleDict(), ModuleDict()
+        for node_type, nodes in graph.node_items():
+            if node_type not in (USER, ITEM):
+                self.others[node_type] = nn.Embedding(nodes.num_nodes, embedding_dim)
+                nn.init.normal_(self.others[node_type].weight, std=init_std)
+            if "x" in nodes:
+                self.features[node_type] = nn.Linear(nodes.num_features, embedding_dim, bias=False)
+        edge_types = list(_edges(graph)[0])
+        self.convs = nn.ModuleList(_for_each_edge_type(layer, edge_types) for layer in layers)
+
+    def reset_parameters(self) -> None:
+        for part in (self.embedding, self.features, self.convs):
+            reset(part)
+        for table in self.others.values():
+            nn.init.normal_(table.weight, std=self.init_std)
+
+    def forward(self, graph: HeteroData) -> Pair:
+        x = dict(zip((USER, ITEM), self.embedding(graph), strict=True))
+        x |= {node_type: table.weight for node_type, table in self.others.items()}
+        for node_type, lin in self.features.items():
+            features = graph[node_type].x.to(lin.weight.dtype)
+            x[node_type] = x[node_type] + lin(features.reshape(len(features), -1))
+        edges, weights = _edges(graph)
+        depths = [x]
+        for depth, layer in enumerate(self.convs, start=1):
+            out = layer(x, edges, edge_weight_dict=_taken_weights(layer, weights))
+            if self.activation is not None and depth < len(self.convs):
+                out = {node_type: self.activation(h) for node_type, h in out.items()}
+            x = x | out  # A type that no edge reaches keeps its vectors.
+            depths.append(x)
+        return self._read([x[USER] for x in depths]), self._read([x[ITEM] for x in depths])
+
+    def _read(self, depths: list[Tensor]) -> Tensor:
+        if self.readout == "last":
+            return depths[-1]
+        return torch.cat(depths, dim=1) if self.readout == "concat" else torch.stack(depths).mean(0)
+
+
+def _edges(graph: HeteroData) -> tuple[dict[EdgeType, Tensor], dict[EdgeType, Tensor]]:
+    """The ``edge_index`` and any ``edge_weight`` of each edge type, reverses included."""
+    edges, weights = edge_indices(graph), edge_weights(graph)
+    directions = {(source, target) for source, _, target in graph.edge_types}
+    for (source, relation, target), store in graph.edge_items():
+        if (source, relation, target) in (EDGE, REV_EDGE) or "edge_index" not in store:
+            continue
+        ways = {(source, relation, target): store.edge_index}
+        if (target, source) not in directions:
+            ways[target, f"rev_{relation}", source] = store.edge_index.flip(0)
+        edges |= ways
+        if "edge_weight" in store:
+            weights |= dict.fromkeys(ways, store.edge_weight)
+    return edges, weights
+
+
+def _for_each_edge_type(layer: nn.Module, edge_types: list[EdgeType]) -> HeteroConv:
+    if not isinstance(layer, HeteroConv):
+        copies = {edge_type: copy.deepcopy(layer) for edge_type in edge_types}
+        for conv in copies.values():
+            reset(conv)
+        return HeteroConv(copies)
+    for edge_type in list(layer.convs.keys()):
+        if edge_type not in edge_types:  # HeteroConv would skip it silently.
+            raise ValueError(f"a HeteroConv names {edge_type}, but the edge types are {edge_types}")
+    return layer
+
+
+def _taken_weights(layer: Any, weights: dict[EdgeType, Tensor]) -> dict[EdgeType, Tensor]:
+    return {
+        edge_type: weights[edge_type]
+        for edge_type, conv in layer.convs.items()
+        if edge_type in weights and "edge_weight" in inspect.signature(conv.forward).parameters
+    }

@@ -1,0 +1,81 @@
+import torch
+from torch import Tensor, nn
+from torch_geometric.data import HeteroData
+from torch_geometric.nn.inits import reset
+
+from pyg_rec._checks import check_count
+from pyg_rec.data.graph import EDGE, ITEM, REV_EDGE, USER, graph_size
+from pyg_rec.nn.adjacency import edge_indices
+from pyg_rec.nn.conv.lightgcn_conv import LightGCNConv
+from pyg_rec.nn.encoders.layers import both_ways
+from pyg_rec.nn.encoders.shallow import Pair, Shallow
+from pyg_rec.ops.memo import memoized
+
+
+class MeanGNN(nn.Module):
+    r"""The generic graph network that NGCF and LightGCN specialise. Its output is its last layer.
+
+    .. math::
+        \mathbf{x}^{\prime}_i = \mathrm{ReLU} \big( \mathrm{Linear} ( \mathbf{x}_i \Vert
+        \mathrm{mean}_{j \in \mathcal{N}(i)} \mathbf{x}_j ) \big)
+
+    Users and items share each layer's weights, and edge weights weight the mean. The arguments are
+    those of :class:`LightGCN`.
+    """
+
+    def __init__(
+        self,
+        num_users: int,
+        num_items: int,
+        embedding_dim: int = 64,
+        num_layers: int = 2,
+        *,
+        init_std: float | None = 0.1,
+    ) -> None:
+        super().__init__()
+        check_count("num_layers", num_layers, minimum=0)
+        self.embedding = Shallow(num_users, num_items, embedding_dim, init_std=init_std)
+        self.convs = nn.ModuleList(
+            both_ways(LightGCNConv(normalize=False), LightGCNConv(normalize=False))
+            for _ in range(num_layers)
+        )
+        self.lins = nn.ModuleList(
+            nn.Linear(2 * embedding_dim, embedding_dim) for _ in range(num_layers)
+        )
+
+    def reset_parameters(self) -> None:
+        self.embedding.reset_parameters()
+        reset(self.lins)
+
+    def forward(self, graph: HeteroData) -> Pair:
+        x = dict(zip((USER, ITEM), self.embedding(graph), strict=True))
+        edges, weights = edge_indices(graph), _mean_weights(graph, x[USER].dtype)
+        for layer, lin in zip(self.convs, self.lins, strict=True):
+            means = layer(x, edges, edge_weight_dict=weights)
+            x = {side: lin(torch.cat([x[side], means[side]], dim=1)).relu() for side in x}
+        return x[USER], x[ITEM]
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.embedding.extra_repr()}, num_layers={len(self.convs)})"
+
+
+def _mean_weights(graph: HeteroData, dtype: torch.dtype) -> dict[tuple[str, str, str], Tensor]:
+    """Each edge's weight over the total weight at its target."""
+    edge_index, weight, size = (
+        graph[EDGE].edge_index,
+        graph[EDGE].get("edge_weight"),
+        graph_size(graph),
+    )
+    dtype = torch.promote_types(dtype, torch.float32)
+
+    def build() -> dict[tuple[str, str, str], Tensor]:
+        raw = torch.ones_like(edge_index[0], dtype=dtype) if weight is None else weight.to(dtype)
+        shares = {}
+        for edge_type, side in ((REV_EDGE, 0), (EDGE, 1)):
+            totals = raw.new_zeros(size[side]).index_add(0, edge_index[side], raw)
+            shares[edge_type] = raw / totals.masked_fill(totals == 0, 1)[edge_index[side]]
+        return shares
+
+    if torch.compiler.is_compiling() or (weight is not None and weight.requires_grad):
+        return build()
+    return memoized(edge_index, ("mean", size, dtype), build, weight)

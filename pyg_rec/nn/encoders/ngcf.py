@@ -1,0 +1,123 @@
+from typing import cast
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch_geometric.data import HeteroData
+
+from pyg_rec._checks import check_count, check_number
+from pyg_rec.data.graph import EDGE, REV_EDGE
+from pyg_rec.nn.adjacency import edge_indices, edge_weights, user_item_matrix
+from pyg_rec.nn.conv.ngcf_conv import NGCFConv
+from pyg_rec.nn.dropout import dropout
+from pyg_rec.nn.encoders.layers import apply_layer, both_ways, can_fuse
+from pyg_rec.nn.encoders.shallow import Pair, Shallow, take_nodes
+from pyg_rec.ops.product import spmm
+
+
+class NGCF(nn.Module):
+    r"""The encoder of `Neural Graph Collaborative Filtering <https://arxiv.org/abs/1905.08108>`_.
+
+    Its output is :math:`\mathbf{x}^{(0)} \Vert \ldots \Vert \mathbf{x}^{(K)}`, of width
+    ``embedding_dim * (num_layers + 1)``. The two directions of a layer share their weights.
+
+    Args:
+        num_users: The number of users.
+        num_items: The number of items.
+        embedding_dim: The width of each layer.
+        num_layers: :math:`K`.
+        negative_slope: As for :class:`NGCFConv`.
+        bias: As for :class:`NGCFConv`.
+        normalize_output: Whether each layer enters the output at unit length, as in the authors'
+            code. The next layer gets it unscaled.
+        message_dropout: The share of each layer's output that training drops.
+        node_dropout: The share of nodes whose outgoing messages training drops, in each layer.
+        init_std: As for :class:`Shallow`.
+    """
+
+    def __init__(
+        self,
+        num_users: int,
+        num_items: int,
+        embedding_dim: int = 64,
+        num_layers: int = 3,
+        *,
+        negative_slope: float = 0.2,
+        bias: bool = False,
+        normalize_output: bool = False,
+        message_dropout: float = 0.0,
+        node_dropout: float = 0.0,
+        init_std: float | None = None,
+    ) -> None:
+        super().__init__()
+        check_count("num_layers", num_layers, minimum=0)
+        check_number("message_dropout", message_dropout, zero=True, below=1)
+        check_number("node_dropout", node_dropout, zero=True, below=1)
+        self.normalize_output = normalize_output
+        self.message_dropout, self.node_dropout = message_dropout, node_dropout
+        self.embedding = Shallow(num_users, num_items, embedding_dim, init_std=init_std)
+        self.convs = nn.ModuleList()
+        for _ in range(num_layers):
+            to_items, to_users = (
+                NGCFConv(embedding_dim, embedding_dim, negative_slope, bias) for _ in range(2)
+            )
+            to_users.lin1, to_users.lin2 = to_items.lin1, to_items.lin2
+            self.convs.append(both_ways(to_items, to_users))
+
+    def reset_parameters(self) -> None:
+        self.embedding.reset_parameters()
+        for layer in self.convs:
+            for conv in _directions(layer):
+                conv.reset_parameters()
+
+    def forward(self, graph: HeteroData, nodes: Pair | None = None) -> Pair:
+        """All embeddings, or only those of ``nodes``: (user indices, item indices)."""
+        x = self.embedding(graph)
+        outputs = [take_nodes(x, nodes)]
+        for depth, layer in enumerate(self.convs, start=1):
+            rows = nodes
+            if nodes is not None and depth == len(self.convs) and can_fuse(layer, NGCFConv, graph):
+                x, rows = self._rows_of_layer(layer, x, graph, nodes)
+            else:
+                x = self._layer(layer, x, graph)
+            x = tuple(dropout(side, self.message_dropout, self.training) for side in x)
+            users, items = take_nodes(x, rows)
+            if self.normalize_output:
+                users, items = F.normalize(users), F.normalize(items)
+            outputs.append((users, items))
+        z_user, z_item = (torch.cat(side, dim=1) for side in zip(*outputs, strict=True))
+        return z_user, z_item
+
+    def _layer(self, layer: nn.Module, x: Pair, graph: HeteroData) -> Pair:
+        if not (self.training and self.node_dropout):
+            return apply_layer(layer, x, graph)
+        # A dropped node still hears its neighbours, so each direction has its own input.
+        inputs = {EDGE: (self._senders(x[0]), x[1]), REV_EDGE: (self._senders(x[1]), x[0])}
+        out = layer(inputs, edge_indices(graph), edge_weight_dict=edge_weights(graph))
+        return out[EDGE[0]], out[EDGE[2]]
+
+    def _rows_of_layer(
+        self, layer: nn.Module, x: Pair, graph: HeteroData, nodes: Pair
+    ) -> tuple[Pair, Pair]:
+        """The layer's output for the distinct ``nodes``, and where each of them is in it."""
+        matrix, (to_items, to_users) = user_item_matrix(graph, x[0].dtype), _directions(layer)
+        (users, user_slots), (items, item_slots) = (n.unique(return_inverse=True) for n in nodes)
+        own = take_nodes(x, (users, items))
+        out = (
+            to_users.combine(own[0], spmm(matrix, self._senders(x[1]), users)),
+            to_items.combine(own[1], spmm(matrix.t(), self._senders(x[0]), items)),
+        )
+        return out, (user_slots, item_slots)
+
+    def _senders(self, x: Tensor) -> Tensor:
+        if not (self.training and self.node_dropout):
+            return x
+        return x * F.dropout(x.new_ones(len(x), 1), self.node_dropout)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.embedding.extra_repr()}, num_layers={len(self.convs)})"
+
+
+def _directions(layer: nn.Module) -> tuple[NGCFConv, NGCFConv]:
+    convs = cast(dict, layer.convs)
+    return convs[EDGE], convs[REV_EDGE]
