@@ -7,9 +7,9 @@ score. Only the few that pass are checked against the filters.
 import numpy as np
 from numba import njit
 
+from pyg_rec.ops.cpu_product import Array, Csr
 from pyg_rec.ops.simd import claim, load, multiply_add, peek, reaches, store, zeros
 
-Array = np.ndarray
 # (scores [B, k], items [B, k], whether a NaN was met [B])
 Lists = tuple[Array, Array, Array]
 # (each list's row in the CSR of excluded items, its pointers, its columns, allowed [items])
@@ -162,3 +162,37 @@ def select_dot(
                 break
         for row in range(start, stop):
             _sort_best_first(lists, row)
+
+
+@njit(nogil=True, cache=True)
+def select_cosine(
+    counter: Array,
+    by_item: Csr,
+    by_user: Csr,
+    norms: Array,
+    shrinkage: float,
+    filters: Filters,
+    lists: Lists,
+) -> None:
+    """Rank, for each item, the others that share a user with it. No other pair is touched."""
+    dots = np.zeros(len(norms))
+    touched = np.empty(len(norms), np.int64)
+    while True:
+        item = claim(counter, 1)
+        if item >= len(norms):
+            return
+        count = 0
+        for entry in range(by_item[0][item], by_item[0][item + 1]):
+            user, weight = by_item[1][entry], np.float64(by_item[2][entry])
+            for other_entry in range(by_user[0][user], by_user[0][user + 1]):
+                other, term = by_user[1][other_entry], weight * by_user[2][other_entry]
+                if dots[other] == 0 and term > 0:
+                    touched[count] = other
+                    count += 1
+                dots[other] += term
+        for other in touched[:count]:
+            cosine = np.float32(dots[other] / (norms[item] * norms[other] + shrinkage))
+            dots[other] = 0
+            if other != item and cosine >= lists[0][item, 0]:
+                _offer(lists, filters, item, cosine, other)
+        _sort_best_first(lists, item)

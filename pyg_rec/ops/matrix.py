@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import torch
+from scipy.sparse import csr_array
 from torch import Tensor
 
 from pyg_rec.ops.cpu_product import transpose_rows
@@ -89,6 +90,10 @@ class SparseMatrix:
         """``self[rows].T``, on the CPU, for distinct ``rows``."""
         arrays = transpose_rows(self.csr.numpy(), rows.contiguous().numpy(), self.shape[1])
         return SparseMatrix(Csr(*map(torch.from_numpy, arrays)), (self.shape[1], len(rows)))
+
+    def to_scipy(self) -> csr_array:
+        pointers, columns, values = self.csr.numpy()
+        return csr_array((values, columns, pointers), self.shape)
 
     def to_torch(self, *, own_values: bool = False) -> Tensor:
         """A torch CSR tensor, which leads back to this matrix for free until it is written to.

@@ -23,6 +23,12 @@ class Fitted:
     history: list[Record] = field(default_factory=list)
     model: Model | None = None
 
+    @property
+    def num_parameters(self) -> int:
+        if self.model is None:
+            return getattr(self.scorer, "num_parameters", 0)
+        return sum(parameter.numel() for parameter in self.model.parameters())
+
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe(ABC):

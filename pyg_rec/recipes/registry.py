@@ -7,11 +7,31 @@ from typing import Any
 from pyg_rec._checks import check_choice
 from pyg_rec.nn.model import Model
 from pyg_rec.recipes.base import Recipe
-from pyg_rec.recipes.baselines import PopularityRecipe
-from pyg_rec.recipes.bpr import LightGCNRecipe, MFRecipe
+from pyg_rec.recipes.baselines import EASERecipe, ItemKNNRecipe, PopularityRecipe
+from pyg_rec.recipes.bpr import LightGCNRecipe, MeanGNNRecipe, MFRecipe, NGCFRecipe
 from pyg_rec.recipes.gradient import Custom
+from pyg_rec.recipes.ncf import (
+    GMFRecipe,
+    MLPRecipe,
+    NCFMFRecipe,
+    NeuMFRecipe,
+    PretrainedNeuMFRecipe,
+)
 
-_ALL: tuple[type[Recipe], ...] = (PopularityRecipe, MFRecipe, LightGCNRecipe)
+_ALL: tuple[type[Recipe], ...] = (
+    PopularityRecipe,
+    ItemKNNRecipe,
+    EASERecipe,
+    MFRecipe,
+    NCFMFRecipe,
+    GMFRecipe,
+    MLPRecipe,
+    NeuMFRecipe,
+    PretrainedNeuMFRecipe,
+    MeanGNNRecipe,
+    NGCFRecipe,
+    LightGCNRecipe,
+)
 RECIPES = {recipe.name: recipe for recipe in _ALL}
 DEFAULT_RECIPE = "lightgcn"
 

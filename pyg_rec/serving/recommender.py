@@ -48,6 +48,11 @@ class Recommender:
         return self._fitted.model
 
     @property
+    def num_parameters(self) -> int:
+        """How many numbers were learned or solved for."""
+        return self._fitted.num_parameters
+
+    @property
     def history(self) -> pd.DataFrame:
         """A row for each epoch or setting tried. After a refit, those of the run that chose."""
         return pd.DataFrame(self._fitted.history)

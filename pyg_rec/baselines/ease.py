@@ -1,0 +1,110 @@
+"""Embarrassingly Shallow Autoencoders for Sparse Data (Steck 2019)."""
+
+import psutil
+import torch
+from torch import Tensor
+
+from pyg_rec._checks import check_number
+from pyg_rec.baselines.linear import LinearScorer
+from pyg_rec.ops.matrix import SparseMatrix
+from pyg_rec.ops.product import product
+from pyg_rec.scoring.ranking import TILE_SCORES
+
+_MAX_DOUBLE_SIDE = 4096  # Up to here, float64 costs too little to matter.
+_SQUARES_AT_PEAK = 3
+
+
+class ItemSideEASE(LinearScorer):
+    """With P = (X'X + l2 I)^-1, ``weights`` is B = I - P diag(P)^-1, and a row x scores x B."""
+
+    def __init__(self, seen: SparseMatrix, weights: Tensor) -> None:
+        super().__init__(seen)
+        self.weights = weights
+
+    @property
+    def num_parameters(self) -> int:
+        return self.weights.numel()
+
+    def row_scores(self, rows: SparseMatrix) -> Tensor:
+        return product(rows, self.weights)
+
+
+class UserSideEASE(LinearScorer):
+    """The same scores from ``inverse``, K = (XX' + l2 I)^-1, for graphs with fewer users.
+
+    With ``leverage`` m = diag(X'KX), a row x scores (x X'K X - x * m) / (1 - m).
+    """
+
+    def __init__(self, seen: SparseMatrix, inverse: Tensor, leverage: Tensor, l2: float) -> None:
+        super().__init__(seen)
+        self.inverse, self.leverage, self.l2 = inverse, leverage, l2
+
+    @property
+    def num_parameters(self) -> int:
+        return self.inverse.numel() + self.leverage.numel()
+
+    def row_scores(self, rows: SparseMatrix) -> Tensor:
+        overlaps = torch.from_numpy((rows.to_scipy() @ self.seen.t().to_scipy()).toarray())
+        return self._from_users(overlaps @ self.inverse, rows)
+
+    def _user_scores(self, users: Tensor) -> Tensor:
+        mixtures = self.inverse[users] * -self.l2  # XX'K = I - l2 K, with no product at all.
+        mixtures[torch.arange(len(users)), users] += 1
+        return self._from_users(mixtures, self.seen.take_rows(users))
+
+    def _from_users(self, mixtures: Tensor, rows: SparseMatrix) -> Tensor:
+        scores = product(self.seen.t(), mixtures.T).T.contiguous()
+        positions, items = rows.indices()
+        scores[positions, items] -= rows.csr.values * self.leverage[items]
+        return scores.div_(1 - self.leverage)
+
+
+def fit_ease(
+    seen: SparseMatrix, l2: float, max_memory: float | None
+) -> ItemSideEASE | UserSideEASE:
+    """Solve on the smaller side, if that fits in ``max_memory`` GiB or else in what is free."""
+    check_number("l2", l2)
+    side = min(seen.shape)
+    dtype = torch.float64 if side <= _MAX_DOUBLE_SIDE else torch.float32
+    _check_memory(seen.shape, _SQUARES_AT_PEAK * side**2 * dtype.itemsize / 2**30, max_memory)
+    if seen.shape[1] == side:
+        inverse = _regularised_inverse(seen.t(), l2, dtype)
+        weights = inverse.div_(-inverse.diagonal().clone()).fill_diagonal_(0)
+        return ItemSideEASE(seen, weights.float().contiguous())
+
+    inverse = _regularised_inverse(seen, l2, dtype).float().contiguous()
+    by_item, leverage = seen.t(), torch.zeros(seen.shape[1])
+    for items in torch.arange(seen.shape[1]).split(max(TILE_SCORES // side, 1)):
+        columns = by_item.take_rows(items)
+        positions, users = columns.indices()
+        terms = product(columns, inverse)[positions, users] * columns.csr.values
+        leverage.index_add_(0, items[positions], terms)
+    return UserSideEASE(seen, inverse, leverage, l2)
+
+
+def _regularised_inverse(matrix: SparseMatrix, l2: float, dtype: torch.dtype) -> Tensor:
+    """(M M' + l2 I)^-1."""
+    side = matrix.shape[0]
+    gram = torch.empty(side, side, dtype=dtype)
+    rows, columns = matrix.to_scipy().astype(gram.numpy().dtype), matrix.t().to_scipy()
+    block = max(TILE_SCORES // side, 1)
+    for start in range(0, side, block):
+        (rows[start : start + block] @ columns).toarray(out=gram[start : start + block].numpy())
+    gram.diagonal().add_(l2)
+    factor, failed = torch.linalg.cholesky_ex(gram)
+    if failed:
+        raise ValueError(f"l2={l2:g} is too small for these weights to be solved; raise it")
+    del gram
+    return torch.cholesky_inverse(factor)
+
+
+def _check_memory(shape: tuple[int, int], needed: float, max_memory: float | None) -> None:
+    if max_memory is not None:
+        check_number("max_memory", max_memory)
+    limit = psutil.virtual_memory().available / 2**30 if max_memory is None else max_memory
+    if needed > limit:
+        have = f"{limit:,.3g} GiB is free" if max_memory is None else f"max_memory is {limit:g} GiB"
+        raise MemoryError(
+            f"EASE on {shape[0]:,} users and {shape[1]:,} items needs {needed:,.3g} GiB, but "
+            f"{have}; filter with KCore, or use itemknn or lightgcn"
+        )

@@ -1,0 +1,36 @@
+import torch
+from torch import Tensor
+
+from pyg_rec._checks import check_count, check_number
+from pyg_rec.baselines.linear import LinearScorer
+from pyg_rec.ops.matrix import SparseMatrix
+from pyg_rec.ops.topk import PADDING, nearest_columns
+
+
+class ItemKNN(LinearScorer):
+    r"""Each item of a user's votes for its nearest items.
+
+    Nearness is the cosine of the items' columns, shrunk as
+    :math:`\langle a, b \rangle / (\Vert a \Vert \Vert b \Vert + \mathrm{shrinkage})`.
+    """
+
+    def __init__(self, seen: SparseMatrix, similarity: SparseMatrix) -> None:
+        super().__init__(seen)
+        self.similarity = similarity
+
+    @classmethod
+    def fit(cls, seen: SparseMatrix, num_neighbors: int, shrinkage: float) -> "ItemKNN":
+        check_count("num_neighbors", num_neighbors)
+        check_number("shrinkage", shrinkage, zero=True)
+        num_items = seen.shape[1]
+        scores, neighbors = nearest_columns(seen, min(num_neighbors, num_items), shrinkage)
+        found = neighbors != PADDING
+        pairs = torch.stack([found.nonzero()[:, 0], neighbors[found]])
+        return cls(seen, SparseMatrix.from_entries(pairs, scores[found], (num_items, num_items)))
+
+    @property
+    def num_parameters(self) -> int:
+        return self.similarity.num_entries
+
+    def row_scores(self, rows: SparseMatrix) -> Tensor:
+        return torch.from_numpy((rows.to_scipy() @ self.similarity.to_scipy()).toarray())

@@ -1,0 +1,32 @@
+"""Models in which a user's scores are their row of interactions times a matrix."""
+
+from abc import ABC, abstractmethod
+
+import torch
+from torch import Tensor
+
+from pyg_rec.ops.matrix import SparseMatrix
+from pyg_rec.scoring.ranking import TILE_SCORES
+
+
+class LinearScorer(ABC):
+    def __init__(self, seen: SparseMatrix) -> None:
+        self.seen = seen
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.seen.shape
+
+    @abstractmethod
+    def row_scores(self, rows: SparseMatrix) -> Tensor:
+        """[rows, items] for any [rows, items] of interactions."""
+
+    def scores(self, users: Tensor, items: Tensor | None = None) -> Tensor:
+        if items is None:
+            return self._user_scores(users)
+        block = max(TILE_SCORES // self.size[1], 1)
+        blocks = zip(users.split(block), items.split(block), strict=True)
+        return torch.cat([self._user_scores(rows).gather(1, columns) for rows, columns in blocks])
+
+    def _user_scores(self, users: Tensor) -> Tensor:
+        return self.row_scores(self.seen.take_rows(users))

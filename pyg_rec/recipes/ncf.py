@@ -1,0 +1,112 @@
+"""The models of Neural Collaborative Filtering (He et al. 2017)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, ClassVar, Literal
+
+from torch_geometric.data import HeteroData
+
+from pyg_rec._checks import check_count
+from pyg_rec._random import derived_seed
+from pyg_rec.data.graph import graph_size
+from pyg_rec.nn import DotDecoder, GMFDecoder, MLPDecoder, Model, NeuMFDecoder, Shallow
+from pyg_rec.recipes.base import Fitted
+from pyg_rec.recipes.gradient import GradientRecipe
+from pyg_rec.training.loop import Run
+from pyg_rec.training.settings import Loss
+
+_EPOCHS = 15
+
+
+@dataclass(frozen=True, kw_only=True)
+class _NCFRecipe(GradientRecipe):
+    loss: str | Loss = "ncf"
+    l2: float = 0.0
+    batch_size: int = 256
+    epochs: int | None = _EPOCHS
+    init_std: float | None = 0.01
+
+    def _tables(self, graph: HeteroData, width: int) -> Shallow:
+        return Shallow(*graph_size(graph), width, init_std=self.init_std)
+
+
+@dataclass(frozen=True, kw_only=True)
+class NCFMFRecipe(_NCFRecipe):
+    """A dot product, trained as the other three are."""
+
+    name: ClassVar[str] = "ncf-mf"
+    embedding_dim: int = 16
+
+    def build(self, graph: HeteroData) -> Model:
+        return Model(self._tables(graph, self.embedding_dim), DotDecoder())
+
+
+@dataclass(frozen=True, kw_only=True)
+class GMFRecipe(_NCFRecipe):
+    name: ClassVar[str] = "gmf"
+    embedding_dim: int = 16
+
+    def build(self, graph: HeteroData) -> Model:
+        return Model(self._tables(graph, self.embedding_dim), GMFDecoder(self.embedding_dim))
+
+
+@dataclass(frozen=True, kw_only=True)
+class MLPRecipe(_NCFRecipe):
+    name: ClassVar[str] = "mlp"
+    embedding_dim: int = 32
+    hidden_dims: Sequence[int] = (32, 16, 8)
+
+    def build(self, graph: HeteroData) -> Model:
+        decoder = MLPDecoder(self.embedding_dim, self.hidden_dims)
+        return Model(self._tables(graph, self.embedding_dim), decoder)
+
+
+@dataclass(frozen=True, kw_only=True)
+class NeuMFRecipe(_NCFRecipe):
+    name: ClassVar[str] = "neumf"
+    gmf_dim: int = 16
+    mlp_dim: int = 32
+    hidden_dims: Sequence[int] = (32, 16, 8)
+
+    def build(self, graph: HeteroData) -> Model:
+        decoder = NeuMFDecoder(self.gmf_dim, self.mlp_dim, self.hidden_dims)
+        return Model(self._tables(graph, self.gmf_dim + self.mlp_dim), decoder)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PretrainedNeuMFRecipe(NeuMFRecipe):
+    """GMF and an MLP trained apart with Adam, mixed by ``alpha``, and fine-tuned with SGD.
+
+    Each branch trains for ``pretrain_epochs``, by default as many as ``epochs``.
+    """
+
+    name: ClassVar[str] = "neumf-pretrained"
+    optimizer: Literal["adam", "sgd"] = "sgd"
+    alpha: float = 0.5
+    pretrain_epochs: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.pretrain_epochs is not None:
+            check_count("pretrain_epochs", self.pretrain_epochs)
+        if not 0 <= self.alpha <= 1:
+            raise ValueError(f"alpha must be between 0 and 1, got {self.alpha!r}")
+
+    def fit(self, graph: HeteroData, run: Run) -> Fitted:
+        epochs = self.pretrain_epochs or self.epochs or _EPOCHS
+        shared = {field.name: getattr(self, field.name) for field in fields(_NCFRecipe)}
+        shared |= {"optimizer": "adam", "epochs": epochs, "extra_loss": None}
+        branches = (
+            GMFRecipe(embedding_dim=self.gmf_dim, **shared),
+            MLPRecipe(embedding_dim=self.mlp_dim, hidden_dims=self.hidden_dims, **shared),
+        )
+        trained: list[Any] = [
+            branch.fit(graph, Run(seed=derived_seed(run.seed, stage), progress=run.progress)).model
+            for stage, branch in enumerate(branches)
+        ]
+        gmf, mlp = trained
+        model = Model(
+            Shallow.concat(gmf.encoder, mlp.encoder),
+            NeuMFDecoder.from_pretrained(gmf.decoder, mlp.decoder, self.alpha),
+        )
+        return replace(self, pretrain_epochs=epochs).train(model, graph, run)
