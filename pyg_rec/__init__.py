@@ -4,16 +4,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from pyg_rec.api import evaluate, fit
+    from pyg_rec.api import compare, evaluate, fit
     from pyg_rec.data import read_interactions
     from pyg_rec.serving import Recommender
 
 __version__ = "0.1.0"
-__all__ = ["Recommender", "evaluate", "fit", "read_interactions"]
+__all__ = ["Recommender", "compare", "evaluate", "fit", "read_interactions"]
 
 # Names load on first use, so that `pyg-rec --help` does not wait for torch.
 _HOMES = {
     "Recommender": "serving",
+    "compare": "api",
     "evaluate": "api",
     "fit": "api",
     "read_interactions": "data",

@@ -1,6 +1,7 @@
 """The package's verbs."""
 
+from pyg_rec.api.comparing import compare
 from pyg_rec.api.evaluating import evaluate
 from pyg_rec.api.fitting import fit
 
-__all__ = ["evaluate", "fit"]
+__all__ = ["compare", "evaluate", "fit"]

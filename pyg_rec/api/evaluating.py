@@ -4,7 +4,7 @@ from typing import Literal, overload
 import pandas as pd
 from torch_geometric.data import HeteroData
 
-from pyg_rec._checks import check_choice, check_count
+from pyg_rec._checks import check_choice, check_count, check_counts
 from pyg_rec.data.graph import ITEM, USER
 from pyg_rec.data.ids import IdMap
 from pyg_rec.data.validation import check_graph
@@ -79,9 +79,7 @@ def evaluate(
         seed: Fixes that sample.
         per_user: Return a frame with a row for each user, indexed by id, in place of the means.
     """
-    ks = list(dict.fromkeys(k)) if isinstance(k, Iterable) else [k]
-    for cutoff in ks or [None]:
-        check_count("k", cutoff)
+    ks = cutoffs(k)
     check_choice("protocol", protocol, PROTOCOLS)
     if negatives is not None:
         check_count("negatives", negatives)
@@ -115,6 +113,12 @@ def evaluate(
     metrics.protocol, metrics.users = measured.protocol, len(measured.users)
     metrics.dropped = held_out.dropped
     return metrics
+
+
+def cutoffs(k: int | Iterable[int]) -> list[int]:
+    ks = list(dict.fromkeys(k)) if isinstance(k, Iterable) else [k]
+    check_counts("k", ks)
+    return [int(cutoff) for cutoff in ks]
 
 
 def _scorer_on(model: Model | Scorer, test: HeteroData) -> Scorer:

@@ -1,0 +1,3 @@
+from pyg_rec.cli import main
+
+main()

@@ -1,0 +1,115 @@
+import copy
+import sys
+import time
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import pandas as pd
+from torch_geometric.data import HeteroData
+
+from pyg_rec._checks import check_choice, check_count, check_counts
+from pyg_rec._random import seeded
+from pyg_rec.api.comparison import Comparison
+from pyg_rec.api.evaluating import cutoffs, evaluate
+from pyg_rec.api.fitting import fit
+from pyg_rec.api.holdout import hold_out
+from pyg_rec.data.validation import check_graph
+from pyg_rec.evaluation.protocols import PROTOCOLS
+from pyg_rec.nn.model import Model
+from pyg_rec.recipes.registry import make_recipe, setting_names
+
+_FIT_KEYWORDS = ("metric", "callback")
+
+
+def compare(
+    graph: HeteroData,
+    recipes: Iterable[str] | Mapping[str, Any],
+    *,
+    seeds: int | Iterable[int] = 3,
+    test: HeteroData | None = None,
+    val: HeteroData | None = None,
+    protocol: str = "full",
+    k: int | Iterable[int] | None = None,
+    progress: bool = True,
+    **settings: Any,
+) -> Comparison:
+    """Fit several recipes over several seeds. At each seed, all get the same split and sample.
+
+    Args:
+        graph: The interactions, or the training graph if ``test`` is given.
+        recipes: Names, or a mapping from a label to a name, a :class:`~pyg_rec.nn.Model`, or
+            ``fit``'s keywords as in ``{"recipe": "lightgcn", "num_layers": 1}``. A model is copied
+            and its ``reset_parameters`` called for each seed.
+        seeds: How many, or which.
+        test: By default each seed holds out a fifth of each user's interactions, or one for the
+            sampled protocol: the latest if the graph is ordered, else random ones.
+        val: As for ``fit``. It needs ``test``.
+        protocol: As for ``evaluate``.
+        k: As for ``evaluate``. By default 20, or 10 for the sampled protocol.
+        progress: Whether to report on standard error.
+        **settings: Keywords of ``fit``, for each recipe that has them and does not set them itself.
+    """
+    check_graph(graph)
+    check_choice("protocol", protocol, PROTOCOLS)
+    if val is not None and test is None:
+        raise ValueError("val needs the test graph of the same split; pass test too")
+    ks = cutoffs((20 if protocol == "full" else 10) if k is None else k)
+    entries, runs, curves = _entries(recipes, settings), [], []
+    for seed in _seeds(seeds):
+        train, held, split = (graph, test, "the given test split")
+        if held is None:
+            train, held, split = hold_out(graph, protocol, seed)
+        for label, keywords in entries.items():
+            if progress:
+                print(f"{label}, seed {seed}", file=sys.stderr)
+            start = time.perf_counter()
+            model = fit(train, val=val, seed=seed, progress=progress, **_fresh(keywords, seed))
+            cost = {"parameters": model.num_parameters, "seconds": time.perf_counter() - start}
+            metrics = evaluate(model, held, ks, protocol=protocol, seed=seed)
+            runs.append({"recipe": label, "seed": seed, **metrics, **cost})
+            curves.append(model.history.assign(recipe=label, seed=seed))
+    history = pd.concat(curves, ignore_index=True)
+    return Comparison(pd.DataFrame(runs), history, metrics.protocol, split)
+
+
+def _seeds(seeds: int | Iterable[int]) -> list[int]:
+    if not isinstance(seeds, Iterable):
+        check_count("seeds", seeds)
+        return list(range(seeds))
+    chosen = list(dict.fromkeys(seeds))
+    check_counts("seeds", chosen, minimum=0)
+    return chosen
+
+
+def _entries(
+    recipes: Iterable[str] | Mapping[str, Any], settings: Mapping[str, Any]
+) -> dict[str, dict[str, Any]]:
+    """Each label's keywords for ``fit``, checked now so that no mistake waits for its turn."""
+    if not isinstance(recipes, Mapping):
+        names = [recipes] if isinstance(recipes, str) else list(recipes)
+        if not all(isinstance(name, str) for name in names):
+            raise TypeError("a list of recipes holds names; give others as {label: recipe}")
+        recipes = {name: name for name in names}
+    if not recipes:
+        raise ValueError("recipes is empty")
+    entries, taken = {}, set(_FIT_KEYWORDS)
+    for label, entry in recipes.items():
+        own = dict(entry) if isinstance(entry, Mapping) else {"recipe": entry}
+        recipe = own.pop("recipe", label)
+        known = {*setting_names(make_recipe(recipe, {})), *_FIT_KEYWORDS}
+        keywords = {name: value for name, value in settings.items() if name in known} | own
+        make_recipe(recipe, {name: v for name, v in keywords.items() if name not in _FIT_KEYWORDS})
+        entries[label] = {"recipe": recipe, **keywords}
+        taken |= known
+    for name in settings:
+        check_choice("keyword", name, sorted(taken))
+    return entries
+
+
+def _fresh(keywords: dict[str, Any], seed: int) -> dict[str, Any]:
+    if not isinstance(keywords["recipe"], Model):
+        return keywords
+    model = copy.deepcopy(keywords["recipe"])
+    with seeded(seed):
+        model.reset_parameters()
+    return keywords | {"recipe": model}

@@ -1,0 +1,98 @@
+"""Arguments and flags that several commands share."""
+
+import inspect
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from functools import wraps
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+Source = Annotated[
+    str,
+    Argument(
+        help="A table of interactions, a folder with train.txt and test.txt, or a dataset: "
+        "ml-100k, ml-1m, ml-latest-small, ml-1m-ncf, gowalla, yelp2018, synthetic.",
+    ),
+]
+Test = Annotated[str | None, Option(metavar="FILE", help="A table of held-out interactions.")]
+Epochs = Annotated[int | None, Option(min=1, help="Train this many, and do not validate.")]
+Settings = Annotated[
+    list[str] | None,
+    Option(
+        "--set", metavar="NAME=VALUE", help="Override a setting of the recipe, such as lr=0.01."
+    ),
+]
+Protocol = Annotated[str, Option(help="Rank all items (full), or each against 99 (sampled).")]
+Cutoff = Annotated[
+    int | None, Option("-k", min=1, help="The metrics' cutoff: 20, or 10 if sampled, by default.")
+]
+Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+Quiet = Annotated[bool, Option("--quiet", help="Show no progress.")]
+
+
+def _column(what: str) -> Any:
+    return Option(metavar="COL", help=f"{what}: a name, or a position from 0.")
+
+
+@dataclass(frozen=True)
+class TableOptions:
+    """The keywords of ``read_interactions``."""
+
+    user: Annotated[str | None, _column("The column of users")] = None
+    item: Annotated[str | None, _column("The column of items")] = None
+    time: Annotated[str | None, _column("The column of times")] = None
+    weight: Annotated[str | None, _column("The column of weights")] = None
+    rating: Annotated[str | None, _column("The column for --min-rating")] = None
+    min_rating: Annotated[float | None, Option(help="Drop rows rated below this.")] = None
+    min_interactions: Annotated[int | None, Option(help="Keep the k-core of the graph.")] = None
+    ordered: Annotated[bool, Option("--ordered", help="The rows are in order of time.")] = False
+    drop_invalid: Annotated[
+        bool, Option("--drop-invalid", help="Drop rows with a bad time, weight or rating.")
+    ] = False
+    encoding: Annotated[str | None, Option(help="Of a text file; UTF-8 by default.")] = None
+    separator: Annotated[str | None, Option(help="What parts the cells of a text file.")] = None
+    header: Annotated[bool | None, Option(help="Whether a row names the columns.")] = None
+    sheet: Annotated[str | None, Option(help="A workbook's sheet.")] = None
+    decimal: Annotated[str | None, Option(help="The decimal mark.")] = None
+    day_first: Annotated[bool | None, Option(help="Whether 01/02/2024 is in February.")] = None
+
+    def given(self) -> dict[str, Any]:
+        return {
+            field.name: getattr(self, field.name)
+            for field in fields(self)
+            if getattr(self, field.name) is not field.default
+        }
+
+
+def with_table_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer one flag for each field in place of the command's keyword ``table``."""
+    flags = inspect.signature(TableOptions).parameters
+
+    @wraps(command)
+    def gathered(**given: Any) -> None:
+        command(table=TableOptions(**{name: given.pop(name) for name in flags}), **given)
+
+    own = [p for p in inspect.signature(command).parameters.values() if p.name != "table"]
+    parameters = [*own, *(p.replace(kind=p.KEYWORD_ONLY) for p in flags.values())]
+    gathered.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    gathered.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return gathered
+
+
+def parse_settings(assignments: list[str] | None) -> dict[str, Any]:
+    """Values are JSON, or else plain words."""
+    settings = {}
+    for assignment in assignments or []:
+        name, equals, text = assignment.partition("=")
+        if not equals:
+            raise ValueError(f"--set takes NAME=VALUE, got {assignment!r}")
+        if text.lower() in ("true", "false", "none"):
+            text = text.lower().replace("none", "null")
+        try:
+            value = json.loads(f"0{text}" if text.startswith(".") else text)
+        except json.JSONDecodeError:
+            value = text
+        settings[name.strip().replace("-", "_")] = value
+    return settings
