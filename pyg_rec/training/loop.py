@@ -1,21 +1,19 @@
 """The training loop."""
 
-import math
 import sys
 import time
-from collections.abc import Callable, Iterable, Sized
+from collections.abc import Callable, Sized
 from dataclasses import dataclass
 
-import torch
 from torch_geometric.data import HeteroData
 from tqdm import tqdm
 
 from pyg_rec._random import derived_seed, generator_for, seeded
 from pyg_rec.evaluation.validation import Validation
 from pyg_rec.nn.model import Model, model_scorer
-from pyg_rec.sampling.batch import Batch
 from pyg_rec.training.objective import Objective
 from pyg_rec.training.settings import TrainingSettings
+from pyg_rec.training.step import make_optimizer, train_epoch
 from pyg_rec.training.stopping import EarlyStopping
 
 Record = dict[str, float]
@@ -37,7 +35,7 @@ def train(
 ) -> tuple[list[Record], int]:
     """Train ``model`` in place. Returns each epoch's record, and the epoch that it was left at."""
     objective, sampler = Objective(model, graph, settings), settings.batch_sampler()
-    optimizer = _optimizer(model, settings)
+    optimizer = make_optimizer(model, settings)
     stopping = EarlyStopping(settings.patience)
     history: list[Record] = []
     last_epoch, start = settings.epochs or settings.max_epochs, time.perf_counter()
@@ -51,7 +49,7 @@ def train(
                 bar.total = last_epoch * len(batches)
             bar.set_description(f"epoch {epoch}", refresh=False)
             with seeded(derived_seed(run.seed, _DROPOUT, epoch)):
-                loss, steps = _train_epoch(objective, optimizer, batches, epoch, bar)
+                loss, steps = train_epoch(objective, optimizer, batches, epoch, bar)
 
             figures, stop = {"loss": loss}, False
             if run.validation is not None:
@@ -66,48 +64,6 @@ def train(
         model.load_state_dict(stopping.weights)
     model.eval()
     return history, stopping.best_epoch or len(history)
-
-
-def _train_epoch(
-    objective: Objective,
-    optimizer: torch.optim.Optimizer,
-    batches: Iterable[Batch],
-    epoch: int,
-    bar: tqdm,
-) -> tuple[float, int]:
-    objective.model.train()
-    parameters = optimizer.param_groups[0]["params"]
-    total, steps = 0.0, 0
-    with torch.enable_grad():
-        for steps, batch in enumerate(batches, start=1):
-            loss = objective(batch)
-            total += loss.item()
-            if not math.isfinite(total):
-                raise FloatingPointError(
-                    f"the loss became {'NaN' if math.isnan(total) else 'infinite'} at step {steps} "
-                    f"of epoch {epoch}; lower lr (now {objective.settings.lr:g}), or check the "
-                    "loss, the weights and the features"
-                )
-            loss.backward()
-            for parameter in parameters:
-                if parameter.grad is not None and parameter.grad.is_sparse:
-                    parameter.grad = parameter.grad.to_dense()
-            optimizer.step()
-            for parameter in parameters:
-                parameter.grad = None
-            bar.update()
-    if steps == 0:
-        raise ValueError(f"the sampler gave no batch in epoch {epoch}")
-    return total / steps, steps
-
-
-def _optimizer(model: Model, settings: TrainingSettings) -> torch.optim.Optimizer:
-    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    if not parameters:
-        raise ValueError("the model has no parameter to train")
-    model.zero_grad()
-    kind = torch.optim.Adam if settings.optimizer == "adam" else torch.optim.SGD
-    return kind(parameters, lr=settings.lr, fused=True)
 
 
 def _progress_bar(shown: bool) -> tqdm:
