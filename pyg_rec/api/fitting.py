@@ -51,4 +51,4 @@ def fit(
     users, items, seen = IdMap.of(graph, USER), IdMap.of(graph, ITEM), seen_matrix(graph)
     validation = None if val is None else Validation(align(val, users, items, seen, "val"), metric)
     run = Run(seed=seed, validation=validation, callback=callback, progress=progress)
-    return Recommender(fit_recipe(chosen, graph, run, metric), users, items, seen)
+    return Recommender(fit_recipe(chosen, graph, run, metric), users, items, seen, graph)

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable
 from functools import cached_property
+from os import PathLike
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
+from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_choice, check_count
 from pyg_rec.baselines.popularity import Popularity
@@ -24,8 +26,12 @@ UnknownPolicy = Literal["popular", "skip", "error"]
 class Recommender:
     """A fitted model that takes and gives the user's own ids. ``pyg_rec.fit`` makes one."""
 
-    def __init__(self, fitted: Fitted, users: IdMap, items: IdMap, seen: SparseMatrix) -> None:
-        self._fitted, self._users, self._items, self._seen = fitted, users, items, seen
+    def __init__(
+        self, fitted: Fitted, users: IdMap, items: IdMap, seen: SparseMatrix, graph: HeteroData
+    ) -> None:
+        # The whole state, and all that is saved. Everything else is derived on first use.
+        self._fitted, self._users, self._items = fitted, users, items
+        self._seen, self._graph = seen, graph
 
     @property
     def user_ids(self) -> pd.Index:
@@ -95,6 +101,18 @@ class Recommender:
         frame = self._frame(labels, lists, cold)
         frame.attrs["unknown_items"] = unknown_items
         return frame
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write one file, which ``pyg_rec.load`` opens with no training data."""
+        from pyg_rec.serving.saving import save_recommender
+
+        save_recommender(self, path)
+
+    def export_embeddings(self, path: str | PathLike[str], **options: Any) -> None:
+        """Write the embeddings and their ids as Parquet, for a vector database."""
+        from pyg_rec.serving.export import export_embeddings
+
+        export_embeddings(self, path, **options)
 
     @cached_property
     def _has_history(self) -> Tensor:
