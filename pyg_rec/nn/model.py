@@ -13,8 +13,12 @@ from torch_geometric.nn.inits import reset
 from pyg_rec._checks import check_edge_shape
 from pyg_rec.data.graph import EDGE, graph_size
 from pyg_rec.nn.decoders.base import PairDecoder, call_decoder, decoder_scorer, is_plain
-from pyg_rec.nn.encoders.shallow import Pair, take_nodes
+from pyg_rec.nn.decoders.dot import DotDecoder
+from pyg_rec.nn.encoders.shallow import Pair, distinct_nodes, take_nodes
+from pyg_rec.ops.pair_dots import pair_dots
 from pyg_rec.scoring.scorer import Scorer
+
+_MANY_ITEMS = 4  # For each user. From here on, it pays not to gather a vector for each pair.
 
 
 class Model(nn.Module):
@@ -51,6 +55,11 @@ def score_items(model: Model, graph: HeteroData, users: Tensor, items: Tensor) -
         owners = users if items.dim() == 1 else users[:, None].expand_as(items)
         pairs = torch.stack([owners.flatten(), items.flatten()])
         return call_decoder(decoder, *encode(model, graph), pairs).view(items.shape)
+    if type(decoder) is DotDecoder and items.dim() == 2 and items.size(1) >= _MANY_ITEMS:
+        distinct, slots = distinct_nodes(items, graph_size(graph)[1])
+        z_user, z_item = encode(model, graph, (users, distinct))
+        decoder._check_width(z_user, z_item, z_user.size(1))
+        return pair_dots(z_user, z_item, slots)
     z_user, z_item = encode(model, graph, (users, items.flatten()))
     if items.dim() == 1:
         return decoder.score(z_user, z_item)

@@ -84,3 +84,18 @@ def transpose_rows(csr: Csr, rows: Array, num_columns: int) -> Csr:
             starts[columns[entry] + 1] = slot + 1
             new_columns[slot], new_values[slot] = position, values[entry]
     return starts[:-1], new_columns, new_values
+
+
+@njit(nogil=True, cache=True, fastmath={"reassoc", "contract"})
+def gathered_dots(counter: Array, queries: Array, table: Array, rows: Array, out: Array) -> None:
+    """``out[b, m] = queries[b] @ table[rows[b, m]]``."""
+    while True:
+        first = claim(counter, _ROWS_PER_TASK)
+        if first >= len(out):
+            return
+        for query in range(first, min(first + _ROWS_PER_TASK, len(out))):
+            for slot in range(rows.shape[1]):
+                row, total = rows[query, slot], np.float32(0)
+                for column in range(table.shape[1]):
+                    total += queries[query, column] * table[row, column]
+                out[query, slot] = total

@@ -17,6 +17,9 @@ def top_k(scorer: Scorer, users: Tensor, k: int, eligible: Eligible) -> TopK:
     """Each user's best ``min(k, items)`` items. Ties fall in one fixed, shuffled order."""
     num_items = scorer.size[1]
     k = min(k, num_items)
+    # A scorer that ranks only a shortlist needs the filters before it chooses one.
+    if own_ranking := getattr(scorer, "top_k", None):
+        return own_ranking(users, k, eligible)
     if isinstance(scorer, DotScorer) and scorer.z_item.dtype == torch.float32:
         return _joined(
             top_k_dot(scorer.z_user[block], scorer.catalogue, k, block, eligible)

@@ -25,7 +25,8 @@ class Objective:
         pos, neg, users, items = self._scores(batch)
         loss = self.loss(pos, neg)
         if self.settings.l2:
-            loss = loss + self.settings.l2 * l2_loss(*self._layer_zero(users, items))
+            penalty = l2_loss(*self._layer_zero(users, items), batch_size=len(users))
+            loss = loss + self.settings.l2 * penalty
         if self.settings.extra_loss is not None:
             loss = loss + self.settings.extra_loss(self.model, batch)
         if not isinstance(loss, Tensor) or loss.dim() != 0:
@@ -62,9 +63,17 @@ class Objective:
     def _layer_zero(self, users: Tensor, items: Tensor) -> list[Tensor]:
         if not self.tables:
             return list(encode(self.model, self.graph, (users, items)))
-        # Sparse gradients add into the main one in place, which saves two passes over each table.
         return [
-            F.embedding(nodes, weight, sparse=True)
+            _penalised_rows(weight, nodes)
             for table in self.tables
             for nodes, weight in ((users, table.user), (items, table.item))
         ]
+
+
+def _penalised_rows(table: Tensor, nodes: Tensor) -> Tensor:
+    """Rows whose squares sum as those of ``table[nodes]`` do."""
+    if len(nodes) >= len(table):
+        counts = torch.bincount(nodes, minlength=len(table))
+        return table * counts.to(table.dtype).sqrt().unsqueeze(1)
+    # A sparse gradient adds into the main one in place, which saves two passes over the table.
+    return F.embedding(nodes, table, sparse=True)

@@ -8,6 +8,7 @@ from tqdm import tqdm
 
 from pyg_rec.nn.model import Model
 from pyg_rec.sampling.batch import Batch
+from pyg_rec.training.adam import FusedAdam
 from pyg_rec.training.objective import Objective
 from pyg_rec.training.settings import TrainingSettings
 
@@ -22,6 +23,7 @@ def train_epoch(
     """Returns the mean loss and the number of steps."""
     objective.model.train()
     parameters = optimizer.param_groups[0]["params"]
+    update = optimizer.quick_step if isinstance(optimizer, FusedAdam) else optimizer.step
     total, steps = 0.0, 0
     with torch.enable_grad():
         for steps, batch in enumerate(batches, start=1):
@@ -37,7 +39,7 @@ def train_epoch(
             for parameter in parameters:
                 if parameter.grad is not None and parameter.grad.is_sparse:
                     parameter.grad = parameter.grad.to_dense()
-            optimizer.step()
+            update()
             for parameter in parameters:
                 parameter.grad = None
             bar.update()
@@ -51,5 +53,6 @@ def make_optimizer(model: Model, settings: TrainingSettings) -> torch.optim.Opti
     if not parameters:
         raise ValueError("the model has no parameter to train")
     model.zero_grad()
-    kind = torch.optim.Adam if settings.optimizer == "adam" else torch.optim.SGD
-    return kind(parameters, lr=settings.lr, fused=True)
+    if settings.optimizer == "adam":
+        return FusedAdam(parameters, settings.lr)
+    return torch.optim.SGD(parameters, lr=settings.lr, fused=True)

@@ -68,4 +68,4 @@ class NGCFConv(NeighborSum):
     def combine(self, x: Tensor, neighbors: Tensor) -> Tensor:
         """The output for nodes with features ``x``, given their normalised neighbour sum."""
         out = self.lin1(x + neighbors) + self.lin2(neighbors * x)
-        return F.leaky_relu(out, self.negative_slope)
+        return F.leaky_relu(out, self.negative_slope, inplace=self.negative_slope >= 0)

@@ -11,7 +11,7 @@ from pyg_rec.nn.adjacency import edge_indices, edge_weights, user_item_matrix
 from pyg_rec.nn.conv.ngcf_conv import NGCFConv
 from pyg_rec.nn.dropout import dropout
 from pyg_rec.nn.encoders.layers import apply_layer, both_ways, can_fuse
-from pyg_rec.nn.encoders.shallow import Pair, Shallow, take_nodes
+from pyg_rec.nn.encoders.shallow import Pair, Shallow, distinct_nodes, take_nodes
 from pyg_rec.ops.product import spmm
 
 
@@ -81,10 +81,7 @@ class NGCF(nn.Module):
             else:
                 x = self._layer(layer, x, graph)
             x = tuple(dropout(side, self.message_dropout, self.training) for side in x)
-            users, items = take_nodes(x, rows)
-            if self.normalize_output:
-                users, items = F.normalize(users), F.normalize(items)
-            outputs.append((users, items))
+            outputs.append(self._output(x, rows))
         z_user, z_item = (torch.cat(side, dim=1) for side in zip(*outputs, strict=True))
         return z_user, z_item
 
@@ -101,13 +98,21 @@ class NGCF(nn.Module):
     ) -> tuple[Pair, Pair]:
         """The layer's output for the distinct ``nodes``, and where each of them is in it."""
         matrix, (to_items, to_users) = user_item_matrix(graph, x[0].dtype), _directions(layer)
-        (users, user_slots), (items, item_slots) = (n.unique(return_inverse=True) for n in nodes)
+        (users, user_slots), (items, item_slots) = map(distinct_nodes, nodes, matrix.shape)
         own = take_nodes(x, (users, items))
         out = (
             to_users.combine(own[0], spmm(matrix, self._senders(x[1]), users)),
             to_items.combine(own[1], spmm(matrix.t(), self._senders(x[0]), items)),
         )
         return out, (user_slots, item_slots)
+
+    def _output(self, x: Pair, rows: Pair | None) -> Pair:
+        if not self.normalize_output:
+            return take_nodes(x, rows)
+        if rows is None or sum(map(len, rows)) > sum(map(len, x)):
+            return take_nodes((_unit(x[0]), _unit(x[1])), rows)
+        users, items = take_nodes(x, rows)
+        return _unit(users), _unit(items)
 
     def _senders(self, x: Tensor) -> Tensor:
         if not (self.training and self.node_dropout):
@@ -116,6 +121,12 @@ class NGCF(nn.Module):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.embedding.extra_repr()}, num_layers={len(self.convs)})"
+
+
+def _unit(x: Tensor) -> Tensor:
+    """``F.normalize``, in a form whose backward pass is half as long."""
+    squares = x.square().sum(1, keepdim=True)
+    return x * squares.clamp(min=torch.finfo(x.dtype).tiny ** 0.5).rsqrt()
 
 
 def _directions(layer: nn.Module) -> tuple[NGCFConv, NGCFConv]:

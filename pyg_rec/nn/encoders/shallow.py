@@ -85,6 +85,15 @@ def take_nodes(z: Pair, nodes: Pair | None) -> Pair:
         raise
 
 
+def distinct_nodes(indices: Tensor, num_nodes: int) -> tuple[Tensor, Tensor]:
+    """``indices.unique(return_inverse=True)``, with no sort where they are many."""
+    check_indices("the batch", indices, num_nodes)
+    if 16 * indices.numel() < num_nodes:
+        return indices.unique(return_inverse=True)
+    present = torch.bincount(indices.flatten(), minlength=num_nodes) > 0
+    return present.nonzero().flatten(), (present.cumsum(0) - 1).take(indices.long())
+
+
 def check_nodes(nodes: Pair, z: Pair) -> None:
     for name, indices, table in zip(("users", "items"), nodes, z, strict=True):
         if indices.dim() != 1:
