@@ -1,0 +1,66 @@
+"""BPR, NGCF and LightGCN on MovieLens-1M, under the protocol of RecBole-GNN's results page.
+
+Ratings of 3 or more, split 8:1:1 at random within each user; edges drawn uniformly in batches of
+4,096; Xavier's start; at most 500 epochs, stopping after 10 without a better validation MRR@10.
+"""
+
+import pandas as pd
+
+import pyg_rec
+from benchmarks.common import arguments, report, tiny_graph
+from pyg_rec.datasets import MovieLens
+from pyg_rec.sampling import NegativeSampler
+from pyg_rec.transforms import RandomSplit
+
+METRICS = ["recall@10", "ndcg@10"]
+PUBLISHED = {"mf": (0.1776, 0.2401), "ngcf": (0.1814, 0.2508), "lightgcn": (0.1861, 0.2538)}
+SETTINGS = {
+    "mf": {"lr": 1e-3, "l2": 0.0},
+    # Its L2 term there is a norm, not a square, over the batch size: next to nothing.
+    "ngcf": {"lr": 2e-4, "l2": 0.0, "message_dropout": 0.0},
+    "lightgcn": {"lr": 2e-3, "l2": 1e-4},
+}
+
+
+def main() -> None:
+    parser = arguments(__doc__)
+    parser.add_argument("--recipes", nargs="+", choices=SETTINGS, default=list(SETTINGS))
+    args = parser.parse_args()
+    graph = tiny_graph() if args.quick else MovieLens("1m", min_rating=3)[0]
+    train, val, test = RandomSplit(val=0.1, test=0.1, per_user=True)(graph)
+    result = pyg_rec.compare(
+        train,
+        {name: SETTINGS[name] for name in args.recipes},
+        seeds=1,
+        val=val,
+        test=test,
+        k=10,
+        metric="mrr@10",
+        sampler=NegativeSampler(by="edge"),
+        batch_size=4096,
+        init_std=None,
+        max_epochs=2 if args.quick else 500,
+        patience=10,
+        progress=not args.quick,
+    )
+    ours = result.runs.set_index("recipe")
+    published = pd.DataFrame(PUBLISHED, index=METRICS).T.loc[ours.index]
+    table = pd.concat(
+        [
+            ours[METRICS],
+            published.add_prefix("published "),
+            (ours[METRICS] / published).add_prefix("ratio of "),
+            result.history.groupby("recipe").epoch.max().rename("epochs"),
+            ours.seconds,
+        ],
+        axis=1,
+    )
+    figure = result.plot(metrics=METRICS)
+    for axes, metric in zip(figure.axes, METRICS, strict=False):
+        axes.plot(published[metric], range(len(published)), "k|", ms=22, label="published")
+        axes.legend(frameon=False, loc="lower left")
+    report(args.out, "recbole", table, figure)
+
+
+if __name__ == "__main__":
+    main()

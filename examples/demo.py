@@ -1,0 +1,19 @@
+"""Train LightGCN on synthetic communities, measure it beside popularity, and recommend."""
+
+import pyg_rec
+from pyg_rec.datasets import SyntheticCommunities
+from pyg_rec.transforms import RandomSplit
+
+graph = SyntheticCommunities()[0]
+train, val, test = RandomSplit(val=0.1, test=0.1, seed=0)(graph)
+
+popularity = pyg_rec.fit(train, "popularity")
+lightgcn = pyg_rec.fit(train, "lightgcn", val=val, epochs=60)
+for model in (popularity, lightgcn):
+    metrics = pyg_rec.evaluate(model, test, k=20)
+    print(
+        f"{model.recipe.name:<12}Recall@20 {metrics['recall@20']:.3f}"
+        f"  NDCG@20 {metrics['ndcg@20']:.3f}"
+    )
+
+print(lightgcn.recommend([0, 1], k=3))
