@@ -3,7 +3,7 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench bench-quick
 
 demo: .venv/.base
 	$(BIN)/python examples/demo.py
@@ -19,6 +19,9 @@ lint: .venv/.dev
 
 bench: .venv/.dev
 	$(BIN)/python -m benchmarks.speed
+
+bench-quick: .venv/.dev
+	$(BIN)/python -m benchmarks.quick
 
 .venv/.base: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -21,6 +21,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
+from benchmarks.common import arguments, report
+
 OURS = "read_interactions"
 READERS = ("pandas, C engine", "pandas, pyarrow engine", OURS)
 
@@ -63,10 +65,9 @@ def measure(reader: str, path: str) -> dict[str, float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = arguments(__doc__)
     parser.add_argument("--rows", type=int, default=10_000_000)
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--quick", action="store_true", help="one run on 100,000 rows")
     parser.add_argument("--long-ids", action="store_true", help="ids past 8 bytes hash slower")
     parser.add_argument("--measure", nargs=2, help=argparse.SUPPRESS)
     args = parser.parse_args()
@@ -84,10 +85,8 @@ def main() -> None:
             command = [sys.executable, "-m", "benchmarks.reading", "--measure", reader, str(path)]
             runs.append({"reader": reader, **json.loads(subprocess.check_output(command))})
     medians = pd.DataFrame(runs).groupby("reader", sort=False).median()
-    print("| reader | seconds | peak MiB | our time | our memory |\n|---|---:|---:|---:|---:|")
-    for reader, (seconds, mib) in medians.iterrows():
-        slower, larger = medians.loc[OURS].to_numpy() / [seconds, mib]
-        print(f"| {reader} | {seconds:.2f} | {mib:.0f} | {slower:.1f}x | {larger:.1f}x |")
+    ratios = (medians.loc[OURS] / medians).add_prefix("our ratio of ")
+    report(args.out, "reading", pd.concat([medians, ratios], axis=1))
 
 
 if __name__ == "__main__":
