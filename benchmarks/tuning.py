@@ -19,7 +19,7 @@ def tuned(
     trials = []
     for values in product(*grid.values()):
         point = dict(zip(grid, values, strict=True))
-        model = pyg_rec.fit(train, val=val, progress=False, **fixed, **point)
+        model = pyg_rec.fit(train, val=val, on_interrupt="raise", progress=False, **fixed, **point)
         figure = model.history[fixed["metric"]].max()
         print(
             f"{fixed['recipe']} {point}: {figure:.4f} on validation, {model.recipe.epochs} epochs",

@@ -3,5 +3,6 @@
 from pyg_rec.api.comparing import compare
 from pyg_rec.api.evaluating import evaluate
 from pyg_rec.api.fitting import fit
+from pyg_rec.serving.saving import load_recommender as load
 
-__all__ = ["compare", "evaluate", "fit"]
+__all__ = ["compare", "evaluate", "fit", "load"]

@@ -63,7 +63,8 @@ def compare(
             if progress:
                 print(f"{label}, seed {seed}", file=sys.stderr)
             start = time.perf_counter()
-            model = fit(train, val=val, seed=seed, progress=progress, **_fresh(keywords, seed))
+            fresh = _fresh(keywords, seed)
+            model = fit(train, val=val, seed=seed, on_interrupt="raise", progress=progress, **fresh)
             cost = {"parameters": model.num_parameters, "seconds": time.perf_counter() - start}
             metrics = evaluate(model, held, ks, protocol=protocol, seed=seed)
             runs.append({"recipe": label, "seed": seed, **metrics, **cost})

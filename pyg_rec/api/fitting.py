@@ -1,9 +1,11 @@
+import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 from torch_geometric.data import HeteroData
 
-from pyg_rec._checks import check_count
+from pyg_rec._checks import check_choice, check_count
+from pyg_rec.api.interruption import best_so_far, open_checkpoint
 from pyg_rec.data.graph import ITEM, USER
 from pyg_rec.data.ids import IdMap
 from pyg_rec.data.matrices import seen_matrix
@@ -14,6 +16,7 @@ from pyg_rec.nn.model import Model
 from pyg_rec.recipes.base import Recipe, fit_recipe
 from pyg_rec.recipes.registry import make_recipe
 from pyg_rec.serving import Recommender
+from pyg_rec.storage.atomic import StrPath
 from pyg_rec.training.loop import Record, Run
 
 
@@ -25,6 +28,8 @@ def fit(
     metric: str = DEFAULT_METRIC,
     seed: int = 0,
     callback: Callable[[Model, Record], bool | None] | None = None,
+    checkpoint: StrPath | None = None,
+    on_interrupt: Literal["keep", "raise"] = "keep",
     progress: bool = True,
     **settings: Any,
 ) -> Recommender:
@@ -41,14 +46,34 @@ def fit(
         seed: Fixes the carve, a recipe's initial weights, the batches and dropout.
         callback: Gets the model and the history's row after each epoch. It may add to the row, and
             return ``True`` to stop.
+        checkpoint: A file that is written after each epoch. If it is there, the fit resumes from
+            it, and ends with the same weights as an unbroken one.
+        on_interrupt: On Ctrl-C, ``"keep"`` warns and returns the best model so far. A loop over
+            several fits should ``"raise"``, so that it stops and takes no half-trained model.
         progress: Whether to show a progress bar on standard error.
         **settings: Override the recipe's own, such as ``epochs``, ``lr``, ``loss`` or ``sampler``.
     """
     chosen = make_recipe(recipe, settings)
     check_graph(graph)
     check_count("seed", seed, minimum=0)
+    check_choice("on_interrupt", on_interrupt, ("keep", "raise"))
     cutoff_of(metric)
     users, items, seen = IdMap.of(graph, USER), IdMap.of(graph, ITEM), seen_matrix(graph)
     validation = None if val is None else Validation(align(val, users, items, seen, "val"), metric)
-    run = Run(seed=seed, validation=validation, callback=callback, progress=progress)
-    return Recommender(fit_recipe(chosen, graph, run, metric), users, items, seen, graph)
+    opened = None
+    if checkpoint is not None:
+        opened = open_checkpoint(checkpoint, chosen, graph, val=val, metric=metric, seed=seed)
+    run = Run(
+        seed=seed, validation=validation, callback=callback, progress=progress, checkpoint=opened
+    )
+    try:
+        fitted = fit_recipe(chosen, graph, run, metric)
+    except KeyboardInterrupt:
+        if on_interrupt == "raise" or (best := best_so_far(run.best, graph)) is None:
+            raise
+        warnings.warn(
+            f"the fit was interrupted; this is the best model so far, from epoch {run.best.epoch}",
+            stacklevel=2,
+        )
+        fitted = best
+    return Recommender(fitted, users, items, seen, graph)

@@ -100,8 +100,9 @@ class PretrainedNeuMFRecipe(NeuMFRecipe):
             GMFRecipe(embedding_dim=self.gmf_dim, **shared),
             MLPRecipe(embedding_dim=self.mlp_dim, hidden_dims=self.hidden_dims, **shared),
         )
+        apart = Run(progress=run.progress, checkpoint=run.checkpoint)
         trained: list[Any] = [
-            branch.fit(graph, Run(seed=derived_seed(run.seed, stage), progress=run.progress)).model
+            branch.fit(graph, replace(apart, seed=derived_seed(run.seed, stage))).model
             for stage, branch in enumerate(branches)
         ]
         gmf, mlp = trained

@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Callable, Sized
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from torch_geometric.data import HeteroData
 from tqdm import tqdm
@@ -11,12 +11,12 @@ from tqdm import tqdm
 from pyg_rec._random import derived_seed, generator_for, seeded
 from pyg_rec.evaluation.validation import Validation
 from pyg_rec.nn.model import Model, model_scorer
+from pyg_rec.training.checkpoint import Checkpoint, Stage
 from pyg_rec.training.objective import Objective
 from pyg_rec.training.settings import TrainingSettings
 from pyg_rec.training.step import make_optimizer, train_epoch
-from pyg_rec.training.stopping import EarlyStopping
+from pyg_rec.training.stopping import BestSoFar, EarlyStopping, Record
 
-Record = dict[str, float]
 _SAMPLING, _DROPOUT = range(2)
 
 
@@ -28,6 +28,8 @@ class Run:
     validation: Validation | None = None
     callback: Callable[[Model, Record], bool | None] | None = None
     progress: bool = False
+    checkpoint: Checkpoint | None = None
+    best: BestSoFar = field(default_factory=BestSoFar)
 
 
 def train(
@@ -35,21 +37,27 @@ def train(
 ) -> tuple[list[Record], int]:
     """Train ``model`` in place. Returns each epoch's record, and the epoch that it was left at."""
     objective, sampler = Objective(model, graph, settings), settings.batch_sampler()
-    optimizer = make_optimizer(model, settings)
-    stopping = EarlyStopping(settings.patience)
-    history: list[Record] = []
-    last_epoch, start = settings.epochs or settings.max_epochs, time.perf_counter()
+    stage = Stage(model, make_optimizer(model, settings), EarlyStopping(settings.patience))
+    if run.checkpoint is not None:
+        run.checkpoint.resume(stage)
+    stopping, history, start = stage.stopping, stage.history, time.perf_counter()
+    if history:
+        start -= history[-1]["seconds"]
+        run.best.offer(model, settings, stopping, history)
+    last_epoch = settings.epochs or settings.max_epochs
 
-    with _progress_bar(run.progress) as bar:
-        for epoch in range(1, last_epoch + 1):
+    with _progress_bar(run.progress and not stage.finished) as bar:
+        epochs_left = last_epoch - len(history)
+        while not stage.finished:
+            epoch = len(history) + 1
             # Each epoch has its own streams, so none depends on what ran in between.
             generator = generator_for(derived_seed(run.seed, _SAMPLING, epoch))
             batches = sampler(graph, settings.batch_size, generator)
             if run.validation is None and isinstance(batches, Sized):
-                bar.total = last_epoch * len(batches)
+                bar.total = epochs_left * len(batches)
             bar.set_description(f"epoch {epoch}", refresh=False)
             with seeded(derived_seed(run.seed, _DROPOUT, epoch)):
-                loss, steps = train_epoch(objective, optimizer, batches, epoch, bar)
+                loss, steps = train_epoch(objective, stage.optimizer, batches, epoch, bar)
 
             figures, stop = {"loss": loss}, False
             if run.validation is not None:
@@ -57,8 +65,11 @@ def train(
                 stop = stopping.should_stop(model, epoch, steps, figure)
             bar.set_postfix(figures, refresh=False)
             history.append({"epoch": epoch, **figures, "seconds": time.perf_counter() - start})
-            if (run.callback is not None and run.callback(model, history[-1]) is True) or stop:
-                break
+            run.best.offer(model, settings, stopping, history)
+            asked_to_stop = run.callback is not None and run.callback(model, history[-1]) is True
+            stage.finished = stop or asked_to_stop or epoch >= last_epoch
+            if run.checkpoint is not None:
+                run.checkpoint.save(stage)
 
     if stopping.weights is not None:
         model.load_state_dict(stopping.weights)

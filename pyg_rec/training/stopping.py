@@ -1,8 +1,13 @@
-"""Early stopping."""
+"""Stopping early, by the validation figure or by Ctrl-C."""
 
 import math
+from dataclasses import replace
 
 from torch import Tensor, nn
+
+from pyg_rec.training.settings import TrainingSettings
+
+Record = dict[str, float]
 
 _DEFAULT_EPOCHS = 20
 # A small graph's epochs are a few steps each, and BPR idles for hundreds at the start.
@@ -30,3 +35,28 @@ class EarlyStopping:
         if self.patience is not None:
             return idle_epochs >= self.patience
         return idle_epochs >= _DEFAULT_EPOCHS and self.idle_steps >= _DEFAULT_STEPS
+
+
+class BestSoFar:
+    """The weights that a fit would end with if it were cut short, across all its stages."""
+
+    def __init__(self) -> None:
+        self.settings: TrainingSettings | None = None
+        self.weights: dict[str, Tensor] = {}
+        self.history: list[Record] = []
+        self.epoch = 0
+
+    def offer(
+        self,
+        model: nn.Module,
+        settings: TrainingSettings,
+        stopping: EarlyStopping,
+        history: list[Record],
+    ) -> None:
+        epoch = stopping.best_epoch or len(history)
+        # A refit overtakes the trial before it only on reaching the epoch that the trial chose.
+        if epoch >= self.epoch:
+            # Unvalidated weights are not copied: the latest are the best that is known.
+            self.weights = stopping.weights or model.state_dict()
+            self.settings, self.epoch = replace(settings, epochs=epoch), epoch
+            self.history = self.history or history

@@ -1,0 +1,93 @@
+"""The training graph: ids, interactions, and whatever else an encoder may read."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric import EdgeIndex
+from torch_geometric.data import HeteroData
+
+from pyg_rec._checks import check_edges
+from pyg_rec.data.graph import EDGE, ITEM, LABEL_KEYS, REV_EDGE, USER, set_edges
+from pyg_rec.data.ids import IdMap
+from pyg_rec.data.validation import check_graph
+from pyg_rec.storage.tree import Tree
+from pyg_rec.storage.values import is_scalar, plain
+from pyg_rec.storage.weights import storable
+
+_INDEX_KEYS = ("edge_index", "row_order", *(key for key in LABEL_KEYS if key.endswith("_index")))
+_FROM_IDS = ("code", "num_nodes")
+
+
+def graph_record(graph: HeteroData) -> Tree:
+    """The reverse interactions are left out, since they mirror the forward ones."""
+    nodes = {}
+    for node_type, store in graph.node_items():
+        if node_type in (USER, ITEM):
+            ids = IdMap.of(graph, node_type).to_tensors()
+            nodes[node_type] = {"ids": ids, "attributes": _attributes(store, skip=_FROM_IDS)}
+        else:
+            nodes[node_type] = {"attributes": _attributes(store)}
+    edges = [
+        {"type": edge_type, "attributes": _attributes(store)}
+        for edge_type, store in graph.edge_items()
+        if edge_type != REV_EDGE
+    ]
+    return {"attributes": _attributes(graph._global_store), "nodes": nodes, "edges": edges}
+
+
+def restore_graph(record: Tree) -> HeteroData:
+    """Every index is checked, since the kernels check none."""
+    graph = HeteroData()
+    graph._global_store.update(_restored(record["attributes"]))
+    for node_type, nodes in record["nodes"].items():
+        graph[node_type].update(_restored(nodes["attributes"]))
+        if node_type in (USER, ITEM):
+            _restore_ids(node_type, nodes["ids"]).attach(graph, node_type)
+    for edges in record["edges"]:
+        edge_type, attributes = tuple(edges["type"]), _restored(edges["attributes"])
+        if "edge_index" in attributes:
+            size = graph[edge_type[0]].num_nodes, graph[edge_type[2]].num_nodes
+            check_edges(f"the edge_index of {edge_type}", attributes["edge_index"], size)
+        if edge_type == EDGE:
+            set_edges(graph, {key: v for key, v in attributes.items() if key not in LABEL_KEYS})
+        graph[edge_type].update(attributes)
+    check_graph(graph, "its graph")
+    if "row_order" in graph[EDGE] and graph[EDGE].row_order.shape != (graph[EDGE].num_edges,):
+        raise ValueError("its graph's row_order does not have one value for each edge")
+    return graph
+
+
+def _attributes(store: Mapping[str, Any], skip: tuple[str, ...] = ()) -> Tree:
+    tensors = storable(store)
+    for key in _INDEX_KEYS:
+        if key in tensors:
+            tensors[key] = _narrowed(tensors[key])
+    kept = {key: plain(value) for key, value in store.items() if is_scalar(value)} | tensors
+    return {key: kept[key] for key in sorted(kept) if key not in skip}
+
+
+def _narrowed(indices: Tensor) -> Tensor:
+    if isinstance(indices, EdgeIndex):
+        indices = indices.as_tensor()
+    narrow = indices.int()
+    return narrow if (narrow == indices).all() else indices
+
+
+def _restored(attributes: Tree) -> Tree:
+    for key in attributes:
+        if key.startswith("_"):  # PyG would set these on the storage object itself.
+            raise ValueError(f"its graph has an attribute named {key!r}")
+    return {
+        key: value.long() if key in _INDEX_KEYS and value.dtype == torch.int32 else value
+        for key, value in attributes.items()
+    }
+
+
+def _restore_ids(node_type: str, tensors: Mapping[str, Tensor]) -> IdMap:
+    layout = {name: (tensor.dtype, tensor.dim()) for name, tensor in tensors.items()}
+    as_text = {"offsets": (torch.int64, 1), "utf8": (torch.uint8, 1)}
+    if layout not in ({"integers": (torch.int64, 1)}, as_text):
+        raise ValueError(f"its {node_type} ids are neither integers nor text")
+    return IdMap.from_tensors(tensors)

@@ -1,0 +1,144 @@
+"""A ``Model``: how to build its encoder and its decoder, and its weights."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import torch
+from torch import nn
+
+from pyg_rec.nn import (
+    NGCF,
+    DotDecoder,
+    GMFDecoder,
+    LightGCN,
+    MeanGNN,
+    MLPDecoder,
+    Model,
+    NeuMFDecoder,
+    NGCFConv,
+    Shallow,
+)
+from pyg_rec.serving.records.missing import MissingModule, name_of
+from pyg_rec.serving.records.tables import look_up
+from pyg_rec.storage.tree import Tree
+from pyg_rec.storage.values import is_scalar, plain
+from pyg_rec.storage.weights import load_weights, weights_of
+
+_ROLES = ("encoder", "decoder")
+
+
+def _attributes(*names: str) -> Callable[[Any], Tree]:
+    return lambda part: {name: getattr(part, name) for name in names}
+
+
+def _shallow(encoder: Shallow) -> Tree:
+    return {"embedding_dim": encoder.user.size(1), "init_std": encoder.init_std}
+
+
+def _stack(encoder: LightGCN | MeanGNN | NGCF) -> Tree:
+    return _shallow(encoder.embedding) | {"num_layers": len(encoder.convs)}
+
+
+def _lightgcn(encoder: LightGCN) -> Tree:
+    return _stack(encoder) | {"learned_alpha": isinstance(encoder.alpha, nn.Parameter)}
+
+
+def _ngcf(encoder: NGCF) -> Tree:
+    arguments = _attributes("normalize_output", "message_dropout", "node_dropout")(encoder)
+    for conv in encoder.modules():
+        if isinstance(conv, NGCFConv):
+            arguments |= {"negative_slope": conv.negative_slope, "bias": conv.lin1.bias is not None}
+    return _stack(encoder) | arguments
+
+
+# Each class under its name in a file, with the way to read its arguments back from an instance.
+_PARTS: dict[str, dict[str, tuple[type[nn.Module], Callable[[Any], Tree]]]] = {
+    "encoder": {
+        "Shallow": (Shallow, _shallow),
+        "LightGCN": (LightGCN, _lightgcn),
+        "MeanGNN": (MeanGNN, _stack),
+        "NGCF": (NGCF, _ngcf),
+    },
+    "decoder": {
+        "DotDecoder": (DotDecoder, _attributes()),
+        "GMFDecoder": (GMFDecoder, _attributes("embedding_dim")),
+        "MLPDecoder": (MLPDecoder, _attributes("embedding_dim", "hidden_dims")),
+        "NeuMFDecoder": (NeuMFDecoder, _attributes("gmf_dim", "mlp_dim", "hidden_dims")),
+    },
+}
+
+
+def module_record(model: Model) -> Tree:
+    return {
+        **architecture_record(model),
+        "weights": weights_of(model),
+        "trainable": {name: weight.requires_grad for name, weight in model.named_parameters()},
+    }
+
+
+def architecture_record(model: Model) -> Tree:
+    return {role: part_record(role, getattr(model, role)) for role in _ROLES}
+
+
+def restore_module(record: Tree, size: tuple[int, int], supplied: Model | None) -> Model:
+    """The ``supplied`` model with the file's weights, or else as much as can be built."""
+    if supplied is not None:
+        load_weights(supplied, record["weights"])
+        return supplied.eval()
+    parts = []
+    for role in _ROLES:
+        weights = _under(role, record["weights"])
+        if "own" in record[role]:
+            part: nn.Module = MissingModule(
+                role, record[role]["own"], weights, _under(role, record["trainable"])
+            )
+        else:
+            part = build_part(role, record[role], size)
+            load_weights(part, weights, assign=True)  # So that they keep their type.
+        parts.append(part)
+    model = Model(*parts)
+    for name, weight in model.named_parameters():
+        weight.requires_grad_(record["trainable"][name])
+    return model.eval()
+
+
+def part_record(role: str, part: nn.Module) -> Tree:
+    if isinstance(part, MissingModule):
+        return {"own": part.name}
+    for name, (kind, arguments_of) in _PARTS[role].items():
+        if type(part) is not kind:
+            continue
+        with suppress(AttributeError):  # A layer that held an argument may have been replaced.
+            arguments = {key: plain(value) for key, value in arguments_of(part).items()}
+            record = {"type": name, "arguments": arguments}
+            if _outline(build_part(role, record, (1, 1))) == _outline(part):
+                return record
+    return {"own": name_of(part)}
+
+
+def _outline(part: nn.Module) -> list[object]:
+    """What differs if one of our modules had a layer replaced or reconfigured."""
+    layers = [(name, type(layer), _options(layer)) for name, layer in part.named_modules()]
+    return [*layers, *(name for name, _ in part.named_parameters()), *part.state_dict()]
+
+
+def _options(layer: nn.Module) -> Tree:
+    return {
+        name: value
+        for name, value in vars(layer).items()
+        if is_scalar(value) and not name.startswith("_") and name != "training"
+    }
+
+
+def build_part(role: str, record: Tree, size: tuple[int, int]) -> nn.Module:
+    kind, arguments = look_up(role, record["type"], _PARTS[role])[0], dict(record["arguments"])
+    if arguments.pop("learned_alpha", False):
+        arguments["alpha"] = nn.Parameter(torch.zeros(arguments["num_layers"] + 1))
+    with torch.random.fork_rng(devices=[]):  # Its random start is overwritten.
+        return kind(*size, **arguments) if role == "encoder" else kind(**arguments)
+
+
+def _under(role: str, by_name: Tree) -> Tree:
+    prefix = f"{role}."
+    return {n.removeprefix(prefix): v for n, v in by_name.items() if n.startswith(prefix)}

@@ -1,0 +1,74 @@
+"""A recipe: its name and every setting, so that a later change of a default changes no model."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, fields
+from functools import partial
+from typing import Any
+
+from pyg_rec.nn.model import Model
+from pyg_rec.recipes.base import Recipe
+from pyg_rec.recipes.gradient import Custom
+from pyg_rec.recipes.registry import RECIPES, setting_names
+from pyg_rec.sampling.sampler import NegativeSampler
+from pyg_rec.serving.records.missing import MissingFunction, name_of
+from pyg_rec.serving.records.tables import look_up
+from pyg_rec.storage.tree import Tree
+from pyg_rec.storage.values import is_scalar, plain
+from pyg_rec.training.settings import LOSSES
+
+
+def recipe_record(recipe: Recipe) -> Tree:
+    if type(recipe) not in (Custom, RECIPES.get(recipe.name)):
+        raise TypeError(f"only pyg-rec's own recipes can be saved, got {name_of(recipe)}")
+    settings = {name: _setting_record(getattr(recipe, name)) for name in setting_names(recipe)}
+    return {"name": recipe.name, "settings": settings}
+
+
+def restore_recipe(record: Tree, model: Model | None, supplied: Mapping[str, Any]) -> Recipe:
+    """``supplied`` settings take the place of the file's."""
+    kind = look_up("recipe", record["name"], {**RECIPES, Custom.name: Custom})
+    known = dict.fromkeys(field.name for field in fields(kind))
+    for name in record["settings"]:
+        look_up("setting", name, known)
+    for name in supplied:
+        if name not in known:
+            raise ValueError(f"{name}= was given, but the recipe {kind.name} has no {name}")
+    settings = {name: _restore_setting(name, value) for name, value in record["settings"].items()}
+    return kind(**settings | dict(supplied) | ({"model": model} if kind is Custom else {}))
+
+
+def _setting_record(value: Any) -> Any:
+    value = plain(value)
+    if is_scalar(value):
+        return value
+    if isinstance(value, Sequence):
+        return [_setting_record(part) for part in value]
+    if type(value) is NegativeSampler:
+        return {"sampler": {name: plain(option) for name, option in asdict(value).items()}}
+    if isinstance(value, MissingFunction):
+        return {"own": value.name}
+    return _loss_record(value) or {"own": name_of(value)}
+
+
+def _loss_record(value: Any) -> str | Tree | None:
+    """One of our losses that was given as a function, or as a ``partial`` with plain keywords."""
+    is_partial = isinstance(value, partial) and not value.args
+    function, keywords = (value.func, value.keywords) if is_partial else (value, {})
+    name = next((name for name, loss in LOSSES.items() if loss is function), None)
+    if name is None or not all(map(is_scalar, keywords.values())):
+        return None
+    if not keywords:
+        return name
+    return {"loss": name, "keywords": {key: plain(option) for key, option in keywords.items()}}
+
+
+def _restore_setting(name: str, value: Any) -> Any:
+    if isinstance(value, list):
+        return tuple(_restore_setting(name, part) for part in value)
+    if not isinstance(value, dict):
+        return value
+    if "sampler" in value:
+        return NegativeSampler(**value["sampler"])
+    if "loss" in value:
+        return partial(look_up("loss", value["loss"], LOSSES), **value["keywords"])
+    return MissingFunction(name, value["own"])

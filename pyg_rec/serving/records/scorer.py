@@ -1,0 +1,99 @@
+"""What a model ranks with. It is kept as it is, so that loading computes nothing afresh."""
+
+import copy
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from pyg_rec._checks import check_indices, check_number
+from pyg_rec.baselines.ease import ItemSideEASE, UserSideEASE
+from pyg_rec.baselines.item_knn import ItemKNN
+from pyg_rec.baselines.popularity import Popularity
+from pyg_rec.nn.decoders.base import TiledScorer, decoder_scorer
+from pyg_rec.nn.model import Model
+from pyg_rec.ops.matrix import Csr, SparseMatrix
+from pyg_rec.scoring.scorer import DotScorer, Scorer
+from pyg_rec.serving.records.missing import name_of, not_supplied
+from pyg_rec.serving.records.module import build_part, part_record
+from pyg_rec.serving.records.tables import look_up
+from pyg_rec.storage.tree import Tree
+from pyg_rec.storage.values import checked_floats
+from pyg_rec.storage.weights import load_weights, weights_of
+
+
+def scorer_record(scorer: Scorer) -> Tree:
+    if isinstance(scorer, Popularity):
+        return {"type": "popularity"}
+    if isinstance(scorer, DotScorer):
+        return {"type": "dot", "users": scorer.z_user, "items": scorer.z_item}
+    if isinstance(scorer, TiledScorer):
+        (users, items), decoder = scorer.embeddings, scorer.decoder
+        decoding = {"decoder": part_record("decoder", decoder), "weights": weights_of(decoder)}
+        return {"type": "decoder", "users": users, "items": items, **decoding}
+    if isinstance(scorer, ItemKNN):
+        return {"type": "item-knn", **scorer.similarity.csr._asdict()}
+    if isinstance(scorer, ItemSideEASE):
+        return {"type": "item-ease", "weights": scorer.weights}
+    if isinstance(scorer, UserSideEASE):
+        solution = {"inverse": scorer.inverse, "leverage": scorer.leverage}
+        return {"type": "user-ease", **solution, "l2": float(scorer.l2)}
+    raise TypeError(f"a model that scores with {name_of(scorer)} cannot be saved")
+
+
+def restore_scorer(record: Tree, seen: SparseMatrix, supplied: Model | None) -> Scorer:
+    if record["type"] == "decoder":
+        return _decoded(record, seen, supplied)
+    return look_up("scorer", record["type"], _RESTORERS)(record, seen)
+
+
+def _decoded(record: Tree, seen: SparseMatrix, supplied: Model | None) -> Scorer:
+    if "own" not in record["decoder"]:
+        decoder = build_part("decoder", record["decoder"], seen.shape)
+    elif supplied is None:
+        raise not_supplied("decoder", record["decoder"]["own"], "module")
+    else:
+        decoder = copy.deepcopy(supplied.decoder)
+    load_weights(decoder, record["weights"], assign="own" not in record["decoder"])
+    return decoder_scorer(decoder, *_embeddings(record, seen))
+
+
+def _embeddings(record: Tree, seen: SparseMatrix) -> tuple[Tensor, Tensor]:
+    z_user = checked_floats("its users' embeddings", record["users"], (seen.shape[0], None))
+    shape = seen.shape[1], None
+    return z_user, checked_floats("its items' embeddings", record["items"], shape, z_user.dtype)
+
+
+def _item_knn(record: Tree, seen: SparseMatrix) -> Scorer:
+    pointers, columns, num_items = record["pointers"], record["columns"], seen.shape[1]
+    check_indices("its neighbours", columns, num_items)
+    check_indices("its neighbours' pointers", pointers, columns.numel() + 1)
+    spans_all = pointers.shape == (num_items + 1,) and columns.shape == (int(pointers[-1]),)
+    if not spans_all or pointers[0] != 0 or (pointers.diff() < 0).any():
+        raise ValueError("its neighbours' pointers do not divide them among the items")
+    values = checked_floats("its similarities", record["values"], (len(columns),), torch.float32)
+    return ItemKNN(seen, SparseMatrix(Csr(pointers, columns, values), (num_items, num_items)))
+
+
+def _item_ease(record: Tree, seen: SparseMatrix) -> Scorer:
+    shape = seen.shape[1], seen.shape[1]
+    return ItemSideEASE(
+        seen, checked_floats("its weights", record["weights"], shape, torch.float32)
+    )
+
+
+def _user_ease(record: Tree, seen: SparseMatrix) -> Scorer:
+    users, items = seen.shape
+    check_number("l2", record["l2"])
+    inverse = checked_floats("its inverse", record["inverse"], (users, users), torch.float32)
+    leverage = checked_floats("its leverage", record["leverage"], (items,), torch.float32)
+    return UserSideEASE(seen, inverse, leverage, record["l2"])
+
+
+_RESTORERS: dict[str, Callable[[Tree, SparseMatrix], Scorer]] = {
+    "popularity": lambda record, seen: Popularity(seen),
+    "dot": lambda record, seen: DotScorer(*_embeddings(record, seen)),
+    "item-knn": _item_knn,
+    "item-ease": _item_ease,
+    "user-ease": _user_ease,
+}

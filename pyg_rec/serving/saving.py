@@ -1,0 +1,74 @@
+"""A ``Recommender`` to one file, and back."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from pyg_rec.data.graph import ITEM, USER
+from pyg_rec.data.ids import IdMap
+from pyg_rec.data.matrices import seen_matrix
+from pyg_rec.nn.model import Model
+from pyg_rec.recipes.base import Fitted
+from pyg_rec.sampling.batch import Batch, Sampler
+from pyg_rec.serving.recommender import Recommender
+from pyg_rec.serving.records.graph import graph_record, restore_graph
+from pyg_rec.serving.records.module import module_record, restore_module
+from pyg_rec.serving.records.recipe import recipe_record, restore_recipe
+from pyg_rec.serving.records.scorer import restore_scorer, scorer_record
+from pyg_rec.storage.atomic import StrPath
+from pyg_rec.storage.file import read_file, reading, write_file
+from pyg_rec.storage.values import plain_rows
+from pyg_rec.training.settings import Loss
+
+KIND = "model"
+
+
+def save_recommender(recommender: Recommender, path: StrPath) -> None:
+    fitted = recommender._fitted
+    content = {
+        "recipe": recipe_record(fitted.recipe),
+        "graph": graph_record(recommender._graph),
+        "scorer": scorer_record(fitted.scorer),
+        "module": None if fitted.model is None else module_record(fitted.model),
+        "history": plain_rows(fitted.history),
+    }
+    write_file(path, KIND, content)
+
+
+def load_recommender(
+    path: StrPath,
+    *,
+    module: Model | None = None,
+    loss: str | Loss | None = None,
+    sampler: Sampler | None = None,
+    extra_loss: Callable[[Model, Batch], Tensor] | None = None,
+) -> Recommender:
+    """Open a model that ``save`` wrote. It needs no training data, and runs no code from the file.
+
+    Args:
+        path: The file. The model does not need it afterwards.
+        module: For a model with an encoder or a decoder of your own, a ``Model`` that is built as
+            the saved one was. It is given the file's weights.
+        loss: Your own loss, if the model was trained with one. Only further training needs it.
+        sampler: Your own sampler, likewise.
+        extra_loss: Your own extra term, likewise.
+    """
+    if module is not None and not isinstance(module, Model):
+        raise TypeError(
+            f"module must be a pyg_rec.nn.Model(encoder, decoder), got {type(module).__name__}"
+        )
+    functions = {"loss": loss, "sampler": sampler, "extra_loss": extra_loss}
+    supplied = {name: function for name, function in functions.items() if function is not None}
+    content = read_file(path, KIND).content
+    with reading(path, KIND), torch.inference_mode(False):
+        graph = restore_graph(content["graph"])
+        seen = seen_matrix(graph)
+        scorer, model = restore_scorer(content["scorer"], seen, module), None
+        if content["module"] is not None:
+            model = restore_module(content["module"], seen.shape, module)
+        elif module is not None:
+            raise ValueError(f"module= was given, but {content['recipe']['name']} has no module")
+        recipe = restore_recipe(content["recipe"], model, supplied)
+        fitted = Fitted(scorer, recipe, plain_rows(content["history"]), model)
+        return Recommender(fitted, IdMap.of(graph, USER), IdMap.of(graph, ITEM), seen, graph)

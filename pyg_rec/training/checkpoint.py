@@ -1,0 +1,131 @@
+"""Where a fit has got to, kept in a file after every epoch."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from pyg_rec.storage.atomic import StrPath, check_output_path
+from pyg_rec.storage.file import read_file, reading, write_file
+from pyg_rec.storage.tree import Tree
+from pyg_rec.storage.values import checked_floats, plain_rows
+from pyg_rec.storage.weights import load_weights, storable, weights_of
+from pyg_rec.training.stopping import EarlyStopping, Record, snapshot
+
+_KIND = "checkpoint"
+
+
+@dataclass
+class Stage:
+    """All that one run of the loop carries from an epoch to the next.
+
+    No generator is among it, since each epoch's streams derive from the seed and the epoch.
+    """
+
+    model: nn.Module
+    optimizer: torch.optim.Optimizer
+    stopping: EarlyStopping
+    history: list[Record] = field(default_factory=list)
+    finished: bool = False
+
+
+class Checkpoint:
+    """A fit is a fixed series of stages, such as pre-training, a trial and a refit.
+
+    A resumed fit goes through the same series, and each stage takes up its own record.
+
+    Args:
+        path: The file, which is read if it is there.
+        identity: What the fit depends on, by the name to give it when a file has another.
+    """
+
+    def __init__(self, path: StrPath, identity: Tree) -> None:
+        check_output_path(path)
+        self.path, self._position = path, -1
+        self._content: Tree = {"identity": identity, "start": None, "stages": []}
+        if Path(path).expanduser().exists():
+            self._content = read_file(path, _KIND).content
+            with reading(path, _KIND):
+                _check_same_fit(self._content["identity"], identity)
+
+    def share_start(self, model: nn.Module) -> None:
+        """Keep the weights that a user's own model starts from, or put the kept ones back."""
+        with reading(self.path, _KIND):
+            if self._content["start"] is None:
+                self._content["start"] = storable(snapshot(model))
+            else:
+                load_weights(model, self._content["start"])
+
+    def resume(self, stage: Stage) -> None:
+        """Bring the fit's next stage to where it was, if it had begun."""
+        self._position += 1
+        with reading(self.path, _KIND):
+            stages = self._content["stages"]
+            if self._position < len(stages):
+                _restore(stage, stages[self._position])
+
+    def save(self, stage: Stage) -> None:
+        self._content["stages"][self._position :] = [_stage_record(stage)]
+        write_file(self.path, _KIND, self._content)
+
+
+def _check_same_fit(saved: Tree, identity: Tree) -> None:
+    current = json.loads(json.dumps(identity))  # Tuples become lists, as in the file.
+    # A setting that a later release adds is not in an older file, and is not held against it.
+    for name, value in saved.items():
+        if current.get(name) != value:
+            raise ValueError(
+                f"it is of another fit, whose {name} was {_shown(value)} and not "
+                f"{_shown(current.get(name))}; delete it to start afresh, or name another file"
+            )
+
+
+def _shown(value: Any) -> str:
+    return value if isinstance(value, str) else repr(value)
+
+
+def _stage_record(stage: Stage) -> Tree:
+    stopping = stage.stopping
+    record = {"history": plain_rows(stage.history), "best_epoch": stopping.best_epoch}
+    if stage.finished:
+        # A copy, since a later stage may train the same model.
+        return record | {"weights": storable(stopping.weights or snapshot(stage.model))}
+    return record | {
+        "weights": weights_of(stage.model),
+        "optimizer": {name: stage.optimizer.state.get(p, {}) for name, p in _trained(stage)},
+        "best": stopping.best,
+        "best_weights": stopping.weights and storable(stopping.weights),
+        "idle_steps": stopping.idle_steps,
+    }
+
+
+def _restore(stage: Stage, record: Tree) -> None:
+    stopping = stage.stopping
+    stage.history, stage.finished = list(record["history"]), "optimizer" not in record
+    stopping.best_epoch = int(record["best_epoch"])
+    if stopping.best_epoch:
+        load_weights(stage.model, record["weights" if stage.finished else "best_weights"])
+        stopping.weights = snapshot(stage.model)
+    load_weights(stage.model, record["weights"])
+    if stage.finished:
+        return
+    stopping.best, stopping.idle_steps = float(record["best"]), int(record["idle_steps"])
+    state = stage.optimizer.state_dict()
+    for position, (name, parameter) in enumerate(_trained(stage)):
+        # The fused update checks no shapes.
+        for key, tensor in record["optimizer"][name].items():
+            checked_floats(f"its {key} of {name}", tensor, () if key == "step" else parameter.shape)
+        if record["optimizer"][name]:
+            state["state"][position] = record["optimizer"][name]
+    stage.optimizer.load_state_dict(state)
+
+
+def _trained(stage: Stage) -> Iterator[tuple[str, nn.Parameter]]:
+    """In the optimizer's order. A file goes by name, which holds however the work is divided."""
+    names = {parameter: name for name, parameter in stage.model.named_parameters()}
+    for group in stage.optimizer.param_groups:
+        yield from ((names[parameter], parameter) for parameter in group["params"])
