@@ -39,7 +39,7 @@ def main() -> None:
         tables = {"quick": by_depth(tiny_graph(), range(2), seeds=2, max_epochs=1)}
     else:
         graphs = {"synthetic": SyntheticCommunities()[0], "MovieLens-100k": MovieLens("100k")[0]}
-        tables = {name: by_depth(graph, range(9), 2, 300) for name, graph in graphs.items()}
+        tables = {name: by_depth(graph, range(9), 1, 300) for name, graph in graphs.items()}
 
     figure = Figure(figsize=(10, 3.8), layout="constrained")
     panels = figure.subplots(1, len(tables), squeeze=False)[0]

@@ -18,8 +18,6 @@ from pyg_rec.nn.encoders.shallow import Pair, distinct_nodes, take_nodes
 from pyg_rec.ops.pair_dots import pair_dots
 from pyg_rec.scoring.scorer import Scorer
 
-_MANY_ITEMS = 4  # For each user. From here on, it pays not to gather a vector for each pair.
-
 
 class Model(nn.Module):
     """Scores pairs with any encoder and any decoder.
@@ -55,7 +53,7 @@ def score_items(model: Model, graph: HeteroData, users: Tensor, items: Tensor) -
         owners = users if items.dim() == 1 else users[:, None].expand_as(items)
         pairs = torch.stack([owners.flatten(), items.flatten()])
         return call_decoder(decoder, *encode(model, graph), pairs).view(items.shape)
-    if type(decoder) is DotDecoder and items.dim() == 2 and items.size(1) >= _MANY_ITEMS:
+    if type(decoder) is DotDecoder and items.dim() == 2:
         distinct, slots = distinct_nodes(items, graph_size(graph)[1])
         z_user, z_item = encode(model, graph, (users, distinct))
         decoder._check_width(z_user, z_item, z_user.size(1))

@@ -99,3 +99,13 @@ def gathered_dots(counter: Array, queries: Array, table: Array, rows: Array, out
                 for column in range(table.shape[1]):
                     total += queries[query, column] * table[row, column]
                 out[query, slot] = total
+
+
+@njit(nogil=True, cache=True)
+def scatter_rows(table: Array, rows: Array, values: Array, alpha: float) -> None:
+    """``table[rows] += alpha * values``, repeats included."""
+    scale = np.float32(alpha)
+    for position in range(len(rows)):
+        target, source = table[rows[position]], values[position]
+        for column in range(len(source)):
+            target[column] += scale * source[column]

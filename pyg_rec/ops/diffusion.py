@@ -17,6 +17,7 @@ from torch import Tensor
 
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.ops.product import is_tuned, product
+from pyg_rec.ops.rows import add_rows_, are_few, take_rows
 
 Pair = tuple[Tensor, Tensor]  # (users, items)
 
@@ -30,13 +31,13 @@ def diffuse(
     """
     if rows is None:
         return _Diffusion.apply(*x, matrix, alpha, None)
-    if not is_tuned(matrix, x[0]) or sum(map(len, rows)) > sum(matrix.shape):
+    if not is_tuned(matrix, x[0]) or not are_few(rows, matrix.shape):
         z = _Diffusion.apply(*x, matrix, alpha, None)
-        return z[0].index_select(0, rows[0]), z[1].index_select(0, rows[1])
+        return take_rows(z[0], rows[0]), take_rows(z[1], rows[1])
     # Popular items repeat within a batch, and theirs are the longest rows.
     (users, user_slots), (items, item_slots) = (r.long().unique(return_inverse=True) for r in rows)
     z = _Diffusion.apply(*x, matrix, alpha, (users, items))
-    return z[0].index_select(0, user_slots), z[1].index_select(0, item_slots)
+    return take_rows(z[0], user_slots), take_rows(z[1], item_slots)
 
 
 class _Diffusion(torch.autograd.Function):
@@ -82,8 +83,8 @@ def _diffuse_from_rows(
     h_user = product(to_items.rows_transposed(rows[1]), x[1], alpha=alpha[-1])
     h_item = product(matrix.rows_transposed(rows[0]), x[0], alpha=alpha[-1])
     for depth in reversed(range(len(alpha) - 1)):
-        h_user.index_add_(0, rows[0], x[0] * alpha[depth])
-        h_item.index_add_(0, rows[1], x[1] * alpha[depth])
+        add_rows_(h_user, rows[0], x[0], alpha[depth])
+        add_rows_(h_item, rows[1], x[1], alpha[depth])
         if depth > 0:
             h_user, h_item = product(matrix, h_item), product(to_items, h_user)
     return h_user, h_item

@@ -6,13 +6,14 @@ from torch import Tensor, nn
 from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_count, check_number
-from pyg_rec.data.graph import EDGE, REV_EDGE
+from pyg_rec.data.graph import EDGE, REV_EDGE, graph_size
 from pyg_rec.nn.adjacency import edge_indices, edge_weights, user_item_matrix
 from pyg_rec.nn.conv.ngcf_conv import NGCFConv
 from pyg_rec.nn.dropout import dropout
 from pyg_rec.nn.encoders.layers import apply_layer, both_ways, can_fuse
 from pyg_rec.nn.encoders.shallow import Pair, Shallow, distinct_nodes, take_nodes
 from pyg_rec.ops.product import spmm
+from pyg_rec.ops.rows import are_few
 
 
 class NGCF(nn.Module):
@@ -73,6 +74,8 @@ class NGCF(nn.Module):
     def forward(self, graph: HeteroData, nodes: Pair | None = None) -> Pair:
         """All embeddings, or only those of ``nodes``: (user indices, item indices)."""
         x = self.embedding(graph)
+        if nodes is not None and not are_few(nodes, graph_size(graph)):
+            return take_nodes(NGCF.forward(self, graph), nodes)
         outputs = [take_nodes(x, nodes)]
         for depth, layer in enumerate(self.convs, start=1):
             rows = nodes
@@ -81,7 +84,10 @@ class NGCF(nn.Module):
             else:
                 x = self._layer(layer, x, graph)
             x = tuple(dropout(side, self.message_dropout, self.training) for side in x)
-            outputs.append(self._output(x, rows))
+            users, items = take_nodes(x, rows)
+            outputs.append(
+                (_unit(users), _unit(items)) if self.normalize_output else (users, items)
+            )
         z_user, z_item = (torch.cat(side, dim=1) for side in zip(*outputs, strict=True))
         return z_user, z_item
 
@@ -105,14 +111,6 @@ class NGCF(nn.Module):
             to_items.combine(own[1], spmm(matrix.t(), self._senders(x[0]), items)),
         )
         return out, (user_slots, item_slots)
-
-    def _output(self, x: Pair, rows: Pair | None) -> Pair:
-        if not self.normalize_output:
-            return take_nodes(x, rows)
-        if rows is None or sum(map(len, rows)) > sum(map(len, x)):
-            return take_nodes((_unit(x[0]), _unit(x[1])), rows)
-        users, items = take_nodes(x, rows)
-        return _unit(users), _unit(items)
 
     def _senders(self, x: Tensor) -> Tensor:
         if not (self.training and self.node_dropout):

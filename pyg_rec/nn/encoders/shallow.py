@@ -7,6 +7,7 @@ from torch_geometric.data import HeteroData
 from pyg_rec._checks import check_count, check_indices, check_number
 from pyg_rec.data.graph import graph_size
 from pyg_rec.data.validation import check_layout
+from pyg_rec.ops.rows import take_rows
 
 Pair = tuple[Tensor, Tensor]  # (users, items)
 
@@ -79,7 +80,7 @@ def take_nodes(z: Pair, nodes: Pair | None) -> Pair:
     if nodes is None:
         return z
     try:
-        return z[0].index_select(0, nodes[0]), z[1].index_select(0, nodes[1])
+        return take_rows(z[0], nodes[0]), take_rows(z[1], nodes[1])
     except (IndexError, RuntimeError):
         check_nodes(nodes, z)  # Only now, since it reads every index.
         raise

@@ -1,0 +1,45 @@
+"""Gather rows of a table, with a backward pass that does not sort them as torch's does."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pyg_rec.ops.cpu_product import scatter_rows
+
+_MANY_ROWS = 512  # Below it, the call of a Python function costs more than the sort.
+
+
+def take_rows(table: Tensor, rows: Tensor) -> Tensor:
+    """``table.index_select(0, rows)``."""
+    if torch.compiler.is_compiling() or rows.numel() < _MANY_ROWS or not table.requires_grad:
+        return table.index_select(0, rows)
+    return _TakeRows.apply(table, rows)
+
+
+def are_few(rows: Sequence[Tensor], sizes: Sequence[int]) -> bool:
+    """Whether it pays to compute only these rows of each table. A batch's are the longest."""
+    return 3 * sum(map(len, rows)) < sum(sizes)
+
+
+def add_rows_(table: Tensor, rows: Tensor, values: Tensor, alpha: float = 1.0) -> Tensor:
+    """``table.index_add_(0, rows, values, alpha=alpha)``, for ``rows`` that are in range."""
+    tuned = table.is_cpu and table.dim() == 2 and table.dtype == values.dtype == torch.float32
+    if not tuned or (torch.is_grad_enabled() and values.requires_grad):
+        return table.index_add_(0, rows, values, alpha=alpha)
+    sources = values.detach().contiguous().numpy()
+    scatter_rows(table.numpy(), rows.long().contiguous().numpy(), sources, alpha)
+    return table
+
+
+class _TakeRows(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, table: Tensor, rows: Tensor) -> Tensor:
+        ctx.save_for_backward(rows)
+        ctx.shape = table.shape
+        return table.index_select(0, rows)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        return add_rows_(grad.new_zeros(ctx.shape), ctx.saved_tensors[0], grad), None
