@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from numbers import Integral
+from threading import Lock
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +14,8 @@ from torch import Tensor
 from torch_geometric.data import HeteroData
 
 _INT64 = np.iinfo(np.int64)
+_FEW = 32  # Up to here, looking ids up one by one is quicker than making an index of them.
+_HASHING = Lock()
 
 
 class IdMap:
@@ -54,12 +57,25 @@ class IdMap:
 
     def indices(self, ids: Iterable[Any]) -> Tensor:
         """The index of each id, or -1. The number ``196`` and the text ``"196"`` match."""
+        few = [ids] if isinstance(ids, str | int | np.int64) else ids
+        if type(few) in (list, tuple) and (plain := self._few_indices(few)) is not None:
+            return torch.from_numpy(np.array(plain, np.int64))
         asked = as_ids(ids)
         if asked.dtype == self._ids.dtype:
-            found = self._ids.get_indexer(asked)
+            found = self._hashed.get_indexer(asked)
         else:
             found = self._text.get_indexer(asked.astype("str"))
         return torch.tensor(found, dtype=torch.int64)
+
+    def extended(self, ids: Iterable[Any]) -> Self:
+        """These ids, and then those of ``ids`` that are new. They stay integers if they can."""
+        asked = as_ids(ids)
+        new = asked[self.indices(asked).numpy() < 0].unique()
+        if len(new) == 0:
+            return self
+        if self._ids.dtype == np.int64 and (integers := _as_integers(new)) is not None:
+            return type(self)(self._ids.append(integers))
+        return type(self)(self._text.append(new.astype("str")))
 
     def to_tensors(self) -> dict[str, Tensor]:
         if self._ids.dtype == np.int64:
@@ -76,9 +92,21 @@ class IdMap:
     def from_tensors(cls, tensors: Mapping[str, Tensor]) -> Self:
         return cls(_unpack(tensors))
 
+    def _few_indices(self, ids: Any) -> list[int] | None:
+        """``None`` unless there are few, and all are of this map's own type."""
+        types = (int, np.int64) if self._ids.dtype == np.int64 else (str,)
+        if len(ids) > _FEW or not all(type(one) in types for one in ids):
+            return None
+        known = self._hashed
+        return [known.get_loc(one) if one in known else -1 for one in ids]
+
+    @cached_property
+    def _hashed(self) -> pd.Index:
+        return _with_hash_table(self._ids)
+
     @cached_property
     def _text(self) -> pd.Index:
-        return self._ids.astype("str")
+        return _with_hash_table(self._ids.astype("str"))
 
     def __len__(self) -> int:
         return len(self._ids)
@@ -115,6 +143,24 @@ def as_ids(values: Any) -> pd.Index:
     if all(isinstance(v, Integral) and _INT64.min <= int(v) <= _INT64.max for v in plain):
         return pd.Index(plain, dtype=np.int64)
     return pd.Index([str(v) for v in plain], dtype="str")
+
+
+def _with_hash_table(ids: pd.Index) -> pd.Index:
+    """pandas fills the table at the first look-up, and meanwhile other threads would miss ids."""
+    with _HASHING:
+        ids.get_indexer(ids[:1].repeat(2))
+    return ids
+
+
+def _as_integers(ids: pd.Index) -> pd.Index | None:
+    """``None`` if any would print differently as an integer, as ``"007"`` would."""
+    if ids.dtype == np.int64:
+        return ids
+    try:
+        integers = ids.astype(np.int64)
+    except (ValueError, OverflowError):
+        return None
+    return integers if integers.astype("str").equals(ids) else None
 
 
 def _unpack(tensors: Mapping[str, Tensor]) -> pd.Index:

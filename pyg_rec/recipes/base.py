@@ -48,6 +48,14 @@ class Recipe(ABC):
         """A fit whose only purpose is its recipe and its history."""
         return self.fit(graph, run)
 
+    def update(
+        self, fitted: Fitted, before: HeteroData, after: HeteroData, run: Run, epochs: int | None
+    ) -> Fitted:
+        """A fit to ``after``, which extends the graph ``before``. ``fitted`` stays as it is."""
+        if epochs is not None:
+            raise ValueError(f"epochs={epochs} does not apply: {self.name} is solved, not trained")
+        return self.fit(after, run)
+
 
 def fit_recipe(recipe: Recipe, graph: HeteroData, run: Run, metric: str) -> Fitted:
     """Where choices are open and there is no validation data, carve some, and then refit."""

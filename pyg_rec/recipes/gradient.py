@@ -9,11 +9,13 @@ from torch_geometric.data import HeteroData
 from pyg_rec._random import seeded
 from pyg_rec.nn.model import Model, materialize, model_scorer
 from pyg_rec.recipes.base import Fitted, Recipe
+from pyg_rec.recipes.growing import grown_model
 from pyg_rec.training.loop import Run, train
 from pyg_rec.training.settings import TrainingSettings
 from pyg_rec.training.stopping import snapshot
 
 _UNVALIDATED_EPOCHS = 200
+_UPDATE_SHARE = 0.14  # Of the epochs of the first fit.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +40,22 @@ class GradientRecipe(TrainingSettings, Recipe):
         history, epochs = train(model, graph, settings, run)
         return Fitted(model_scorer(model, graph), replace(self, epochs=epochs), history, model)
 
+    def update(
+        self, fitted: Fitted, before: HeteroData, after: HeteroData, run: Run, epochs: int | None
+    ) -> Fitted:
+        if fitted.model is None:
+            raise ValueError(
+                "update needs the trained module, but this model was loaded without it; "
+                "pass your Model to pyg_rec.load"
+            )
+        with seeded(run.seed):
+            model = grown_model(fitted.model, before, after)
+        epochs = epochs or max(int(_UPDATE_SHARE * (self.epochs or _UNVALIDATED_EPOCHS)), 1)
+        brief = replace(self, epochs=epochs)
+        if self.optimizer == "sgd":  # In so few epochs, it would hardly move a newcomer's vector.
+            brief = replace(brief, optimizer="adam", lr=TrainingSettings.lr)
+        return replace(brief.train(model, after, run), recipe=self)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Custom(GradientRecipe):
@@ -49,6 +67,13 @@ class Custom(GradientRecipe):
     def build(self, graph: HeteroData) -> Model:
         materialize(self.model, graph)
         return self.model
+
+    def update(
+        self, fitted: Fitted, before: HeteroData, after: HeteroData, run: Run, epochs: int | None
+    ) -> Fitted:
+        updated = super().update(fitted, before, after, run, epochs)
+        assert updated.model is not None
+        return replace(updated, recipe=replace(self, model=updated.model))
 
     def choose(self, graph: HeteroData, run: Run) -> Fitted:
         with seeded(run.seed):

@@ -1,37 +1,51 @@
 """What ``fit`` returns."""
 
+import copy
 from collections.abc import Iterable
-from functools import cached_property
 from os import PathLike
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
-from torch import Tensor
+from scipy.special import expit
 from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_choice, check_count
-from pyg_rec.baselines.popularity import Popularity
-from pyg_rec.data.ids import IdMap, as_ids
+from pyg_rec.data.graph import ITEM, USER
+from pyg_rec.data.ids import IdMap
+from pyg_rec.data.matrices import seen_matrix
 from pyg_rec.nn.model import Model
 from pyg_rec.ops.matrix import SparseMatrix
-from pyg_rec.ops.topk import PADDING, Eligible, TopK
 from pyg_rec.recipes.base import Fitted, Recipe
-from pyg_rec.scoring.ranking import top_k
-
-UnknownPolicy = Literal["popular", "skip", "error"]
+from pyg_rec.serving.engine import Engine
+from pyg_rec.serving.frames import explanation_frame
+from pyg_rec.serving.lazy import derived
+from pyg_rec.serving.lists import Lists
+from pyg_rec.serving.merging import merged_graph
+from pyg_rec.serving.pair_scores import pair_scores
+from pyg_rec.serving.requests import (
+    IndexKind,
+    NewPeople,
+    Options,
+    UnknownPolicy,
+    indices_of,
+    one_index,
+)
+from pyg_rec.training.loop import Run
 
 
 class Recommender:
-    """A fitted model that takes and gives the user's own ids. ``pyg_rec.fit`` makes one."""
+    """A fitted model that takes and gives the user's own ids. ``pyg_rec.fit`` makes one.
+
+    No method changes it, and several threads may ask it for results at once.
+    """
 
     def __init__(
         self, fitted: Fitted, users: IdMap, items: IdMap, seen: SparseMatrix, graph: HeteroData
     ) -> None:
         # The whole state, and all that is saved. Everything else is derived on first use.
         self._fitted, self._users, self._items = fitted, users, items
-        self._seen, self._graph = seen, graph
+        self._seen, self._graph = seen, copy.copy(graph)
 
     @property
     def user_ids(self) -> pd.Index:
@@ -72,6 +86,8 @@ class Recommender:
         exclude: Iterable[Any] | None = None,
         exclude_seen: bool = True,
         unknown: UnknownPolicy = "popular",
+        diversity: float = 0.0,
+        index: IndexKind = "exact",
     ) -> pd.DataFrame:
         """Each user's best items, as the columns user, item, rank (from 1), score and fallback.
 
@@ -84,23 +100,117 @@ class Recommender:
             unknown: What a user with no training interactions gets: ``"popular"`` items, marked
                 as ``fallback``; no rows (``"skip"``); or an ``"error"``. Unknown ids in ``items``
                 and ``exclude`` are counted in the frame's ``attrs["unknown_items"]``.
+            diversity: From 0 to 1, how much maximal marginal relevance prefers items that are
+                unlike those above them in the list. Scores stay the model's own.
+            index: ``"faiss"`` searches an approximate index, which the first such call builds.
         """
-        check_count("k", k)
-        check_choice("unknown", unknown, ("popular", "skip", "error"))
-        labels, indices = self._look_up_users(users)
-        cold = (indices < 0) | ~self._has_history[indices]
-        if unknown == "error" and cold.any():
-            first = labels[cold.numpy()].tolist()[0]
-            raise KeyError(f"the model has no interactions of the user {first!r}")
-        allowed, unknown_items = self._allowed(items, exclude)
+        options = Options(k, items, exclude, exclude_seen, unknown, diversity, index)
+        return self._lists.for_users(users, options)
 
-        eligible = Eligible(self._seen if exclude_seen else None, allowed)
-        lists = top_k(self._fitted.scorer, indices[~cold], k, eligible)
-        if cold.any():
-            lists = self._with_fallback(lists, cold, allowed, shown=unknown == "popular")
-        frame = self._frame(labels, lists, cold)
-        frame.attrs["unknown_items"] = unknown_items
-        return frame
+    def recommend_from_history(
+        self,
+        histories: NewPeople,
+        k: int = 10,
+        *,
+        items: Iterable[Any] | None = None,
+        exclude: Iterable[Any] | None = None,
+        exclude_seen: bool = True,
+        unknown: UnknownPolicy = "popular",
+        diversity: float = 0.0,
+        index: IndexKind = "exact",
+    ) -> pd.DataFrame:
+        """As :meth:`recommend`, for people who are known only by their items. Nothing is trained.
+
+        ``histories`` maps any name for each person to their item ids, or is a graph of their
+        interactions. Unknown items are ignored and counted. ``unknown`` applies to a person who is
+        left with none.
+        """
+        options = Options(k, items, exclude, exclude_seen, unknown, diversity, index)
+        return self._lists.for_histories(histories, options)
+
+    def similar_items(
+        self,
+        items: Any = None,
+        k: int = 10,
+        *,
+        among: Iterable[Any] | None = None,
+        exclude: Iterable[Any] | None = None,
+        unknown: UnknownPolicy = "popular",
+    ) -> pd.DataFrame:
+        """Each item's nearest others, as the columns item, similar, rank, score and fallback.
+
+        ``among`` is the allow-list. The other arguments are as for :meth:`recommend`.
+        """
+        return self._lists.for_items(items, Options(k, among, exclude, unknown=unknown))
+
+    def score(
+        self, users: Any, items: Any, probability: bool = False, *, unknown: str = "nan"
+    ) -> np.ndarray:
+        """The score of each (user, item) pair. Either side may be a single id.
+
+        Args:
+            users: One id or many.
+            items: One id, or as many as ``users``.
+            probability: Return the sigmoid, for a model that was trained with a binary loss.
+            unknown: A pair with an id that the model does not know is ``"nan"`` or an ``"error"``.
+        """
+        check_choice("unknown", unknown, ("nan", "error"))
+        if probability and getattr(self.recipe, "loss_name", None) not in ("binary", "ncf"):
+            raise ValueError(
+                f"probability=True needs a model trained with the loss 'binary' or 'ncf'; the "
+                f"scores of this {self.recipe.name} model only order a user's items"
+            )
+        scores = pair_scores(
+            self._fitted.scorer,
+            indices_of(self._users, users, USER, required=unknown == "error"),
+            indices_of(self._items, items, ITEM, required=unknown == "error"),
+        )
+        return expit(scores) if probability else scores
+
+    def explain(self, user: Any, item: Any) -> pd.DataFrame:
+        """Which of a user's own items led to ``item``: the columns source, item and contribution.
+
+        Rows whose source is ``"history"`` come first, largest first. The others name a remainder,
+        and all sum to ``attrs["score"]``. ``attrs["exact"]`` says whether the contributions are
+        terms of the model's own formula, or a regression's estimate.
+        """
+        pair = one_index(self._users, user, USER), one_index(self._items, item, ITEM)
+        return explanation_frame(self._engine.explain(*pair), self.item_ids)
+
+    def update(
+        self,
+        new_rows: HeteroData,
+        *,
+        epochs: int | None = None,
+        seed: int = 0,
+        progress: bool = True,
+    ) -> "Recommender":
+        """A new model that also knows ``new_rows``. Old ids keep their rows.
+
+        Args:
+            new_rows: A graph of the new interactions only. It may have new users and items.
+            epochs: How long a model that is trained by gradient goes on, over old and new rows
+                together. By default, about a seventh of its recipe's ``epochs``.
+            seed: Fixes the batches and dropout.
+            progress: Whether to show a progress bar on standard error.
+        """
+        check_count("seed", seed, minimum=0)
+        if epochs is not None:
+            check_count("epochs", epochs)
+        graph = merged_graph(self._graph, self._users, self._items, new_rows)
+        run = Run(seed=seed, progress=progress)
+        fitted = self.recipe.update(self._fitted, self._graph, graph, run, epochs)
+        users, items = IdMap.of(graph, USER), IdMap.of(graph, ITEM)
+        return Recommender(fitted, users, items, seen_matrix(graph), graph)
+
+    def then(self, ranker: "Recommender", candidates: int = 100) -> "Recommender":
+        """Two stages: this model retrieves ``candidates`` items, and ``ranker`` orders them.
+
+        Both must have been fitted to the same ids. The scores are the ranker's.
+        """
+        from pyg_rec.serving.pairing import Paired
+
+        return Paired(self, ranker, candidates)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one file, which ``pyg_rec.load`` opens with no training data."""
@@ -114,58 +224,13 @@ class Recommender:
 
         export_embeddings(self, path, **options)
 
-    @cached_property
-    def _has_history(self) -> Tensor:
-        return self._seen.row_lengths() > 0
+    @derived
+    def _engine(self) -> Engine:
+        return Engine(self._fitted, self._seen, self._graph)
 
-    @cached_property
-    def _popularity(self) -> Popularity:
-        return Popularity(self._seen)
-
-    def _look_up_users(self, users: Any) -> tuple[pd.Index, Tensor]:
-        """The ids to print, which are the model's own where it knows all, and their indices."""
-        if users is None:
-            return self.user_ids, torch.arange(len(self._users))
-        asked = as_ids(users)
-        indices = self._users.indices(asked)
-        if (indices >= 0).all():
-            return self.user_ids.take(indices.numpy()), indices
-        return asked if self.user_ids.dtype == np.int64 else asked.astype("str"), indices
-
-    def _allowed(
-        self, items: Iterable[Any] | None, exclude: Iterable[Any] | None
-    ) -> tuple[Tensor | None, int]:
-        if items is None and exclude is None:
-            return None, 0
-        allowed, unknown = torch.full((len(self._items),), items is None), 0
-        for ids, verdict in ((items, True), (exclude, False)):
-            if ids is not None:
-                indices = self._items.indices(ids)
-                allowed[indices[indices >= 0]] = verdict
-                unknown += int((indices < 0).sum())
-        return allowed, unknown
-
-    def _with_fallback(
-        self, lists: TopK, cold: Tensor, allowed: Tensor | None, shown: bool
-    ) -> TopK:
-        k = lists.items.size(1)
-        anyone = torch.zeros(1, dtype=torch.int64)
-        popular = top_k(self._popularity, anyone, k, Eligible(allowed=allowed))
-        scores = popular.scores.to(lists.scores.dtype).repeat(len(cold), 1)
-        items = (popular.items if shown else torch.full((1, k), PADDING)).repeat(len(cold), 1)
-        scores[~cold], items[~cold] = lists
-        return TopK(scores, items)
-
-    def _frame(self, users: pd.Index, lists: TopK, fallback: Tensor) -> pd.DataFrame:
-        rows, ranks = np.nonzero(lists.items.numpy() != PADDING)
-        columns = {
-            "user": users.take(rows),
-            "item": self.item_ids.take(lists.items.numpy()[rows, ranks]),
-            "rank": ranks + 1,
-            "score": lists.scores.numpy()[rows, ranks],
-            "fallback": fallback.numpy()[rows],
-        }
-        return pd.DataFrame(columns, copy=False)
+    @derived
+    def _lists(self) -> Lists:
+        return Lists(self._engine, self._users, self._items)
 
     def __repr__(self) -> str:
         return (

@@ -1,0 +1,106 @@
+"""A trained model, with rows for the users and items that have arrived since."""
+
+import copy
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor, nn
+from torch_geometric.data import HeteroData
+
+from pyg_rec.data.graph import EDGE, ITEM, USER, graph_size
+from pyg_rec.data.matrices import seen_matrix
+from pyg_rec.nn.encoders.hetero import HeteroEncoder
+from pyg_rec.nn.encoders.shallow import Shallow
+from pyg_rec.nn.model import Model
+from pyg_rec.ops.matrix import SparseMatrix
+from pyg_rec.scoring.histories import Histories
+
+_LIBRARIES = ("torch", "torch_geometric", "pyg_rec")
+
+
+def grown_model(model: Model, before: HeteroData, after: HeteroData) -> Model:
+    """A copy for the graph ``after``. A newcomer's vectors are predicted from its interactions."""
+    model, size = copy.deepcopy(model), graph_size(before)
+    old, new = seen_matrix(before), seen_matrix(after)
+    starts = _Start(old, new), _Start(old.t(), new.t())
+    grown: dict[Tensor, nn.Parameter] = {}  # A table that two modules share stays shared.
+    for module, name, side in list(_node_tables(model, size)):
+        table = getattr(module, name)
+        if table not in grown:
+            grown[table] = nn.Parameter(starts[side].extend(table.detach()), table.requires_grad)
+        setattr(module, name, grown[table])
+        if isinstance(module, nn.Embedding):
+            module.num_embeddings = len(grown[table])
+    if graph_size(after) != size:
+        _check_runs(model, after)
+    return model
+
+
+class _Start:
+    """Starting vectors for the rows of ``new`` that ``old`` lacks, or had no interaction for."""
+
+    def __init__(self, old: SparseMatrix, new: SparseMatrix) -> None:
+        trained = torch.zeros(new.shape[0], dtype=torch.bool)
+        trained[: old.shape[0]] = old.row_lengths() > 0
+        wanted = (new.row_lengths() > 0) | (torch.arange(new.shape[0]) >= old.shape[0])
+        self._trained, self._fresh = trained.nonzero()[:, 0], (wanted & ~trained).nonzero()[:, 0]
+        self._histories = Histories(new.take_rows(self._trained))
+        self._features, self._rows = (
+            self._histories.features(new.take_rows(self._fresh)),
+            new.shape[0],
+        )
+
+    def extend(self, table: Tensor) -> Tensor:
+        rows = table.reshape(len(table), -1)
+        grown = torch.cat([rows, rows.new_zeros(self._rows - len(rows), rows.size(1))])
+        if len(self._fresh):
+            predict = self._histories.regress(rows[self._trained])
+            grown[self._fresh] = predict(self._features).to(rows)
+        return grown.view(self._rows, *table.shape[1:])
+
+
+def _node_tables(model: Model, size: tuple[int, int]) -> Iterator[tuple[nn.Module, str, int]]:
+    """(module, parameter name, 0 for users or 1 for items) of each table with a row a node."""
+    side_tables = {
+        table
+        for module in model.modules()
+        if isinstance(module, HeteroEncoder)
+        for table in module.others.values()
+    }
+    for path, module in model.named_modules():
+        if isinstance(module, Shallow):
+            yield from ((module, USER, 0), (module, ITEM, 1))
+        elif module not in side_tables and _may_hold_tables(module):
+            for name, parameter in module.named_parameters(recurse=False):
+                sides = [side for side in (0, 1) if parameter.shape[:1] == (size[side],)]
+                if len(sides) == 2:
+                    sides = [_side_by_name(f"{path}.{name}")]
+                yield from ((module, name, side) for side in sides)
+
+
+def _may_hold_tables(module: nn.Module) -> bool:
+    """The weight of a library's layer may have as many rows as there are users by chance."""
+    is_layer = type(module).__module__.partition(".")[0] in _LIBRARIES
+    return isinstance(module, nn.Embedding) or not is_layer
+
+
+def _side_by_name(path: str) -> int:
+    named = [side for side, word in enumerate((USER, ITEM)) if word in path.lower()]
+    if len(named) != 1:
+        raise ValueError(
+            f"there are as many users as items, so update cannot tell whose rows {path!r} holds; "
+            "put 'user' or 'item' in its name, or keep both tables in a pyg_rec.nn.Shallow"
+        )
+    return named[0]
+
+
+def _check_runs(model: Model, graph: HeteroData) -> None:
+    last_pair = graph[EDGE].edge_index.new_tensor(graph_size(graph))[:, None] - 1
+    try:
+        with torch.no_grad():
+            model.eval()(graph, last_pair)
+    except (IndexError, RuntimeError, ValueError) as error:
+        raise ValueError(
+            f"update could not make room in the model for new users and items ({error}); keep "
+            "their vectors in a pyg_rec.nn.Shallow, or in one nn.Embedding for each, or fit afresh"
+        ) from error

@@ -1,0 +1,40 @@
+"""Unit vectors whose dot product says how alike two items are."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from pyg_rec._random import generator_for
+from pyg_rec.ops.adjacency import normalized_weights
+from pyg_rec.ops.matrix import Csr, SparseMatrix
+from pyg_rec.ops.product import product
+from pyg_rec.scoring.scorer import Scorer
+
+_WIDTH = 64
+_POWER_STEPS = 4
+
+
+def embedding_vectors(z_item: Tensor) -> Tensor:
+    """The model's own, less the columns that all items share, such as one for a bias."""
+    z_item = z_item.float().cpu()
+    return F.normalize(z_item * (z_item != z_item[:1]).any(0))
+
+
+def score_vectors(scorer: Scorer, seen: SparseMatrix) -> Tensor:
+    """Each item's scores from a fixed sample of users, centred by user and by item."""
+    users = seen.row_lengths().nonzero().flatten()
+    sample = users[torch.randperm(len(users), generator=generator_for(0))[: 2 * _WIDTH]]
+    scores = scorer.scores(sample).float().cpu().T.contiguous()
+    scores = scores - scores.mean(0)
+    return F.normalize(scores - scores.mean(1, keepdim=True))
+
+
+def audience_vectors(seen: SparseMatrix) -> Tensor:
+    """Each item's users, compressed by a truncated SVD of the normalised interactions."""
+    weights = normalized_weights(seen.indices(), seen.csr.values, seen.shape)
+    matrix = SparseMatrix(Csr(*seen.csr[:2], weights), seen.shape)
+    width = min(_WIDTH, *seen.shape)
+    vectors = torch.randn(seen.shape[1], width, generator=generator_for(0), dtype=weights.dtype)
+    for _ in range(_POWER_STEPS):
+        vectors = product(matrix.t(), torch.linalg.qr(product(matrix, vectors)).Q)
+    return F.normalize(vectors)

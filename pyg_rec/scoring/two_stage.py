@@ -1,0 +1,37 @@
+"""One scorer chooses candidates, and another orders them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from pyg_rec.ops.topk import Eligible, TopK
+from pyg_rec.scoring.ranking import TILE_SCORES, top_k, top_k_among
+from pyg_rec.scoring.scorer import Scorer
+
+Search = Callable[[Scorer, Tensor, int, Eligible], TopK]
+
+
+@dataclass(frozen=True)
+class TwoStageScorer:
+    """Its scores are the ranker's. The retriever decides only which items enter a list."""
+
+    retriever: Scorer
+    ranker: Scorer
+    num_candidates: int
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.ranker.size
+
+    def scores(self, users: Tensor, items: Tensor | None = None) -> Tensor:
+        return self.ranker.scores(users, items)
+
+    def top_k(self, users: Tensor, k: int, eligible: Eligible, search: Search = top_k) -> TopK:
+        depth = min(max(k, self.num_candidates), self.size[1])
+        lists = [
+            top_k_among(self.ranker, block, search(self.retriever, block, depth, eligible).items, k)
+            for block in users.split(max(TILE_SCORES // depth, 1))
+        ]
+        return TopK(*map(torch.cat, zip(*lists, strict=True)))

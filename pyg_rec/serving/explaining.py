@@ -1,0 +1,65 @@
+"""Which of a user's own items led to a score."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch_geometric.data import HeteroData
+
+from pyg_rec.data.graph import EDGE
+from pyg_rec.nn import DotDecoder, GMFDecoder, LightGCN, Model
+from pyg_rec.nn.adjacency import user_item_matrix
+from pyg_rec.ops.diffusion import diffuse
+from pyg_rec.ops.matrix import SparseMatrix
+from pyg_rec.scoring.scorer import DotScorer, Scorer
+
+
+class Explanation(NamedTuple):
+    """``terms``, one for each of ``items``, and the named ``remainders`` sum to ``score``."""
+
+    score: float
+    items: Tensor
+    terms: Tensor
+    remainders: dict[str, float]
+    exact: bool
+
+
+class Messages:
+    r"""LightGCN's user vector, split by the item that each message last passed through.
+
+    With N the normalised adjacency, :math:`z_u = \alpha_0 x_u + \sum_i N_{ui} g_i`, where
+    :math:`g = \sum_{k \ge 1} \alpha_k x^{(k-1)}` is the same diffusion one layer shorter.
+    """
+
+    def __init__(
+        self, matrix: SparseMatrix, sent: Tensor, scorer: DotScorer, scale: Tensor
+    ) -> None:
+        self._matrix, self._sent, self._scorer, self._scale = matrix, sent, scorer, scale
+
+    @classmethod
+    def of(cls, model: Model | None, scorer: Scorer, graph: HeteroData) -> "Messages | None":
+        """``None`` unless the scorer is a LightGCN's under a linear decoder."""
+        if model is None or not isinstance(scorer, DotScorer):
+            return None
+        encoder, decoder = model.encoder, model.decoder
+        if type(encoder) is not LightGCN or type(decoder) not in (DotDecoder, GMFDecoder):
+            return None
+        if len(encoder.convs) == 0 or graph[EDGE].edge_index.device != encoder.alpha.device:
+            return None
+        x, alpha = encoder.embedding(graph), encoder.alpha.tolist()
+        matrix = user_item_matrix(graph, x[0].dtype)
+        z_item = diffuse(matrix, x, alpha)[1]
+        # Its owner may have trained the module further, or replaced a layer.
+        if not torch.allclose(z_item, scorer.z_item[:, : z_item.size(1)], rtol=1e-3, atol=1e-5):
+            return None
+        sent = diffuse(matrix, x, alpha[1:])[1] if len(alpha) > 2 else alpha[1] * x[1]
+        is_gmf = isinstance(decoder, GMFDecoder)
+        scale = decoder.output.weight[0].clone() if is_gmf else sent.new_ones(sent.size(1))
+        return cls(matrix, sent, scorer, scale)
+
+    def explain(self, user: int, item: int, score: float) -> Explanation:
+        _, items, weights = self._matrix.take_rows(torch.tensor([user])).csr
+        target = self._scorer.z_item[item, : len(self._scale)] * self._scale
+        terms = (weights * (self._sent[items] @ target)).double().cpu()
+        remainders = {"user's own vector": score - float(terms.sum())}
+        return Explanation(score, items.long().cpu(), terms, remainders, exact=True)

@@ -1,0 +1,150 @@
+"""Scores for any history, and how much of a score each item of the history accounts for."""
+
+from typing import NamedTuple, Protocol, runtime_checkable
+
+import numpy as np
+import torch
+from scipy.sparse import csr_array
+from torch import Tensor
+
+from pyg_rec.ops.matrix import Csr, SparseMatrix
+from pyg_rec.scoring.histories import RIDGE, Histories
+from pyg_rec.scoring.ranking import TILE_SCORES
+from pyg_rec.scoring.scorer import DotScorer, Scorer
+
+_NEIGHBORS = 32
+
+
+class Parts(NamedTuple):
+    """A history's score for one item: ``baseline``, and a term for each item of the history."""
+
+    terms: Tensor
+    baseline: float = 0.0
+
+
+class FoldIn(Protocol):
+    def scorer(self, rows: SparseMatrix) -> Scorer:
+        """A scorer whose users are these [people, items] of interactions."""
+
+    def parts(self, row: SparseMatrix, item: int) -> Parts:
+        """The score that one such row gives ``item``."""
+
+
+@runtime_checkable
+class ScoresRows(Protocol):
+    """A scorer that is linear in a user's row of interactions, as ItemKNN and EASE are."""
+
+    def row_scores(self, rows: SparseMatrix) -> Tensor: ...
+
+
+def fold_in_for(scorer: Scorer, seen: SparseMatrix) -> FoldIn:
+    if isinstance(scorer, ScoresRows):
+        return ExactFoldIn(scorer)
+    if isinstance(scorer, DotScorer):
+        return VectorFoldIn(scorer, Histories(seen))
+    return NeighborFoldIn(scorer, Histories(seen))
+
+
+class ExactFoldIn:
+    """For a model whose only input is the history."""
+
+    def __init__(self, model: ScoresRows) -> None:
+        self._model = model
+
+    def scorer(self, rows: SparseMatrix) -> Scorer:
+        return _RowScorer(self._model, rows)
+
+    def parts(self, row: SparseMatrix, item: int) -> Parts:
+        pointers, columns, values = row.csr
+        one_each = torch.arange(len(columns) + 1, dtype=pointers.dtype)
+        apart = SparseMatrix(Csr(one_each, columns, values), (len(columns), row.shape[1]))
+        people = torch.arange(len(columns))
+        return Parts(self.scorer(apart).scores(people, torch.full((len(people), 1), item))[:, 0])
+
+
+class VectorFoldIn:
+    """For a dot product: the user vector that a regression over all known users predicts."""
+
+    def __init__(self, model: DotScorer, histories: Histories) -> None:
+        self._model, self._histories = model, histories
+        self._map = histories.regress(model.z_user)
+
+    def scorer(self, rows: SparseMatrix) -> Scorer:
+        z_item = self._model.z_item
+        folded = DotScorer(self._map(self._histories.features(rows)).to(z_item), z_item)
+        folded.catalogue = self._model.catalogue
+        return folded
+
+    def parts(self, row: SparseMatrix, item: int) -> Parts:
+        _, items, features = self._histories.features(row).csr
+        target = self._model.z_item[item].float().cpu()
+        return Parts(features * (self._map.weights[items] @ target), float(self._map.mean @ target))
+
+
+class NeighborFoldIn:
+    """For any scorer: the scores that a regression over the most alike known users predicts."""
+
+    def __init__(self, model: Scorer, histories: Histories) -> None:
+        self._model, self._histories = model, histories
+        self._known, self._by_item = histories.known.to_scipy(), histories.known.t().to_scipy()
+
+    def scorer(self, rows: SparseMatrix) -> Scorer:
+        features = self._histories.features(rows).to_scipy()
+        count = min(_NEIGHBORS, len(self._histories.users))
+        users = torch.empty(rows.shape[0], count, dtype=torch.int64)
+        weights = torch.empty(rows.shape[0], count)
+        for person in range(rows.shape[0]):
+            nearest, cosines, gram = self._neighborhood(features[person : person + 1])
+            shares = np.linalg.solve(gram, cosines)
+            users[person] = self._histories.users[nearest]
+            weights[person] = torch.from_numpy(shares + (1 - shares.sum()) / count)
+        return _MixtureScorer(self._model, users, weights)
+
+    def parts(self, row: SparseMatrix, item: int) -> Parts:
+        features = self._histories.features(row).to_scipy()
+        nearest, _, gram = self._neighborhood(features)
+        users = self._histories.users[nearest]
+        scores = self._model.scores(users, torch.full((len(users), 1), item))[:, 0].double().cpu()
+        duals = np.linalg.solve(gram, (scores - scores.mean()).numpy())
+        terms = features.data * (duals @ self._known[nearest][:, features.indices])
+        return Parts(torch.from_numpy(terms), float(scores.mean()))
+
+    def _neighborhood(self, features: csr_array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The nearest histories, their cosines to this one, and their Gram matrix plus a ridge."""
+        cosines = (features @ self._by_item).toarray()[0]
+        count = min(_NEIGHBORS, len(cosines))
+        nearest = np.argpartition(-cosines, count - 1)[:count]
+        rows = self._known[nearest]
+        return nearest, cosines[nearest], (rows @ rows.T).toarray() + RIDGE * np.eye(count)
+
+
+class _RowScorer:
+    def __init__(self, model: ScoresRows, rows: SparseMatrix) -> None:
+        self._model, self._rows, self.size = model, rows, rows.shape
+
+    def scores(self, users: Tensor, items: Tensor | None = None) -> Tensor:
+        if items is None:
+            return self._model.row_scores(self._rows.take_rows(users))
+        block = max(TILE_SCORES // self.size[1], 1)
+        blocks = zip(users.split(block), items.split(block), strict=True)
+        return torch.cat([self.scores(rows).gather(1, columns) for rows, columns in blocks])
+
+
+class _MixtureScorer:
+    """Each of its users is a weighted sum of the model's."""
+
+    def __init__(self, model: Scorer, users: Tensor, weights: Tensor) -> None:
+        self._model, self._users, self._weights = model, users, weights
+        self.size = len(users), model.size[1]
+
+    def scores(self, users: Tensor, items: Tensor | None = None) -> Tensor:
+        out = torch.zeros(len(users), self.size[1] if items is None else items.size(1))
+        block = max(TILE_SCORES // max(out.size(1), 1), 1)
+        for row, user in enumerate(users.tolist()):
+            blocks = zip(
+                self._users[user].split(block), self._weights[user].split(block), strict=True
+            )
+            for members, weights in blocks:
+                own = None if items is None else items[row].expand(len(members), -1)
+                out[row] += weights @ self._model.scores(members, own).float().cpu()
+        return out

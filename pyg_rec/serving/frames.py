@@ -1,0 +1,55 @@
+"""Results as data frames, under the user's own ids."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api.internals import create_dataframe_from_blocks
+
+from pyg_rec.ops.topk import PADDING, TopK
+from pyg_rec.serving.explaining import Explanation
+
+RECOMMENDATIONS = pd.Index(["user", "item", "rank", "score", "fallback"])
+SIMILAR_ITEMS = pd.Index(["item", "similar", "rank", "score", "fallback"])
+
+
+def list_frame(
+    names: pd.Index, owners: Any, item_ids: Any, lists: TopK, fallback: np.ndarray
+) -> pd.DataFrame:
+    """A row for each entry of ``lists``. The ids are arrays, as :func:`id_array` gives them."""
+    items = lists.items.numpy()
+    rows, ranks = np.nonzero(items != PADDING)
+    columns = (
+        owners.take(rows),
+        item_ids.take(items[rows, ranks]),
+        ranks + 1,
+        lists.scores.numpy()[rows, ranks],
+        fallback[rows],
+    )
+    # The usual constructor takes longer to check its input than a small request takes to rank.
+    blocks = [
+        (column[None] if isinstance(column, np.ndarray) else column, np.array([position]))
+        for position, column in enumerate(columns)
+    ]
+    return create_dataframe_from_blocks(blocks, pd.RangeIndex(len(rows)), names.view())
+
+
+def id_array(ids: pd.Index) -> Any:
+    return ids.to_numpy() if ids.dtype == np.int64 else ids.array
+
+
+def explanation_frame(explanation: Explanation, item_ids: pd.Index) -> pd.DataFrame:
+    terms, order = explanation.terms.double().sort(descending=True, stable=True)
+    remainders = explanation.remainders
+    # Nullable integers, since floats would round large ids where a remainder has no item.
+    items = item_ids.take(explanation.items[order].numpy())
+    items = items.astype("Int64") if items.dtype == np.int64 else items
+    frame = pd.DataFrame(
+        {
+            "source": pd.array(["history"] * len(terms) + list(remainders), dtype="str"),
+            "item": pd.Series(items).reindex(range(len(terms) + len(remainders))),
+            "contribution": np.array([*terms.tolist(), *remainders.values()], np.float64),
+        }
+    )
+    frame.attrs.update(score=explanation.score, exact=explanation.exact)
+    return frame

@@ -1,0 +1,80 @@
+"""From ids and options to a frame of lists, with the policy for whatever is unknown."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from pyg_rec.data.ids import IdMap
+from pyg_rec.ops.topk import PADDING, Eligible, TopK
+from pyg_rec.serving.engine import Engine
+from pyg_rec.serving.frames import RECOMMENDATIONS, SIMILAR_ITEMS, id_array, list_frame
+from pyg_rec.serving.requests import NewPeople, Options, first, history_rows, look_up
+
+
+class Lists:
+    def __init__(self, engine: Engine, users: IdMap, items: IdMap) -> None:
+        self._engine, self._users, self._items = engine, users, items
+        self._item_ids = id_array(items.ids)
+
+    def for_users(self, users: Any, options: Options) -> pd.DataFrame:
+        engine, (labels, indices) = self._engine, look_up(self._users, users)
+        cold = (indices < 0) | ~engine.has_items.numpy()[indices]
+        _refuse(options, labels, cold, "the model has no interactions of the user")
+        allowed, unknown = options.allowed(self._items)
+        request = options.request(Eligible(engine.seen if options.exclude_seen else None, allowed))
+        lists = engine.lists(engine.scorer, torch.from_numpy(indices[~cold]), request)
+        return self._frame(RECOMMENDATIONS, labels, lists, cold, options, allowed, unknown)
+
+    def for_histories(self, histories: NewPeople, options: Options) -> pd.DataFrame:
+        engine = self._engine
+        labels, rows, ignored = history_rows(histories, self._items, engine.is_weighted)
+        placed = engine.has_users[rows.csr.columns]
+        cold = np.bincount(rows.indices()[0][placed], minlength=len(labels)) == 0
+        _refuse(
+            options, labels, cold, "the model has no interactions of any item in the history of"
+        )
+        allowed, unknown = options.allowed(self._items)
+        warm = rows.take_rows(torch.from_numpy(np.flatnonzero(~cold)))
+        request = options.request(Eligible(warm if options.exclude_seen else None, allowed))
+        lists = engine.lists(engine.for_histories(warm), torch.arange(warm.shape[0]), request)
+        return self._frame(
+            RECOMMENDATIONS, labels, lists, cold, options, allowed, unknown + ignored
+        )
+
+    def for_items(self, items: Any, options: Options) -> pd.DataFrame:
+        labels, indices = look_up(self._items, items)
+        cold = (indices < 0) | ~self._engine.has_users.numpy()[indices]
+        _refuse(options, labels, cold, "the model has no interactions of the item")
+        allowed, unknown = options.allowed(self._items)
+        lists = self._engine.similar(torch.from_numpy(indices[~cold]), options.k, allowed)
+        return self._frame(SIMILAR_ITEMS, labels, lists, cold, options, allowed, unknown)
+
+    def _frame(
+        self,
+        names: pd.Index,
+        labels: Any,
+        lists: TopK,
+        cold: np.ndarray,
+        options: Options,
+        allowed: Tensor | None,
+        unknown_items: int,
+    ) -> pd.DataFrame:
+        """``lists`` has a row for each of ``labels`` that is not ``cold``."""
+        if cold.any():
+            scores, items = self._engine.popular(options.k, allowed)
+            if options.unknown == "skip":
+                items.fill_(PADDING)
+            scores, items = scores.to(lists.scores).repeat(len(cold), 1), items.repeat(len(cold), 1)
+            scores[~cold], items[~cold] = lists
+            lists = TopK(scores, items)
+        frame = list_frame(names, labels, self._item_ids, lists, cold)
+        frame.attrs["unknown_items"] = unknown_items
+        return frame
+
+
+def _refuse(options: Options, labels: Any, cold: np.ndarray, message: str) -> None:
+    if options.unknown == "error" and cold.any():
+        raise KeyError(f"{message} {first(labels, cold)!r}")

@@ -1,0 +1,93 @@
+"""A training graph with new rows appended."""
+
+import copy
+
+import torch
+from torch import Tensor
+from torch_geometric.data import HeteroData
+from torch_geometric.data.storage import EdgeStorage, NodeStorage
+
+from pyg_rec.data.graph import (
+    EDGE,
+    ITEM,
+    USER,
+    distinct_pairs,
+    has_labels,
+    merge_repeats,
+    negative_pairs,
+    pairs_in,
+    positive_pairs,
+    set_edges,
+    with_labels,
+)
+from pyg_rec.data.ids import IdMap
+from pyg_rec.data.validation import check_graph
+
+
+def merged_graph(graph: HeteroData, users: IdMap, items: IdMap, new_rows: HeteroData) -> HeteroData:
+    """Old nodes keep their indices, and repeats merge as they do when a table is read."""
+    check_graph(new_rows, "new_rows")
+    merged, places = copy.copy(graph), []
+    for node_type, known in ((USER, users), (ITEM, items)):
+        arriving = IdMap.of(new_rows, node_type).ids
+        ids = known.extended(arriving)
+        places.append(ids.indices(arriving))
+        _grow_attributes(merged[node_type], new_rows[node_type], places[-1], len(known), len(ids))
+        ids.attach(merged, node_type)
+
+    def placed(pairs: Tensor) -> Tensor:
+        return torch.stack([places[0][pairs[0]], places[1][pairs[1]]])
+
+    edges, num_items = placed(new_rows[EDGE].edge_index), merged[ITEM].num_nodes
+    ones = placed(positive_pairs(new_rows))
+    if has_labels(new_rows) and not pairs_in(ones, edges, num_items).all():
+        raise ValueError(
+            "new_rows has labelled pairs that are not among its edges, as a validation or test "
+            "graph has; pass a graph of the new interactions only"
+        )
+    set_edges(merged, _joined_edges(graph[EDGE], new_rows[EDGE], edges))
+    merged = merge_repeats(merged)
+    if not has_labels(graph):
+        return merged
+    ones = distinct_pairs(torch.cat([positive_pairs(graph), ones], dim=1), num_items)
+    zeros = torch.cat([negative_pairs(graph), placed(negative_pairs(new_rows))], dim=1)
+    return with_labels(merged, ones, zeros[:, ~pairs_in(zeros, ones, num_items)])
+
+
+def _joined_edges(old: EdgeStorage, new: EdgeStorage, new_edges: Tensor) -> dict[str, Tensor]:
+    """The old graph decides which attributes there are, and its rows come first."""
+    old_order, new_order = (s.get("row_order", torch.arange(s.num_edges)) for s in (old, new))
+    edges = {
+        "edge_index": torch.cat([old.edge_index, new_edges], dim=1),
+        "row_order": torch.cat([old_order, new_order + old_order.max() + 1]),
+    }
+    if "edge_weight" in old:
+        if "edge_weight" not in new:
+            raise ValueError(
+                "the model was fitted with weights, but new_rows has none; name their column "
+                "when you read the new rows"
+            )
+        edges["edge_weight"] = torch.cat([old.edge_weight, new.edge_weight])
+    if "time" in old:
+        times = new.time if "time" in new else old.time.max().expand(new.num_edges)
+        edges["time"] = torch.cat([old.time, times.to(old.time.dtype)])
+    return edges
+
+
+def _grow_attributes(
+    nodes: NodeStorage, arriving: NodeStorage, places: Tensor, before: int, after: int
+) -> None:
+    """New nodes take their features from ``arriving`` where it has them, and else zeros."""
+    is_new = places >= before
+    for key, values in list(nodes.items()):
+        if key == "code" or not isinstance(values, Tensor) or values.shape[:1] != (before,):
+            continue
+        grown = torch.cat([values, values.new_zeros(after - before, *values.shape[1:])])
+        if isinstance(given := arriving.get(key), Tensor):
+            if given.shape != (len(places), *values.shape[1:]):
+                raise ValueError(
+                    f"new_rows[{nodes._key!r}].{key} must have shape "
+                    f"{[len(places), *values.shape[1:]]}, got {list(given.shape)}"
+                )
+            grown[places[is_new]] = given[is_new].to(values.dtype)
+        nodes[key] = grown
