@@ -57,6 +57,8 @@ def fit(
     check_graph(graph)
     check_count("seed", seed, minimum=0)
     check_choice("on_interrupt", on_interrupt, ("keep", "raise"))
+    if callback is not None and not callable(callback):
+        raise TypeError(f"callback must be callable, got {callback!r}")
     cutoff_of(metric)
     users, items, seen = IdMap.of(graph, USER), IdMap.of(graph, ITEM), seen_matrix(graph)
     validation = None if val is None else Validation(align(val, users, items, seen, "val"), metric)

@@ -1,27 +1,26 @@
 """The commands, and how their errors reach the user."""
 
-import re
 import sys
 import warnings
-from dataclasses import fields
 from typing import Annotated, Any
 
 import typer
 
 import pyg_rec
 from pyg_rec.cli.compare import compare
+from pyg_rec.cli.evaluate import evaluate
+from pyg_rec.cli.explain import explain
 from pyg_rec.cli.fit import fit
-from pyg_rec.cli.options import TableOptions
+from pyg_rec.cli.info import info
+from pyg_rec.cli.messages import one_line, tell
+from pyg_rec.cli.recommend import recommend
+from pyg_rec.cli.similar import similar
+from pyg_rec.cli.update import update
 
 _MISTAKES = (ValueError, KeyError, OSError, ImportError, MemoryError, FloatingPointError)
 
-app = typer.Typer(
-    add_completion=False,
-    no_args_is_help=True,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-)
-for command in (fit, compare):
+app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+for command in (fit, recommend, similar, explain, update, evaluate, compare, info):
     app.command()(command)
 
 
@@ -42,32 +41,20 @@ def _root(
 
 
 def main(args: list[str] | None = None) -> None:
+    args = sys.argv[1:] if args is None else args
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning
         try:
-            app(args, prog_name="pyg-rec")
+            status = app(args or ["--help"], prog_name="pyg-rec", standalone_mode=False)
+        except typer.TyperException as error:
+            tell(f"error: {' '.join(error.format_message().split())} (see --help)")
+            status = error.exit_code
         except _MISTAKES as error:
             message = error.args[0] if isinstance(error, KeyError) and error.args else error
-            print(f"error: {_one_line(message)}", file=sys.stderr)
-            sys.exit(1)
+            tell(f"error: {one_line(message) or type(error).__name__}")
+            status = 1
+    sys.exit(status or 0)
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    print(f"warning: {_one_line(message)}", file=sys.stderr)
-
-
-def _one_line(message: object) -> str:
-    """The message on one line, with the reader's ``keyword=`` spelled as its flag."""
-
-    def flag(match: re.Match[str]) -> str:
-        name, value = match[1].replace("_", "-"), match[2]
-        if value in ("True", "False"):
-            return f"--{name}" if value == "True" else f"--no-{name}"
-        return f"--{name} {value}" if value else f"--{name}"
-
-    keywords = "|".join(field.name for field in fields(TableOptions))
-    return re.sub(
-        rf"(?<![\w'\"-])({keywords})=(True|False|[^\s,;.)]?)",
-        flag,
-        " ".join(str(message).splitlines()),
-    )
+    tell(f"warning: {one_line(message)}")

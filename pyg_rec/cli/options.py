@@ -2,10 +2,12 @@
 
 import inspect
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from functools import wraps
-from typing import Annotated, Any
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
@@ -30,6 +32,19 @@ Cutoff = Annotated[
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Quiet = Annotated[bool, Option("--quiet", help="Show no progress.")]
+ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file that fit --out wrote.")]
+Length = Annotated[int, Option("-k", min=1, help="The most items in a list.")]
+Allow = Annotated[Path | None, Option(metavar="FILE", help="List only these items, one id a line.")]
+Block = Annotated[Path | None, Option(metavar="FILE", help="Never list these, one id a line.")]
+Unknown = Annotated[
+    Literal["popular", "skip", "error"],
+    Option(help="What an unknown id gets: popular items marked as fallback, no rows, or an error."),
+]
+TableOut = Annotated[
+    Path | None,
+    Option(metavar="FILE", help="A .csv, .parquet or .xlsx file, in place of standard output."),
+]
+Encoding = Annotated[str | None, Option(help="Of a text file; UTF-8 by default.")]
 
 
 def _column(what: str) -> Any:
@@ -37,7 +52,32 @@ def _column(what: str) -> Any:
 
 
 @dataclass(frozen=True)
-class TableOptions:
+class _LayoutOptions:
+    encoding: Encoding = None
+    separator: Annotated[str | None, Option(help="What parts cells; \\t is a tab.")] = None
+    header: Annotated[bool | None, Option(help="Whether a row names the columns.")] = None
+    sheet: Annotated[str | None, Option(help="A workbook's sheet.")] = None
+
+    def given(self) -> dict[str, Any]:
+        """As the reader's keywords."""
+        given = {
+            field.name.removesuffix("_column"): getattr(self, field.name)
+            for field in fields(self)
+            if getattr(self, field.name) is not field.default
+        }
+        return given | ({"separator": "\t"} if self.separator == r"\t" else {})
+
+
+@dataclass(frozen=True)
+class HistoryOptions(_LayoutOptions):
+    """The keywords of ``read_pairs``, for a command whose ``--user`` is an id."""
+
+    user_column: Annotated[str | None, _column("The column of people in --history")] = None
+    item_column: Annotated[str | None, _column("The column of items in --history")] = None
+
+
+@dataclass(frozen=True)
+class TableOptions(_LayoutOptions):
     """The keywords of ``read_interactions``."""
 
     user: Annotated[str | None, _column("The column of users")] = None
@@ -51,31 +91,23 @@ class TableOptions:
     drop_invalid: Annotated[
         bool, Option("--drop-invalid", help="Drop rows with a bad time, weight or rating.")
     ] = False
-    encoding: Annotated[str | None, Option(help="Of a text file; UTF-8 by default.")] = None
-    separator: Annotated[str | None, Option(help="What parts the cells of a text file.")] = None
-    header: Annotated[bool | None, Option(help="Whether a row names the columns.")] = None
-    sheet: Annotated[str | None, Option(help="A workbook's sheet.")] = None
     decimal: Annotated[str | None, Option(help="The decimal mark.")] = None
     day_first: Annotated[bool | None, Option(help="Whether 01/02/2024 is in February.")] = None
-
-    def given(self) -> dict[str, Any]:
-        return {
-            field.name: getattr(self, field.name)
-            for field in fields(self)
-            if getattr(self, field.name) is not field.default
-        }
 
 
 def with_table_options(command: Callable[..., None]) -> Callable[..., None]:
     """Show Typer one flag for each field in place of the command's keyword ``table``."""
-    flags = inspect.signature(TableOptions).parameters
+    group = inspect.signature(command).parameters["table"].annotation
+    # The columns come first in --help, since they are what is most often needed.
+    layout = inspect.signature(_LayoutOptions).parameters
+    flags = sorted(inspect.signature(group).parameters.values(), key=lambda p: p.name in layout)
 
     @wraps(command)
     def gathered(**given: Any) -> None:
-        command(table=TableOptions(**{name: given.pop(name) for name in flags}), **given)
+        command(table=group(**{p.name: given.pop(p.name) for p in flags}), **given)
 
     own = [p for p in inspect.signature(command).parameters.values() if p.name != "table"]
-    parameters = [*own, *(p.replace(kind=p.KEYWORD_ONLY) for p in flags.values())]
+    parameters = [*own, *(p.replace(kind=p.KEYWORD_ONLY) for p in flags)]
     gathered.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     gathered.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return gathered
@@ -96,3 +128,16 @@ def parse_settings(assignments: list[str] | None) -> dict[str, Any]:
             value = text
         settings[name.strip().replace("-", "_")] = value
     return settings
+
+
+@contextmanager
+def blaming_settings(assignments: list[str] | None) -> Iterator[None]:
+    """``--set`` takes a value of any type, so with it a ``TypeError`` is the user's mistake."""
+    try:
+        yield
+    except TypeError as error:
+        if not assignments:
+            raise
+        raise ValueError(
+            f"--set has a value of the wrong type ({error}): {' '.join(assignments)}"
+        ) from error

@@ -13,8 +13,8 @@ def name_of(code: object) -> str:
     return getattr(code, "__qualname__", type(code).__qualname__)
 
 
-def not_supplied(role: str, name: str, keyword: str) -> ValueError:
-    return ValueError(
+def not_supplied(role: str, name: str, keyword: str) -> ImportError:
+    return ImportError(
         f"this needs the model's own {role}, {name}, and a model file holds no code; "
         f"supply it in Python with pyg_rec.load(path, {keyword}=...)"
     )

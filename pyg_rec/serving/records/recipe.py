@@ -16,9 +16,11 @@ from pyg_rec.storage.tree import Tree
 from pyg_rec.storage.values import is_scalar, plain
 from pyg_rec.training.settings import LOSSES
 
+_RECIPES: dict[str, type[Recipe]] = {**RECIPES, Custom.name: Custom}
+
 
 def recipe_record(recipe: Recipe) -> Tree:
-    if type(recipe) not in (Custom, RECIPES.get(recipe.name)):
+    if type(recipe) is not _RECIPES.get(recipe.name):
         raise TypeError(f"only pyg-rec's own recipes can be saved, got {name_of(recipe)}")
     settings = {name: _setting_record(getattr(recipe, name)) for name in setting_names(recipe)}
     return {"name": recipe.name, "settings": settings}
@@ -26,7 +28,7 @@ def recipe_record(recipe: Recipe) -> Tree:
 
 def restore_recipe(record: Tree, model: Model | None, supplied: Mapping[str, Any]) -> Recipe:
     """``supplied`` settings take the place of the file's."""
-    kind = look_up("recipe", record["name"], {**RECIPES, Custom.name: Custom})
+    kind = look_up("recipe", record["name"], _RECIPES)
     known = dict.fromkeys(field.name for field in fields(kind))
     for name in record["settings"]:
         look_up("setting", name, known)

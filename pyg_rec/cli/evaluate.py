@@ -1,0 +1,49 @@
+import json
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option, echo
+
+import pyg_rec
+from pyg_rec.cli import options
+from pyg_rec.cli.options import TableOptions, with_table_options
+
+if TYPE_CHECKING:
+    from pyg_rec.api.evaluating import Metrics
+
+
+@with_table_options
+def evaluate(
+    model_file: options.ModelFile,
+    source: Annotated[
+        str, Argument(help="A table of held-out interactions, or a dataset with a test split.")
+    ],
+    *,
+    k: options.Cutoff = None,
+    protocol: options.Protocol = "full",
+    seed: Annotated[int, Option(min=0, help="Fixes the sampled protocol's items.")] = 0,
+    as_json: options.Json = False,
+    quiet: options.Quiet = False,
+    table: TableOptions,
+) -> None:
+    """Measure a model on interactions that it did not see."""
+    from pyg_rec.cli.sources import load_source
+
+    model, loaded = pyg_rec.load(model_file), load_source(source, None, table, quiet=quiet)
+    test, split = (loaded.graph, source) if loaded.test is None else (loaded.test, loaded.test_name)
+    k = k or (20 if protocol == "full" else 10)
+    metrics = pyg_rec.evaluate(model, test, k, protocol=protocol, seed=seed)
+    if as_json:
+        where = {"protocol": metrics.protocol, "measured_on": split}
+        echo(
+            json.dumps(
+                {"metrics": metrics, **where, "users": metrics.users, "dropped": metrics.dropped}
+            )
+        )
+    else:
+        print_metrics(metrics, split)
+
+
+def print_metrics(metrics: "Metrics", split: str) -> None:
+    echo(f"{metrics.protocol} on {split}, {metrics.users:,} users")
+    for name, value in metrics.items():
+        echo(f"  {name:<15}{value:10.4f}")

@@ -1,0 +1,67 @@
+"""What ``recommend`` and ``similar`` share: filters, and lists in bounded memory."""
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from pyg_rec.cli.tables import write_table
+from pyg_rec.data.ids import as_ids
+from pyg_rec.data.reading import read_id_list
+from pyg_rec.serving import Recommender
+
+BLOCK_ROWS = 1 << 18
+
+
+def read_filter(model: Recommender, path: Path | None, encoding: str | None) -> pd.Index | None:
+    if path is None:
+        return None
+    ids = as_ids(read_id_list(path, encoding=encoding or "utf-8"))
+    warn_of_unknown_items(model, ids, path)
+    return ids
+
+
+def warn_of_unknown_items(model: Recommender, ids: pd.Index, path: Path) -> None:
+    unknown = ids[model._items.indices(ids).numpy() < 0]
+    if len(unknown):
+        warnings.warn(
+            f"the model does not know {len(unknown):,} of the {len(ids):,} items in {path.name}, "
+            f"such as {unknown[:1].tolist()[0]!r}; they are ignored",
+            stacklevel=2,
+        )
+
+
+def write_lists(
+    lists_for: Callable[[Any], pd.DataFrame],
+    owners: Sequence[Any],
+    length: int,
+    out: Path | None,
+    *,
+    typed: bool = False,
+) -> None:
+    """``lists_for`` takes a slice of ``owners``, and gives each at most ``length`` rows.
+
+    Ids that were ``typed`` are one block, since an unknown one can change their column's type.
+    """
+    step, num_fallbacks = len(owners) if typed else max(BLOCK_ROWS // length, 1), 0
+
+    def blocks() -> Iterator[pd.DataFrame]:
+        nonlocal num_fallbacks
+        for start in range(0, len(owners), step):
+            block = lists_for(owners[start : start + step])
+            num_fallbacks += int((block["fallback"] & (block["rank"] == 1)).sum())
+            yield block
+
+    write_table(blocks(), out, max_rows=len(owners) * length)
+    if num_fallbacks:
+        warnings.warn(
+            f"the model knows nothing of {num_fallbacks:,} of the {len(owners):,} ids; their "
+            "lists are of popular items, marked as fallback",
+            stacklevel=2,
+        )
+
+
+def list_length(model: Recommender, k: int, allowed: pd.Index | None) -> int:
+    return min(k, len(model.item_ids), k if allowed is None else max(len(allowed), 1))

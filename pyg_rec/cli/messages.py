@@ -1,0 +1,38 @@
+"""What goes to standard error, in the command line's own terms."""
+
+import re
+from dataclasses import fields
+
+import typer
+
+from pyg_rec.cli.options import TableOptions
+
+_KEYWORDS = "|".join([*(field.name for field in fields(TableOptions)), "epochs"])
+_ASSIGNMENT = re.compile(rf"(?<![\w'\"-])({_KEYWORDS})=(True|False|[^\s,;.)]?)")
+_WORDS = {
+    "min_rating": "--min-rating",
+    "min_interactions": "--min-interactions",
+    "new_rows": "the new table",
+    "KCore": "--min-interactions",
+}
+_WORD = re.compile(rf"(?<![\w'\"/-])({'|'.join(_WORDS)})(?![\w'\"]|\.\w)")
+
+
+def tell(text: str) -> None:
+    typer.echo(text, err=True)
+
+
+def one_line(message: object) -> str:
+    return with_flags(" ".join(str(message).splitlines()))
+
+
+def with_flags(text: str) -> str:
+    """``text`` with each Python ``keyword=`` spelled as its flag."""
+    return _WORD.sub(lambda match: _WORDS[match[1]], _ASSIGNMENT.sub(_flag, text))
+
+
+def _flag(match: re.Match[str]) -> str:
+    name, value = match[1].replace("_", "-"), match[2]
+    if value in ("True", "False"):
+        return f"--{name}" if value == "True" else f"--no-{name}"
+    return f"--{name} {value}" if value else f"--{name}"

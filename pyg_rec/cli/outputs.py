@@ -1,0 +1,15 @@
+"""What ``--out`` may name."""
+
+from pathlib import Path
+
+from pyg_rec.storage.atomic import check_output_path
+
+
+def check_out(out: Path | None, *inputs: str | Path | None) -> None:
+    """Now, and not after an hour of work."""
+    if out is None:
+        return
+    check_output_path(out)
+    others = [Path(path).expanduser().resolve() for path in inputs if path is not None]
+    if out.expanduser().resolve() in others:
+        raise ValueError(f"--out {str(out)!r} is a file that this command reads; name another")

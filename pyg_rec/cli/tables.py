@@ -1,0 +1,86 @@
+"""Write a table a block at a time, as CSV, Parquet or Excel."""
+
+from collections.abc import Callable, Iterable
+from itertools import chain
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import typer
+
+from pyg_rec.storage.atomic import atomic_write
+
+EXCEL_ROWS = 2**20 - 1  # Below the header.
+_EXCEL_EXACT = 10**15  # Excel rounds a number from here on.
+
+Blocks = Iterable[pd.DataFrame]
+
+
+def write_table(blocks: Blocks, out: Path | None, max_rows: int) -> None:
+    """``blocks`` has at least one frame, and is not started if ``out`` cannot hold the result."""
+    if out is None:
+        _write_csv(blocks, typer.get_binary_stream("stdout"))
+        return
+    write = _WRITERS.get(out.suffix.lower())
+    if write is None:
+        raise ValueError(f"--out must end in .csv, .parquet or .xlsx, got {str(out)!r}")
+    if write is _write_excel and max_rows > EXCEL_ROWS:
+        raise ValueError(
+            f"the lists have up to {max_rows:,} rows, and an Excel sheet holds {EXCEL_ROWS:,}; "
+            "lower -k, or give --out a .csv or .parquet file"
+        )
+    with atomic_write(out) as draft, draft.open("wb") as file:
+        write(blocks, file)
+
+
+def _write_csv(blocks: Blocks, file: BinaryIO) -> None:
+    for position, block in enumerate(blocks):
+        block.to_csv(file, mode="wb", index=False, header=position == 0, lineterminator="\n")
+    file.flush()  # Here a closed pipe ends the command quietly, as it would not at exit.
+
+
+def _write_parquet(blocks: Blocks, file: BinaryIO) -> None:
+    tables = (pa.Table.from_pandas(block, preserve_index=False) for block in blocks)
+    first = next(tables)
+    with pq.ParquetWriter(file, first.schema) as writer:
+        for table in chain([first], tables):
+            writer.write_table(table)
+
+
+def _write_excel(blocks: Blocks, file: BinaryIO) -> None:
+    try:
+        from openpyxl import Workbook
+        from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
+    except ImportError as error:
+        raise ImportError('.xlsx needs openpyxl: pip install ".[excel]" in the clone') from error
+    workbook = Workbook(write_only=True)
+    sheet = workbook.create_sheet()
+
+    def cell(value: Any) -> Any:
+        if not (isinstance(value, str) or abs(value) >= _EXCEL_EXACT):
+            return value
+        if ILLEGAL_CHARACTERS_RE.search(str(value)):
+            raise ValueError(f"Excel cannot hold the id {value!r}; give --out a .csv file")
+        text = WriteOnlyCell(sheet, str(value))
+        text.data_type = "s"  # Or else `=...` would be a formula, and `#N/A` an error.
+        text.number_format = "@"  # It stays text when it is edited.
+        return text
+
+    try:
+        for position, block in enumerate(blocks):
+            if position == 0:
+                sheet.append(list(block.columns))
+            for row in block.itertuples(index=False):
+                sheet.append([cell(value) for value in row])
+    finally:
+        sheet.close()  # An open one complains when it is collected.
+    workbook.save(file)
+
+
+_WRITERS: dict[str, Callable[[Blocks, BinaryIO], None]] = {
+    ".csv": _write_csv,
+    ".parquet": _write_parquet,
+    ".xlsx": _write_excel,
+}

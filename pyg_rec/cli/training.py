@@ -1,0 +1,71 @@
+"""The fits behind the ``fit`` command: one to measure, and one on everything to save."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import typer
+from torch_geometric.data import HeteroData
+
+from pyg_rec.api.evaluating import Metrics, evaluate
+from pyg_rec.api.holdout import hold_out
+from pyg_rec.api.interruption import best_so_far, open_checkpoint
+from pyg_rec.cli.messages import tell
+from pyg_rec.cli.sources import Loaded
+from pyg_rec.data.graph import EDGE, ITEM, USER, positive_pairs
+from pyg_rec.data.ids import IdMap
+from pyg_rec.data.matrices import seen_matrix
+from pyg_rec.evaluation.validation import DEFAULT_METRIC
+from pyg_rec.recipes.base import Fitted, Recipe, fit_recipe
+from pyg_rec.serving import Recommender
+from pyg_rec.training.loop import Run
+
+_INTERRUPTED = 130  # What a shell reports for Ctrl-C.
+
+
+def fit_and_measure(
+    recipe: Recipe, loaded: Loaded, run: Run, k: int, checkpoint: Path | None, out: Path | None
+) -> tuple[Metrics, str] | None:
+    """The figures and where they were measured, or ``None`` if nothing could be held out."""
+    graph = loaded.graph
+    train, test, split = graph, loaded.test, loaded.test_name
+    if test is None:
+        carved, held_out, split = hold_out(graph, "full", run.seed)
+        if positive_pairs(held_out).size(1):
+            train, test = carved, held_out
+    if checkpoint is not None:
+        refit_on = None if train is graph else graph
+        opened = open_checkpoint(
+            checkpoint, recipe, train, refit_on=refit_on, metric=DEFAULT_METRIC, seed=run.seed
+        )
+        run = replace(run, checkpoint=opened)
+
+    try:
+        fitted = fit_recipe(recipe, train, run, DEFAULT_METRIC)
+        if out is not None and train is graph:
+            _recommender(fitted, graph).save(out)  # First, so that a bad test table loses nothing.
+        metrics = None if test is None else evaluate(_recommender(fitted, train), test, k)
+        if out is not None and train is not graph:
+            chosen, history = fitted.recipe, fitted.history
+            del fitted  # The refit should not have to share memory with it.
+            if run.progress:
+                tell(f"Refitting on all {graph[EDGE].num_edges:,} interactions")
+            _recommender(replace(chosen.fit(graph, run), history=history), graph).save(out)
+    except KeyboardInterrupt:
+        _keep_best(run, graph, out)
+        raise typer.Exit(_INTERRUPTED) from None
+    return None if metrics is None else (metrics, split)
+
+
+def _keep_best(run: Run, graph: HeteroData, out: Path | None) -> None:
+    if out is None or (best := best_so_far(run.best, graph)) is None:
+        tell("warning: interrupted")
+        return
+    _recommender(best, graph).save(out)
+    tell(
+        f"warning: interrupted; saved the best model so far, from epoch {run.best.epoch}, to {out}"
+    )
+
+
+def _recommender(fitted: Fitted, graph: HeteroData) -> Recommender:
+    users, items = IdMap.of(graph, USER), IdMap.of(graph, ITEM)
+    return Recommender(fitted, users, items, seen_matrix(graph), graph)

@@ -1,0 +1,99 @@
+import json
+
+import pytest
+
+import pyg_rec
+from pyg_rec.training import loop
+from tests.cli.shell import run, write_table
+from tests.helpers import communities, planted, quiet_fit, same_weights
+
+QUICK = "--recipe", "mf", "--set", "lr=.05", "--set", "max_epochs=4", "--quiet"
+
+
+@pytest.fixture
+def log(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return write_table(tmp_path / "log.csv", communities())
+
+
+def count_epochs(monkeypatch, interrupt_at=None):
+    epochs, train_epoch = [], loop.train_epoch
+
+    def counted(*arguments):
+        epochs.append(arguments)
+        if len(epochs) == interrupt_at:
+            raise KeyboardInterrupt
+        return train_epoch(*arguments)
+
+    monkeypatch.setattr(loop, "train_epoch", counted)
+    return epochs
+
+
+def test_the_saved_model_is_refitted_on_all_rows_with_what_was_chosen(log, capsys):
+    assert run(capsys, "fit", log, *QUICK, "--out", "m")[0] == 0
+    saved = pyg_rec.load("m")
+    assert saved.recipe.epochs == saved.history["ndcg@20"].idxmax() + 1
+    refit = quiet_fit(pyg_rec.read_interactions(log), "mf", lr=0.05, epochs=saved.recipe.epochs)
+    assert same_weights(saved.module, refit.module)
+
+
+def test_a_test_table_is_never_trained_on_and_evaluate_agrees(log, capsys):
+    train, val, _ = planted()
+    train = write_table(log.with_name("train.csv"), train)
+    test = write_table(log.with_name("test.csv"), val, "edge_label_index")
+    _, fitted, _ = run(capsys, "fit", train, "--test", test, *QUICK, "--out", "m", "--json")
+    measured = json.loads(run(capsys, "evaluate", "m", test, "--json")[1])
+    assert measured["metrics"] == json.loads(fitted)["metrics"]
+    assert measured["dropped"] == {"unknown": 0, "seen": 0}
+
+
+@pytest.mark.filterwarnings("default")
+def test_a_table_with_nothing_to_hold_out_is_fitted_and_saved(log, capsys):
+    log.write_text("user,item\nann,tea\nbob,tea\ncy,jam\n")
+    status, out, err = run(capsys, "fit", log, *QUICK, "--out", "m", "--json")
+    assert (status, json.loads(out)["metrics"], json.loads(out)["measured_on"]) == (0, {}, None)
+    assert "nothing was measured" in err
+    assert pyg_rec.load("m").recommend("ann").item.tolist() == ["jam"]
+
+
+@pytest.mark.parametrize("out", ["absent/m", ".", "log.csv"])
+def test_a_bad_out_is_refused_before_any_training(out, log, capsys, monkeypatch):
+    epochs = count_epochs(monkeypatch)
+    status, _, err = run(capsys, "fit", log, *QUICK, "--out", out)
+    assert (status, epochs) == (1, [])
+    assert repr(out) in err
+
+
+def test_one_checkpoint_covers_the_trial_and_both_refits(log, capsys, monkeypatch):
+    with monkeypatch.context() as patch:
+        epochs = count_epochs(patch)
+        _, unbroken, _ = run(capsys, "fit", log, *QUICK, "--out", "unbroken", "--json")
+    command = "fit", log, *QUICK, "--out", "m", "--checkpoint", "c", "--json"
+    with monkeypatch.context() as patch:
+        count_epochs(patch, interrupt_at=len(epochs))
+        assert run(capsys, *command)[:2] == (130, "")
+    epochs = count_epochs(monkeypatch)
+    _, resumed, _ = run(capsys, *command)
+    assert len(epochs) == 1
+    assert json.loads(resumed)["metrics"] == json.loads(unbroken)["metrics"]
+    assert same_weights(pyg_rec.load("m").module, pyg_rec.load("unbroken").module)
+
+
+def test_ctrl_c_before_there_is_a_model_leaves_the_old_file(log, capsys, monkeypatch):
+    log.with_name("m").write_text("old")
+    count_epochs(monkeypatch, interrupt_at=1)
+    assert run(capsys, "fit", log, *QUICK, "--out", "m")[0] == 130
+    assert log.with_name("m").read_text() == "old"
+
+
+def test_ctrl_c_stops_a_comparison(log, capsys, monkeypatch):
+    count_epochs(monkeypatch, interrupt_at=2)
+    assert run(capsys, "compare", log, "--recipes", "mf", "--epochs", 3)[:2] == (130, "")
+
+
+def test_ctrl_c_in_the_trial_saves_a_model_that_knows_every_row(log, capsys, monkeypatch):
+    count_epochs(monkeypatch, interrupt_at=2)
+    status, out, err = run(capsys, "fit", log, *QUICK, "--out", "m")
+    assert (status, out) == (130, "")
+    assert "saved the best model so far, from epoch 1" in err
+    assert len(pyg_rec.load("m").recommend(k=60)) == 90 * 60 - 720
