@@ -14,7 +14,7 @@ from pyg_rec.datasets import MovieLens
 from pyg_rec.transforms import RandomSplit
 
 SEARCHES = {
-    "mf": ({"lr": 1e-2}, {"embedding_dim": (32, 64, 128, 256), "l2": (3e-3, 1e-2, 3e-2)}),
+    "mf": ({"lr": 1e-2}, {"embedding_dim": (32, 64, 128), "l2": (5e-3, 1e-2, 2e-2)}),
     "mean-gnn": ({"lr": 5e-3}, {"l2": (1e-4, 1e-3, 1e-2)}),
     "ngcf": ({"lr": 5e-3}, {"l2": (1e-3, 1e-2, 1e-1)}),
     "lightgcn": ({"lr": 2e-2}, {"l2": (1e-4, 3e-4, 1e-3)}),

@@ -9,6 +9,7 @@ import math
 import subprocess
 import sys
 from collections.abc import Callable
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -30,6 +31,7 @@ from pyg_rec.sampling import NegativeSampler
 
 # A call, and the number of steps or epochs that it makes.
 Timed = tuple[Callable[[], object], int]
+fit = partial(pyg_rec.fit, progress=False, on_interrupt="raise")
 
 
 def repeated(step: peers.Step, times: int) -> Timed:
@@ -41,9 +43,9 @@ def fitted(graph: HeteroData, recipe: str, batch_size: int, most: int) -> Timed:
     def sampler(*args: object) -> islice:
         return islice(NegativeSampler()(*args), most)
 
-    pyg_rec.fit(tiny_graph(), recipe, epochs=1, batch_size=16, progress=False)  # Compiles.
+    fit(tiny_graph(), recipe, epochs=1, batch_size=16)  # Compiles.
     steps = min(math.ceil(graph[EDGE].num_edges / batch_size), most)
-    return lambda: pyg_rec.fit(graph, recipe, epochs=1, sampler=sampler, progress=False), steps
+    return lambda: fit(graph, recipe, epochs=1, sampler=sampler), steps
 
 
 def own_stack(graph: HeteroData) -> peers.Step:
@@ -86,7 +88,7 @@ def rankers(graph: HeteroData, epochs: int) -> dict[str, Timed]:
         ("trained", "lightgcn", {"epochs": epochs}),
         ("random", "mf", {"epochs": 1, "lr": 1e-9, "init_std": 0.1}),
     ):
-        model = pyg_rec.fit(graph, recipe, progress=False, **settings)
+        model = fit(graph, recipe, **settings)
         with threadpool_limits(1, "blas"):
             peer = AlternatingLeastSquares(64)
         peer.user_factors, peer.item_factors = (
@@ -136,7 +138,7 @@ def main() -> None:
         "own stack of layers": repeated(own_stack(graph), 2 * many),
         "NGCF step": fitted(graph, "ngcf", 1024, most=30),
         "NGCF on torch COO": repeated(peers.torch_ngcf(square, square.coo_product), 2),
-        "NeuMF epoch": (lambda: pyg_rec.fit(small, "neumf", epochs=1, progress=False), 1),
+        "NeuMF epoch": (lambda: fit(small, "neumf", epochs=1), 1),
         "DataLoader loop": (peers.torch_neumf_epoch(small), 1),
         **rankers(graph, epochs=1 if args.quick else 2),
     }

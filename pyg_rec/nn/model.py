@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
 
 import torch
 from torch import Tensor, nn
@@ -65,7 +64,7 @@ def score_items(model: Model, graph: HeteroData, users: Tensor, items: Tensor) -
 
 
 def encode(model: Model, graph: HeteroData, nodes: Pair | None = None) -> Pair:
-    if nodes is not None and _takes_nodes(type(model.encoder).forward):
+    if nodes is not None and _takes_nodes(model.encoder.forward):
         return _checked(model.encoder(graph, nodes=nodes), (len(nodes[0]), len(nodes[1])))
     return take_nodes(_checked(model.encoder(graph), graph_size(graph)), nodes)
 
@@ -96,9 +95,13 @@ def _inference(model: Model) -> Iterator[None]:
             module.training = training
 
 
-@cache
 def _takes_nodes(forward: Callable[..., object]) -> bool:
-    return "nodes" in inspect.signature(forward).parameters
+    # inspect.signature is too slow for every step.
+    code = getattr(inspect.unwrap(forward), "__code__", None)
+    return (
+        code is not None
+        and "nodes" in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    )
 
 
 def _checked(z: object, rows: tuple[int, int]) -> Pair:

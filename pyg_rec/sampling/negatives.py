@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from pyg_rec.ops.matrix import SparseMatrix
+from pyg_rec.ops.search import search_rows
 from pyg_rec.ops.topk import PADDING
 
 
@@ -36,15 +37,16 @@ class UnseenItems:
             self._ends, self._total = None, num_items
             starts, self._cut_before = items, torch.arange(len(items) + 1)
         else:
-            # As fine as keeps (user, point) keys and running sums within int64.
+            # As fine as keeps running sums within int64.
             resolution = min(2**40, 2**61 // num_users)
             lengths = (weights.double() / weights.sum() * resolution).long().clamp(min=1)
             self._ends, self._total = lengths.cumsum(0), int(lengths.sum())
             starts = (self._ends - lengths)[items]
             self._cut_before = torch.cat([lengths.new_zeros(1), lengths[items].cumsum(0)])
-        own_cuts = self._cut_before[:-1] - self._cut_before[self._pointers[users]]
-        self._keys = users * self._total + starts - own_cuts
-        self._left = self._total - self._cut_before[self._pointers].diff()
+        self._cut_before_user = self._cut_before[self._pointers]
+        own_cuts = self._cut_before[:-1] - self._cut_before_user[users]
+        self._keys = starts - own_cuts
+        self._left = self._total - self._cut_before_user.diff()
 
     @property
     def available(self) -> Tensor:
@@ -68,10 +70,8 @@ class UnseenItems:
         return items.masked_fill(points < 0, PADDING)
 
     def _item_at(self, users: Tensor, points: Tensor) -> Tensor:
-        cuts = torch.searchsorted(
-            self._keys, (users * self._total + points).contiguous(), right=True
-        )
-        points = points + self._cut_before[cuts] - self._cut_before[self._pointers[users]]
+        cuts = search_rows(self._keys, self._pointers, users, points)
+        points = points + self._cut_before.take(cuts) - self._cut_before_user.take(users.long())
         if self._ends is None:
             return points
         return torch.searchsorted(self._ends, points.contiguous(), right=True)

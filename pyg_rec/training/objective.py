@@ -22,6 +22,10 @@ class Objective:
         self.tables = [part for part in model.encoder.modules() if isinstance(part, Shallow)]
 
     def __call__(self, batch: Batch) -> Tensor:
+        if not isinstance(batch, Batch):
+            raise TypeError(
+                f"a sampler must yield pyg_rec.sampling.Batch objects, got {type(batch).__name__}"
+            )
         pos, neg, users, items = self._scores(batch)
         loss = self.loss(pos, neg)
         if self.settings.l2:

@@ -65,6 +65,8 @@ class TrainingSettings:
         for name in ("sampler", "extra_loss"):
             if getattr(self, name) is not None and not callable(getattr(self, name)):
                 raise TypeError(f"{name} must be callable, got {getattr(self, name)!r}")
+        if isinstance(self.sampler, type):
+            raise TypeError(f"sampler must be an instance, such as {self.sampler.__name__}()")
         check_choice("optimizer", self.optimizer, ("adam", "sgd"))
         check_number("lr", self.lr)
         check_number("l2", self.l2, zero=True)

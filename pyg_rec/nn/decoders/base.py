@@ -46,15 +46,24 @@ def is_plain(decoder: nn.Module) -> bool:
 def decoder_scorer(decoder: nn.Module, z_user: Tensor, z_item: Tensor) -> Scorer:
     """A snapshot of ``decoder`` on fixed embeddings, which later training does not change."""
     frozen = copy.deepcopy(decoder).eval().requires_grad_(False)
-    # A subclass may have changed the score, and so outgrown its parent's shortcut.
-    if isinstance(frozen, PairDecoder) and is_plain(frozen) and "_scorer" in vars(type(frozen)):
-        return frozen._scorer(z_user, z_item)
 
     def score_pairs(users: Tensor, items: Tensor) -> Tensor:
         pairs = torch.stack(torch.broadcast_tensors(users, items)).to(z_user.device)
         return call_decoder(frozen, z_user, z_item, pairs.flatten(1)).view(pairs.shape[1:])
 
-    return TiledScorer(score_pairs, (len(z_user), len(z_item)), z_user.dtype)
+    if isinstance(frozen, PairDecoder) and _has_shortcut(frozen):
+        scorer = frozen._scorer(z_user, z_item)
+    else:
+        scorer = TiledScorer(score_pairs, (len(z_user), len(z_item)), z_user.dtype)
+    if isinstance(scorer, TiledScorer):
+        scorer.decoder, scorer.embeddings = frozen, (z_user, z_item)
+    return scorer
+
+
+def _has_shortcut(decoder: PairDecoder) -> bool:
+    """A subclass may have changed the score, and so outgrown its parent's shortcut."""
+    unwatched = not any(map(is_watched, decoder.modules()))
+    return unwatched and is_plain(decoder) and "_scorer" in vars(type(decoder))
 
 
 def call_decoder(decoder: nn.Module, z_user: Tensor, z_item: Tensor, pairs: Tensor) -> Tensor:
@@ -69,6 +78,10 @@ def call_decoder(decoder: nn.Module, z_user: Tensor, z_item: Tensor, pairs: Tens
 
 class TiledScorer:
     """Calls ``score_pairs(users [b, 1], items [b or 1, m])`` on a bounded tile at a time."""
+
+    # What it was made from, which is what a model file keeps.
+    decoder: nn.Module
+    embeddings: tuple[Tensor, Tensor]
 
     def __init__(
         self,
