@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
 
-_INT64 = np.iinfo(np.int64)
+_INT64_MIN, _INT64_MAX = -(2**63), 2**63 - 1
 _FEW = 32  # Up to here, looking ids up one by one is quicker than making an index of them.
 _HASHING = Lock()
 
@@ -56,11 +56,14 @@ class IdMap:
         graph.id_tables = {**getattr(graph, "id_tables", {}), node_type: self.to_tensors()}
 
     def indices(self, ids: Iterable[Any]) -> Tensor:
-        """The index of each id, or -1. The number ``196`` and the text ``"196"`` match."""
+        """The index of each id, or -1. The number ``196`` and the text ``"196"`` match.
+
+        Where every id was exported with a decimal point, both also match ``"196.0"``.
+        """
         few = [ids] if isinstance(ids, str | int | np.int64) else ids
         if type(few) in (list, tuple) and (plain := self._few_indices(few)) is not None:
             return torch.from_numpy(np.array(plain, np.int64))
-        asked = as_ids(ids)
+        asked = self._respelled(as_ids(ids))
         if asked.dtype == self._ids.dtype:
             found = self._hashed.get_indexer(asked)
         else:
@@ -69,7 +72,7 @@ class IdMap:
 
     def extended(self, ids: Iterable[Any]) -> Self:
         """These ids, and then those of ``ids`` that are new. They stay integers if they can."""
-        asked = as_ids(ids)
+        asked = self._respelled(as_ids(ids))
         new = asked[self.indices(asked).numpy() < 0].unique()
         if len(new) == 0:
             return self
@@ -95,10 +98,21 @@ class IdMap:
     def _few_indices(self, ids: Any) -> list[int] | None:
         """``None`` unless there are few, and all are of this map's own type."""
         types = (int, np.int64) if self._ids.dtype == np.int64 else (str,)
-        if len(ids) > _FEW or not all(type(one) in types for one in ids):
+        if len(ids) > _FEW or self._has_points or not all(type(one) in types for one in ids):
             return None
         known = self._hashed
         return [known.get_loc(one) if one in known else -1 for one in ids]
+
+    def _respelled(self, ids: pd.Index) -> pd.Index:
+        if not self._has_points:
+            return ids
+        return ids.astype("str").str.replace(r"^(-?[0-9]+)$", r"\1.0", regex=True)
+
+    @cached_property
+    def _has_points(self) -> bool:
+        if self._ids.dtype == np.int64 or len(self) == 0 or not self._ids[0].endswith(".0"):
+            return False
+        return bool(self._ids.str.fullmatch(r"-?[0-9]+\.0").all())
 
     @cached_property
     def _hashed(self) -> pd.Index:
@@ -120,6 +134,8 @@ class IdMap:
 
 def as_ids(values: Any) -> pd.Index:
     """One id or many, as an index of ``int64`` or of ``str``."""
+    if type(values) is list and values and all(type(value) is str for value in values):
+        return pd.Index(values, dtype="str")
     if isinstance(values, Tensor):
         values = values.cpu().numpy()
     if isinstance(values, np.ndarray):
@@ -128,6 +144,8 @@ def as_ids(values: Any) -> pd.Index:
         values = [values]
     if isinstance(values, np.ndarray | pd.Index | pd.Series | pd.api.extensions.ExtensionArray):
         index = pd.Index(values).rename(None)
+    elif type(values) is list and all(type(v) is int and abs(v) <= _INT64_MAX for v in values):
+        return pd.Index(np.array(values, np.int64))
     else:
         # As objects, because a float in the list would round its large integers.
         index = pd.Index(list(values), dtype=object, tupleize_cols=False)
@@ -140,7 +158,7 @@ def as_ids(values: Any) -> pd.Index:
     if len(index) and index.inferred_type == "string":
         return index.astype("str")
     plain = [int(v) if isinstance(v, float) and v.is_integer() else v for v in index.tolist()]
-    if all(isinstance(v, Integral) and _INT64.min <= int(v) <= _INT64.max for v in plain):
+    if all(isinstance(v, Integral) and _INT64_MIN <= int(v) <= _INT64_MAX for v in plain):
         return pd.Index(plain, dtype=np.int64)
     return pd.Index([str(v) for v in plain], dtype="str")
 

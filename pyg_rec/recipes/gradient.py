@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from torch_geometric.data import HeteroData
 
-from pyg_rec._random import seeded
+from pyg_rec._random import derived_seed, seeded
 from pyg_rec.nn.model import Model, materialize, model_scorer
 from pyg_rec.recipes.base import Fitted, Recipe
 from pyg_rec.recipes.growing import grown_model
@@ -46,15 +46,28 @@ class GradientRecipe(TrainingSettings, Recipe):
         if fitted.model is None:
             raise ValueError(
                 "update needs the trained module, but this model was loaded without it; "
-                "pass your Model to pyg_rec.load"
+                "supply it with pyg_rec.load(path, module=...)"
             )
         with seeded(run.seed):
             model = grown_model(fitted.model, before, after)
         epochs = epochs or max(int(_UPDATE_SHARE * (self.epochs or _UNVALIDATED_EPOCHS)), 1)
-        brief = replace(self, epochs=epochs)
+        return replace(self._fine_tune(model, after, run, epochs), recipe=self)
+
+    def _fine_tune(self, model: Model, graph: HeteroData, run: Run, epochs: int) -> Fitted:
+        """Half of the epochs place the newcomers, and half, in smaller steps, let all settle."""
+        placing = replace(self, epochs=(epochs + 1) // 2)
         if self.optimizer == "sgd":  # In so few epochs, it would hardly move a newcomer's vector.
-            brief = replace(brief, optimizer="adam", lr=TrainingSettings.lr)
-        return replace(brief.train(model, after, run), recipe=self)
+            placing = replace(placing, optimizer="adam", lr=TrainingSettings.lr)
+        if epochs == 1:
+            return placing.train(model, graph, run)
+        history, done = train(model, graph, placing, run)
+        settling = replace(placing, epochs=epochs // 2, lr=placing.lr / 4)
+        fitted = settling.train(model, graph, replace(run, seed=derived_seed(run.seed, done)))
+        before = {name: history[-1][name] for name in ("epoch", "seconds")}
+        history += [
+            row | {name: row[name] + before[name] for name in before} for row in fitted.history
+        ]
+        return replace(fitted, history=history)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,7 @@
 """Approximate top-k by dot product, for catalogues too large to scan."""
 
 import math
+import warnings
 from typing import Any
 
 import numpy as np
@@ -8,31 +9,32 @@ import torch
 from torch import Tensor
 
 from pyg_rec._random import generator_for
-from pyg_rec.ops.topk import PADDING, Eligible, TopK
-from pyg_rec.scoring.ranking import top_k, top_k_among
+from pyg_rec.ops.pair_dots import pair_dots
+from pyg_rec.ops.topk import PADDING, Eligible, TopK, top_k_scores
+from pyg_rec.scoring.ranking import top_k
 from pyg_rec.scoring.scorer import DotScorer, Scorer
 
 MIN_ITEMS = 4096  # A smaller catalogue is scanned, which is quicker than any index.
-_TARGET_RECALL, _TUNING_K, _TUNING_USERS = 0.975, 20, 256
-_SHORTLIST = 4  # Compressed scores are rough, so this many times k are scored again exactly.
-_POINTS_PER_CELL = 64  # For k-means.
+_TARGET_RECALL, _TUNING_K, _TUNING_USERS = 0.965, 20, 384
+_SHORTLIST = 5  # Compressed scores are rough, so this many times k are scored again exactly.
+_POINTS_PER_CELL = 40  # The fewest that Faiss trains k-means on without a warning.
 _USERS_AT_ONCE = 1024
 
 
 class FaissIndex:
-    """Items in k-means cells, compressed to two bits a dimension.
+    """Items in k-means cells, compressed to four bits a dimension.
 
     How many cells a search visits, and how many of their items it scores exactly, are tuned on a
     sample of the scorer's own users. Where no setting is good enough, searches are exact.
     """
 
-    def __init__(self, scorer: DotScorer, seen_by: Eligible) -> None:
+    def __init__(self, scorer: DotScorer, eligible: Eligible) -> None:
         self._faiss = _import_faiss()
         self._index: Any = None
         self.probes, self.shortlist = 0, _SHORTLIST
         if len(scorer.z_item) >= MIN_ITEMS and scorer.z_item.size(1) > 1:
-            self._index = self._build(_padded(scorer.z_item))
-            self._tune(scorer, seen_by)
+            self._index = self._build(_array(scorer.z_item))
+            self._tune(scorer, eligible)
 
     def search(self, scorer: Scorer, users: Tensor, k: int, eligible: Eligible) -> TopK:
         """As :func:`top_k`, for a scorer with the item vectors that the index was built on."""
@@ -51,7 +53,8 @@ class FaissIndex:
         lists = TopK(*map(torch.cat, zip(*parts, strict=True)))
         short = lists.items[:, -1] == PADDING
         if short.any():
-            lists.scores[short], lists.items[short] = top_k(scorer, users[short], k, eligible)
+            scores, items = top_k(scorer, users[short], k, eligible)
+            lists.scores[short], lists.items[short] = scores.float(), items
         return lists
 
     def _search(
@@ -63,30 +66,32 @@ class FaissIndex:
             bitmap = np.packbits(eligible.allowed.numpy(), bitorder="little")
             options.sel = selector = self._faiss.IDSelectorBitmap(bitmap)  # noqa: F841
         depths = torch.full((len(users),), max(k, _TUNING_K) * self.shortlist)
-        excluded = None if eligible.excluded is None else eligible.excluded.take_rows(users)
-        if excluded is not None:
+        if eligible.excluded is not None:
             # Room for a user's own items. Rounding it up lets users share a search.
-            depths += 2 ** excluded.row_lengths().clamp(min=16).log2().ceil().long()
-        scores = torch.empty(
-            len(users), k, dtype=torch.promote_types(scorer.z_user.dtype, torch.float)
-        )
-        items = torch.empty(len(users), k, dtype=torch.int64)
+            pointers = eligible.excluded.csr.pointers
+            depths += (
+                2 ** (pointers[users + 1] - pointers[users]).clamp(min=16).log2().ceil().long()
+            )
+        scores, items = torch.empty(len(users), k), torch.empty(len(users), k, dtype=torch.int64)
         for depth in depths.unique().tolist():
-            rows = (depths == depth).nonzero().flatten()
-            queries = _padded(scorer.z_user[users[rows]])
-            found = torch.from_numpy(self._index.search(queries, depth, params=options)[1])
-            if excluded is not None:
-                found.masked_fill_(excluded.contains(rows[:, None], found), PADDING)
-            scores[rows], items[rows] = top_k_among(scorer, users[rows], found, k)
+            rows = depths == depth
+            queries = scorer.z_user[users[rows]]
+            found = torch.from_numpy(self._index.search(_array(queries), depth, params=options)[1])
+            exact = pair_dots(queries, scorer.z_item, found.clamp(min=0)).float().cpu()
+            exact.masked_fill_(found == PADDING, -torch.inf)
+            scores[rows], items[rows] = top_k_scores(exact, k, users[rows], eligible, found)
         return TopK(scores, items)
 
     def _build(self, vectors: np.ndarray) -> Any:
-        cells, width = math.isqrt(len(vectors)), vectors.shape[1]
+        count, width = vectors.shape
+        cells = min(2 * math.isqrt(count), count // _POINTS_PER_CELL)
         index = self._faiss.index_factory(
-            width, f"IVF{cells},PQ{width // 2}x4fsr", self._faiss.METRIC_INNER_PRODUCT
+            width, f"IVF{cells},PQ{width}x4fs", self._faiss.METRIC_INNER_PRODUCT
         )
-        order = torch.randperm(len(vectors), generator=generator_for(0))
-        index.train(vectors[order[: _POINTS_PER_CELL * cells].numpy()])
+        # Long vectors win most dot products, so the cells and the codes are fitted to those.
+        size, lengths = _POINTS_PER_CELL * cells, np.einsum("ij,ij->i", vectors, vectors)
+        longest = np.argsort(-lengths, kind="stable")[: max(size, count // 4)]
+        index.train(vectors[np.random.default_rng(0).choice(longest, size, replace=False)])
         index.add(vectors)
         return index
 
@@ -94,19 +99,22 @@ class FaissIndex:
         users = torch.randperm(scorer.size[0], generator=generator_for(0))[:_TUNING_USERS]
         exact = top_k(scorer, users, _TUNING_K, eligible).items
         self.probes = 2
-        while self.probes <= self._index.nlist:
+        while self.probes <= self._index.nlist // 2:
             found = self._search(scorer, users, _TUNING_K, eligible, self.probes).items
             if (exact[:, :, None] == found[:, None]).any(2).float().mean() >= _TARGET_RECALL:
                 return
-            self.probes = math.ceil(1.5 * self.probes)
-            self.shortlist = max(_SHORTLIST, math.isqrt(self.probes))
-        self._index = None
+            self.probes = math.ceil(1.2 * self.probes)
+            self.shortlist = _SHORTLIST + self.probes // 32
+        self._index, self.probes = None, 0
+        warnings.warn(
+            "these item vectors form no clusters that an index could skip, so "
+            'index="faiss" searches them exactly',
+            stacklevel=2,
+        )
 
 
-def _padded(vectors: Tensor) -> np.ndarray:
-    """The codes take dimensions in pairs."""
-    array = vectors.float().cpu().contiguous().numpy()
-    return np.pad(array, ((0, 0), (0, 1))) if array.shape[1] % 2 else array
+def _array(vectors: Tensor) -> np.ndarray:
+    return vectors.float().cpu().contiguous().numpy()
 
 
 def _import_faiss() -> Any:

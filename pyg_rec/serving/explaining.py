@@ -53,8 +53,9 @@ class Messages:
         if not torch.allclose(z_item, scorer.z_item[:, : z_item.size(1)], rtol=1e-3, atol=1e-5):
             return None
         sent = diffuse(matrix, x, alpha[1:])[1] if len(alpha) > 2 else alpha[1] * x[1]
-        is_gmf = isinstance(decoder, GMFDecoder)
-        scale = decoder.output.weight[0].clone() if is_gmf else sent.new_ones(sent.size(1))
+        scale = sent.new_ones(sent.size(1))
+        if isinstance(decoder, GMFDecoder):
+            scale = decoder.output.weight[0].clone()
         return cls(matrix, sent, scorer, scale)
 
     def explain(self, user: int, item: int, score: float) -> Explanation:

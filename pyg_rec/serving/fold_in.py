@@ -7,12 +7,14 @@ import torch
 from scipy.sparse import csr_array
 from torch import Tensor
 
+from pyg_rec.nn.decoders.base import PairDecoder, TiledScorer, decoder_scorer, is_plain
 from pyg_rec.ops.matrix import Csr, SparseMatrix
 from pyg_rec.scoring.histories import RIDGE, Histories
 from pyg_rec.scoring.ranking import TILE_SCORES
 from pyg_rec.scoring.scorer import DotScorer, Scorer
 
 _NEIGHBORS = 32
+_PATH_POINTS = 64
 
 
 class Parts(NamedTuple):
@@ -42,6 +44,10 @@ def fold_in_for(scorer: Scorer, seen: SparseMatrix) -> FoldIn:
         return ExactFoldIn(scorer)
     if isinstance(scorer, DotScorer):
         return VectorFoldIn(scorer, Histories(seen))
+    # Any other decoder may read the users' indices, which a new person lacks.
+    decoder = scorer.decoder if isinstance(scorer, TiledScorer) else None
+    if isinstance(scorer, TiledScorer) and isinstance(decoder, PairDecoder) and is_plain(decoder):
+        return DecoderFoldIn(decoder, *scorer.embeddings, Histories(seen))
     return NeighborFoldIn(scorer, Histories(seen))
 
 
@@ -79,6 +85,33 @@ class VectorFoldIn:
         _, items, features = self._histories.features(row).csr
         target = self._model.z_item[item].float().cpu()
         return Parts(features * (self._map.weights[items] @ target), float(self._map.mean @ target))
+
+
+class DecoderFoldIn:
+    """The same user vector, under a decoder that is not linear in it."""
+
+    def __init__(
+        self, decoder: PairDecoder, z_user: Tensor, z_item: Tensor, histories: Histories
+    ) -> None:
+        self._decoder, self._z_item, self._histories = decoder, z_item, histories
+        self._map = histories.regress(z_user)
+
+    def scorer(self, rows: SparseMatrix) -> Scorer:
+        z_user = self._map(self._histories.features(rows)).to(self._z_item)
+        return decoder_scorer(self._decoder, z_user, self._z_item)
+
+    @torch.inference_mode(False)
+    def parts(self, row: SparseMatrix, item: int) -> Parts:
+        """Integrated gradients (Sundararajan et al. 2017), from the average user to this one."""
+        _, items, features = self._histories.features(row).csr
+        shifts = (features[:, None] * self._map.weights[items]).to(self._z_item)
+        start, target = self._map.mean.to(shifts), self._z_item[item].clone()
+        along = (torch.arange(_PATH_POINTS).to(shifts)[:, None] + 0.5) / _PATH_POINTS
+        path = (start + along * shifts.sum(0)).requires_grad_()
+        with torch.enable_grad():
+            (slopes,) = torch.autograd.grad(self._decoder.score(path, target[None]).sum(), path)
+        baseline = float(self._decoder.score(start[None], target[None]))
+        return Parts((shifts @ slopes.mean(0)).cpu(), baseline)
 
 
 class NeighborFoldIn:

@@ -31,13 +31,14 @@ class Lists:
     def for_histories(self, histories: NewPeople, options: Options) -> pd.DataFrame:
         engine = self._engine
         labels, rows, ignored = history_rows(histories, self._items, engine.is_weighted)
-        placed = engine.has_users[rows.csr.columns]
-        cold = np.bincount(rows.indices()[0][placed], minlength=len(labels)) == 0
+        pointers, columns, _ = rows.csr.numpy()
+        trained_so_far = np.append(0, engine.has_users.numpy()[columns].cumsum())
+        cold = np.diff(trained_so_far[pointers]) == 0
         _refuse(
             options, labels, cold, "the model has no interactions of any item in the history of"
         )
         allowed, unknown = options.allowed(self._items)
-        warm = rows.take_rows(torch.from_numpy(np.flatnonzero(~cold)))
+        warm = rows.take_rows(torch.from_numpy(np.flatnonzero(~cold))) if cold.any() else rows
         request = options.request(Eligible(warm if options.exclude_seen else None, allowed))
         lists = engine.lists(engine.for_histories(warm), torch.arange(warm.shape[0]), request)
         return self._frame(

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -16,14 +16,14 @@ from pyg_rec.data.graph import EDGE, ITEM, USER
 from pyg_rec.data.ids import IdMap, as_ids
 from pyg_rec.data.matrices import pair_matrix
 from pyg_rec.data.validation import check_graph
-from pyg_rec.ops.matrix import SparseMatrix
+from pyg_rec.ops.matrix import Csr, SparseMatrix
 from pyg_rec.ops.topk import Eligible
 from pyg_rec.serving.engine import Request
 from pyg_rec.serving.frames import id_array
 
 UnknownPolicy = Literal["popular", "skip", "error"]
 IndexKind = Literal["exact", "faiss"]
-NewPeople = Mapping[Any, Iterable[Any]] | HeteroData
+NewPeople: TypeAlias = Mapping[Any, Iterable[Any]] | HeteroData
 
 
 @dataclass(frozen=True)
@@ -78,29 +78,33 @@ def history_rows(
     histories: NewPeople, known: IdMap, weighted: bool
 ) -> tuple[Any, SparseMatrix, int]:
     """The people's ids, their [people, items] interactions, and how many items are unknown."""
-    weights = None
     if isinstance(histories, HeteroData):
-        check_graph(histories, "histories")
-        people, (owners, items) = IdMap.of(histories, USER).ids, histories[EDGE].edge_index.cpu()
-        items = known.indices(IdMap.of(histories, ITEM).ids)[items]
-        weights = histories[EDGE].get("edge_weight") if weighted else None
-    elif isinstance(histories, Mapping | pd.Series):
-        people = as_ids(list(histories.keys()))
-        # One look-up each, since the type of one person's ids must not change another's.
-        lists = [known.indices(history) for _, history in histories.items()]
-        owners = torch.from_numpy(np.repeat(np.arange(len(lists)), [len(ids) for ids in lists]))
-        items = torch.cat([owners[:0], *lists])
-    else:
+        return _graph_rows(histories, known, weighted)
+    if not isinstance(histories, Mapping | pd.Series):
         raise TypeError(
             "histories must map each person to their items, as {'guest': [item, ...]} does, or be "
             f"a graph from read_interactions; got {type(histories).__name__}"
         )
+    # One look-up each, since the type of one person's ids must not change another's.
+    asked = [known.indices(history).numpy() for _, history in histories.items()]
+    rows = [np.empty(0, np.int64), *(np.unique(items[items >= 0]) for items in asked)]
+    pointers, columns = np.cumsum([len(row) for row in rows]), np.concatenate(rows)
+    arrays = pointers.astype(np.int32), columns.astype(np.int32), np.ones(len(columns), np.float32)
+    matrix = SparseMatrix(Csr(*map(torch.from_numpy, arrays)), (len(asked), len(known)))
+    unknown = sum(int((items < 0).sum()) for items in asked)
+    return id_array(as_ids(list(histories.keys()))), matrix, unknown
+
+
+def _graph_rows(graph: HeteroData, known: IdMap, weighted: bool) -> tuple[Any, SparseMatrix, int]:
+    check_graph(graph, "histories")
+    people, (owners, items) = IdMap.of(graph, USER).ids, graph[EDGE].edge_index.cpu()
+    items = known.indices(IdMap.of(graph, ITEM).ids)[items]
     found, size = items >= 0, (len(people), len(known))
     pairs = torch.stack([owners, items])[:, found]
-    if weights is None:
-        rows = pair_matrix(pairs, size)
+    if weighted and "edge_weight" in graph[EDGE]:
+        rows = SparseMatrix.from_entries(pairs, graph[EDGE].edge_weight.float().cpu()[found], size)
     else:
-        rows = SparseMatrix.from_entries(pairs, weights.float().cpu()[found], size)
+        rows = pair_matrix(pairs, size)
     return id_array(people), rows, int((~found).sum())
 
 
