@@ -1,7 +1,9 @@
 import copy
 import sys
 import time
+import warnings
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -13,9 +15,14 @@ from pyg_rec.api.comparison import Comparison
 from pyg_rec.api.evaluating import cutoffs, evaluate
 from pyg_rec.api.fitting import fit
 from pyg_rec.api.holdout import hold_out
+from pyg_rec.data.graph import ITEM, USER
+from pyg_rec.data.ids import IdMap
+from pyg_rec.data.matrices import seen_matrix
 from pyg_rec.data.validation import check_graph
+from pyg_rec.evaluation.held_out import align
 from pyg_rec.evaluation.protocols import PROTOCOLS
-from pyg_rec.nn.model import Model
+from pyg_rec.evaluation.validation import DEFAULT_METRIC, cutoff_of
+from pyg_rec.recipes.gradient import Custom
 from pyg_rec.recipes.registry import make_recipe, setting_names
 
 _FIT_KEYWORDS = ("metric", "callback")
@@ -55,7 +62,10 @@ def compare(
         raise ValueError("val needs the test graph of the same split; pass test too")
     ks = cutoffs((20 if protocol == "full" else 10) if k is None else k)
     entries, runs, curves = _entries(recipes, settings), [], []
-    for seed in _seeds(seeds):
+    seeds = _seeds(seeds)
+    if test is not None:
+        _check_test(graph, test)
+    for seed in seeds:
         train, held, split = (graph, test, "the given test split")
         if held is None:
             train, held, split = hold_out(graph, protocol, seed)
@@ -71,6 +81,12 @@ def compare(
             curves.append(model.history.assign(recipe=label, seed=seed))
     history = pd.concat(curves, ignore_index=True)
     return Comparison(pd.DataFrame(runs), history, metrics.protocol, split)
+
+
+def _check_test(graph: HeteroData, test: HeteroData) -> None:
+    """Raise now what ``evaluate`` would raise after the first fit; it gives the warnings."""
+    with warnings.catch_warnings(action="ignore"):
+        align(test, IdMap.of(graph, USER), IdMap.of(graph, ITEM), seen_matrix(graph), "test")
 
 
 def _seeds(seeds: int | Iterable[int]) -> list[int]:
@@ -93,13 +109,14 @@ def _entries(
         recipes = {name: name for name in names}
     if not recipes:
         raise ValueError("recipes is empty")
-    entries, taken = {}, set(_FIT_KEYWORDS)
+    entries, taken = {}, {"seeds", *_FIT_KEYWORDS}
     for label, entry in recipes.items():
         own = dict(entry) if isinstance(entry, Mapping) else {"recipe": entry}
         recipe = own.pop("recipe", label)
         known = {*setting_names(make_recipe(recipe, {})), *_FIT_KEYWORDS}
         keywords = {name: value for name, value in settings.items() if name in known} | own
         make_recipe(recipe, {name: v for name, v in keywords.items() if name not in _FIT_KEYWORDS})
+        cutoff_of(keywords.get("metric", DEFAULT_METRIC))
         entries[label] = {"recipe": recipe, **keywords}
         taken |= known
     for name in settings:
@@ -108,9 +125,10 @@ def _entries(
 
 
 def _fresh(keywords: dict[str, Any], seed: int) -> dict[str, Any]:
-    if not isinstance(keywords["recipe"], Model):
+    recipe = make_recipe(keywords["recipe"], {})
+    if not isinstance(recipe, Custom):
         return keywords
-    model = copy.deepcopy(keywords["recipe"])
+    model = copy.deepcopy(recipe.model)
     with seeded(seed):
         model.reset_parameters()
-    return keywords | {"recipe": model}
+    return keywords | {"recipe": replace(recipe, model=model)}

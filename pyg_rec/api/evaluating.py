@@ -2,6 +2,7 @@ from collections.abc import Iterable
 from typing import Literal, overload
 
 import pandas as pd
+from torch import Tensor
 from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_choice, check_count, check_counts
@@ -116,7 +117,9 @@ def evaluate(
 
 
 def cutoffs(k: int | Iterable[int]) -> list[int]:
-    ks = list(dict.fromkeys(k)) if isinstance(k, Iterable) else [k]
+    if isinstance(k, Tensor):
+        k = k.tolist()
+    ks = list(dict.fromkeys(k)) if isinstance(k, Iterable) and not isinstance(k, str) else [k]
     check_counts("k", ks)
     return [int(cutoff) for cutoff in ks]
 

@@ -12,6 +12,7 @@ from pyg_rec.scoring.ranking import TILE_SCORES
 
 _MAX_DOUBLE_SIDE = 4096  # Up to here, float64 costs too little to matter.
 _SQUARES_AT_PEAK = 3
+_MAX_LEVERAGE = 1 - 1e-6  # Scores are divided by 1 - leverage, of which float32 keeps no less.
 
 
 class ItemSideEASE(LinearScorer):
@@ -79,6 +80,8 @@ def fit_ease(
         positions, users = columns.indices()
         terms = product(columns, inverse)[positions, users] * columns.csr.values
         leverage.index_add_(0, items[positions], terms)
+    if leverage.max() > _MAX_LEVERAGE:
+        raise _unsolvable(l2)
     return UserSideEASE(seen, inverse, leverage, l2)
 
 
@@ -93,9 +96,15 @@ def _regularised_inverse(matrix: SparseMatrix, l2: float, dtype: torch.dtype) ->
     gram.diagonal().add_(l2)
     factor, failed = torch.linalg.cholesky_ex(gram)
     if failed:
-        raise ValueError(f"l2={l2:g} is too small for these weights to be solved; raise it")
+        raise _unsolvable(l2)
     del gram
     return torch.cholesky_inverse(factor)
+
+
+def _unsolvable(l2: float) -> ValueError:
+    return ValueError(
+        f"l2={l2:g} is too small for these weights to be solved; raise it, or use their logarithm"
+    )
 
 
 def _check_memory(shape: tuple[int, int], needed: float, max_memory: float | None) -> None:

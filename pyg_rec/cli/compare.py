@@ -6,7 +6,8 @@ from typer import Option
 
 import pyg_rec
 from pyg_rec.cli import options
-from pyg_rec.cli.options import TableOptions, parse_settings, with_table_options
+from pyg_rec.cli.messages import tell
+from pyg_rec.cli.options import TableOptions, blaming_settings, parse_settings, with_table_options
 
 
 @with_table_options
@@ -26,24 +27,34 @@ def compare(
     table: TableOptions,
 ) -> None:
     """Fit several recipes on the same splits, and tabulate them over seeds."""
+    from pyg_rec._checks import check_choice
     from pyg_rec.api.charts import check_plot_path
     from pyg_rec.cli.sources import load_source
+    from pyg_rec.recipes.registry import make_recipe, setting_names
 
     if plot is not None:
         check_plot_path(plot)  # Now, and not after an hour of training.
-    keywords = parse_settings(settings) | ({} if epochs is None else {"epochs": epochs})
     names = [name.strip() for name in recipes.split(",") if name.strip()]
+    known = sorted({key for name in names for key in setting_names(make_recipe(name, {}))})
+    keywords = parse_settings(settings)
+    for key in keywords:
+        check_choice("setting", key, [*known, "metric"])
+    if epochs is not None and "epochs" in known:
+        keywords["epochs"] = epochs
+    elif epochs is not None:
+        tell("note: no recipe has epochs, so --epochs changes nothing")
     loaded = load_source(source, test, table, quiet=quiet)
-    result = pyg_rec.compare(
-        loaded.graph,
-        names,
-        seeds=seeds,
-        test=loaded.test,
-        protocol=protocol,
-        k=k,
-        progress=not quiet,
-        **keywords,
-    )
+    with blaming_settings(settings):
+        result = pyg_rec.compare(
+            loaded.graph,
+            names,
+            seeds=seeds,
+            test=loaded.test,
+            protocol=protocol,
+            k=k,
+            progress=not quiet,
+            **keywords,
+        )
     if loaded.test is not None:
         result = replace(result, measured_on=loaded.test_name)
     print(result.to_json() if as_json else result)

@@ -23,7 +23,7 @@ def normalized_adjacency(graph: HeteroData) -> dict[EdgeType, Tensor]:
     """
     check_layout(graph)
     matrix = user_item_matrix(graph, torch.get_default_dtype())
-    return {EDGE: matrix.t().to_torch(own_values=True), REV_EDGE: matrix.to_torch(own_values=True)}
+    return {EDGE: matrix.t().to_torch(own_memory=True), REV_EDGE: matrix.to_torch(own_memory=True)}
 
 
 def user_item_matrix(graph: HeteroData, dtype: torch.dtype) -> SparseMatrix:
@@ -35,11 +35,18 @@ def user_item_matrix(graph: HeteroData, dtype: torch.dtype) -> SparseMatrix:
 
 
 def edge_indices(graph: HeteroData) -> dict[EdgeType, Tensor]:
-    edge_index = graph[EDGE].edge_index
+    return dict(zip((EDGE, REV_EDGE), both_directions(graph[EDGE].edge_index), strict=True))
+
+
+def both_directions(edge_index: Tensor) -> tuple[Tensor, Tensor]:
+    """The edges and their reverse, in int64: PyG's layers get wrong gradients from int32."""
     if torch.compiler.is_compiling():
-        return {EDGE: edge_index, REV_EDGE: edge_index.flip(0)}
-    # One tensor from call to call, so that the layers find the matrix that they built from it.
-    return {EDGE: edge_index, REV_EDGE: memoized(edge_index, "flip", lambda: edge_index.flip(0))}
+        return edge_index.long(), edge_index.long().flip(0)
+    # The same tensors from call to call, so that the layers find the matrices built from them.
+    reverse = memoized(edge_index, "flip", lambda: edge_index.flip(0).long())
+    if edge_index.dtype == torch.int64:
+        return edge_index, reverse
+    return memoized(edge_index, "long", edge_index.long), reverse
 
 
 def edge_weights(graph: HeteroData) -> dict[EdgeType, Tensor]:

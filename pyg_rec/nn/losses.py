@@ -19,15 +19,14 @@ def binary_loss(pos: Tensor, neg: Tensor, *, pooled: bool = False) -> Tensor:
     """
     if pooled:
         return F.softplus(torch.cat([-pos.flatten(), neg.flatten()])).mean()
-    return F.softplus(-pos).sum() / max(pos.numel(), 1) + F.softplus(neg).sum() / max(
-        neg.numel(), 1
-    )
+    return _mean_or_zero(F.softplus(-pos)) + _mean_or_zero(F.softplus(neg))
 
 
 def softmax_loss(pos: Tensor, neg: Tensor, *, temperature: float = 1.0) -> Tensor:
     r"""Sampled softmax: the mean of :math:`-pos/t + \mathrm{logsumexp}([pos, neg]/t)`."""
     check_number("temperature", temperature)
-    return F.softplus(torch.logsumexp(_margins(pos, neg) / temperature, dim=1)).mean()
+    # The positive's own margin, 0, keeps a row finite even if all its negatives are -inf.
+    return F.pad(_margins(pos, neg) / temperature, (1, 0)).logsumexp(dim=1).mean()
 
 
 def warp_loss(
@@ -38,6 +37,7 @@ def warp_loss(
     The rank is the share of the M negatives that do so, times ``num_items - 1``. Without
     ``num_items`` it is their count; ``fit`` supplies the graph's.
     """
+    check_number("margin", margin, zero=True)
     hinges = (margin + _margins(pos, neg)).relu()
     violating = hinges > 0
     rank = violating.sum(1).to(hinges.dtype)
@@ -54,8 +54,16 @@ def l2_loss(*vectors: Tensor, batch_size: int | None = None) -> Tensor:
 
     LightGCN applies it to the layer-0 vectors of a batch's users, positives and negatives.
     """
+    if not vectors:
+        raise ValueError("l2_loss needs at least one tensor")
+    if batch_size is not None:
+        check_count("batch_size", batch_size, minimum=0)
     total = torch.stack([rows.square().sum() for rows in vectors]).sum()
     return total / (2 * max(len(vectors[0]) if batch_size is None else batch_size, 1))
+
+
+def _mean_or_zero(terms: Tensor) -> Tensor:
+    return terms.mean() if terms.numel() else terms.sum()
 
 
 def _margins(pos: Tensor, neg: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from scipy.sparse import csr_array
 from torch import Tensor
+from torch_geometric import EdgeIndex
 
 from pyg_rec.ops.cpu_product import transpose_rows
 from pyg_rec.ops.memo import memoized
@@ -35,6 +36,8 @@ class SparseMatrix:
     @classmethod
     def from_entries(cls, indices: Tensor, values: Tensor | None, shape: tuple[int, int]) -> Self:
         """From (row, column) pairs in any order. Repeats are summed; ``None`` means ones."""
+        if isinstance(indices, EdgeIndex):  # Its rows fail in arithmetic when they are empty.
+            indices = indices.as_tensor()
         if values is None:
             values = torch.ones(indices.size(1), device=indices.device)
         keys, order = (indices[0].long() * shape[1] + indices[1]).sort(stable=True)
@@ -95,14 +98,13 @@ class SparseMatrix:
         pointers, columns, values = self.csr.numpy()
         return csr_array((values, columns, pointers), self.shape)
 
-    def to_torch(self, *, own_values: bool = False) -> Tensor:
+    def to_torch(self, *, own_memory: bool = False) -> Tensor:
         """A torch CSR tensor, which leads back to this matrix for free until it is written to.
 
-        It shares our memory, so one that users get must have its ``own_values``.
+        It shares our memory, so one that users get must have its ``own_memory``.
         """
-        pointers, columns, values = self.csr
         with torch.inference_mode(False):
-            values = values.clone() if own_values else values
+            pointers, columns, values = map(Tensor.clone, self.csr) if own_memory else self.csr
             tensor = torch.sparse_csr_tensor(
                 pointers, columns, values, self.shape, check_invariants=False
             )

@@ -28,8 +28,15 @@ class NeighborSum(MessagePassing):
     def neighbor_sum(
         self, x: OptPairTensor, edge_index: Tensor, edge_weight: OptTensor, size: Size
     ) -> Tensor:
-        x_source, shape = x[0], _size(x, edge_index, size)
+        shape = _size(x, edge_index, size)
         check_size(edge_index, shape)
+        if is_sparse(edge_index):
+            return self._uncompiled_sum(x[0], edge_index, edge_weight, shape)
+        return self._sum(x[0], edge_index, edge_weight, shape)
+
+    def _sum(
+        self, x_source: Tensor, edge_index: Tensor, edge_weight: OptTensor, shape: tuple[int, int]
+    ) -> Tensor:
         if self._needs_messages(edge_index, edge_weight):
             edge_index, edge_weight = weighted_edges(edge_index, edge_weight)
             edge_weight = edge_weight.to(torch.promote_types(x_source.dtype, torch.float32))
@@ -48,12 +55,16 @@ class NeighborSum(MessagePassing):
         # propagate_type: (x: OptPairTensor, edge_weight: OptTensor)
         return self.propagate(edge_index, x=(x_source, None), edge_weight=edge_weight, size=shape)
 
+    # The compiler skips a frame that holds a sparse tensor, and then fails in that frame's calls.
+    _uncompiled_sum = torch.compiler.disable(_sum)
+
     def _needs_messages(self, edge_index: Tensor, edge_weight: OptTensor) -> bool:
         return (
             torch.compiler.is_compiling()
             or torch.jit.is_tracing()
             or not self.fuse
             or type(self).message is not NeighborSum.message
+            or type(self).aggregate is not NeighborSum.aggregate
             or messages_are_watched(self)
             # The product's gradient for its values would be a dense matrix.
             or edge_index.requires_grad
@@ -70,6 +81,8 @@ class NeighborSum(MessagePassing):
 
 def _size(x: OptPairTensor, edge_index: Tensor, size: Size) -> tuple[int, int]:
     """(sources, targets), from the features or else from what knows it."""
+    if x[0] is None:
+        raise ValueError("x[0] must hold the sources' features, got None")
     for side in x:
         if side is not None and (side.dim() != 2 or not side.is_floating_point()):
             raise ValueError(
@@ -77,7 +90,7 @@ def _size(x: OptPairTensor, edge_index: Tensor, size: Size) -> tuple[int, int]:
             )
     if x[1] is not None:
         num_targets = x[1].size(0)
-    elif size is not None:
+    elif size is not None and size[1] is not None:
         num_targets = size[1]
     elif is_sparse(edge_index):
         num_targets = edge_index.size(0)
@@ -86,9 +99,7 @@ def _size(x: OptPairTensor, edge_index: Tensor, size: Size) -> tuple[int, int]:
     else:
         raise ValueError("the number of targets is unknown; pass x=(x_source, x_target) or size")
     shape = x[0].size(0), num_targets
-    declared = edge_index.sparse_size() if isinstance(edge_index, EdgeIndex) else size
-    if declared is not None and any(
-        n not in (None, m) for n, m in zip(declared, shape, strict=True)
-    ):
-        raise ValueError(f"the graph's size is {tuple(declared)}, but x has {shape} rows")
+    for declared in (size, edge_index.sparse_size() if isinstance(edge_index, EdgeIndex) else None):
+        if declared and any(n not in (None, m) for n, m in zip(declared, shape, strict=True)):
+            raise ValueError(f"the graph's size is {tuple(declared)}, but x has {shape} rows")
     return shape

@@ -1,6 +1,6 @@
 import copy
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, Literal
 
 import torch
@@ -14,7 +14,7 @@ from torch_geometric.typing import EdgeType
 from pyg_rec._checks import check_choice
 from pyg_rec.data.graph import EDGE, ITEM, REV_EDGE, USER, graph_size
 from pyg_rec.data.validation import check_layout
-from pyg_rec.nn.adjacency import edge_indices, edge_weights
+from pyg_rec.nn.adjacency import both_directions, edge_indices, edge_weights
 from pyg_rec.nn.encoders.shallow import Pair, Shallow
 
 
@@ -47,6 +47,8 @@ class HeteroEncoder(nn.Module):
     ) -> None:
         super().__init__()
         check_layout(graph)
+        if isinstance(layers, nn.Module) and not isinstance(layers, nn.ModuleList):
+            raise TypeError(f"layers must be a list with one for each depth, got {layers!r:.60}")
         check_choice("readout", readout, ("last", "mean", "concat"))
         self.activation, self.readout, self.init_std = activation, readout, init_std
         self.embedding = Shallow(*graph_size(graph), embedding_dim, init_std=init_std)
@@ -56,7 +58,7 @@ class HeteroEncoder(nn.Module):
                 self.others[node_type] = nn.Embedding(nodes.num_nodes, embedding_dim)
                 nn.init.normal_(self.others[node_type].weight, std=init_std)
             if "x" in nodes:
-                self.features[node_type] = nn.Linear(nodes.num_features, embedding_dim, bias=False)
+                self.features[node_type] = nn.Linear(nodes.x[0].numel(), embedding_dim, bias=False)
         edge_types = list(_edges(graph)[0])
         self.convs = nn.ModuleList(_for_each_edge_type(layer, edge_types) for layer in layers)
 
@@ -70,11 +72,14 @@ class HeteroEncoder(nn.Module):
         x = dict(zip((USER, ITEM), self.embedding(graph), strict=True))
         x |= {node_type: table.weight for node_type, table in self.others.items()}
         for node_type, lin in self.features.items():
+            if node_type not in graph.node_types or "x" not in graph[node_type]:
+                raise ValueError(f"the encoder needs graph[{node_type!r}].x, as it was built with")
             features = graph[node_type].x.to(lin.weight.dtype)
             x[node_type] = x[node_type] + lin(features.reshape(len(features), -1))
         edges, weights = _edges(graph)
         depths = [x]
         for depth, layer in enumerate(self.convs, start=1):
+            _check_edge_types(layer, edges)
             out = layer(x, edges, edge_weight_dict=_taken_weights(layer, weights))
             if self.activation is not None and depth < len(self.convs):
                 out = {node_type: self.activation(h) for node_type, h in out.items()}
@@ -95,9 +100,10 @@ def _edges(graph: HeteroData) -> tuple[dict[EdgeType, Tensor], dict[EdgeType, Te
     for (source, relation, target), store in graph.edge_items():
         if (source, relation, target) in (EDGE, REV_EDGE) or "edge_index" not in store:
             continue
-        ways = {(source, relation, target): store.edge_index}
+        forward, reverse = both_directions(store.edge_index)
+        ways = {(source, relation, target): forward}
         if (target, source) not in directions:
-            ways[target, f"rev_{relation}", source] = store.edge_index.flip(0)
+            ways[target, f"rev_{relation}", source] = reverse
         edges |= ways
         if "edge_weight" in store:
             weights |= dict.fromkeys(ways, store.edge_weight)
@@ -110,10 +116,15 @@ def _for_each_edge_type(layer: nn.Module, edge_types: list[EdgeType]) -> HeteroC
         for conv in copies.values():
             reset(conv)
         return HeteroConv(copies)
-    for edge_type in list(layer.convs.keys()):
-        if edge_type not in edge_types:  # HeteroConv would skip it silently.
-            raise ValueError(f"a HeteroConv names {edge_type}, but the edge types are {edge_types}")
+    _check_edge_types(layer, edge_types)
     return layer
+
+
+def _check_edge_types(layer: Any, present: Collection[EdgeType]) -> None:
+    """``HeteroConv`` would skip a missing one silently."""
+    for edge_type in list(layer.convs.keys()):
+        if edge_type not in present:
+            raise ValueError(f"a layer needs {edge_type}, but the edge types are {list(present)}")
 
 
 def _taken_weights(layer: Any, weights: dict[EdgeType, Tensor]) -> dict[EdgeType, Tensor]:

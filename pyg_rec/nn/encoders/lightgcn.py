@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from contextlib import suppress
 
 import torch
 from torch import Tensor, nn
@@ -46,15 +47,11 @@ class LightGCN(nn.Module):
         check_count("num_layers", num_layers, minimum=0)
         if alpha is None:
             alpha = [1 / (num_layers + 1)] * (num_layers + 1)
-        weights = torch.as_tensor(alpha, dtype=torch.get_default_dtype()).detach().clone()
-        if weights.shape != (num_layers + 1,) or not weights.isfinite().all():
-            raise ValueError(
-                f"alpha must be num_layers + 1 = {num_layers + 1} finite weights, got {alpha!r}"
-            )
+        self._initial_alpha = _layer_weights(alpha, num_layers + 1)
         if isinstance(alpha, nn.Parameter):
             self.alpha = alpha
         else:
-            self.register_buffer("alpha", weights)
+            self.register_buffer("alpha", torch.tensor(self._initial_alpha))
         self.embedding = Shallow(num_users, num_items, embedding_dim, init_std=init_std)
         self.convs = nn.ModuleList(
             both_ways(LightGCNConv(), LightGCNConv()) for _ in range(num_layers)
@@ -62,6 +59,8 @@ class LightGCN(nn.Module):
 
     def reset_parameters(self) -> None:
         self.embedding.reset_parameters()
+        if self.alpha.requires_grad:
+            self.alpha.detach().copy_(self.alpha.new_tensor(self._initial_alpha))
 
     def forward(self, graph: HeteroData, nodes: Pair | None = None) -> Pair:
         """All embeddings, or only those of ``nodes``: (user indices, item indices)."""
@@ -80,3 +79,11 @@ class LightGCN(nn.Module):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.embedding.extra_repr()}, num_layers={len(self.convs)})"
+
+
+def _layer_weights(alpha: Sequence[float] | Tensor, count: int) -> list[float]:
+    with suppress(TypeError, ValueError):
+        weights = torch.as_tensor(alpha, dtype=torch.float64, device="cpu").detach()
+        if weights.shape == (count,) and weights.isfinite().all():
+            return weights.tolist()
+    raise ValueError(f"alpha must be num_layers + 1 = {count} finite weights, got {alpha!r}")
