@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import settings
 
 settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
@@ -14,3 +15,9 @@ def real_data():
     if not os.environ.get("PYG_REC_DATA"):
         pytest.skip("PYG_REC_DATA is not set")
     return Path(os.environ["PYG_REC_DATA"])
+
+
+@pytest.fixture(autouse=True)
+def _seeded_weights():
+    """Modules draw their start from the global generator; no test may depend on another's draws."""
+    torch.manual_seed(0)

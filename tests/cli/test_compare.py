@@ -1,0 +1,58 @@
+import json
+
+import pytest
+
+from tests.cli.shell import run, write_table
+from tests.helpers import communities
+
+
+@pytest.fixture
+def log(tmp_path):
+    return write_table(tmp_path / "log.csv", communities())
+
+
+def test_each_run_equals_the_fit_command_at_its_seed(log, capsys):
+    flags = "--epochs", 2, "--set", "lr=0.05", "--json"
+    status, out, _ = run(
+        capsys, "compare", log, "--recipes", "popularity, mf", "--seeds", 2, *flags
+    )
+    alone = json.loads(run(capsys, "fit", log, "--recipe", "mf", "--seed", 1, *flags)[1])
+    report = json.loads(out)
+    assert (status, list(report["table"])) == (0, ["popularity", "mf"])
+    assert alone["metrics"].items() < report["runs"][-1].items()
+    assert report["measured_on"] == alone["measured_on"]
+
+
+def test_the_sampled_protocol_with_a_chart(log, tmp_path, capsys):
+    flags = "--recipes popularity,gmf --seeds 1 --epochs 1 --protocol sampled --quiet --plot"
+    status, out, err = run(capsys, "compare", log, *flags.split(), tmp_path / "chart.png")
+    assert (status, err) == (0, "")
+    assert out.split()[:4] == ["ndcg@10", "hit_ratio@10", "parameters", "seconds"]
+    assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_epochs_that_no_recipe_has_get_a_note_as_in_fit(log, capsys):
+    status, out, err = run(capsys, "compare", log, "--recipes", "popularity", "--epochs", 2)
+    assert status == 0
+    assert "popularity" in out
+    assert "--epochs changes nothing" in err
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--recipes mf,eas", "did you mean 'ease'"),
+        ("--recipes ,", "empty"),
+        ("--recipes mf --protocol loo", "protocol"),
+        ("--recipes mf --plot chart.xyz", "xyz"),
+        ("--recipes mf --plot missing/chart.png", "no folder"),
+        ("--recipes mf --set seeds=2", "seeds"),
+        ("--recipes mf --set sampler=hard", "sampler"),
+    ],
+)
+def test_a_mistake_is_one_line_and_comes_before_training(log, capsys, flags, cause):
+    status, out, err = run(capsys, "compare", log, *flags.split())
+    assert (status, out) == (1, "")
+    assert err.splitlines()[-1].startswith("error: ")
+    assert cause in err.splitlines()[-1]
+    assert "seed 0" not in err

@@ -1,0 +1,94 @@
+import multiprocessing
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+
+from pyg_rec.ops import threads
+from pyg_rec.ops.product import spmm
+from pyg_rec.ops.topk import Catalogue, Eligible, nearest_columns, top_k_dot, top_k_scores
+from tests.helpers import matrix_of, randn, random_mask, thread_count
+
+
+@pytest.fixture(params=["torch's team", "plain threads"])
+def either_kind(request, monkeypatch):
+    if request.param == "plain threads":
+        monkeypatch.setattr(threads, "_torch_team", lambda: None)
+
+
+@pytest.fixture(scope="module")
+def operands():
+    """Large enough to be threaded."""
+    return matrix_of(random_mask(500, 400, 0.2) * randn(500, 400).abs()), randn(400, 70)
+
+
+@pytest.mark.usefixtures("either_kind")
+def test_results_do_not_depend_on_the_thread_count(operands):
+    matrix, x = operands
+    users, tile, eligible = torch.arange(500), randn(500, 400), Eligible(matrix)
+
+    def results():
+        z = spmm(matrix, x)
+        return (
+            z,
+            *top_k_dot(z, Catalogue(x), 5, users, eligible),
+            *top_k_scores(tile, 5, users, eligible),
+            *nearest_columns(matrix, 5, 1.0),
+        )
+
+    with thread_count(1):
+        expected = results()
+    with thread_count(3):
+        torch.testing.assert_close(results(), expected, atol=0, rtol=0)
+        assert torch.get_num_threads() == 3
+
+
+@pytest.mark.usefixtures("either_kind")
+@pytest.mark.parametrize("count", [1, 3])
+def test_a_kernel_runs_on_as_many_threads_as_torch_has(count):
+    together, met = threading.Barrier(count, timeout=30), set()
+
+    def kernel(_):
+        together.wait()
+        met.add(threading.get_ident())
+
+    with thread_count(count):
+        threads.run_kernel(kernel, work=10**9)
+    assert len(met) == count
+
+
+@pytest.mark.usefixtures("either_kind")
+def test_an_error_on_a_helper_thread_reaches_the_caller():
+    caller = threading.get_ident()
+
+    def kernel(_):
+        if threading.get_ident() != caller:
+            raise ArithmeticError("from a helper")
+
+    with thread_count(2), pytest.raises(ArithmeticError, match="from a helper"):
+        threads.run_kernel(kernel, work=10**9)
+
+
+def test_callers_on_several_threads(operands):
+    expected = spmm(*operands)
+    with thread_count(2), ThreadPoolExecutor(3) as pool:
+        assert all(out.equal(expected) for out in pool.map(lambda _: spmm(*operands), range(6)))
+
+
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.usefixtures("either_kind")
+def test_a_forked_child_still_gets_the_product(operands):
+    def in_child():
+        assert np.array_equal(spmm(*operands).numpy(), expected)
+
+    with thread_count(2):
+        expected = spmm(*operands).numpy()
+        child = multiprocessing.get_context("fork").Process(target=in_child)
+        child.start()
+        child.join(60)
+    code = child.exitcode
+    child.kill()
+    assert code == 0
