@@ -1,0 +1,25 @@
+import runpy
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+# The demo takes a minute, and `make demo` runs it.
+SHORT = sorted({path.stem for path in EXAMPLES.glob("*.py")} - {"demo", "ncf_models"})
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return lambda name: runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
+
+
+@pytest.mark.parametrize("name", SHORT)
+def test_an_example_learns(name, run):
+    assert run(name)["metrics"]["recall@20"] > 0.4  # Chance is 0.05.
+
+
+def test_the_ncf_models_beat_popularity_and_are_charted(run, tmp_path):
+    hits = run("ncf_models")["result"].table["hit_ratio@10", "mean"]
+    assert (hits.drop("popularity") > hits["popularity"] + 0.1).all()
+    assert (tmp_path / "ncf_models.png").read_bytes().startswith(b"\x89PNG")
