@@ -73,7 +73,7 @@ def test_excel_keeps_every_id_as_it_is(model, capsys):
 
 def test_more_rows_than_excel_holds_are_refused_before_any_are_made(capsys, monkeypatch):
     monkeypatch.setattr(tables, "EXCEL_ROWS", 199)
-    monkeypatch.delattr(Recommender, "recommend")
+    monkeypatch.setattr(Recommender, "recommend", lambda *_, **__: pytest.fail("ranked"))
     status, _, err = run(capsys, "recommend", "m", "--out", "lists.xlsx")
     assert status == 1
     assert "up to 200 rows" in err
@@ -166,7 +166,7 @@ def test_info_describes_a_table_and_a_model(capsys):
         ("evaluate m log.csv --quiet", 1, "nothing is left to measure"),
         ("update m log.csv", 2, "--out"),
         ("fit m", 1, "a table is needed"),
-        ("fit log.csv --quiet --epochs 1 --set alpha=high", 1, "--set"),
+        ("fit log.csv --quiet --recipe mlp --set hidden_dims=5", 1, "--set"),
         ("fit log.csv --quiet --checkpoint log.csv", 1, "not a pyg-rec checkpoint"),
         ("info odd.csv", 1, "--user its"),
         ("info log.csv --min-interactions 99", 1, "99"),

@@ -19,6 +19,7 @@ from pyg_rec.nn import (
     NGCFConv,
     Shallow,
 )
+from pyg_rec.nn.hooks import is_watched
 from pyg_rec.serving.records.missing import MissingModule, name_of
 from pyg_rec.serving.records.tables import look_up
 from pyg_rec.storage.tree import Tree
@@ -118,8 +119,11 @@ def part_record(role: str, part: nn.Module) -> Tree:
 
 
 def _outline(part: nn.Module) -> list[object]:
-    """What differs if one of our modules had a layer replaced or reconfigured."""
-    layers = [(name, type(layer), _options(layer)) for name, layer in part.named_modules()]
+    """What differs if one of our modules had a layer replaced, reconfigured or hooked."""
+    layers = [
+        (name, type(layer), _options(layer), is_watched(layer))
+        for name, layer in part.named_modules()
+    ]
     return [*layers, *(name for name, _ in part.named_parameters()), *part.state_dict()]
 
 
@@ -134,7 +138,8 @@ def _options(layer: nn.Module) -> Tree:
 def build_part(role: str, record: Tree, size: tuple[int, int]) -> nn.Module:
     kind, arguments = look_up(role, record["type"], _PARTS[role])[0], dict(record["arguments"])
     if arguments.pop("learned_alpha", False):
-        arguments["alpha"] = nn.Parameter(torch.zeros(arguments["num_layers"] + 1))
+        count = arguments["num_layers"] + 1
+        arguments["alpha"] = nn.Parameter(torch.full((count,), 1 / count))
     with torch.random.fork_rng(devices=[]):  # Its random start is overwritten.
         return kind(*size, **arguments) if role == "encoder" else kind(**arguments)
 

@@ -1,0 +1,41 @@
+import numpy as np
+import pandas as pd
+import pyarrow.parquet as pq
+import pytest
+
+import pyg_rec
+from tests.helpers import quiet_fit
+
+ROWS = pd.DataFrame({"user": [2**60 + 1, 2**60 + 1, 5, 6], "item": ["007", "=7", "007", "x"]})
+GRAPH = pyg_rec.read_interactions(ROWS, verbose=False)
+
+
+@pytest.mark.parametrize("recipe", ["lightgcn", "gmf"])
+def test_the_dot_product_is_the_score(recipe, tmp_path):
+    model = quiet_fit(GRAPH, recipe, epochs=3, lr=0.1)
+    model.export_embeddings(tmp_path / "items")
+    model.export_embeddings(tmp_path / "users", of="users")
+    users = pd.read_parquet(tmp_path / "users").set_index("user").embedding
+    items = pd.read_parquet(tmp_path / "items").set_index("item").embedding
+    lists = model.recommend(exclude_seen=False)
+    products = [
+        users[user] @ items[item] for user, item in zip(lists.user, lists.item, strict=True)
+    ]
+    np.testing.assert_allclose(products, lists.score, atol=1e-5)
+    assert pq.read_schema(tmp_path / "items").metadata[b"score"] == b"dot product"
+
+
+def test_a_decoder_s_inputs_are_marked_as_such(tmp_path):
+    model = quiet_fit(GRAPH, "neumf", epochs=1)
+    model.export_embeddings(tmp_path / "items")
+    table = pq.read_table(tmp_path / "items")
+    assert table["embedding"].to_pylist() == model.module.encoder.item.tolist()
+    assert table.schema.metadata[b"score"] == b"decoder"
+
+
+@pytest.mark.parametrize("recipe", ["popularity", "ease"])
+@pytest.mark.filterwarnings("ignore:there are too few")
+def test_a_model_with_no_embeddings_says_so(recipe, tmp_path):
+    with pytest.raises(ValueError, match=f"{recipe} has no embeddings"):
+        quiet_fit(GRAPH, recipe).export_embeddings(tmp_path / "items")
+    assert not list(tmp_path.iterdir())
