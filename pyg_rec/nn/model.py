@@ -64,7 +64,7 @@ def score_items(model: Model, graph: HeteroData, users: Tensor, items: Tensor) -
 
 
 def encode(model: Model, graph: HeteroData, nodes: Pair | None = None) -> Pair:
-    if nodes is not None and _takes_nodes(model.encoder.forward):
+    if nodes is not None and _takes_nodes(type(model.encoder).forward):
         return _checked(model.encoder(graph, nodes=nodes), (len(nodes[0]), len(nodes[1])))
     return take_nodes(_checked(model.encoder(graph), graph_size(graph)), nodes)
 
