@@ -2,6 +2,9 @@
 
 Ratings of 3 or more, split 8:1:1 at random within each user; edges drawn uniformly in batches of
 4,096; Xavier's start; at most 500 epochs, stopping after 10 without a better validation MRR@10.
+
+NGCF and LightGCN take the largest learning rate of the ranges that the page searched. The smaller
+ones that it chose take several times as many epochs; ``--published-rates`` uses those.
 """
 
 import pandas as pd
@@ -17,20 +20,23 @@ PUBLISHED = {"mf": (0.1776, 0.2401), "ngcf": (0.1814, 0.2508), "lightgcn": (0.18
 SETTINGS = {
     "mf": {"lr": 1e-3, "l2": 0.0},
     # Its L2 term there is a norm, not a square, over the batch size: next to nothing.
-    "ngcf": {"lr": 2e-4, "l2": 0.0, "message_dropout": 0.0},
-    "lightgcn": {"lr": 2e-3, "l2": 1e-4},
+    "ngcf": {"lr": 1e-3, "l2": 0.0, "message_dropout": 0.0},
+    "lightgcn": {"lr": 5e-3, "l2": 1e-4},
 }
+PUBLISHED_RATES = {"ngcf": {"lr": 2e-4}, "lightgcn": {"lr": 2e-3}}
 
 
 def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("--recipes", nargs="+", choices=SETTINGS, default=list(SETTINGS))
+    parser.add_argument("--published-rates", action="store_true")
     args = parser.parse_args()
+    rates = PUBLISHED_RATES if args.published_rates else {}
     graph = tiny_graph() if args.quick else MovieLens("1m", min_rating=3)[0]
     train, val, test = RandomSplit(val=0.1, test=0.1, per_user=True)(graph)
     result = pyg_rec.compare(
         train,
-        {name: SETTINGS[name] for name in args.recipes},
+        {name: SETTINGS[name] | rates.get(name, {}) for name in args.recipes},
         seeds=1,
         val=val,
         test=test,
