@@ -21,6 +21,7 @@ _LIBRARIES = ("torch", "torch_geometric", "pyg_rec")
 def grown_model(model: Model, before: HeteroData, after: HeteroData) -> Model:
     """A copy for the graph ``after``. A newcomer's vectors are predicted from its interactions."""
     model, size = copy.deepcopy(model), graph_size(before)
+    _score_last_pair(model, before)  # One that was loaded without its own code says so here.
     old, new = seen_matrix(before), seen_matrix(after)
     starts = _Start(old, new), _Start(old.t(), new.t())
     grown: dict[Tensor, nn.Parameter] = {}  # A table that two modules share stays shared.
@@ -94,11 +95,14 @@ def _side_by_name(path: str) -> int:
     return named[0]
 
 
+def _score_last_pair(model: Model, graph: HeteroData) -> None:
+    with torch.no_grad():
+        model.eval()(graph, graph[EDGE].edge_index.new_tensor(graph_size(graph))[:, None] - 1)
+
+
 def _check_runs(model: Model, graph: HeteroData) -> None:
-    last_pair = graph[EDGE].edge_index.new_tensor(graph_size(graph))[:, None] - 1
     try:
-        with torch.no_grad():
-            model.eval()(graph, last_pair)
+        _score_last_pair(model, graph)
     except (IndexError, RuntimeError, ValueError) as error:
         raise ValueError(
             f"update could not make room in the model for new users and items ({error}); keep "

@@ -1,0 +1,111 @@
+"""Ids, unknown ids and mistakes."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from pandas.testing import assert_frame_equal
+
+from pyg_rec.data import from_edge_index
+from pyg_rec.data.ids import IdMap
+from tests.helpers import small_edges
+from tests.serving.shop import ROWS, fit, fitted, graph_of
+
+COUNTS = ROWS["item"].value_counts()
+CALLS = {
+    "recommend": lambda model, **rules: model.recommend(["ghost", "u01"], 3, **rules),
+    "history": lambda model, **rules: model.recommend_from_history(
+        {"ghost": ["gone"], "u01": ["i01", "lost"]}, 3, **rules
+    ),
+    "similar": lambda model, **rules: model.similar_items(["ghost", "i01"], 3, **rules),
+}
+
+
+@pytest.mark.parametrize("call", CALLS)
+def test_the_policy_for_unknown_ids(call):
+    ask, model, best = CALLS[call], fitted("lightgcn"), COUNTS.index[0]
+    frame = ask(model, exclude=[best, "withdrawn"])
+    assert frame.fallback.tolist() == [True] * 3 + [False] * 3
+    assert frame.iloc[:3, 0].tolist() == ["ghost"] * 3
+    assert frame.score[:3].tolist() == COUNTS[frame.iloc[:3, 1]].tolist() == COUNTS[1:4].tolist()
+    assert frame.attrs["unknown_items"] == (3 if call == "history" else 1)
+    skipped = ask(model, exclude=[best], unknown="skip")
+    assert_frame_equal(skipped, frame[3:].reset_index(drop=True))
+    with pytest.raises(KeyError, match="'ghost'"):
+        ask(model, unknown="error")
+
+
+def test_nodes_with_no_interactions_fall_back_and_are_similar_to_nothing():
+    model = fit(from_edge_index(small_edges(), 7, 11), "mf", epochs=1)
+    assert model.recommend(6).fallback.all()
+    assert model.similar_items(10).fallback.all()
+    assert model.recommend_from_history({"guest": [10]}).fallback.all()
+    assert 10 not in model.similar_items(0, 11).similar.tolist()
+    assert np.isfinite(model.score(6, 10)).all()
+    assert set(model.explain(6, 10).source) == {"average user", "unexplained"}
+
+
+@pytest.mark.parametrize("name", ["ease", "lightgcn", "neumf", "own decoder"])
+@pytest.mark.parametrize("diversity", [0, 0.5])
+def test_asking_for_nobody_or_only_strangers(name, diversity):
+    model, columns = fitted(name), ["user", "item", "rank", "score", "fallback"]
+    for frame in (
+        model.recommend([], diversity=diversity),
+        model.recommend("u01", items=[], diversity=diversity),
+        model.recommend_from_history({}, diversity=diversity),
+    ):
+        assert (frame.columns.tolist(), len(frame)) == (columns, 0)
+    assert model.recommend_from_history({1: []}, 2, diversity=diversity).fallback.tolist() == [1, 1]
+    assert model.similar_items([]).empty
+    assert model.score([], []).shape == (0,)
+
+
+def test_a_frame_is_an_ordinary_one_that_the_caller_may_change():
+    model = fitted("ease")
+    frame = model.recommend("u01")
+    expected = pd.DataFrame({name: frame[name].to_numpy(copy=True) for name in frame})
+    assert_frame_equal(frame, expected)
+    frame.loc[0] = "x", "y", 0, 0.0, True
+    frame.columns.name = "mine"
+    assert_frame_equal(model.recommend(user for user in ["u01"]), expected)
+
+
+@pytest.mark.parametrize("stored", [int, str, "{}.0".format], ids=["int", "text", "decimal"])
+@pytest.mark.parametrize("asked", [int, np.int64, str])
+def test_a_number_finds_its_id_however_either_is_spelled(stored, asked):
+    ids = IdMap([stored(number) for number in (5, 17850, -3)])
+    assert ids.indices(asked(17850)).tolist() == [1]
+    assert ids.indices([asked(-3), asked(4)] * 20).tolist() == [2, -1] * 20
+    assert ids.indices([stored(5), "05"]).tolist() == [0, -1]
+    assert ids.extended([asked(9), asked(5)]).ids.tolist() == [*ids.ids, stored(9)]
+
+
+def test_a_decimal_point_counts_where_only_some_ids_have_one():
+    assert IdMap(["1.0", "2"]).indices([1, "1.0", "2.0"]).tolist() == [-1, 0, -1]
+
+
+def test_large_integer_ids_are_not_rounded_in_an_explanation():
+    big = 2**60 + 1
+    model = fit(graph_of({"user": [1, 1, 2, 2], "item": [big, 5, 5, 6]}), "lightgcn", epochs=1)
+    assert sorted(model.explain(1, 6)["item"].dropna()) == [5, big]
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda m: m.recommend("u01", 0), ValueError, "k must be .* got 0"),
+        (lambda m: m.recommend("u01", diversity=2), ValueError, "diversity .* got 2"),
+        (lambda m: m.recommend("u01", index="fais"), ValueError, "did you mean 'faiss'"),
+        (lambda m: m.recommend("u01", index="faiss"), ValueError, "needs .* a dot product"),
+        (lambda m: m.recommend_from_history(["i01"]), TypeError, "histories must map .* got list"),
+        (lambda m: m.score(["u01"] * 2, ["i01"] * 3), ValueError, "2 users and 3 items"),
+        (lambda m: m.score("u01", "?", unknown="error"), KeyError, r"the item '\?'"),
+        (lambda m: m.score(None, "i01"), ValueError, "the user is None"),
+        (lambda m: m.explain("?", "i01"), KeyError, r"the user '\?'"),
+        (lambda m: m.explain("u01", ["i01", "i02"]), ValueError, "item must be one id, got 2"),
+        (lambda m: m.update(ROWS), TypeError, "new_rows must be a HeteroData"),
+        (lambda m: m.update(graph_of(ROWS), epochs=2), ValueError, "epochs=2 does not apply"),
+    ],
+)
+def test_mistakes_are_named(call, error, message):
+    with pytest.raises(error, match=message):
+        call(fitted("ease"))

@@ -1,0 +1,123 @@
+"""How new rows join a model's graph and its weights."""
+
+import pandas as pd
+import pytest
+import torch
+from pandas.testing import assert_frame_equal
+from torch import nn
+from torch_geometric.nn import SAGEConv
+
+import pyg_rec
+from pyg_rec.data import EDGE
+from pyg_rec.nn import DotDecoder, HeteroEncoder, Model
+from pyg_rec.transforms import RandomSplit
+from tests.serving.shop import OWN_MODELS, ROWS, OwnEncoder, fit, fitted, graph_of
+
+ARRIVAL = {"user": ["new", "new", "u00"], "item": ["i01", "novel", "novel"]}
+
+
+def updated(model, rows=ARRIVAL, **columns):
+    return model.update(graph_of(rows, **columns), progress=False)
+
+
+@pytest.mark.parametrize(("name", "settings"), [("ease", {"l2": 5}), ("popularity", {})])
+def test_a_solved_model_equals_its_fit_to_the_whole_log(name, settings):
+    log = pd.concat([ROWS, ROWS[:30]], ignore_index=True)
+    log = log.assign(plays=log.index % 3 + 1, day=1000 - log.index)
+    columns = {"weight": "plays", "time": "day"}
+    stepwise = fit(graph_of(log[:200], **columns), name, **settings)
+    for rows in (log[200:300], log[300:]):
+        stepwise = updated(stepwise, rows, **columns)
+    whole = fit(graph_of(log, **columns), name, **settings)
+    users, items = ROWS.user, ROWS["item"][::-1]
+    assert stepwise.score(users, items) == pytest.approx(whole.score(users, items), abs=1e-5)
+    for key in ("edge_weight", "time"):
+        assert stepwise._graph[EDGE][key].equal(whole._graph[EDGE][key])
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        ([1, 2], ["2", "3"], [1, 2, 3]),
+        ([1, 2], ["2", "007"], ["1", "2", "007"]),
+        (["a", "2"], [2, 3], ["a", "2", "3"]),
+    ],
+)
+def test_integer_and_text_ids_align(old, new, expected):
+    model = fit(graph_of({"user": old, "item": ["x", "y"]}), "popularity")
+    model = updated(model, {"user": new, "item": ["x", "z"]})
+    assert model.user_ids.tolist() == expected
+    assert model.recommend(2)["item"].tolist() == ["z"]
+
+
+def test_a_seed_fixes_the_update_and_the_recipe_keeps_its_epochs():
+    model, rows, state = fitted("ngcf"), graph_of(ARRIVAL), torch.get_rng_state()
+    first, again, other = (model.update(rows, seed=seed, progress=False) for seed in (1, 1, 2))
+    assert_frame_equal(first.recommend(), again.recommend(), check_exact=True)
+    assert not first.recommend().equals(other.recommend())
+    assert torch.get_rng_state().equal(state)
+    assert first.recipe == model.recipe
+    assert first.history.epoch.tolist() == [1, 2, 3, 4]
+    assert len(model.update(rows, epochs=7, progress=False).history) == 7
+
+
+def test_new_pairs_join_the_supervision_and_held_out_pairs_are_refused():
+    train, val, _ = RandomSplit(val=0.2, test=0.1)(graph_of(ROWS))
+    model = fit(train, "mf", epochs=1)
+    labels = updated(model)._graph[EDGE].edge_label_index
+    assert labels.size(1) == train[EDGE].edge_label_index.size(1) + 3
+    with pytest.raises(ValueError, match="as a validation or test graph has"):
+        model.update(val)
+
+
+def test_a_weighted_model_needs_weights():
+    model = fit(graph_of(ROWS.assign(plays=2), weight="plays"), "popularity")
+    with pytest.raises(ValueError, match="fitted with weights, but new_rows has none"):
+        updated(model)
+
+
+def test_features_and_side_nodes_come_along():
+    graph, rows = graph_of(ROWS), graph_of(ARRIVAL)
+    graph["item"].x, graph["user"].x = torch.randn(48, 3), torch.randn(61, 2)
+    graph["tag"].num_nodes = 48  # As many as there are items, yet not to be grown.
+    graph["item", "has", "tag"].edge_index = torch.arange(48).repeat(2, 1)
+    rows["item"].x = torch.tensor([[7.0] * 3, [9.0] * 3])
+    model = fit(graph, Model(HeteroEncoder(graph, [SAGEConv(8, 8)], 8), DotDecoder()), epochs=1)
+    new = model.update(rows, progress=False)
+    assert new._graph["item"].x.equal(torch.cat([graph["item"].x, rows["item"].x[1:]]))
+    assert new._graph["user"].x[-1].tolist() == [0, 0]
+    assert new.num_parameters == model.num_parameters + 2 * 8
+    assert len(graph["item"].x) == len(model._graph["item"].x) == 48
+    assert new.recipe.model is new.module
+
+
+class OneTable(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.nodes = nn.Embedding(61 + 48, 4)
+
+    def forward(self, graph):
+        return self.nodes.weight.split([61, 48])
+
+
+def test_an_encoder_that_cannot_grow_takes_new_rows_but_not_new_ids():
+    model = fit(graph_of(ROWS), Model(OneTable(), DotDecoder()), epochs=1)
+    known_ids = updated(model, {"user": ["u00"], "item": ["i01"]})
+    assert known_ids.recommend("u00", items=["i01"]).empty
+    with pytest.raises(ValueError, match=r"could not make room .* pyg_rec\.nn\.Shallow"):
+        updated(model)
+
+
+def test_tables_of_one_length_need_telling_names():
+    graph = graph_of({"user": ["a", "b"], "item": ["x", "y"]})
+    with pytest.raises(ValueError, match=r"cannot tell whose rows 'encoder\.goods'"):
+        updated(fit(graph, Model(OwnEncoder(2, 2), DotDecoder()), epochs=1))
+
+
+def test_a_loaded_model_updates_once_it_has_its_own_encoder(tmp_path):
+    path = tmp_path / "own.rec"
+    fitted("own encoder").save(path)
+    with pytest.raises(ImportError, match=r"OwnEncoder.* pyg_rec\.load\(path, module="):
+        updated(pyg_rec.load(path))
+    loaded = pyg_rec.load(path, module=OWN_MODELS["own encoder"]())
+    assert_frame_equal(updated(loaded).recommend(), updated(fitted("own encoder")).recommend())
