@@ -104,6 +104,12 @@ def _score_group(queries: Array, first: int, panels: Array, panel: int, job: tup
     bars, tile = job
     width, last = queries.shape[1], len(queries) - 1
     s0 = s1 = s2 = s3 = s4 = s5 = zeros(16)
+    if first == last:  # One request: the same sums in the same order, so the same scores.
+        for d in range(width):
+            column = load(panels, (panel * width + d) * PANEL, 16)
+            s0 = multiply_add(peek(queries, first * width + d), column, s0)
+        store(tile, 0, s0)
+        return reaches(s0, bars[first, 0])
     for d in range(width):
         column = load(panels, (panel * width + d) * PANEL, 16)
         s0 = multiply_add(peek(queries, first * width + d), column, s0)

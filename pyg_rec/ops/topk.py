@@ -63,7 +63,7 @@ def top_k_dot(
 ) -> TopK:
     queries = queries.detach().float()
     # The margin covers the rounding of a float32 sum, so that pruning stays exact.
-    bounds = queries.norm(dim=1) * (1.0001 + 4e-7 * queries.size(1))
+    bounds = torch.linalg.vector_norm(queries, dim=1) * (1.0001 + 4e-7 * queries.size(1))
     lists = _empty_lists(len(queries), k, np.dtype(np.float32))
     run_kernel(
         cpu_topk.select_dot,

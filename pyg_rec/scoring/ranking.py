@@ -51,4 +51,5 @@ def _scores(scorer: Scorer, users: Tensor, items: Tensor | None) -> Tensor:
 
 
 def _joined(blocks: Iterable[TopK]) -> TopK:
-    return TopK(*map(torch.cat, zip(*blocks, strict=True)))
+    first, *rest = blocks
+    return TopK(*map(torch.cat, zip(first, *rest, strict=True))) if rest else first
