@@ -1,6 +1,8 @@
 """Recipes that build a ``Model`` and train it."""
 
 from abc import abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
@@ -16,6 +18,7 @@ from pyg_rec.training.stopping import snapshot
 
 _UNVALIDATED_EPOCHS = 200
 _UPDATE_SHARE = 0.14  # Of the epochs of the first fit.
+_UPDATE_LR = 3e-3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,13 +54,16 @@ class GradientRecipe(TrainingSettings, Recipe):
         with seeded(run.seed):
             model = grown_model(fitted.model, before, after)
         epochs = epochs or max(int(_UPDATE_SHARE * (self.epochs or _UNVALIDATED_EPOCHS)), 1)
+        if self.optimizer == "sgd":
+            # SGD would hardly move a newcomer's vector, and Adam would undo a gently tuned decoder.
+            with _decoder_held(model):
+                brisk = replace(self, optimizer="adam", lr=_UPDATE_LR)
+                return replace(brisk._fine_tune(model, after, run, epochs), recipe=self)
         return replace(self._fine_tune(model, after, run, epochs), recipe=self)
 
     def _fine_tune(self, model: Model, graph: HeteroData, run: Run, epochs: int) -> Fitted:
         """Half of the epochs place the newcomers, and half, in smaller steps, let all settle."""
         placing = replace(self, epochs=(epochs + 1) // 2)
-        if self.optimizer == "sgd":  # In so few epochs, it would hardly move a newcomer's vector.
-            placing = replace(placing, optimizer="adam", lr=TrainingSettings.lr)
         if epochs == 1:
             return placing.train(model, graph, run)
         history, done = train(model, graph, placing, run)
@@ -94,3 +100,16 @@ class Custom(GradientRecipe):
         fitted = self.fit(graph, run)
         self.model.load_state_dict(start)
         return fitted
+
+
+@contextmanager
+def _decoder_held(model: Model) -> Iterator[None]:
+    """Unless the decoder is all that the model can train."""
+    held = [parameter for parameter in model.decoder.parameters() if parameter.requires_grad]
+    if not any(parameter.requires_grad for parameter in model.encoder.parameters()):
+        held = []
+    for parameter in held:
+        parameter.requires_grad_(False)
+    yield
+    for parameter in held:
+        parameter.requires_grad_(True)

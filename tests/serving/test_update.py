@@ -11,6 +11,7 @@ import pyg_rec
 from pyg_rec.data import EDGE
 from pyg_rec.nn import DotDecoder, HeteroEncoder, Model
 from pyg_rec.transforms import RandomSplit
+from tests.helpers import same_weights
 from tests.serving.shop import OWN_MODELS, ROWS, OwnEncoder, fit, fitted, graph_of
 
 ARRIVAL = {"user": ["new", "new", "u00"], "item": ["i01", "novel", "novel"]}
@@ -59,6 +60,14 @@ def test_a_seed_fixes_the_update_and_the_recipe_keeps_its_epochs():
     assert first.recipe == model.recipe
     assert first.history.epoch.tolist() == [1, 2, 3, 4]
     assert len(model.update(rows, epochs=7, progress=False).history) == 7
+
+
+def test_a_decoder_that_was_tuned_by_sgd_is_kept_and_stays_trainable():
+    old = fitted("neumf-pretrained")
+    new = updated(old)
+    assert same_weights(new.module.decoder, old.module.decoder)
+    assert all(parameter.requires_grad for parameter in new.module.parameters())
+    assert new.recipe == old.recipe
 
 
 def test_new_pairs_join_the_supervision_and_held_out_pairs_are_refused():
