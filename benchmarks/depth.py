@@ -1,7 +1,7 @@
 """LightGCN at depths 0 to 8, averaging all layers or keeping the last alone.
 
-One split of each graph, 8:1:1 at random within each user. Each run stops early on validation, and
-all share their other settings.
+One split of each graph, 8:1:1 at random within each user, and one seed. Each run stops early on
+validation, and all share their other settings.
 """
 
 import pandas as pd
@@ -17,7 +17,7 @@ from pyg_rec.transforms import RandomSplit
 READOUTS = {"average": lambda depth: None, "last layer": lambda depth: [0] * depth + [1]}
 
 
-def by_depth(graph: HeteroData, depths: range, seeds: int, max_epochs: int) -> pd.DataFrame:
+def by_depth(graph: HeteroData, depths: range, max_epochs: int) -> pd.DataFrame:
     train, val, test = RandomSplit(per_user=True)(graph)
     settings = FAST | {"lr": 2e-2, "max_epochs": max_epochs}
     columns = {}
@@ -27,26 +27,25 @@ def by_depth(graph: HeteroData, depths: range, seeds: int, max_epochs: int) -> p
             for depth in depths
         }
         result = pyg_rec.compare(
-            train, recipes, seeds=seeds, val=val, test=test, k=10, progress=False, **settings
+            train, recipes, seeds=1, val=val, test=test, k=10, progress=False, **settings
         )
-        columns[readout] = result.table["recall@10"].set_axis(pd.Index(depths, name="depth"))
+        columns[readout] = result.runs["recall@10"].set_axis(pd.Index(depths, name="depth"))
     return pd.concat(columns, axis=1)
 
 
 def main() -> None:
     args = arguments(__doc__).parse_args()
     if args.quick:
-        tables = {"quick": by_depth(tiny_graph(), range(2), seeds=2, max_epochs=1)}
+        tables = {"quick": by_depth(tiny_graph(), range(2), max_epochs=1)}
     else:
         graphs = {"synthetic": SyntheticCommunities()[0], "MovieLens-100k": MovieLens("100k")[0]}
-        tables = {name: by_depth(graph, range(9), 1, 300) for name, graph in graphs.items()}
+        tables = {name: by_depth(graph, range(9), 300) for name, graph in graphs.items()}
 
     figure = Figure(figsize=(10, 3.8), layout="constrained")
     panels = figure.subplots(1, len(tables), squeeze=False)[0]
     for axes, (name, table) in zip(panels, tables.items(), strict=True):
         for readout in READOUTS:
-            recall = table[readout]
-            axes.errorbar(table.index, recall["mean"], recall["std"], marker="o", label=readout)
+            axes.plot(table[readout], marker="o", label=readout)
         axes.set(title=name, xlabel="depth", ylabel="test Recall@10")
         axes.legend(frameon=False)
     report(args.out, "depth", pd.concat(tables, axis=1), figure)

@@ -19,10 +19,10 @@ from pyg_rec.transforms import RandomSplit
 
 # The losses differ in scale, WARP's most, and so do the L2 weights that suit them.
 L2 = {
-    "binary": (1e-3, 3e-3, 1e-2),
-    "bpr": (1e-3, 3e-3, 1e-2),
-    "warp": (1e-2, 3e-2, 1e-1),
-    "softmax": (3e-3, 1e-2, 3e-2),
+    "binary": (1e-2, 2e-2, 4e-2),
+    "bpr": (1e-2, 2e-2, 4e-2),
+    "warp": (0.1, 0.3, 0.6),
+    "softmax": (3e-2, 6e-2, 0.12),
 }
 SAMPLERS = {
     "uniform": NegativeSampler(8),

@@ -63,8 +63,8 @@ def main() -> None:
     )
     figure = result.plot(metrics=METRICS)
     for axes, metric in zip(figure.axes, METRICS, strict=False):
-        axes.plot(published[metric], range(len(published)), "k|", ms=22, label="published")
-        axes.legend(frameon=False, loc="lower left")
+        axes.plot(published[metric], [row - 0.3 for row in range(len(published))], "kv")
+        axes.set_xlabel(f"test {metric} (▼ published)")
     report(args.out, "recbole", table, figure)
 
 
