@@ -26,6 +26,9 @@ class Csr(NamedTuple):
     def numpy(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         return self.pointers.numpy(), self.columns.numpy(), self.values.numpy()
 
+    def to(self, device: torch.device | str) -> "Csr":
+        return Csr(*(tensor.to(device) for tensor in self))
+
 
 class SparseMatrix:
     """CSR with sorted, distinct columns in each row. Its indices are taken to be in range."""
@@ -54,6 +57,20 @@ class SparseMatrix:
     @property
     def num_entries(self) -> int:
         return len(self.csr.columns)
+
+    @property
+    def device(self) -> torch.device:
+        return self.csr.values.device
+
+    def to(self, device: torch.device | str) -> "SparseMatrix":
+        """On ``device``, with its transpose if that is built; itself if it is there already."""
+        csr = self.csr.to(device)
+        if csr.values is self.csr.values:
+            return self
+        if self._transposed is self.csr:  # A symmetric matrix is stored once.
+            return SparseMatrix(csr, self.shape, csr)
+        transposed = None if self._transposed is None else self._transposed.to(device)
+        return SparseMatrix(csr, self.shape, transposed)
 
     def row_lengths(self) -> Tensor:
         return self.csr.pointers.diff().long()

@@ -40,3 +40,12 @@ def test_pair_keys_do_not_overflow(dtype):
     assert matrix.indices().equal(entries.long())
     assert matrix.contains(*entries).all()
     assert not matrix.contains(*entries.flip(0)).any()
+
+
+def test_moving_carries_the_transpose_and_staying_is_free():
+    matrix = SparseMatrix.from_entries(torch.tensor([[0, 1], [2, 0]]), None, (2, 3))
+    matrix.t()
+    assert matrix.to("cpu") is matrix
+    moved = matrix.to("meta")  # Nothing can be sorted there, so t() must have come along.
+    assert moved.device.type == moved.t().device.type == "meta"
+    assert moved.t().shape == (3, 2)
