@@ -40,6 +40,8 @@ class TrainingSettings:
         extra_loss: A further term, from ``(model, batch)``.
         optimizer: ``"adam"`` or ``"sgd"``.
         lr: The learning rate.
+        anneal: The last share of ``epochs``, over which the rate falls in a line towards 0.
+        betas: Adam's two decay rates.
         l2: The weight of :func:`~pyg_rec.nn.l2_loss` on the batch's layer-0 vectors.
         batch_size: Positives in a step, or labelled pairs for the ``"ncf"`` loss.
         epochs: How many to train; with validation data, the most. ``None`` leaves it to validation.
@@ -53,6 +55,8 @@ class TrainingSettings:
     extra_loss: Callable[[Model, Batch], Tensor] | None = None
     optimizer: Literal["adam", "sgd"] = "adam"
     lr: float = 1e-3
+    anneal: float = 0.0
+    betas: tuple[float, float] = (0.9, 0.999)
     l2: float = 1e-4
     batch_size: int = 2048
     epochs: int | None = None
@@ -70,6 +74,13 @@ class TrainingSettings:
         check_choice("optimizer", self.optimizer, ("adam", "sgd"))
         check_number("lr", self.lr)
         check_number("l2", self.l2, zero=True)
+        check_number("anneal", self.anneal, zero=True)
+        if self.anneal > 1:
+            raise ValueError(f"anneal is a share of the epochs, from 0 to 1, got {self.anneal}")
+        if not isinstance(self.betas, tuple | list) or len(self.betas) != 2:
+            raise ValueError(f"betas must be two numbers, such as (0.9, 0.999), got {self.betas!r}")
+        for beta in self.betas:
+            check_number("betas", beta, zero=True, below=1)
         check_count("batch_size", self.batch_size)
         check_count("max_epochs", self.max_epochs)
         for name in ("epochs", "patience"):
@@ -81,6 +92,13 @@ class TrainingSettings:
                 f"the {self.loss_name} loss compares a user's items, so it cannot use a sampler "
                 "with by='pair'; use by='user' or by='edge'"
             )
+
+    def lr_at(self, epoch: int) -> float:
+        """The learning rate of an epoch, counted from 1."""
+        if not self.anneal:
+            return self.lr
+        left = 1 - (epoch - 1) / (self.epochs or self.max_epochs)
+        return self.lr * min(1.0, left / self.anneal)
 
     @property
     def loss_name(self) -> str | None:
