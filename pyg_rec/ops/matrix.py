@@ -11,6 +11,8 @@ from torch_geometric import EdgeIndex
 
 from pyg_rec.ops.cpu_product import transpose_rows
 from pyg_rec.ops.memo import memoized
+from pyg_rec.ops.pages import on_huge_pages
+from pyg_rec.ops.sorting import pair_keys, sort_keys
 
 with warnings.catch_warnings():
     # torch says once in a process that CSR is in beta; our users did not choose CSR.
@@ -37,22 +39,21 @@ class SparseMatrix:
         self.csr, self.shape, self._transposed = csr, shape, transposed
 
     @classmethod
-    def from_entries(cls, indices: Tensor, values: Tensor | None, shape: tuple[int, int]) -> Self:
+    def from_entries(
+        cls, indices: Tensor | tuple[Tensor, Tensor], values: Tensor | None, shape: tuple[int, int]
+    ) -> Self:
         """From (row, column) pairs in any order. Repeats are summed; ``None`` means ones."""
         if isinstance(indices, EdgeIndex):  # Its rows fail in arithmetic when they are empty.
             indices = indices.as_tensor()
-        if values is None:
-            values = torch.ones(indices.size(1), device=indices.device)
-        keys, order = (indices[0].long() * shape[1] + indices[1]).sort(stable=True)
-        values = values.detach()[order]
-        del order
+        keys, values = _in_order(pair_keys(indices[0], indices[1], shape[1]), values)
         if (keys[1:] == keys[:-1]).any():
             keys, slots = keys.unique_consecutive(return_inverse=True)
             values = values.new_zeros(len(keys)).index_add_(0, slots, values)
         dtype = torch.int32 if max(*shape, len(keys)) < 2**31 else torch.int64
         row_keys = torch.arange(shape[0] + 1, device=keys.device) * shape[1]
         pointers = torch.searchsorted(keys, row_keys).to(dtype)
-        return cls(Csr(pointers, keys.remainder_(max(shape[1], 1)).to(dtype), values), shape)
+        columns = on_huge_pages(torch.empty_like(keys, dtype=dtype))
+        return cls(Csr(pointers, columns.copy_(keys.remainder_(max(shape[1], 1))), values), shape)
 
     @property
     def num_entries(self) -> int:
@@ -127,3 +128,17 @@ class SparseMatrix:
             )
         memoized(tensor, "matrix", lambda: self)
         return tensor
+
+
+def _in_order(keys: Tensor, values: Tensor | None) -> tuple[Tensor, Tensor]:
+    """A stable sort by ``keys``, which it may overwrite."""
+    if not keys.is_cpu:
+        keys, order = keys.sort(stable=True)
+    elif values is None:
+        keys.numpy().sort()
+    else:
+        keys, order = map(torch.from_numpy, sort_keys(keys.numpy()))
+    if values is None:
+        return keys, on_huge_pages(torch.empty(len(keys), device=keys.device)).fill_(1)
+    ordered = on_huge_pages(values.new_empty(len(keys)))
+    return keys, torch.index_select(values.detach(), 0, order, out=ordered)

@@ -1,0 +1,32 @@
+"""Large tables on huge pages, where Linux gives them on request."""
+
+import ctypes
+import mmap
+from functools import cache
+from typing import Any
+
+from torch import Tensor
+
+_HUGE_PAGE = 1 << 21
+# Below it, malloc reuses memory that already has its pages.
+_MIN_BYTES = 1 << 25
+
+
+def on_huge_pages(fresh: Tensor) -> Tensor:
+    """Ask that a contiguous tensor, not yet written to, gets 2 MiB pages. Returns it.
+
+    With 4 KiB pages, filling a table costs a fault for every few rows, and gathering from it a
+    walk of the page table for each. NumPy asks the same for its large arrays; torch does not.
+    """
+    if fresh.nbytes >= _MIN_BYTES and fresh.is_cpu and hasattr(mmap, "MADV_HUGEPAGE"):
+        skipped = -fresh.data_ptr() % _HUGE_PAGE
+        length = (fresh.nbytes - skipped) // _HUGE_PAGE * _HUGE_PAGE
+        _madvise()(fresh.data_ptr() + skipped, length, mmap.MADV_HUGEPAGE)  # A refusal is harmless.
+    return fresh
+
+
+@cache
+def _madvise() -> Any:
+    advise = ctypes.CDLL(None).madvise
+    advise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
+    return advise

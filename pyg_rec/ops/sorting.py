@@ -1,0 +1,82 @@
+"""Order hundreds of millions of edges with few copies of them."""
+
+import numpy as np
+import torch
+from numba import njit
+from torch import Tensor
+
+Array = np.ndarray
+
+_KEY_BITS = 63
+_GROUP_BITS = 16  # NumPy sorts integers this narrow by radix.
+_BLOCK = 1 << 20
+
+
+def pair_keys(rows: Tensor, columns: Tensor, width: int) -> Tensor:
+    """``rows * width + columns`` as a new int64 tensor, with no temporary."""
+    if not rows.is_cpu:
+        return rows.long() * width + columns
+    keys = np.multiply(rows.numpy(), width, dtype=np.int64)
+    keys += columns.numpy()
+    return torch.from_numpy(keys)
+
+
+def sort_keys(keys: Array) -> tuple[Array, Array]:
+    """A stable sort of int64 ``keys`` that are not negative, which it may overwrite.
+
+    Returns them in order, and where each came from. With its position in its low bits a key needs
+    no argsort, which is several times slower than NumPy's vectorised sort.
+    """
+    shift = len(keys).bit_length()
+    room = _KEY_BITS - shift
+    excess = int(keys.max(initial=0)).bit_length() - room
+    if excess <= 0:
+        keys <<= shift
+        for start in range(0, len(keys), _BLOCK):
+            block = keys[start : start + _BLOCK]
+            block |= np.arange(start, start + len(block))
+        keys.sort()
+        positions = keys & (2**shift - 1)
+        keys >>= shift
+        return keys, positions
+    if excess > _GROUP_BITS:
+        positions = keys.argsort(kind="stable")
+        return keys[positions], positions
+    # Group by the high bits that leave no room for the position, and sort each group without them.
+    groups = np.right_shift(keys, room, out=np.empty(len(keys), np.uint16), casting="unsafe")
+    ends = np.bincount(groups).cumsum()
+    positions = groups.argsort(kind="stable")
+    del groups
+    ordered = keys.take(positions)
+    for group, (start, end) in enumerate(zip([0, *ends[:-1]], ends, strict=True)):
+        part = ordered[start:end]
+        part &= 2**room - 1
+        part <<= shift
+        part |= positions[start:end]
+        part.sort()
+        np.bitwise_and(part, 2**shift - 1, out=positions[start:end])
+        part >>= shift
+        part |= group << room
+    return ordered, positions
+
+
+def last_of_groups(groups: Tensor, order: Tensor, counts: Tensor) -> Tensor:
+    """A mask of the last ``counts[g]`` elements of each group g, taken in ``order``.
+
+    ``groups`` must index ``counts``, and ``order`` must index ``groups``.
+    """
+    arrays = (part.long().cpu().contiguous().numpy() for part in (groups, order, counts))
+    return torch.from_numpy(_last_of_groups(*arrays)).to(groups.device)
+
+
+@njit(nogil=True, cache=True)
+def _last_of_groups(groups: Array, order: Array, counts: Array) -> Array:
+    left, mask = counts.copy(), np.zeros(len(groups), np.bool_)
+    for end in range(len(order), 0, -_BLOCK):
+        block = order[max(end - _BLOCK, 0) : end]
+        owners = groups[block]  # Gathered apart, so that the cache misses overlap.
+        for slot in range(len(block) - 1, -1, -1):
+            if left[owners[slot]] > 0:
+                left[owners[slot]] -= 1
+                mask[block[slot]] = True
+    return mask
