@@ -1,10 +1,11 @@
 """A recipe: its name and every setting, so that a later change of a default changes no model."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, is_dataclass
 from functools import partial
 from typing import Any
 
+from pyg_rec import sampling
 from pyg_rec.nn.model import Model
 from pyg_rec.recipes.base import Recipe
 from pyg_rec.recipes.gradient import Custom
@@ -17,6 +18,11 @@ from pyg_rec.storage.values import is_scalar, plain
 from pyg_rec.training.settings import LOSSES
 
 _RECIPES: dict[str, type[Recipe]] = {**RECIPES, Custom.name: Custom}
+_SAMPLERS: dict[str, Any] = {
+    name: kind
+    for name in sampling.__all__
+    if is_dataclass(kind := getattr(sampling, name)) and name.endswith("Sampler")
+}
 
 
 def recipe_record(recipe: Recipe) -> Tree:
@@ -35,7 +41,9 @@ def restore_recipe(record: Tree, model: Model | None, supplied: Mapping[str, Any
     for name in supplied:
         if name not in known:
             raise ValueError(f"{name}= was given, but the recipe {kind.name} has no {name}")
-    settings = {name: _restore_setting(name, value) for name, value in record["settings"].items()}
+    settings = {
+        name: _restore_setting(name, value, model) for name, value in record["settings"].items()
+    }
     return kind(**settings | dict(supplied) | ({"model": model} if kind is Custom else {}))
 
 
@@ -45,8 +53,12 @@ def _setting_record(value: Any) -> Any:
         return value
     if isinstance(value, Sequence):
         return [_setting_record(part) for part in value]
-    if type(value) is NegativeSampler:
-        return {"sampler": {name: plain(option) for name, option in asdict(value).items()}}
+    if isinstance(value, Recipe):
+        return {"recipe": recipe_record(value)}
+    if type(value) in _SAMPLERS.values():
+        options = {name: _setting_record(option) for name, option in asdict(value).items()}
+        kind = {} if type(value) is NegativeSampler else {"kind": type(value).__name__}
+        return {"sampler": options, **kind}
     if isinstance(value, MissingFunction):
         return {"own": value.name}
     return _loss_record(value) or {"own": name_of(value)}
@@ -64,13 +76,17 @@ def _loss_record(value: Any) -> str | Tree | None:
     return {"loss": name, "keywords": {key: plain(option) for key, option in keywords.items()}}
 
 
-def _restore_setting(name: str, value: Any) -> Any:
+def _restore_setting(name: str, value: Any, model: Model | None) -> Any:
     if isinstance(value, list):
-        return tuple(_restore_setting(name, part) for part in value)
+        return tuple(_restore_setting(name, part, model) for part in value)
     if not isinstance(value, dict):
         return value
+    if "recipe" in value:
+        return restore_recipe(value["recipe"], model, {})
     if "sampler" in value:
-        return NegativeSampler(**value["sampler"])
+        kind = look_up("sampler", value.get("kind", NegativeSampler.__name__), _SAMPLERS)
+        options = value["sampler"].items()
+        return kind(**{key: _restore_setting(key, option, model) for key, option in options})
     if "loss" in value:
         return partial(look_up("loss", value["loss"], LOSSES), **value["keywords"])
     return MissingFunction(name, value["own"])
