@@ -35,6 +35,7 @@ class Recipe(ABC):
     """A named way from a graph to a ``Scorer``. Its fields are ``fit``'s keywords."""
 
     name: ClassVar[str]
+    can_spread: ClassVar[bool] = False  # Over the ranks of a torch.distributed job.
 
     @abstractmethod
     def fit(self, graph: HeteroData, run: Run) -> Fitted:
