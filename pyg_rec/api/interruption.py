@@ -13,6 +13,7 @@ from pyg_rec.serving.records.recipe import recipe_record
 from pyg_rec.storage.atomic import StrPath
 from pyg_rec.storage.tree import PackedTree
 from pyg_rec.training.checkpoint import Checkpoint
+from pyg_rec.training.distributed.team import Team
 from pyg_rec.training.stopping import BestSoFar
 
 
@@ -25,6 +26,7 @@ def open_checkpoint(
     refit_on: HeteroData | None = None,
     metric: str,
     seed: int,
+    team: Team | None = None,
 ) -> Checkpoint:
     """``refit_on`` is the graph of a second fit that the same file is to cover."""
     identity = {"recipe": recipe.name, "seed": int(seed), "metric": metric}

@@ -1,0 +1,17 @@
+"""What ``torchrun`` tells a process about itself. The command line reads it without torch."""
+
+import os
+
+
+def launched_rank() -> int:
+    return int(os.environ.get("RANK", 0)) if launched_size() else 0
+
+
+def launched_size() -> int:
+    """How many processes were started together, or 0 if no launcher started this one."""
+    return int(os.environ.get("WORLD_SIZE", 0)) if "RANK" in os.environ else 0
+
+
+def local_rank() -> int:
+    """This process's place among those of its machine."""
+    return int(os.environ.get("LOCAL_RANK", 0))

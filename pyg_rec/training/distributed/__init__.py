@@ -1,0 +1,1 @@
+"""The one loop, on several processes. See docs/distributed.md."""
