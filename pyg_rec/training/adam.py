@@ -15,8 +15,13 @@ class FusedAdam(torch.optim.Adam):
     Once every parameter has its state, this goes straight to the operator that it ends in.
     """
 
-    def __init__(self, parameters: Iterable[nn.Parameter], lr: float) -> None:
-        super().__init__(parameters, lr=lr, fused=True)
+    def __init__(
+        self,
+        parameters: Iterable[nn.Parameter],
+        lr: float,
+        betas: tuple[float, float] = (0.9, 0.999),
+    ) -> None:
+        super().__init__(parameters, lr=lr, betas=(float(betas[0]), float(betas[1])), fused=True)
         kinds = {(p.device, p.dtype) for p in self.param_groups[0]["params"]}
         self._uniform = len(kinds) == 1
 

@@ -5,9 +5,11 @@ import time
 from collections.abc import Callable, Sized
 from dataclasses import dataclass, field
 
+import torch
 from torch_geometric.data import HeteroData
 from tqdm import tqdm
 
+from pyg_rec._devices import CPU
 from pyg_rec._random import derived_seed, generator_for, seeded
 from pyg_rec.evaluation.validation import Validation
 from pyg_rec.nn.model import Model, model_scorer
@@ -25,6 +27,7 @@ class Run:
     """What belongs to one call of ``fit``, and not to its recipe."""
 
     seed: int = 0
+    device: torch.device = CPU
     validation: Validation | None = None
     callback: Callable[[Model, Record], bool | None] | None = None
     progress: bool = False
@@ -33,10 +36,14 @@ class Run:
 
 
 def train(
-    model: Model, graph: HeteroData, settings: TrainingSettings, run: Run
+    model: Model,
+    graph: HeteroData,
+    settings: TrainingSettings,
+    run: Run,
+    make_objective: Callable[[Model, HeteroData, TrainingSettings], Objective] = Objective,
 ) -> tuple[list[Record], int]:
     """Train ``model`` in place. Returns each epoch's record, and the epoch that it was left at."""
-    objective, sampler = Objective(model, graph, settings), settings.batch_sampler()
+    objective, sampler = make_objective(model, graph, settings), settings.batch_sampler()
     stage = Stage(model, make_optimizer(model, settings), EarlyStopping(settings.patience))
     if run.checkpoint is not None:
         run.checkpoint.resume(stage)
@@ -56,6 +63,8 @@ def train(
             if run.validation is None and isinstance(batches, Sized):
                 bar.total = epochs_left * len(batches)
             bar.set_description(f"epoch {epoch}", refresh=False)
+            if settings.anneal:
+                stage.optimizer.param_groups[0]["lr"] = settings.lr_at(epoch)
             with seeded(derived_seed(run.seed, _DROPOUT, epoch)):
                 loss, steps = train_epoch(objective, stage.optimizer, batches, epoch, bar)
 

@@ -54,5 +54,5 @@ def make_optimizer(model: Model, settings: TrainingSettings) -> torch.optim.Opti
         raise ValueError("the model has no parameter to train")
     model.zero_grad()
     if settings.optimizer == "adam":
-        return FusedAdam(parameters, settings.lr)
+        return FusedAdam(parameters, settings.lr, settings.betas)
     return torch.optim.SGD(parameters, lr=settings.lr, fused=True)

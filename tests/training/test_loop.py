@@ -228,3 +228,26 @@ def test_a_samplers_index_out_of_range(name, size, bad):
 def test_a_model_with_nothing_to_train():
     with pytest.raises(ValueError, match="no parameter"):
         quiet_fit(larger_graph(), MODELS["mf"]().requires_grad_(False), epochs=1)
+
+
+def test_annealing_and_betas_equal_torchs_adam_with_the_rate_set_by_hand():
+    model, batch = MODELS["mf"](), random_batch(16)
+    expected = copy.deepcopy(model)
+    optimizer = torch.optim.Adam(expected.parameters(), betas=(0.5, 0.8))
+    for lr in (0.1, 0.1, 0.1, 0.1, 0.05):
+        optimizer.param_groups[0]["lr"] = lr
+        optimizer.zero_grad()
+        plain_loss(expected, batch, bpr_loss, 0).backward()
+        optimizer.step()
+    settings = {"lr": 0.1, "anneal": 0.4, "betas": (0.5, 0.8), "l2": 0}
+    quiet_fit(larger_graph(), model, sampler=lambda *_: [batch], epochs=5, **settings)
+    torch.testing.assert_close(model.state_dict(), expected.state_dict())
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [({"anneal": 1.5}, "anneal is a share"), ({"betas": 0.9}, "two"), ({"betas": (0, 1)}, "below")],
+)
+def test_bad_schedules_are_refused(settings, message):
+    with pytest.raises(ValueError, match=message):
+        quiet_fit(larger_graph(), "mf", **settings)
