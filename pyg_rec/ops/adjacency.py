@@ -25,7 +25,7 @@ def adjacency_matrix(
         if normalize:
             check_weights("edge_weight", values, edge_index.size(1))
             values = normalized_weights(edge_index, values, size)
-        return SparseMatrix.from_entries(edge_index.flip(0), values, (size[1], size[0]))
+        return SparseMatrix.from_entries((edge_index[1], edge_index[0]), values, size[::-1])
 
     as_given = is_sparse(graph) and weight is None and not normalize and graph.dtype == dtype
     return memoized(graph, "matrix" if as_given else (size, normalize, dtype), build, weight)

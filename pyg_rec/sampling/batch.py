@@ -19,12 +19,15 @@ class Batch:
             keeps the one of each N that the model scores highest.
         negative_users: If given, the negatives belong to these users in place of ``users``,
             and may differ from the positives in number. Only a binary loss can use such a batch.
+        subgraph: If given, the step encodes this in place of the whole graph. It comes from
+            :class:`SubgraphSampler`, and the indices above remain those of the whole graph.
     """
 
     users: Tensor
     positives: Tensor
     negatives: Tensor
     negative_users: Tensor | None = None
+    subgraph: HeteroData | None = None
 
 
 # (graph, batch size, generator) -> one epoch's batches

@@ -29,20 +29,27 @@ class Objective:
         pos, neg, users, items = self._scores(batch)
         loss = self.loss(pos, neg)
         if self.settings.l2:
-            penalty = l2_loss(*self._layer_zero(users, items), batch_size=len(users))
-            loss = loss + self.settings.l2 * penalty
+            loss = loss + self.settings.l2 * self.penalty(batch, users, items)
         if self.settings.extra_loss is not None:
             loss = loss + self.settings.extra_loss(self.model, batch)
         if not isinstance(loss, Tensor) or loss.dim() != 0:
             raise ValueError(f"the loss must be a tensor of one number, got {loss!r:.80}")
         return loss
 
+    def score(self, batch: Batch, users: Tensor, items: Tensor) -> Tensor:
+        """Logits in the shape of ``items``. A step asks for all of its own in one call."""
+        return score_items(self.model, self.graph, users, items)
+
+    def penalty(self, batch: Batch, users: Tensor, items: Tensor) -> Tensor:
+        """The L2 term of these nodes, before its weight."""
+        return l2_loss(*self._layer_zero(users, items), batch_size=len(users))
+
     def _scores(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The logits of positives and negatives, from one pass; and the nodes that they involve."""
         users, negatives = batch.users, batch.negatives
         if batch.negative_users is None:
             items = torch.cat([batch.positives[:, None], negatives.reshape(len(users), -1)], dim=1)
-            scores = score_items(self.model, self.graph, users, items)
+            scores = self.score(batch, users, items)
             pos, neg = scores[:, 0], scores[:, 1:]
         else:
             each = negatives.shape[1:].numel()
@@ -53,7 +60,7 @@ class Objective:
                 torch.cat([users, owners]),
                 torch.cat([batch.positives, negatives.flatten()]),
             )
-            scores = score_items(self.model, self.graph, users, items)
+            scores = self.score(batch, users, items)
             pos, neg = scores.split([len(batch.positives), len(owners)])
         neg = neg.reshape(negatives.shape)
         if negatives.dim() == 3:

@@ -7,6 +7,7 @@ from torch_geometric.data import HeteroData
 from pyg_rec._checks import check_count, check_indices, check_number
 from pyg_rec.data.graph import graph_size
 from pyg_rec.data.validation import check_layout
+from pyg_rec.ops.pages import on_huge_pages
 from pyg_rec.ops.rows import take_rows
 
 Pair = tuple[Tensor, Tensor]  # (users, items)
@@ -39,8 +40,8 @@ class Shallow(nn.Module):
         if init_std is not None:
             check_number("init_std", init_std)
         self.init_std = init_std
-        self.user = nn.Parameter(torch.empty(num_users, embedding_dim))
-        self.item = nn.Parameter(torch.empty(num_items, embedding_dim))
+        self.user = nn.Parameter(on_huge_pages(torch.empty(num_users, embedding_dim)))
+        self.item = nn.Parameter(on_huge_pages(torch.empty(num_items, embedding_dim)))
         self.reset_parameters()
 
     @classmethod
