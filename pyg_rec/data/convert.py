@@ -21,7 +21,11 @@ from pyg_rec.data.graph import (
     with_labels,
 )
 from pyg_rec.data.ids import IdMap
+from pyg_rec.data.sparse_graphs import with_edge_index
 from pyg_rec.data.validation import check_graph
+from pyg_rec.ops.memory import require_memory
+
+_NODE_BYTES = 24  # Its id, in the map and in the graph, and its code.
 
 
 def from_scipy(
@@ -160,7 +164,9 @@ def from_hetero_data(
     """
     if labels is not None:
         check_choice("labels", labels, ("supervision", "held-out", "drop"))
-    renamed = renamed_graph(graph, edge_type, {"edge_weight": weight, "time": time})
+    renamed = renamed_graph(
+        with_edge_index(graph), edge_type, {"edge_weight": weight, "time": time}
+    )
     ones_and_zeros = None if labels == "drop" else label_pairs(renamed)
     for key in LABEL_KEYS:
         renamed[EDGE].pop(key, None)
@@ -203,4 +209,6 @@ def _index_ids(name: str, count: int | None, indices: Tensor) -> IdMap:
         count = int(indices.max()) + 1 if len(indices) else 0
     else:
         check_count(name, count)
+    advice = "indices count from 0, so give ids of your own to pyg_rec.read_interactions"
+    require_memory(_NODE_BYTES * count, f"a graph with {name}={count:,}", advice)
     return IdMap(np.arange(count))

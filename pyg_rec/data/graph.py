@@ -23,6 +23,11 @@ from torch_geometric.utils import select
 
 from pyg_rec._checks import check_edges, check_weights
 from pyg_rec.data.ids import IdMap
+from pyg_rec.ops import sorting
+from pyg_rec.ops.adj_t import adj_t_like
+from pyg_rec.ops.matrix import SparseMatrix
+from pyg_rec.ops.memory import require_memory
+from pyg_rec.ops.pages import on_huge_pages
 
 USER, ITEM = "user", "item"
 EDGE = (USER, "interacts", ITEM)
@@ -32,6 +37,9 @@ LABEL_KEYS = tuple(
     for prefix in ("", "pos_", "neg_")  # the last two from RandomLinkSplit(split_labels=True)
     for suffix in ("", "_index")
 )
+_NOT_ATTRIBUTES = (*LABEL_KEYS, "adj_t")
+_SORT_BYTES = 16  # A key and a position for each row.
+_EDGE_BYTES = 40  # Its pair in both directions, and its row.
 
 
 def build_graph(
@@ -76,22 +84,16 @@ def _merge_repeats(
 ) -> dict[str, Tensor]:
     if isinstance(edge_index, EdgeIndex):  # RandomLinkSplit crashes on one
         edge_index = edge_index.as_tensor()
-    keys = pair_keys(edge_index, num_items).numpy()
-    shift = len(keys).bit_length()
-    if int(keys.max(initial=0)).bit_length() + shift < 64:
-        # With its row in the low bits, a key needs no argsort, which is several times slower.
-        keys <<= shift
-        keys |= np.arange(len(keys))
-        keys.sort()
-        rows = keys & (2**shift - 1)
-        keys >>= shift
-    else:
-        keys, rows = (part.numpy() for part in torch.from_numpy(keys).sort(stable=True))
+    num_rows = edge_index.size(1)
+    job, advice = f"a graph of {num_rows:,} interactions", "keep fewer rows, such as the latest"
+    require_memory(_SORT_BYTES * num_rows, f"sorting {job}", advice)
+    keys, rows = sorting.sort_keys(pair_keys(edge_index, num_items).numpy())
     # Only the repeats are visited out of row order.
     later = np.flatnonzero(keys[1:] == keys[:-1]) + 1
     repeats, origins = rows[later], rows[keys.searchsorted(keys[later])]
     del keys, rows
-    is_first = np.ones(edge_index.size(1), dtype=bool)
+    require_memory(_EDGE_BYTES * (num_rows - len(repeats)), job, advice)
+    is_first = np.ones(num_rows, dtype=bool)
     is_first[repeats] = False
     first_rows = np.flatnonzero(is_first)
     edges = {
@@ -116,30 +118,79 @@ def graph_size(graph: HeteroData) -> tuple[int, int]:
 
 def pair_keys(pairs: Tensor, num_items: int) -> Tensor:
     """One int64 for each (user, item) column, in the order of users and then items."""
-    return pairs[0].long() * num_items + pairs[1]
+    if isinstance(pairs, EdgeIndex):
+        pairs = pairs.as_tensor()
+    return sorting.pair_keys(pairs[0], pairs[1], num_items)
 
 
 def set_edges(graph: HeteroData, edges: Mapping[str, Tensor]) -> None:
     """Replace ``graph``'s interactions in both directions, and drop its labels."""
+    old_adj_t = graph[EDGE].get("adj_t")
     for edge_type in (EDGE, REV_EDGE):
         if edge_type in graph.edge_types:
             del graph[edge_type]
         graph[edge_type].update(edges)
-    graph[REV_EDGE].edge_index = edges["edge_index"].flip(0)
+    pairs = edges["edge_index"]
+    reverse = on_huge_pages(torch.empty(pairs.shape, dtype=pairs.dtype, device=pairs.device))
+    reverse[0], reverse[1] = pairs[1], pairs[0]
+    graph[REV_EDGE].edge_index = reverse
+    if old_adj_t is not None:  # Left as it was, it would show held-out pairs to an encoder.
+        weight, size = edges.get("edge_weight"), graph_size(graph)
+        graph[EDGE].adj_t = adj_t_like(old_adj_t, pairs, weight, size)
+        graph[REV_EDGE].adj_t = adj_t_like(old_adj_t, reverse, weight, size[::-1])
+
+
+def edge_bytes(graph: HeteroData) -> int:
+    """What a copy of the interactions takes, with their reverse and their attributes."""
+    store = graph[EDGE]
+    tensors = [
+        v for key, v in store.items() if isinstance(v, Tensor) and key not in _NOT_ATTRIBUTES
+    ]
+    attributes = sum(value.nbytes for value in tensors if value.shape[:1] == (store.num_edges,))
+    return 2 * store.edge_index.nbytes + attributes
 
 
 def keep_edges(graph: HeteroData, keep: Tensor | slice) -> HeteroData:
     """A shallow copy with no labels and only the edges that a mask or an index selects."""
     store = graph[EDGE]
-    edges = {key: value for key, value in store.items() if key not in LABEL_KEYS}
+    index = _positions(torch.arange(store.num_edges)[keep] if isinstance(keep, slice) else keep)
+    edges = {key: value for key, value in store.items() if key not in _NOT_ATTRIBUTES}
     for key, value in edges.items():
         if key == "edge_index":
-            edges[key] = value[:, keep]
+            edges[key] = take_pairs(value, index)
         elif store.is_edge_attr(key):
-            edges[key] = select(value, keep, 0) if isinstance(value, list | tuple) else value[keep]
+            edges[key] = (
+                select(value, index, 0) if isinstance(value, list | tuple) else value[index]
+            )
     kept = copy.copy(graph)
     set_edges(kept, edges)
     return kept
+
+
+def take_pairs(pairs: Tensor, keep: Tensor) -> Tensor:
+    """``pairs[:, keep]`` for a mask or an index, several times quicker."""
+    if isinstance(pairs, EdgeIndex):
+        pairs = pairs.as_tensor()
+    index = _positions(keep).to(pairs.device)
+    taken = on_huge_pages(pairs.new_empty(2, len(index)))
+    for side in range(2):
+        torch.index_select(pairs[side], 0, index, out=taken[side])
+    return taken
+
+
+def _positions(keep: Tensor) -> Tensor:
+    if keep.dtype != torch.bool:
+        return keep
+    return torch.from_numpy(np.flatnonzero(keep.cpu().numpy()))
+
+
+def is_merged(graph: HeteroData) -> bool:
+    """Whether the edges are as :func:`build_graph` leaves them, with each pair once."""
+    store = graph[EDGE]
+    if "row_order" not in store or store.edge_index.dtype != torch.int64:
+        return False
+    keys = _sorted_keys(store.edge_index, graph[ITEM].num_nodes)
+    return not (keys[1:] == keys[:-1]).any()
 
 
 def merge_repeats(graph: HeteroData) -> HeteroData:
@@ -157,14 +208,23 @@ def merge_repeats(graph: HeteroData) -> HeteroData:
     return merged
 
 
+def without_labels(graph: HeteroData) -> HeteroData:
+    """A shallow copy."""
+    bare = copy.copy(graph)
+    for key in LABEL_KEYS:
+        bare[EDGE].pop(key, None)
+    return bare
+
+
 def with_labels(graph: HeteroData, ones: Tensor, zeros: Tensor | None = None) -> HeteroData:
     """A shallow copy whose labels are the pairs ``ones`` and ``zeros``."""
-    labelled = copy.copy(graph)
+    labelled = without_labels(graph)
     store = labelled[EDGE]
-    for key in LABEL_KEYS:
-        store.pop(key, None)
-    store.edge_label_index = ones if zeros is None else torch.cat([ones, zeros], dim=1)
-    store.edge_label = (torch.arange(store.edge_label_index.size(1)) < ones.size(1)).float()
+    no_zeros = zeros is None or zeros.size(1) == 0
+    store.edge_label_index = ones if no_zeros else torch.cat([ones, zeros], dim=1)
+    count = store.edge_label_index.size(1)
+    store.edge_label = torch.ones(count, dtype=torch.float32, device=ones.device)
+    store.edge_label[ones.size(1) :] = 0
     return labelled
 
 
@@ -177,9 +237,15 @@ def positive_pairs(graph: HeteroData) -> Tensor:
     store = graph[EDGE]
     if "edge_label_index" not in store:
         return store.get("pos_edge_label_index", store.edge_index)
-    if "edge_label" not in store:
+    if "edge_label" not in store or (is_one := store.edge_label == 1).all():
         return store.edge_label_index
-    return store.edge_label_index[:, store.edge_label == 1]
+    return store.edge_label_index[:, is_one]
+
+
+def positives_are_edges(graph: HeteroData) -> bool:
+    """Whether the pairs labelled 1 are the edges, in their order, as after a split of ours."""
+    positives, edges = positive_pairs(graph), graph[EDGE].edge_index
+    return positives is edges or positives.equal(edges)
 
 
 def negative_pairs(graph: HeteroData) -> Tensor:
@@ -193,25 +259,33 @@ def negative_pairs(graph: HeteroData) -> Tensor:
 def seen_pairs(graph: HeteroData) -> Tensor:
     """The distinct pairs that a model fitted to ``graph`` learns from: edges and supervision."""
     pairs = graph[EDGE].edge_index
-    if has_labels(graph):
+    if not positives_are_edges(graph):
         pairs = torch.cat([pairs, positive_pairs(graph)], dim=1)
     return distinct_pairs(pairs, graph[ITEM].num_nodes)
 
 
 def distinct_pairs(pairs: Tensor, num_items: int) -> Tensor:
     """Each pair once, sorted by user and then by item."""
-    keys = pair_keys(pairs, num_items).unique()
-    return torch.stack([keys // num_items, keys % num_items])
+    keys = _sorted_keys(pairs, num_items).unique_consecutive()
+    return torch.stack([keys // num_items, keys % num_items]).to(pairs.device)
 
 
 def pairs_in(pairs: Tensor, others: Tensor, num_items: int) -> Tensor:
     """A mask of the ``pairs`` that are among ``others``."""
-    return torch.isin(pair_keys(pairs, num_items), pair_keys(others, num_items))
+    num_users = 1 + max(int(part[0].max()) if part.size(1) else 0 for part in (pairs, others))
+    return SparseMatrix.from_entries(others, None, (num_users, num_items)).contains(*pairs)
 
 
 def same_pairs(pairs: Tensor, others: Tensor, num_items: int) -> bool:
     """Whether two edge lists hold the same pairs, whatever their order and repeats."""
-    return pair_keys(pairs, num_items).unique().equal(pair_keys(others, num_items).unique())
+    first, second = (_sorted_keys(part, num_items).unique_consecutive() for part in (pairs, others))
+    return first.equal(second)
+
+
+def _sorted_keys(pairs: Tensor, num_items: int) -> Tensor:
+    keys = pair_keys(pairs.cpu(), num_items)
+    keys.numpy().sort()  # In place, and several times quicker than torch's.
+    return keys
 
 
 def is_ordered(graph: HeteroData) -> bool:
@@ -221,7 +295,8 @@ def is_ordered(graph: HeteroData) -> bool:
 def chronology(graph: HeteroData) -> Tensor:
     """Edge positions from earliest to latest: by time, and within a tie by source row."""
     store = graph[EDGE]
-    order = store.row_order.argsort() if "row_order" in store else torch.arange(store.num_edges)
-    if "time" in store:
-        order = order[store.time[order].argsort(stable=True)]
+    order = torch.arange(store.num_edges)
+    for key in ("row_order", "time"):
+        if key in store:
+            order = sorting.sorted_by(order, store[key])
     return order

@@ -17,6 +17,11 @@ def kcore(graph: HeteroData, min_user: int, min_item: int) -> HeteroData:
     """
     check_count("min_user", min_user, minimum=0)
     check_count("min_item", min_item, minimum=0)
+    if isinstance(graph, HeteroData) and any("adj_t" in store for store in graph.edge_stores):
+        raise ValueError(
+            "the graph has an adj_t, which dropping nodes would leave as it is; apply KCore "
+            "before ToSparseTensor"
+        )
     check_graph(graph)
     if has_labels(graph):
         raise ValueError(

@@ -47,10 +47,9 @@ def check_reverse(
 ) -> None:
     """Refuse reverse edges that the forward direction lacks: they are held-out edges."""
     check_edges(f"{name}'s reverse edge_index", reverse, size[::-1])
-    mirrored = reverse.flip(0)
-    if mirrored.equal(edges):
+    if reverse[1].equal(edges[0]) and reverse[0].equal(edges[1]):
         return
-    leaked = int((~pairs_in(mirrored, edges, size[1])).sum())
+    leaked = int((~pairs_in(reverse.flip(0), edges, size[1])).sum())
     if leaked:
         raise ValueError(
             f"{name} leaks held-out edges: its reverse edges hold {leaked} pairs that its forward "

@@ -12,6 +12,7 @@ from torch_geometric import EdgeIndex
 from pyg_rec.ops.cpu_product import transpose_rows
 from pyg_rec.ops.memo import memoized
 from pyg_rec.ops.pages import on_huge_pages
+from pyg_rec.ops.search import search_rows
 from pyg_rec.ops.sorting import pair_keys, sort_keys
 
 with warnings.catch_warnings():
@@ -83,11 +84,15 @@ class SparseMatrix:
 
     def contains(self, rows: Tensor, columns: Tensor) -> Tensor:
         """Whether there is an entry at each (row, column); the two broadcast."""
-        own_rows, own_columns = self.indices()
-        end = own_rows.new_tensor([self.shape[0] * self.shape[1]])
-        keys = torch.cat([own_rows * self.shape[1] + own_columns, end])
-        asked = rows.long() * self.shape[1] + columns
-        return (keys[torch.searchsorted(keys, asked)] == asked) & (columns >= 0)
+        rows, columns = torch.broadcast_tensors(rows.long(), columns.long())
+        if self.num_entries == 0:
+            return torch.zeros_like(rows, dtype=torch.bool)
+        if not self.csr.values.is_cpu:
+            return _among_keys(self, rows, columns)
+        pointers, own_columns, _ = self.csr
+        starts = pointers[:-1][rows]  # Refuses a row that is out of range, as no kernel would.
+        after = search_rows(own_columns, pointers, rows, columns)
+        return (after > starts) & (own_columns[after - 1] == columns)
 
     def take_rows(self, rows: Tensor) -> "SparseMatrix":
         pointers, columns, values = self.csr
@@ -128,6 +133,15 @@ class SparseMatrix:
             )
         memoized(tensor, "matrix", lambda: self)
         return tensor
+
+
+def _among_keys(matrix: SparseMatrix, rows: Tensor, columns: Tensor) -> Tensor:
+    """``contains`` on any device, by one search of all entries."""
+    width = matrix.shape[1]
+    entries, asked = matrix.indices(), rows * width + columns
+    keys = pair_keys(entries[0], entries[1], width)
+    slots = torch.searchsorted(keys, asked.contiguous()).clamp_(max=len(keys) - 1)
+    return (keys[slots] == asked) & (columns >= 0) & (columns < width)
 
 
 def _in_order(keys: Tensor, values: Tensor | None) -> tuple[Tensor, Tensor]:

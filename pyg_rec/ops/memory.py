@@ -1,6 +1,7 @@
 """How much memory is free, and the refusal of a job that needs more."""
 
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -8,15 +9,19 @@ import psutil
 import torch
 
 GIB = 2**30
-# A container's own limit, under cgroup v2 and v1. psutil reports the host's memory there.
-_CONTAINER_LIMITS = (
-    Path("/sys/fs/cgroup/memory.max"),
-    Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"),
-)
+_MEMBERSHIP, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+# By controller (none under v2): the limit, the usage, and the prefix of hierarchical statistics.
+_CGROUP_FILES = {
+    "": ("memory.max", "memory.current", ""),
+    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
+}
 
 
 def require_memory(needed: int, job: str, advice: str, device: torch.device | str = "cpu") -> None:
-    """Refuse a ``job`` that is about to take ``needed`` more bytes than ``device`` can give."""
+    """Refuse a ``job`` that will take ``needed`` bytes, if ``device`` has fewer free.
+
+    ``needed`` should err low: there is no way round a refusal.
+    """
     device = torch.device(device)
     if device.type not in ("cpu", "cuda"):
         return
@@ -37,14 +42,28 @@ def free_memory(device: torch.device | str = "cpu") -> int:
     used = process.memory_info()
     if sys.platform != "linux":  # These compress or page out other programs to make room.
         return max(machine.total - used.rss, machine.available)
-    bounds = [machine.available + psutil.swap_memory().free]
+    bounds = [machine.available + psutil.swap_memory().free, *_cgroup_room()]
     address_space, _ = process.rlimit(psutil.RLIMIT_AS)
     if address_space != psutil.RLIM_INFINITY:
         bounds.append(address_space - used.vms)
-    for path in _CONTAINER_LIMITS:
-        with suppress(OSError, ValueError):  # No such file, or "max".
-            bounds.append(int(path.read_text()) - (used.rss - used.shared))
     return max(min(bounds), 0)
+
+
+def _cgroup_room() -> Iterator[int]:
+    """What is left under each limit above this process. psutil sees only the whole machine."""
+    lines = _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else []
+    for _, controller, path in (line.split(":", 2) for line in lines):
+        if controller not in _CGROUP_FILES:
+            continue
+        limit, usage, prefix = _CGROUP_FILES[controller]
+        group = Path(path.lstrip("/"))
+        for folder in (_CGROUPS / controller / part for part in (group, *group.parents)):
+            with suppress(OSError, ValueError):  # A container hides the group, or it says "max".
+                room = int((folder / limit).read_text()) - int((folder / usage).read_text())
+                stats = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
+                # Usage counts cached files, which the kernel drops before it kills anything.
+                cached = (stats.get(f"{prefix}{age}_file", 0) for age in ("active", "inactive"))
+                yield room + sum(map(int, cached))
 
 
 def in_gib(size: int) -> str:

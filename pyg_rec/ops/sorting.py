@@ -5,6 +5,8 @@ import torch
 from numba import njit
 from torch import Tensor
 
+from pyg_rec.ops.pages import on_huge_pages
+
 Array = np.ndarray
 
 _KEY_BITS = 63
@@ -60,23 +62,39 @@ def sort_keys(keys: Array) -> tuple[Array, Array]:
     return ordered, positions
 
 
-def last_of_groups(groups: Tensor, order: Tensor, counts: Tensor) -> Tensor:
-    """A mask of the last ``counts[g]`` elements of each group g, taken in ``order``.
+def sorted_by(order: Tensor, values: Tensor) -> Tensor:
+    """The positions ``order``, stably sorted by their ``values``."""
+    keys = values.cpu()[order]
+    if (keys[1:] >= keys[:-1]).all():  # Logs mostly come in order.
+        return order
+    if not keys.is_floating_point() and int(keys.max()) - int(keys.min()) < 2**_KEY_BITS:
+        keys = keys.long()
+        return order[sort_keys(keys.sub_(keys.min()).numpy())[1]]
+    return order[keys.argsort(stable=True)]
 
-    ``groups`` must index ``counts``, and ``order`` must index ``groups``.
+
+def places_from_end(groups: Tensor, order: Tensor, num_groups: int) -> Tensor:
+    """1 for the last element of each group in ``order``, 2 for the one before it, and so on.
+
+    ``groups`` must be below ``num_groups``, and ``order`` a permutation of its positions.
     """
-    arrays = (part.long().cpu().contiguous().numpy() for part in (groups, order, counts))
-    return torch.from_numpy(_last_of_groups(*arrays)).to(groups.device)
+    arrays = (part.long().cpu().contiguous().numpy() for part in (groups, order))
+    return torch.from_numpy(_places_from_end(*arrays, num_groups)).to(groups.device)
 
 
 @njit(nogil=True, cache=True)
-def _last_of_groups(groups: Array, order: Array, counts: Array) -> Array:
-    left, mask = counts.copy(), np.zeros(len(groups), np.bool_)
+def _places_from_end(groups: Array, order: Array, num_groups: int) -> Array:
+    met, places = np.zeros(num_groups, np.int32), np.empty(len(groups), np.int32)
     for end in range(len(order), 0, -_BLOCK):
         block = order[max(end - _BLOCK, 0) : end]
         owners = groups[block]  # Gathered apart, so that the cache misses overlap.
         for slot in range(len(block) - 1, -1, -1):
-            if left[owners[slot]] > 0:
-                left[owners[slot]] -= 1
-                mask[block[slot]] = True
-    return mask
+            met[owners[slot]] += 1
+            places[block[slot]] = met[owners[slot]]
+    return places
+
+
+def permutation(count: int, generator: torch.Generator) -> Tensor:
+    """``torch.randperm``, whose random swaps are quicker on huge pages."""
+    out = on_huge_pages(torch.empty(count, dtype=torch.int64))
+    return torch.randperm(count, generator=generator, out=out)

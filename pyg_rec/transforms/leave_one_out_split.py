@@ -1,12 +1,12 @@
 """Hold out one interaction of each user."""
 
-import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_count
 from pyg_rec._random import generator_for
 from pyg_rec.data.graph import EDGE, chronology, is_ordered
+from pyg_rec.ops.sorting import permutation
 from pyg_rec.transforms.per_user import tail_masks, user_degrees
 from pyg_rec.transforms.split import Split
 
@@ -39,6 +39,6 @@ class LeaveOneOutSplit(Split):
         if is_ordered(graph):
             order = chronology(graph)
         else:
-            order = torch.randperm(graph[EDGE].num_edges, generator=generator_for(self.seed))
+            order = permutation(graph[EDGE].num_edges, generator_for(self.seed))
         degrees = user_degrees(graph)
         return tail_masks(graph, order, (degrees > 2).long() * self.val, (degrees > 1).long())

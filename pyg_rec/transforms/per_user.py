@@ -7,6 +7,7 @@ from torch import Tensor
 from torch_geometric.data import HeteroData
 
 from pyg_rec.data.graph import EDGE, USER
+from pyg_rec.ops.sorting import places_from_end
 
 
 def user_degrees(graph: HeteroData) -> Tensor:
@@ -18,12 +19,9 @@ def tail_masks(
 ) -> tuple[Tensor, Tensor]:
     """Mask each user's last ``num_test`` edges in ``order``, and the ``num_val`` before them."""
     users = graph[EDGE].edge_index[0]
-    grouped_users, by_user = users[order].sort(stable=True)
-    ends = user_degrees(graph).cumsum(0)
-    from_end = torch.empty_like(order)  # 1 for a user's last edge
-    from_end[order[by_user]] = ends[grouped_users] - torch.arange(len(order))
-    in_test = from_end <= num_test[users]
-    return (from_end <= (num_val + num_test)[users]) & ~in_test, in_test
+    from_end = places_from_end(users, order, len(num_test))
+    in_test, held = (from_end <= count.int()[users] for count in (num_test, num_val + num_test))
+    return held & ~in_test, in_test
 
 
 def share_counts(

@@ -1,14 +1,13 @@
 """Hold out interactions at random."""
 
-import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
-from torch_geometric.transforms import RandomLinkSplit
 from torch_geometric.utils import index_to_mask
 
 from pyg_rec._checks import check_count
-from pyg_rec._random import generator_for, seeded
-from pyg_rec.data.graph import EDGE, ITEM, USER
+from pyg_rec._random import generator_for
+from pyg_rec.data.graph import EDGE
+from pyg_rec.ops.sorting import permutation
 from pyg_rec.transforms.per_user import share_counts, tail_masks, user_degrees
 from pyg_rec.transforms.split import Split, check_shares
 
@@ -33,28 +32,19 @@ class RandomSplit(Split):
     ) -> None:
         check_shares(val, test)
         check_count("seed", seed, minimum=0)
-        self.val = float(val)  # PyG would read an integer as a count
+        self.val = float(val)
         self.test = float(test)
         self.seed = seed
         self.per_user = per_user
 
     def _held_out(self, graph: HeteroData) -> tuple[Tensor, Tensor]:
-        num_edges = graph[EDGE].num_edges
+        num_edges, generator = graph[EDGE].num_edges, generator_for(self.seed)
         if self.per_user:
-            generator = generator_for(self.seed)
             counts = share_counts(user_degrees(graph), self.val, self.test, generator)
-            return tail_masks(graph, torch.randperm(num_edges, generator=generator), *counts)
+            return tail_masks(graph, permutation(num_edges, generator), *counts)
 
-        # With each edge's position as its label, PyG's split says where every edge went.
-        positions = HeteroData(
-            {name: {"num_nodes": graph[name].num_nodes} for name in (USER, ITEM)}
-        )
-        positions[EDGE].edge_index = graph[EDGE].edge_index
-        positions[EDGE].edge_label = torch.arange(num_edges)
-        split = RandomLinkSplit(self.val, self.test, neg_sampling_ratio=0.0, edge_types=EDGE)
-        with seeded(self.seed):
-            _, val, test = split(positions)
-        return (
-            index_to_mask(val[EDGE].edge_label, num_edges),
-            index_to_mask(test[EDGE].edge_label, num_edges),
-        )
+        # The draw of PyG's RandomLinkSplit, without its copies and its search for negatives.
+        num_val, num_test = int(self.val * num_edges), int(self.test * num_edges)
+        sizes = [num_edges - num_val - num_test, num_val, num_test]
+        _, val, test = permutation(num_edges, generator).split(sizes)
+        return index_to_mask(val, num_edges), index_to_mask(test, num_edges)

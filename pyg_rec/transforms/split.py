@@ -12,15 +12,20 @@ from pyg_rec.data.graph import (
     ITEM,
     REV_EDGE,
     USER,
-    has_labels,
+    edge_bytes,
+    is_merged,
     keep_edges,
     merge_repeats,
     pairs_in,
     positive_pairs,
+    positives_are_edges,
     same_pairs,
+    take_pairs,
     with_labels,
 )
+from pyg_rec.data.sparse_graphs import with_edge_index
 from pyg_rec.data.validation import check_graph
+from pyg_rec.ops.memory import require_memory
 
 
 class Split(BaseTransform):
@@ -31,17 +36,20 @@ class Split(BaseTransform):
         """Disjoint masks of the validation and the test edges. ``graph`` has no repeats."""
 
     def forward(self, data: HeteroData) -> tuple[HeteroData, HeteroData, HeteroData]:
+        data = with_edge_index(data)
         check_graph(data)
         _check_nothing_held_out(data)
         _check_no_copies(data)
-        graph = merge_repeats(data)
+        graph = data if is_merged(data) else merge_repeats(data)
         in_val, in_test = self._held_out(graph)
+        in_train = ~(in_val | in_test)
+        _check_memory(graph, int(in_train.count_nonzero()), int(in_val.count_nonzero()))
         edges = graph[EDGE].edge_index
-        train = keep_edges(graph, ~(in_val | in_test))
+        train = keep_edges(graph, in_train)
         return (
             with_labels(train, train[EDGE].edge_index),
-            with_labels(train, edges[:, in_val]),
-            with_labels(keep_edges(graph, ~in_test), edges[:, in_test]),
+            with_labels(train, take_pairs(edges, in_val)),
+            with_labels(keep_edges(graph, ~in_test), take_pairs(edges, in_test)),
         )
 
     def __repr__(self) -> str:
@@ -58,8 +66,18 @@ def check_shares(val: float, test: float) -> None:
         )
 
 
+def _check_memory(graph: HeteroData, num_train: int, num_val: int) -> None:
+    """The training and the test graph each hold a copy of the edges that they see."""
+    num_edges = graph[EDGE].num_edges
+    require_memory(
+        edge_bytes(graph) * (2 * num_train + num_val) // num_edges,
+        f"splitting {num_edges:,} interactions",
+        "filter them with KCore first, or drop edge attributes that you do not need",
+    )
+
+
 def _check_nothing_held_out(graph: HeteroData) -> None:
-    if not has_labels(graph):
+    if positives_are_edges(graph):
         return
     seen = pairs_in(positive_pairs(graph), graph[EDGE].edge_index, graph[ITEM].num_nodes)
     if not seen.all():
