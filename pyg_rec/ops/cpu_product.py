@@ -66,24 +66,40 @@ def pull(
         _pull_columns(job, first, stop, column, 1)
 
 
-@njit(nogil=True, cache=True)
 def transpose_rows(csr: Csr, rows: Array, num_columns: int) -> Csr:
     """The CSR form of ``A[rows].T``, by a counting sort."""
-    pointers, columns, values = csr
-    starts = np.zeros(num_columns + 2, pointers.dtype)
+    starts = np.zeros(num_columns + 2, csr[0].dtype)
+    _count_columns(csr, rows, starts)
+    # NumPy puts large arrays on huge pages, and Numba does not.
+    columns, values = (np.empty(starts[-1], part.dtype) for part in csr[1:])
+    _place_entries(csr, rows, (starts[1:], columns, values))
+    return starts[:-1], columns, values
+
+
+@njit(nogil=True, cache=True)
+def _count_columns(csr: Csr, rows: Array, starts: Array) -> None:
+    """Leaves the number of entries before column c in ``starts[c + 1]``."""
+    pointers, columns, _ = csr
     for row in rows:
         for column in columns[pointers[row] : pointers[row + 1]]:
             starts[column + 2] += 1
-    for column in range(num_columns):
-        starts[column + 2] += starts[column + 1]
-    new_columns = np.empty(starts[-1], columns.dtype)
-    new_values = np.empty(starts[-1], values.dtype)
+    for column in range(2, len(starts)):
+        starts[column] += starts[column - 1]
+
+
+@njit(nogil=True, cache=True)
+def _place_entries(csr: Csr, rows: Array, transposed: Csr) -> None:
+    (pointers, columns, values), (slots, new_columns, new_values) = csr, transposed
+    last = len(columns) - 1
     for position, row in enumerate(rows):
-        for entry in range(pointers[row], pointers[row + 1]):
-            slot = starts[columns[entry] + 1]
-            starts[columns[entry] + 1] = slot + 1
+        for entry in range(np.int64(pointers[row]), np.int64(pointers[row + 1])):
+            prefetch(slots, peek(columns, min(entry + 2 * _LOOKAHEAD, last)), 1)
+            ahead = peek(slots, peek(columns, min(entry + _LOOKAHEAD, last)))
+            prefetch(new_columns, ahead, 1)
+            prefetch(new_values, ahead, 1)
+            slot = slots[columns[entry]]
+            slots[columns[entry]] = slot + 1
             new_columns[slot], new_values[slot] = position, values[entry]
-    return starts[:-1], new_columns, new_values
 
 
 @njit(nogil=True, cache=True, fastmath={"reassoc", "contract"})
