@@ -1,12 +1,12 @@
 """Embarrassingly Shallow Autoencoders for Sparse Data (Steck 2019)."""
 
-import psutil
 import torch
 from torch import Tensor
 
 from pyg_rec._checks import check_number
 from pyg_rec.baselines.linear import LinearScorer
 from pyg_rec.ops.matrix import SparseMatrix
+from pyg_rec.ops.memory import GIB, free_memory
 from pyg_rec.ops.product import product
 from pyg_rec.scoring.ranking import TILE_SCORES
 
@@ -66,8 +66,8 @@ def fit_ease(
     """Solve on the smaller side, if that fits in ``max_memory`` GiB or else in what is free."""
     check_number("l2", l2)
     side = min(seen.shape)
-    dtype = torch.float64 if side <= _MAX_DOUBLE_SIDE else torch.float32
-    _check_memory(seen.shape, _SQUARES_AT_PEAK * side**2 * dtype.itemsize / 2**30, max_memory)
+    dtype = _precision(side)
+    _check_memory(seen.shape, ease_bytes(seen.shape) / GIB, max_memory)
     if seen.shape[1] == side:
         inverse = _regularised_inverse(seen.t(), l2, dtype)
         weights = inverse.div_(-inverse.diagonal().clone()).fill_diagonal_(0)
@@ -83,6 +83,14 @@ def fit_ease(
     if leverage.max() > _MAX_LEVERAGE:
         raise _unsolvable(l2)
     return UserSideEASE(seen, inverse, leverage, l2)
+
+
+def ease_bytes(shape: tuple[int, int]) -> int:
+    return _SQUARES_AT_PEAK * min(shape) ** 2 * _precision(min(shape)).itemsize
+
+
+def _precision(side: int) -> torch.dtype:
+    return torch.float64 if side <= _MAX_DOUBLE_SIDE else torch.float32
 
 
 def _regularised_inverse(matrix: SparseMatrix, l2: float, dtype: torch.dtype) -> Tensor:
@@ -110,7 +118,7 @@ def _unsolvable(l2: float) -> ValueError:
 def _check_memory(shape: tuple[int, int], needed: float, max_memory: float | None) -> None:
     if max_memory is not None:
         check_number("max_memory", max_memory)
-    limit = psutil.virtual_memory().available / 2**30 if max_memory is None else max_memory
+    limit = free_memory() / GIB if max_memory is None else max_memory
     if needed > limit:
         have = f"{limit:,.3g} GiB is free" if max_memory is None else f"max_memory is {limit:g} GiB"
         raise MemoryError(

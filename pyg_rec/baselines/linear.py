@@ -26,7 +26,19 @@ class LinearScorer(ABC):
             return self._user_scores(users)
         block = max(TILE_SCORES // self.size[1], 1)
         blocks = zip(users.split(block), items.split(block), strict=True)
-        return torch.cat([self._user_scores(rows).gather(1, columns) for rows, columns in blocks])
+        tiles = ((self._user_scores(rows), columns) for rows, columns in blocks)
+        return torch.cat([tile.gather(1, columns.to(tile.device)) for tile, columns in tiles])
 
     def _user_scores(self, users: Tensor) -> Tensor:
-        return self.row_scores(self.seen.take_rows(users))
+        return self.row_scores(self.seen.take_rows(users.to(self.seen.device)))
+
+
+class OtherRows(LinearScorer):
+    """A linear model, with ``rows`` as its users."""
+
+    def __init__(self, model: LinearScorer, rows: SparseMatrix) -> None:
+        super().__init__(rows)
+        self._model = model
+
+    def row_scores(self, rows: SparseMatrix) -> Tensor:
+        return self._model.row_scores(rows)

@@ -25,9 +25,8 @@ class Fitted:
 
     @property
     def num_parameters(self) -> int:
-        if self.model is None:
-            return getattr(self.scorer, "num_parameters", 0)
-        return sum(parameter.numel() for parameter in self.model.parameters())
+        learned = [] if self.model is None else self.model.parameters()
+        return getattr(self.scorer, "num_parameters", 0) + sum(part.numel() for part in learned)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,8 +44,14 @@ class Recipe(ABC):
     def has_open_choices(self) -> bool:
         return False
 
+    def check_memory(self, graph: HeteroData, run: Run) -> None:  # noqa: B027
+        """Raise ``MemoryError`` if the fit could not finish."""
+
     def choose(self, graph: HeteroData, run: Run) -> Fitted:
-        """A fit whose only purpose is its recipe and its history."""
+        """A fit whose only purpose is its recipe and its history.
+
+        ``run.validation`` was carved from the training data, so it may be learned from.
+        """
         return self.fit(graph, run)
 
     def update(
@@ -60,6 +65,7 @@ class Recipe(ABC):
 
 def fit_recipe(recipe: Recipe, graph: HeteroData, run: Run, metric: str) -> Fitted:
     """Where choices are open and there is no validation data, carve some, and then refit."""
+    recipe.check_memory(graph, run)
     if run.validation is not None or not recipe.has_open_choices:
         return recipe.fit(graph, run)
     carved = carve_validation(graph, run.seed)

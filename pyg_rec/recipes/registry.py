@@ -10,6 +10,7 @@ from pyg_rec.recipes.base import Recipe
 from pyg_rec.recipes.baselines import EASERecipe, ItemKNNRecipe, PopularityRecipe
 from pyg_rec.recipes.bpr import LightGCNRecipe, MeanGNNRecipe, MFRecipe, NGCFRecipe
 from pyg_rec.recipes.gradient import Custom
+from pyg_rec.recipes.graph_filter import GraphFilterRecipe
 from pyg_rec.recipes.ncf import (
     GMFRecipe,
     MLPRecipe,
@@ -22,6 +23,7 @@ _ALL: tuple[type[Recipe], ...] = (
     PopularityRecipe,
     ItemKNNRecipe,
     EASERecipe,
+    GraphFilterRecipe,
     MFRecipe,
     NCFMFRecipe,
     GMFRecipe,

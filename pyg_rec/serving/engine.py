@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
 
+from pyg_rec.baselines.linear import LinearScorer
 from pyg_rec.baselines.popularity import Popularity
 from pyg_rec.data.graph import EDGE
 from pyg_rec.data.matrices import item_degrees, pair_matrix
@@ -19,7 +20,7 @@ from pyg_rec.scoring.ranking import TILE_CANDIDATES, top_k
 from pyg_rec.scoring.scorer import DotScorer, Scorer
 from pyg_rec.scoring.two_stage import TwoStageScorer
 from pyg_rec.serving.explaining import Explanation, Messages
-from pyg_rec.serving.fold_in import ExactFoldIn, FoldIn, ScoresRows, fold_in_for
+from pyg_rec.serving.fold_in import ExactFoldIn, FoldIn, fold_in_for
 from pyg_rec.serving.lazy import derived
 
 _DIVERSITY_POOL = 100
@@ -68,7 +69,7 @@ class Engine:
     def similar(self, items: Tensor, k: int, allowed: Tensor | None) -> TopK:
         people = torch.arange(len(items))
         rows = pair_matrix(torch.stack([people, items]), (len(items), self.seen.shape[1]))
-        if isinstance(self.scorer, ScoresRows):
+        if isinstance(self.scorer, LinearScorer):
             scorer = self.for_histories(rows)
         else:
             scorer = DotScorer(self.item_vectors[items], self.item_vectors)
@@ -102,7 +103,7 @@ class Engine:
 
     @derived
     def item_vectors(self) -> Tensor:
-        if isinstance(self.scorer, Popularity | ScoresRows):
+        if isinstance(self.scorer, Popularity | LinearScorer):
             return audience_vectors(self.seen)
         if isinstance(self.scorer, DotScorer):
             return embedding_vectors(self.scorer.z_item)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
 
-from pyg_rec.data.graph import EDGE
+from pyg_rec.data.placing import graph_on
 from pyg_rec.nn import DotDecoder, GMFDecoder, LightGCN, Model
 from pyg_rec.nn.adjacency import user_item_matrix
 from pyg_rec.ops.diffusion import diffuse
@@ -44,8 +44,9 @@ class Messages:
         encoder, decoder = model.encoder, model.decoder
         if type(encoder) is not LightGCN or type(decoder) not in (DotDecoder, GMFDecoder):
             return None
-        if len(encoder.convs) == 0 or graph[EDGE].edge_index.device != encoder.alpha.device:
+        if len(encoder.convs) == 0:
             return None
+        graph = graph_on(graph, encoder.alpha.device)
         x, alpha = encoder.embedding(graph), encoder.alpha.tolist()
         matrix = user_item_matrix(graph, x[0].dtype)
         z_item = diffuse(matrix, x, alpha)[1]

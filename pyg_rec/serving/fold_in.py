@@ -1,12 +1,13 @@
 """Scores for any history, and how much of a score each item of the history accounts for."""
 
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
 from scipy.sparse import csr_array
 from torch import Tensor
 
+from pyg_rec.baselines.linear import LinearScorer, OtherRows
 from pyg_rec.nn.decoders.base import PairDecoder, TiledScorer, decoder_scorer, is_plain
 from pyg_rec.ops.matrix import Csr, SparseMatrix
 from pyg_rec.scoring.histories import RIDGE, Histories
@@ -32,15 +33,8 @@ class FoldIn(Protocol):
         """The score that one such row gives ``item``."""
 
 
-@runtime_checkable
-class ScoresRows(Protocol):
-    """A scorer that is linear in a user's row of interactions, as ItemKNN and EASE are."""
-
-    def row_scores(self, rows: SparseMatrix) -> Tensor: ...
-
-
 def fold_in_for(scorer: Scorer, seen: SparseMatrix) -> FoldIn:
-    if isinstance(scorer, ScoresRows):
+    if isinstance(scorer, LinearScorer):
         return ExactFoldIn(scorer)
     if isinstance(scorer, DotScorer):
         return VectorFoldIn(scorer, Histories(seen))
@@ -54,18 +48,19 @@ def fold_in_for(scorer: Scorer, seen: SparseMatrix) -> FoldIn:
 class ExactFoldIn:
     """For a model whose only input is the history."""
 
-    def __init__(self, model: ScoresRows) -> None:
+    def __init__(self, model: LinearScorer) -> None:
         self._model = model
 
     def scorer(self, rows: SparseMatrix) -> Scorer:
-        return _RowScorer(self._model, rows)
+        return OtherRows(self._model, rows)
 
     def parts(self, row: SparseMatrix, item: int) -> Parts:
         pointers, columns, values = row.csr
         one_each = torch.arange(len(columns) + 1, dtype=pointers.dtype)
         apart = SparseMatrix(Csr(one_each, columns, values), (len(columns), row.shape[1]))
         people = torch.arange(len(columns))
-        return Parts(self.scorer(apart).scores(people, torch.full((len(people), 1), item))[:, 0])
+        terms = self.scorer(apart).scores(people, torch.full((len(people), 1), item))
+        return Parts(terms[:, 0].cpu())
 
 
 class VectorFoldIn:
@@ -149,18 +144,6 @@ class NeighborFoldIn:
         nearest = np.argpartition(-cosines, count - 1)[:count]
         rows = self._known[nearest]
         return nearest, cosines[nearest], (rows @ rows.T).toarray() + RIDGE * np.eye(count)
-
-
-class _RowScorer:
-    def __init__(self, model: ScoresRows, rows: SparseMatrix) -> None:
-        self._model, self._rows, self.size = model, rows, rows.shape
-
-    def scores(self, users: Tensor, items: Tensor | None = None) -> Tensor:
-        if items is None:
-            return self._model.row_scores(self._rows.take_rows(users))
-        block = max(TILE_SCORES // self.size[1], 1)
-        blocks = zip(users.split(block), items.split(block), strict=True)
-        return torch.cat([self.scores(rows).gather(1, columns) for rows, columns in blocks])
 
 
 class _MixtureScorer:

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_count
+from pyg_rec._devices import DeviceName
 from pyg_rec.recipes.gradient import GradientRecipe
 from pyg_rec.scoring.two_stage import TwoStageScorer
 from pyg_rec.serving.engine import Engine, TwoStageEngine
@@ -47,6 +48,9 @@ class Paired(Recommender):
             for stage in self._stages
         )
         return retriever.then(ranker, self._candidates)
+
+    def to(self, device: DeviceName) -> Recommender:
+        return self._stages[0].to(device).then(self._stages[1].to(device), self._candidates)
 
     def save(self, path: str | PathLike[str]) -> NoReturn:
         raise ValueError("a file holds one model; save each stage, and pair them after loading")

@@ -6,8 +6,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from pyg_rec._checks import check_indices, check_number
+from pyg_rec._checks import check_count, check_indices, check_number
 from pyg_rec.baselines.ease import ItemSideEASE, UserSideEASE
+from pyg_rec.baselines.graph_filter import GraphFilter
 from pyg_rec.baselines.item_knn import ItemKNN
 from pyg_rec.baselines.popularity import Popularity
 from pyg_rec.nn.decoders.base import TiledScorer, decoder_scorer
@@ -38,6 +39,10 @@ def scorer_record(scorer: Scorer) -> Tree:
     if isinstance(scorer, UserSideEASE):
         solution = {"inverse": scorer.inverse, "leverage": scorer.leverage}
         return {"type": "user-ease", **solution, "l2": float(scorer.l2)}
+    if isinstance(scorer, GraphFilter):
+        numbers = {"alpha": float(scorer.alpha), "beta": float(scorer.beta)}
+        parts = {"coefficients": scorer.coefficients, "vectors": scorer.vectors}
+        return {"type": "graph-filter", **parts, **numbers}
     raise TypeError(f"a model that scores with {name_of(scorer)} cannot be saved")
 
 
@@ -90,10 +95,20 @@ def _user_ease(record: Tree, seen: SparseMatrix) -> Scorer:
     return UserSideEASE(seen, inverse, leverage, record["l2"])
 
 
+def _graph_filter(record: Tree, seen: SparseMatrix) -> Scorer:
+    for name in ("alpha", "beta"):
+        check_number(name, record[name], zero=True)
+    coefficients = [float(coefficient) for coefficient in record["coefficients"]]
+    check_count("its number of coefficients", len(coefficients))
+    vectors = checked_floats("its vectors", record["vectors"], (seen.shape[1], None), torch.float32)
+    return GraphFilter(seen, coefficients, vectors, record["alpha"], record["beta"])
+
+
 _RESTORERS: dict[str, Callable[[Tree, SparseMatrix], Scorer]] = {
     "popularity": lambda record, seen: Popularity(seen),
     "dot": lambda record, seen: DotScorer(*_embeddings(record, seen)),
     "item-knn": _item_knn,
     "item-ease": _item_ease,
     "user-ease": _user_ease,
+    "graph-filter": _graph_filter,
 }

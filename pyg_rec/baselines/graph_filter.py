@@ -1,0 +1,112 @@
+"""The training-free filter of ChebyCF (Kim et al. 2025)."""
+
+import numpy as np
+import torch
+from numpy.polynomial import chebyshev
+from torch import Tensor
+
+from pyg_rec._random import generator_for
+from pyg_rec.baselines.linear import LinearScorer
+from pyg_rec.ops.adjacency import normalized_weights
+from pyg_rec.ops.matrix import Csr, SparseMatrix
+from pyg_rec.ops.memo import memoized
+from pyg_rec.ops.product import product
+from pyg_rec.ops.spectrum import right_singular_vectors
+
+_BLOCK_USERS = 64  # On a CPU, a block's [items, users] signal should stay in cache.
+_SUBSPACE_ROUNDS = 6
+
+
+class GraphFilter(LinearScorer):
+    r"""A row :math:`r` scores :math:`D^\beta (h(L) + \alpha V V^\top) D^{-\beta} r`.
+
+    With :math:`N` the normalised interactions, :math:`L = I - N^\top N`, and :math:`D` holds the
+    items' degrees. :math:`h` has the Chebyshev ``coefficients``, and ``vectors`` is :math:`V`.
+    """
+
+    def __init__(
+        self,
+        seen: SparseMatrix,
+        coefficients: list[float],
+        vectors: Tensor,
+        alpha: float,
+        beta: float,
+    ) -> None:
+        super().__init__(seen)
+        self.coefficients, self.vectors, self.alpha, self.beta = coefficients, vectors, alpha, beta
+        self._matrix = normalized_matrix(seen)
+        _, items, weights = seen.csr
+        degrees = weights.new_zeros(seen.shape[1]).index_add_(0, items, weights)
+        self._scale = degrees.masked_fill(degrees == 0, 1) ** beta
+
+    @property
+    def num_parameters(self) -> int:
+        return self.vectors.numel()
+
+    @property
+    def device(self) -> torch.device:
+        return self.vectors.device
+
+    def to(self, device: torch.device) -> "GraphFilter":
+        seen, vectors = self.seen.to(device), self.vectors.to(device)
+        return GraphFilter(seen, self.coefficients, vectors, self.alpha, self.beta)
+
+    def row_scores(self, rows: SparseMatrix) -> Tensor:
+        pointers, items, weights = rows.to(self.device).csr
+        signals = SparseMatrix(Csr(pointers, items, weights / self._scale[items]), rows.shape)
+        scores = self.vectors.new_empty(rows.shape)
+        people = torch.arange(rows.shape[0], device=self.device)
+        for block in people.split(_BLOCK_USERS if scores.is_cpu else max(len(people), 1)):
+            if len(block):
+                scores[block[0] : block[-1] + 1] = self._polynomial(signals.take_rows(block)).T
+        if self.vectors.numel():
+            scores.addmm_(product(signals, self.vectors), self.vectors.T, alpha=self.alpha)
+        return scores.mul_(self._scale)
+
+    def _polynomial(self, signals: SparseMatrix) -> Tensor:
+        """[items, rows], by Clenshaw's recurrence in X = 2L - I, which is I - 2N'N."""
+        people, items = signals.indices()
+
+        def plus_signals(term: Tensor, coefficient: float) -> Tensor:
+            return term.index_put_((items, people), coefficient * signals.csr.values, True)
+
+        previous = self.vectors.new_zeros(signals.shape[::-1])
+        term = plus_signals(torch.zeros_like(previous), self.coefficients[-1])
+        for order in reversed(range(len(self.coefficients) - 1)):
+            factor = 2 if order else 1
+            # This is (previous - factor * term), in place, and enters the product negated.
+            rest = previous.sub_(term, alpha=factor)
+            by_user = product(self._matrix, term)
+            following = product(self._matrix.t(), by_user, alpha=-2 * factor, add=rest, beta=-1)
+            previous, term = term, plus_signals(following, self.coefficients[order])
+        return term
+
+
+def plateau_coefficients(order: int, flatness: float) -> list[float]:
+    """A low-pass that falls from 1 to 0, and lingers at a half for longer the flatter it is.
+
+    As in the authors' code, it is sampled at Chebyshev's extrema and fitted at his roots.
+    """
+    extrema = -np.cos(np.arange(order + 1) * np.pi / order).round(3)
+    response = 0.5 - 0.5 * np.sign(extrema) * np.abs(extrema) ** flatness
+    return chebyshev.chebfit(chebyshev.chebpts1(order + 1), response, order).tolist()
+
+
+def leading_vectors(seen: SparseMatrix, count: int) -> Tensor:
+    """The normalised interactions' top right singular vectors, which a search asks for often."""
+
+    def solve() -> Tensor:
+        if count == 0:
+            return torch.empty(seen.shape[1], 0, device=seen.device)
+        matrix = normalized_matrix(seen)
+        return right_singular_vectors(matrix, count, _SUBSPACE_ROUNDS, generator_for(0))
+
+    return memoized(seen.csr.values, ("singular vectors", count), solve, seen.csr.columns)
+
+
+def normalized_matrix(seen: SparseMatrix) -> SparseMatrix:
+    def build() -> SparseMatrix:
+        weights = normalized_weights(seen.indices(), seen.csr.values, seen.shape)
+        return SparseMatrix(Csr(*seen.csr[:2], weights), seen.shape)
+
+    return memoized(seen.csr.values, "normalised", build, seen.csr.columns)

@@ -1,0 +1,101 @@
+"""The graph filter as a recipe."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+from torch import Tensor
+from torch_geometric.data import HeteroData
+from tqdm import tqdm
+
+from pyg_rec._checks import check_count, check_number
+from pyg_rec.baselines.graph_filter import GraphFilter, leading_vectors, plateau_coefficients
+from pyg_rec.data.graph import EDGE, graph_size
+from pyg_rec.data.matrices import seen_matrix
+from pyg_rec.evaluation.validation import Validation
+from pyg_rec.ops.matrix import SparseMatrix
+from pyg_rec.ops.memory import require_memory
+from pyg_rec.recipes.baselines import SolvedRecipe
+from pyg_rec.recipes.search import Settings, Trial, best_of, climb, on_few_users, per_user
+from pyg_rec.training.loop import Run
+
+_MAX_ORDER = 64
+_VECTORS = (512, 256, 128, 64, 32, 16, 8, 4, 2, 1)
+# Scoring one user passes over every edge, so a trial's users are limited to this many edges in all.
+_TRIAL_EDGES = 10**9
+_MIN_TRIAL_USERS = 500
+_EVIDENCE = 2.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class GraphFilterRecipe(SolvedRecipe):
+    """ChebyCF (Kim et al. 2025).
+
+    Settings that are ``None`` start from the paper's for Gowalla, and leave them only for others
+    that are clearly better on validation.
+    """
+
+    name: ClassVar[str] = "graph-filter"
+    order: int = 8
+    flatness: float | None = None
+    alpha: float | None = None
+    beta: float | None = None
+    num_vectors: int | None = None
+
+    def __post_init__(self) -> None:
+        check_count("order", self.order)
+        check_number("order", self.order, below=_MAX_ORDER + 1)
+        if self.flatness is not None:
+            check_number("flatness", self.flatness)
+        if self.alpha is not None:
+            check_number("alpha", self.alpha, zero=True)
+        if self.beta is not None:
+            check_number("beta", self.beta, zero=True, below=2)
+        if self.num_vectors is not None:
+            check_count("num_vectors", self.num_vectors, minimum=0)
+
+    @property
+    def has_open_choices(self) -> bool:
+        return None in (self.flatness, self.alpha, self.beta, self.num_vectors)
+
+    def check_memory(self, graph: HeteroData, run: Run) -> None:
+        (users, items), count = graph_size(graph), self.num_vectors
+        width = min(_VECTORS[0] if count is None else count, users, items)
+        needed = 4 * width * (users + 3 * items) + 24 * graph[EDGE].num_edges
+        require_memory(needed, "the graph filter", "lower num_vectors", run.device)
+
+    def matrix(self, graph: HeteroData, run: Run) -> SparseMatrix:
+        return seen_matrix(graph).to(run.device)
+
+    def grid(self, seen: SparseMatrix) -> dict[str, Sequence[float]]:
+        # Near the full rank, the vectors' projection is the identity, which recommends nothing.
+        counts = [count for count in _VECTORS if count <= min(seen.shape) // 8] or [1]
+        return {
+            "num_vectors": counts,
+            "beta": (0.4, 0.0, 0.1, 0.2, 0.3, 0.5, 0.6),
+            "flatness": (1.5, 1.0, 2.5, 4.0, 8.0, 16.0),
+            "alpha": (0.2, 0.0, 0.1, 0.4, 0.8, 1.6),
+        }
+
+    def solve(self, seen: SparseMatrix) -> GraphFilter:
+        assert self.flatness is not None
+        assert self.alpha is not None
+        assert self.beta is not None
+        assert self.num_vectors is not None
+        coefficients = plateau_coefficients(self.order, self.flatness)
+        vectors = leading_vectors(seen, self.num_vectors if self.alpha else 0)
+        return GraphFilter(seen, coefficients, vectors, self.alpha, self.beta)
+
+    def search(
+        self, seen: SparseMatrix, validation: Validation, run: Run
+    ) -> tuple[Settings, list[Trial]]:
+        count = max(_TRIAL_EDGES // seen.num_entries, _MIN_TRIAL_USERS)
+        sample = on_few_users(validation, count, run.seed)
+        with tqdm(desc=self.name, unit="setting", disable=not run.progress) as bar:
+
+            def judge(settings: Settings) -> Tensor:
+                bar.update()
+                return per_user(sample, replace(self, **settings).solve(seen))
+
+            trials = climb(self.open_grid(seen), judge)
+        return best_of(trials, _EVIDENCE)[0], trials

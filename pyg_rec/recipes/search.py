@@ -1,0 +1,81 @@
+"""Choosing among settings with few fits, and telling a real gain from chance."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric.utils import index_to_mask
+
+from pyg_rec._random import generator_for
+from pyg_rec.data.matrices import pair_matrix
+from pyg_rec.evaluation.protocols import full_ranking
+from pyg_rec.evaluation.validation import Validation, cutoff_of
+from pyg_rec.scoring.scorer import Scorer
+
+Settings = dict[str, Any]
+Trial = tuple[Settings, Tensor]  # With each validation user's figure.
+
+_MAX_SWEEPS = 2
+
+
+def per_user(validation: Validation, scorer: Scorer) -> Tensor:
+    measured = full_ranking(scorer, validation.held_out, [cutoff_of(validation.metric)])
+    return measured.per_user[validation.metric]
+
+
+def on_few_users(validation: Validation, count: int, seed: int) -> Validation:
+    held_out = validation.held_out
+    users, size = held_out.users, held_out.truth.shape
+    if len(users) <= count:
+        return validation
+    drawn = users[torch.randperm(len(users), generator=generator_for(seed))[:count]]
+    pairs = held_out.truth.indices()
+    truth = pair_matrix(pairs[:, index_to_mask(drawn, size[0])[pairs[0]]], size)
+    return replace(validation, held_out=replace(held_out, truth=truth))
+
+
+def standard_error(differences: Tensor) -> float:
+    return float(differences.std() / len(differences) ** 0.5) if len(differences) > 1 else torch.inf
+
+
+def climb(
+    grid: Mapping[str, Sequence[Any]],
+    judge: Callable[[Settings], Tensor],
+    should_stop: Callable[[], bool] = lambda: False,
+) -> list[Trial]:
+    """From each setting's first value, step to a neighbouring one for as long as that gains.
+
+    Returns the trials in the order that they were made.
+    """
+    trials: dict[tuple[Any, ...], Trial] = {}
+
+    def figure(settings: Settings) -> float:
+        key = tuple(settings.values())
+        if key not in trials:
+            if trials and should_stop():
+                return -torch.inf
+            trials[key] = settings, judge(settings)
+        return float(trials[key][1].mean())
+
+    best = {name: values[0] for name, values in grid.items()}
+    figure(best)
+    for name in list(grid) * _MAX_SWEEPS:
+        line = sorted(set(grid[name]))
+        at = line.index(best[name])
+        for onward in (line[at + 1 :], line[:at][::-1]):
+            for value in onward:
+                if figure(best | {name: value}) <= figure(best):
+                    break
+                best = best | {name: value}
+            if best[name] != line[at]:
+                break
+    return list(trials.values())
+
+
+def best_of(trials: Sequence[Trial], evidence: float = 0.0) -> Trial:
+    """The best, if it beats the first by ``evidence`` paired standard errors; else the first."""
+    best = max(trials, key=lambda trial: float(trial[1].mean()))
+    gains = best[1] - trials[0][1]
+    return trials[0] if evidence and gains.mean() <= evidence * standard_error(gains) else best
