@@ -1,0 +1,138 @@
+"""The memory that training takes, worked out before any is taken. See docs/scale.md.
+
+Every term errs low, so that only a job that cannot fit is refused.
+"""
+
+import os
+from collections import Counter
+
+import torch
+from torch import nn
+from torch_geometric.data import HeteroData
+
+from pyg_rec._devices import CPU
+from pyg_rec.data.graph import EDGE, edge_bytes, graph_size
+from pyg_rec.nn import NGCF, LightGCN, MeanGNN, Model, Shallow
+from pyg_rec.ops.memo import memoized
+from pyg_rec.ops.memory import in_gib, require_memory
+from pyg_rec.recipes.carve import VALIDATION_SHARE
+from pyg_rec.sampling.sampler import NegativeSampler
+from pyg_rec.sampling.subgraphs import SubgraphSampler
+from pyg_rec.training.distributed.columns import columns_are_apart
+from pyg_rec.training.loop import Run
+from pyg_rec.training.settings import TrainingSettings
+
+_MATRIX_BYTES = 8  # For each edge: a column and a value.
+_SAMPLER_BYTES = 4  # For each edge: its key in the search for negatives.
+_ADVICE = {
+    "weights": "narrow the vectors (embedding_dim), filter with KCore, or use more machines",
+    "layers": "lower num_layers or embedding_dim, or use a SubgraphSampler",
+    "edges": "filter with KCore, or keep only the latest interactions",
+    "the validation carve": "give epochs= or val=",
+    "a batch": "lower batch_size or the number of negatives",
+}
+
+Needs = Counter[str]  # Bytes, by the keys of _ADVICE.
+
+
+def check_training_memory(
+    model: Model, graph: HeteroData, settings: TrainingSettings, run: Run, batch_bytes: int = 0
+) -> None:
+    """Raise ``MemoryError``, on every rank, if training cannot fit.
+
+    ``model`` may be on the meta device. ``batch_bytes`` is for a sampler that is not known here.
+    """
+    users, items = graph_size(graph)
+    job = f"training on {users:,} users, {items:,} items and {graph[EDGE].num_edges:,} interactions"
+    needs = training_needs(model, graph, settings, run)
+    needs[run.device]["a batch"] += batch_bytes
+    # A graph keeps its matrices, so a second fit to it does not have to find room for them.
+    fitted_on: set[torch.device] = memoized(graph[EDGE].edge_index, "fitted on", set)
+    keeps_matrices = run.device == CPU and not _carves(settings, run)
+    if keeps_matrices and run.device in fitted_on:
+        del needs[run.device]["edges"]
+    refusal = None
+    try:
+        for device, parts in needs.items():
+            _require(parts, job, device, run)
+    except MemoryError as error:
+        refusal = error
+    refusals = [refusal] if run.team is None else run.team.from_each(refusal)
+    if first := next(filter(None, refusals), None):
+        raise first
+    if keeps_matrices:
+        fitted_on.add(run.device)
+
+
+def training_needs(
+    model: Model, graph: HeteroData, settings: TrainingSettings, run: Run
+) -> dict[torch.device, Needs]:
+    """What one process will take on each device, beyond the graph and its seen pairs."""
+    weights = [weight for weight in model.parameters() if not nn.parameter.is_lazy(weight)]
+    trained = sum(weight.nbytes for weight in weights if weight.requires_grad)
+    arriving = sum(weight.nbytes for weight in weights if weight.device != run.device)
+    tables = [part for part in model.encoder.modules() if isinstance(part, Shallow)]
+    table_bytes = sum(table.user.nbytes + table.item.nbytes for table in tables)
+    carves, sampler = _carves(settings, run), settings.batch_sampler()
+
+    keeps_best = (carves or run.validation is not None) and settings.epochs != 1
+    state = trained * (2 * (settings.optimizer == "adam") + keeps_best)
+    full_pass = not isinstance(sampler, SubgraphSampler)
+    passing = max(_tables_in_a_step(model.encoder) * table_bytes * full_pass - trained, 0)
+    needs = Counter(weights=arriving + state + trained, layers=passing)  # With the gradient.
+    if run.team is not None and columns_are_apart(model, graph, settings, run.team):
+        # The whole model, and the vectors that it gives, come together on every rank at the end.
+        share = (needs.total() + trained - arriving) // run.team.size
+        needs = Counter(weights=max(share, 2 * table_bytes) - trained + arriving)
+
+    num_edges = int(graph[EDGE].num_edges * (1 - VALIDATION_SHARE * carves))
+    propagates = full_pass and isinstance(model.encoder, LightGCN | NGCF | MeanGNN)
+    needs["edges"] = num_edges * 2 * _MATRIX_BYTES * (propagates and len(model.encoder.convs) > 0)
+    if isinstance(sampler, NegativeSampler):
+        needs["edges"] += num_edges * _SAMPLER_BYTES
+        needs["a batch"] = _batch_bytes(sampler, settings.batch_size, num_edges)
+
+    on_host = needs if run.device == CPU else Counter()
+    graph_bytes = edge_bytes(graph) * num_edges // graph[EDGE].num_edges
+    if carves:
+        on_host["the validation carve"] = graph_bytes + num_edges * _MATRIX_BYTES
+    if run.device != CPU:
+        needs["edges"] += graph_bytes
+        on_host["weights"] = sum(weight.nbytes for weight in weights if weight.is_meta)
+    return {run.device: needs, CPU: on_host}
+
+
+def _carves(settings: TrainingSettings, run: Run) -> bool:
+    return run.validation is None and settings.epochs is None
+
+
+def _tables_in_a_step(encoder: nn.Module) -> int:
+    """How many [nodes, width] tensors a step holds at once, the gradient among them."""
+    if isinstance(encoder, LightGCN):
+        return min(len(encoder.convs), 2)
+    if isinstance(encoder, NGCF):  # Its last layer may compute the batch's rows alone.
+        return (4 + bool(encoder.message_dropout)) * len(encoder.convs) - 3
+    if isinstance(encoder, MeanGNN):
+        return 3 * len(encoder.convs) + 1
+    return 1
+
+
+def _batch_bytes(sampler: NegativeSampler, batch_size: int, num_edges: int) -> int:
+    """Two copies of its int64 indices. A step may share vectors among its rows."""
+    rows = batch_size if sampler.by == "user" else min(batch_size, num_edges)
+    negatives = 0 if sampler.by == "pair" else sampler.num_negatives * sampler.hardest_of
+    return 16 * rows * (2 + negatives)
+
+
+def _require(parts: Needs, job: str, device: torch.device, run: Run) -> None:
+    if not parts.total():
+        return
+    neighbors = 1 if run.team is None else int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    sharing = neighbors if device == CPU else 1
+    if sharing > 1:
+        job += f", in {sharing} processes on one machine,"
+    largest = [(name, size) for name, size in parts.most_common() if 10 * size >= parts.total()]
+    advice = "; ".join(
+        f"{in_gib(size * sharing)} is for {name}: {_ADVICE[name]}" for name, size in largest
+    )
+    require_memory(parts.total() * sharing, job, advice, device)
