@@ -3,16 +3,19 @@
 import torch
 from torch import Tensor
 from torch_geometric import EdgeIndex
+from torch_geometric.typing import Adj, SparseTensor
 
 from pyg_rec._checks import check_edge_shape, check_edges, check_weights
+from pyg_rec.ops.adj_t import entries_of, parts_of
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.ops.memo import memoized
 
 Size = tuple[int, int]  # (sources, targets), as in PyG
+_SAMPLED = "_pyg_rec_sampled"
 
 
 def adjacency_matrix(
-    graph: Tensor, weight: Tensor | None, size: Size, *, normalize: bool, dtype: torch.dtype
+    graph: Adj, weight: Tensor | None, size: Size, *, normalize: bool, dtype: torch.dtype
 ) -> SparseMatrix:
     """The matrix of an ``edge_index`` or a sparse tensor, built once for as long as that lives."""
     check_size(graph, size)
@@ -24,23 +27,26 @@ def adjacency_matrix(
         values = values.detach().to(dtype)
         if normalize:
             check_weights("edge_weight", values, edge_index.size(1))
-            values = normalized_weights(edge_index, values, size)
+            values = normalized_weights(edge_index, values, size, sampled_factors(graph, weight))
         return SparseMatrix.from_entries((edge_index[1], edge_index[0]), values, size[::-1])
 
+    if isinstance(graph, SparseTensor):
+        owner, *others = parts_of(graph)
+        return memoized(owner, (size, normalize, dtype), build, *others, weight)
     as_given = is_sparse(graph) and weight is None and not normalize and graph.dtype == dtype
     return memoized(graph, "matrix" if as_given else (size, normalize, dtype), build, weight)
 
 
-def weighted_edges(graph: Tensor, weight: Tensor | None) -> tuple[Tensor, Tensor]:
+def weighted_edges(graph: Adj, weight: Tensor | None) -> tuple[Tensor, Tensor]:
     """(source, target) columns and their weights, through which gradients still flow.
 
     A sparse tensor's entries come in row-major order, and ``weight`` multiplies their values.
     """
     if is_sparse(graph):
-        entries = graph.to_sparse_coo().coalesce()
-        edge_index, values = entries.indices().flip(0), entries.values()
+        edge_index, values = entries_of(graph)
     else:
-        edge_index = graph.as_tensor() if isinstance(graph, EdgeIndex) else graph
+        edge_index, values = graph.as_tensor() if isinstance(graph, EdgeIndex) else graph, None
+    if values is None:
         values = torch.ones(edge_index.size(1), device=edge_index.device)
     if weight is None:
         return edge_index, values
@@ -49,8 +55,12 @@ def weighted_edges(graph: Tensor, weight: Tensor | None) -> tuple[Tensor, Tensor
     return edge_index, values * weight
 
 
-def normalized_weights(edge_index: Tensor, weight: Tensor, size: Size) -> Tensor:
-    """Each weight over the square root of the weighted degrees of both its ends."""
+def normalized_weights(
+    edge_index: Tensor, weight: Tensor, size: Size, factors: Tensor | None = None
+) -> Tensor:
+    """Each weight over the square root of both its ends' weighted degrees, or times ``factors``."""
+    if factors is not None:
+        return weight * factors.to(weight.dtype)
     normalized = weight
     for nodes, num_nodes in ((edge_index[0], size[0]), (edge_index[1], size[1])):
         degree = weight.new_zeros(num_nodes).index_add(0, nodes, weight)
@@ -58,15 +68,39 @@ def normalized_weights(edge_index: Tensor, weight: Tensor, size: Size) -> Tensor
     return normalized
 
 
-def is_sparse(graph: Tensor) -> bool:
-    return graph.layout != torch.strided
+def declare_sampled(edge_index: Tensor, weight: Tensor | None, factors: Tensor) -> None:
+    """Say that these edges are part of a larger graph, whose degrees gave ``factors``."""
+    setattr(edge_index, _SAMPLED, (weight, factors))
 
 
-def check_size(graph: Tensor, size: Size) -> None:
-    if not (isinstance(graph, Tensor) and is_sparse(graph)):
+def sampled_factors(graph: Adj, weight: Tensor | None) -> Tensor | None:
+    """What normalises ``weight``, if the degrees cannot be counted from ``graph`` itself."""
+    own_weight, factors = getattr(graph, _SAMPLED, (weight, None))
+    if weight is not own_weight:
+        raise ValueError(
+            "a subgraph knows the whole graph's degrees only for its own edge_weight; pass the "
+            "layer subgraph[edge_type].get('edge_weight'), or build it with normalize=False"
+        )
+    return factors
+
+
+def is_sparse(graph: Adj) -> bool:
+    if isinstance(graph, Tensor):
+        return graph.layout != torch.strided
+    return isinstance(graph, SparseTensor)
+
+
+def has_learned_values(graph: Adj) -> bool:
+    return graph.requires_grad() if isinstance(graph, SparseTensor) else graph.requires_grad
+
+
+def check_size(graph: Adj, size: Size) -> None:
+    if not is_sparse(graph):
         check_edge_shape("edge_index", graph)
-    elif graph.shape != (size[1], size[0]):
+        return
+    shape = graph.sizes() if isinstance(graph, SparseTensor) else list(graph.shape)
+    if shape != [size[1], size[0]]:
         raise ValueError(
             f"a sparse adjacency must have shape [targets, sources] = [{size[1]}, {size[0]}], got "
-            f"{list(graph.shape)}; pass x as (x_source, x_target)"
+            f"{shape}; pass x as (x_source, x_target)"
         )

@@ -2,5 +2,6 @@
 
 from pyg_rec.sampling.batch import Batch
 from pyg_rec.sampling.sampler import NegativeSampler
+from pyg_rec.sampling.subgraphs import SubgraphSampler
 
-__all__ = ["Batch", "NegativeSampler"]
+__all__ = ["Batch", "NegativeSampler", "SubgraphSampler"]

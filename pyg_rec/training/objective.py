@@ -9,6 +9,8 @@ from pyg_rec.data.graph import ITEM
 from pyg_rec.nn.encoders.shallow import Shallow
 from pyg_rec.nn.losses import l2_loss
 from pyg_rec.nn.model import Model, encode, score_items
+from pyg_rec.nn.subgraph_view import on_subgraph
+from pyg_rec.ops.rows import take_rows
 from pyg_rec.sampling.batch import Batch
 from pyg_rec.training.settings import TrainingSettings
 
@@ -38,11 +40,11 @@ class Objective:
 
     def score(self, batch: Batch, users: Tensor, items: Tensor) -> Tensor:
         """Logits in the shape of ``items``. A step asks for all of its own in one call."""
-        return score_items(self.model, self.graph, users, items)
+        return score_items(self._model_for(batch), self.graph, users, items)
 
     def penalty(self, batch: Batch, users: Tensor, items: Tensor) -> Tensor:
         """The L2 term of these nodes, before its weight."""
-        return l2_loss(*self._layer_zero(users, items), batch_size=len(users))
+        return l2_loss(*self._layer_zero(batch, users, items), batch_size=len(users))
 
     def _scores(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The logits of positives and negatives, from one pass; and the nodes that they involve."""
@@ -71,9 +73,12 @@ class Objective:
                 users = torch.cat([batch.users, batch.negative_users])
         return pos, neg, users, items.flatten()
 
-    def _layer_zero(self, users: Tensor, items: Tensor) -> list[Tensor]:
+    def _model_for(self, batch: Batch) -> Model:
+        return self.model if batch.subgraph is None else on_subgraph(self.model, batch.subgraph)
+
+    def _layer_zero(self, batch: Batch, users: Tensor, items: Tensor) -> list[Tensor]:
         if not self.tables:
-            return list(encode(self.model, self.graph, (users, items)))
+            return list(encode(self._model_for(batch), self.graph, (users, items)))
         return [
             _penalised_rows(weight, nodes)
             for table in self.tables
@@ -83,6 +88,8 @@ class Objective:
 
 def _penalised_rows(table: Tensor, nodes: Tensor) -> Tensor:
     """Rows whose squares sum as those of ``table[nodes]`` do."""
+    if not table.is_cpu:  # Counting waits for the device, and a sparse gradient is not captured.
+        return take_rows(table, nodes)
     if len(nodes) >= len(table):
         counts = torch.bincount(nodes, minlength=len(table))
         return table * counts.to(table.dtype).sqrt().unsqueeze(1)

@@ -1,5 +1,5 @@
 from torch import Tensor
-from torch_geometric.typing import OptPairTensor, OptTensor, Size
+from torch_geometric.typing import Adj, OptPairTensor, OptTensor, Size
 
 from pyg_rec.nn.conv.neighbor_sum import NeighborSum
 
@@ -22,8 +22,8 @@ class LightGCNConv(NeighborSum):
     Shapes:
         - **input:** features ``([sources, F], [targets, F])``, or one tensor for a square graph;
           an ``edge_index`` or ``EdgeIndex`` ``[2, edges]`` of (source, target) columns, or a torch
-          sparse matrix ``[targets, sources]``; optional weights ``[edges]``, which multiply a
-          sparse matrix's values in row-major order
+          sparse matrix or ``SparseTensor`` ``[targets, sources]``; optional weights ``[edges]``,
+          which multiply a sparse matrix's values in row-major order
         - **output:** ``[targets, F]``
     """
 
@@ -33,7 +33,7 @@ class LightGCNConv(NeighborSum):
     def forward(
         self,
         x: Tensor | OptPairTensor,
-        edge_index: Tensor,
+        edge_index: Adj,
         edge_weight: OptTensor = None,
         size: Size = None,
     ) -> Tensor:

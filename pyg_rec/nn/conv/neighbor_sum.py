@@ -4,15 +4,17 @@ import torch
 from torch import Tensor
 from torch_geometric import EdgeIndex
 from torch_geometric.nn import MessagePassing
-from torch_geometric.typing import OptPairTensor, OptTensor, Size
+from torch_geometric.typing import Adj, OptPairTensor, OptTensor, Size
 
 from pyg_rec._checks import check_edges, check_weights
 from pyg_rec.nn.hooks import messages_are_watched
 from pyg_rec.ops.adjacency import (
     adjacency_matrix,
     check_size,
+    has_learned_values,
     is_sparse,
     normalized_weights,
+    sampled_factors,
     weighted_edges,
 )
 from pyg_rec.ops.product import spmm
@@ -26,7 +28,7 @@ class NeighborSum(MessagePassing):
         self.normalize = normalize
 
     def neighbor_sum(
-        self, x: OptPairTensor, edge_index: Tensor, edge_weight: OptTensor, size: Size
+        self, x: OptPairTensor, edge_index: Adj, edge_weight: OptTensor, size: Size
     ) -> Tensor:
         shape = _size(x, edge_index, size)
         check_size(edge_index, shape)
@@ -35,9 +37,10 @@ class NeighborSum(MessagePassing):
         return self._sum(x[0], edge_index, edge_weight, shape)
 
     def _sum(
-        self, x_source: Tensor, edge_index: Tensor, edge_weight: OptTensor, shape: tuple[int, int]
+        self, x_source: Tensor, edge_index: Adj, edge_weight: OptTensor, shape: tuple[int, int]
     ) -> Tensor:
         if self._needs_messages(edge_index, edge_weight):
+            factors = sampled_factors(edge_index, edge_weight) if self.normalize else None
             edge_index, edge_weight = weighted_edges(edge_index, edge_weight)
             edge_weight = edge_weight.to(torch.promote_types(x_source.dtype, torch.float32))
             if not torch.compiler.is_compiling():
@@ -45,7 +48,7 @@ class NeighborSum(MessagePassing):
                 if self.normalize:
                     check_weights("edge_weight", edge_weight.detach(), edge_index.size(1))
             if self.normalize:
-                edge_weight = normalized_weights(edge_index, edge_weight, shape)
+                edge_weight = normalized_weights(edge_index, edge_weight, shape, factors)
             edge_index = edge_index.long()
         else:
             matrix = adjacency_matrix(
@@ -58,7 +61,7 @@ class NeighborSum(MessagePassing):
     # The compiler skips a frame that holds a sparse tensor, and then fails in that frame's calls.
     _uncompiled_sum = torch.compiler.disable(_sum)
 
-    def _needs_messages(self, edge_index: Tensor, edge_weight: OptTensor) -> bool:
+    def _needs_messages(self, edge_index: Adj, edge_weight: OptTensor) -> bool:
         return (
             torch.compiler.is_compiling()
             or torch.jit.is_tracing()
@@ -67,7 +70,7 @@ class NeighborSum(MessagePassing):
             or type(self).aggregate is not NeighborSum.aggregate
             or messages_are_watched(self)
             # The product's gradient for its values would be a dense matrix.
-            or edge_index.requires_grad
+            or has_learned_values(edge_index)
             or (edge_weight is not None and edge_weight.requires_grad)
         )
 
@@ -79,7 +82,7 @@ class NeighborSum(MessagePassing):
         return spmm(adjacency_matrix(adj_t, None, size, normalize=False, dtype=x[0].dtype), x[0])
 
 
-def _size(x: OptPairTensor, edge_index: Tensor, size: Size) -> tuple[int, int]:
+def _size(x: OptPairTensor, edge_index: Adj, size: Size) -> tuple[int, int]:
     """(sources, targets), from the features or else from what knows it."""
     if x[0] is None:
         raise ValueError("x[0] must hold the sources' features, got None")

@@ -1,6 +1,6 @@
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch_geometric.typing import OptTensor, PairTensor
+from torch_geometric.typing import Adj, OptTensor, PairTensor
 
 from pyg_rec._checks import check_count
 from pyg_rec.nn.conv.neighbor_sum import NeighborSum
@@ -56,7 +56,7 @@ class NGCFConv(NeighborSum):
                 nn.init.zeros_(lin.bias)
 
     def forward(
-        self, x: Tensor | PairTensor, edge_index: Tensor, edge_weight: OptTensor = None
+        self, x: Tensor | PairTensor, edge_index: Adj, edge_weight: OptTensor = None
     ) -> Tensor:
         if isinstance(x, Tensor):
             x = (x, x)

@@ -12,9 +12,11 @@ from torch_geometric.nn.module_dict import ModuleDict
 from torch_geometric.typing import EdgeType
 
 from pyg_rec._checks import check_choice
-from pyg_rec.data.graph import EDGE, ITEM, REV_EDGE, USER, graph_size
+from pyg_rec.data.graph import ITEM, USER, graph_size
+from pyg_rec.data.sparse_graphs import with_edge_index
+from pyg_rec.data.subgraphs import declare_factors, directions, is_subgraph
 from pyg_rec.data.validation import check_layout
-from pyg_rec.nn.adjacency import both_directions, edge_indices, edge_weights
+from pyg_rec.nn.adjacency import both_directions
 from pyg_rec.nn.encoders.shallow import Pair, Shallow
 
 
@@ -46,7 +48,7 @@ class HeteroEncoder(nn.Module):
         init_std: float = 0.1,
     ) -> None:
         super().__init__()
-        check_layout(graph)
+        check_layout(with_edge_index(graph))
         if isinstance(layers, nn.Module) and not isinstance(layers, nn.ModuleList):
             raise TypeError(f"layers must be a list with one for each depth, got {layers!r:.60}")
         check_choice("readout", readout, ("last", "mean", "concat"))
@@ -70,12 +72,15 @@ class HeteroEncoder(nn.Module):
 
     def forward(self, graph: HeteroData) -> Pair:
         x = dict(zip((USER, ITEM), self.embedding(graph), strict=True))
-        x |= {node_type: table.weight for node_type, table in self.others.items()}
+        for node_type, table in self.others.items():
+            x[node_type] = table(graph[node_type].n_id) if is_subgraph(graph) else table.weight
         for node_type, lin in self.features.items():
             if node_type not in graph.node_types or "x" not in graph[node_type]:
                 raise ValueError(f"the encoder needs graph[{node_type!r}].x, as it was built with")
             features = graph[node_type].x.to(lin.weight.dtype)
-            x[node_type] = x[node_type] + lin(features.reshape(len(features), -1))
+            x[node_type] = x[node_type] + lin(
+                features.reshape(len(features), features.shape[1:].numel())
+            )
         edges, weights = _edges(graph)
         depths = [x]
         for depth, layer in enumerate(self.convs, start=1):
@@ -95,18 +100,14 @@ class HeteroEncoder(nn.Module):
 
 def _edges(graph: HeteroData) -> tuple[dict[EdgeType, Tensor], dict[EdgeType, Tensor]]:
     """The ``edge_index`` and any ``edge_weight`` of each edge type, reverses included."""
-    edges, weights = edge_indices(graph), edge_weights(graph)
-    directions = {(source, target) for source, _, target in graph.edge_types}
-    for (source, relation, target), store in graph.edge_items():
-        if (source, relation, target) in (EDGE, REV_EDGE) or "edge_index" not in store:
-            continue
-        forward, reverse = both_directions(store.edge_index)
-        ways = {(source, relation, target): forward}
-        if (target, source) not in directions:
-            ways[target, f"rev_{relation}", source] = reverse
-        edges |= ways
+    graph, edges, weights = with_edge_index(graph), {}, {}
+    if is_subgraph(graph):
+        declare_factors(graph)
+    for edge_type, (stored_as, is_reversed) in directions(graph).items():
+        store = graph[stored_as]
+        edges[edge_type] = both_directions(store.edge_index)[is_reversed]
         if "edge_weight" in store:
-            weights |= dict.fromkeys(ways, store.edge_weight)
+            weights[edge_type] = store.edge_weight
     return edges, weights
 
 

@@ -6,6 +6,7 @@ from torch_geometric.data import HeteroData
 from torch_geometric.nn import HeteroConv
 
 from pyg_rec.data.graph import EDGE, ITEM, REV_EDGE, USER
+from pyg_rec.data.subgraphs import is_subgraph
 from pyg_rec.nn.adjacency import edge_indices, edge_weights
 from pyg_rec.nn.conv.neighbor_sum import NeighborSum
 from pyg_rec.nn.encoders.shallow import Pair
@@ -24,9 +25,9 @@ def apply_layer(layer: nn.Module, x: Pair, graph: HeteroData) -> Pair:
 
 def can_fuse(layer: HeteroConv, conv_type: type[NeighborSum], graph: HeteroData) -> bool:
     """Whether ``layer`` is still as it was built, and nothing depends on its being called."""
-    if torch.compiler.is_compiling() or torch.jit.is_tracing():
+    if torch.compiler.is_compiling() or torch.jit.is_tracing() or is_subgraph(graph):
         return False
-    weight = graph[EDGE].get("edge_weight")
+    weight = edge_weights(graph).get(EDGE)
     if (weight is not None and weight.requires_grad) or type(layer) is not HeteroConv:
         return False
     return not is_watched(layer) and all(

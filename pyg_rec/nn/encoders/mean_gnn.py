@@ -4,8 +4,8 @@ from torch_geometric.data import HeteroData
 from torch_geometric.nn.inits import reset
 
 from pyg_rec._checks import check_count
-from pyg_rec.data.graph import EDGE, ITEM, REV_EDGE, USER, graph_size
-from pyg_rec.nn.adjacency import edge_indices
+from pyg_rec.data.graph import ITEM, USER
+from pyg_rec.nn.adjacency import edge_indices, edge_weights
 from pyg_rec.nn.conv.lightgcn_conv import LightGCNConv
 from pyg_rec.nn.encoders.layers import both_ways
 from pyg_rec.nn.encoders.shallow import Pair, Shallow
@@ -49,7 +49,11 @@ class MeanGNN(nn.Module):
 
     def forward(self, graph: HeteroData) -> Pair:
         x = dict(zip((USER, ITEM), self.embedding(graph), strict=True))
-        edges, weights = edge_indices(graph), _mean_weights(graph, x[USER].dtype)
+        edges, raw = edge_indices(graph), edge_weights(graph)
+        weights = {
+            way: _mean_weights(edge_index, raw.get(way), len(x[way[2]]), x[USER].dtype)
+            for way, edge_index in edges.items()
+        }
         for layer, lin in zip(self.convs, self.lins, strict=True):
             means = layer(x, edges, edge_weight_dict=weights)
             x = {side: lin(torch.cat([x[side], means[side]], dim=1)).relu() for side in x}
@@ -59,23 +63,17 @@ class MeanGNN(nn.Module):
         return f"{type(self).__name__}({self.embedding.extra_repr()}, num_layers={len(self.convs)})"
 
 
-def _mean_weights(graph: HeteroData, dtype: torch.dtype) -> dict[tuple[str, str, str], Tensor]:
+def _mean_weights(
+    edge_index: Tensor, weight: Tensor | None, num_targets: int, dtype: torch.dtype
+) -> Tensor:
     """Each edge's weight over the total weight at its target."""
-    edge_index, weight, size = (
-        graph[EDGE].edge_index,
-        graph[EDGE].get("edge_weight"),
-        graph_size(graph),
-    )
     dtype = torch.promote_types(dtype, torch.float32)
 
-    def build() -> dict[tuple[str, str, str], Tensor]:
-        raw = torch.ones_like(edge_index[0], dtype=dtype) if weight is None else weight.to(dtype)
-        shares = {}
-        for edge_type, side in ((REV_EDGE, 0), (EDGE, 1)):
-            totals = raw.new_zeros(size[side]).index_add(0, edge_index[side], raw)
-            shares[edge_type] = raw / totals.masked_fill(totals == 0, 1)[edge_index[side]]
-        return shares
+    def build() -> Tensor:
+        raw = torch.ones_like(edge_index[1], dtype=dtype) if weight is None else weight.to(dtype)
+        totals = raw.new_zeros(num_targets).index_add(0, edge_index[1], raw)
+        return raw / totals.masked_fill(totals == 0, 1)[edge_index[1]]
 
     if torch.compiler.is_compiling() or (weight is not None and weight.requires_grad):
         return build()
-    return memoized(edge_index, ("mean", size, dtype), build, weight)
+    return memoized(edge_index, ("mean", num_targets, dtype), build, weight)

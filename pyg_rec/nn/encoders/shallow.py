@@ -5,7 +5,9 @@ from torch import Tensor, nn
 from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_count, check_indices, check_number
-from pyg_rec.data.graph import graph_size
+from pyg_rec.data.graph import ITEM, USER, graph_size
+from pyg_rec.data.sparse_graphs import with_edge_index
+from pyg_rec.data.subgraphs import is_subgraph
 from pyg_rec.data.validation import check_layout
 from pyg_rec.ops.pages import on_huge_pages
 from pyg_rec.ops.rows import take_rows
@@ -65,12 +67,13 @@ class Shallow(nn.Module):
 
     def forward(self, graph: HeteroData, nodes: Pair | None = None) -> Pair:
         """All vectors, or only those of ``nodes``: (user indices, item indices)."""
-        check_layout(graph)
-        size = len(self.user), len(self.item)
-        if graph_size(graph) != size:
-            raise ValueError(
-                f"the encoder has {size} (users, items), but the graph has {graph_size(graph)}"
-            )
+        check_layout(with_edge_index(graph))
+        size, sampled = (len(self.user), len(self.item)), is_subgraph(graph)
+        needed = tuple(graph.whole_size) if sampled else graph_size(graph)
+        if needed != size:
+            raise ValueError(f"the encoder has {size} (users, items), but the graph has {needed}")
+        if sampled:
+            nodes = take_nodes((graph[USER].n_id, graph[ITEM].n_id), nodes)
         return take_nodes((self.user, self.item), nodes)
 
     def extra_repr(self) -> str:

@@ -1,7 +1,7 @@
 """A recipe: its name and every setting, so that a later change of a default changes no model."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, fields, is_dataclass
+from dataclasses import fields, is_dataclass
 from functools import partial
 from typing import Any
 
@@ -56,7 +56,7 @@ def _setting_record(value: Any) -> Any:
     if isinstance(value, Recipe):
         return {"recipe": recipe_record(value)}
     if type(value) in _SAMPLERS.values():
-        options = {name: _setting_record(option) for name, option in asdict(value).items()}
+        options = {part.name: _setting_record(getattr(value, part.name)) for part in fields(value)}
         kind = {} if type(value) is NegativeSampler else {"kind": type(value).__name__}
         return {"sampler": options, **kind}
     if isinstance(value, MissingFunction):

@@ -1,0 +1,56 @@
+"""A model that reads a batch's subgraph, and is still asked in the whole graph's indices."""
+
+import torch
+from torch import Tensor, nn
+from torch_geometric.data import HeteroData
+
+from pyg_rec.data.graph import ITEM, USER, graph_size
+from pyg_rec.data.subgraphs import declare_factors
+from pyg_rec.nn import NGCF, HeteroEncoder, LightGCN, MeanGNN
+from pyg_rec.nn.encoders.shallow import Pair
+from pyg_rec.nn.model import Model, encode
+
+
+def on_subgraph(model: Model, subgraph: HeteroData) -> Model:
+    """It shares ``model``'s parameters, and is right for the subgraph's labelled nodes."""
+    for part in model.encoder.modules():
+        if isinstance(part, LightGCN | NGCF | MeanGNN | HeteroEncoder):
+            _check_depth(len(part.convs), subgraph.num_hops)
+    declare_factors(subgraph)  # Again, since it may have been moved.
+    return Model(_SubgraphEncoder(model, subgraph), model.decoder)
+
+
+class _SubgraphEncoder(nn.Module):
+    def __init__(self, model: Model, subgraph: HeteroData) -> None:
+        super().__init__()
+        self.model, self.subgraph = model, subgraph
+
+    def forward(self, graph: HeteroData, nodes: Pair | None = None) -> Pair:
+        users, items = self.subgraph[USER].n_id, self.subgraph[ITEM].n_id
+        if nodes is not None:
+            rows = _places(users, nodes[0]), _places(items, nodes[1])
+            return encode(self.model, self.subgraph, rows)
+        (z_user, z_item), size = encode(self.model, self.subgraph), graph_size(graph)
+        return _spread(z_user, users, size[0]), _spread(z_item, items, size[1])
+
+
+def _places(n_id: Tensor, nodes: Tensor) -> Tensor:
+    """Where each of ``nodes`` is in ``n_id``."""
+    ordered, order = n_id.sort()
+    found = torch.searchsorted(ordered, nodes.contiguous()).clamp(max=len(n_id) - 1)
+    if not ordered[found].equal(nodes.long()):
+        raise ValueError("the batch has nodes that its subgraph lacks; draw the subgraph last")
+    return order[found]
+
+
+def _spread(z: Tensor, n_id: Tensor, num_nodes: int) -> Tensor:
+    """A whole table, for a decoder that reads true indices."""
+    return z.new_zeros(num_nodes, z.size(1)).index_copy(0, n_id, z)
+
+
+def _check_depth(num_layers: int, num_hops: int) -> None:
+    if num_layers > num_hops:
+        raise ValueError(
+            f"the encoder has {num_layers} layers, but num_neighbors reaches only {num_hops}; "
+            "give it a count for each layer"
+        )

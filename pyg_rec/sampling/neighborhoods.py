@@ -1,0 +1,149 @@
+"""Draw a batch's subgraph with PyG's loader, and tell it the whole graph's degrees."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric.data import HeteroData
+from torch_geometric.data.storage import EdgeStorage
+from torch_geometric.loader import LinkNeighborLoader
+from torch_geometric.typing import EdgeType
+from torch_geometric.utils import select
+
+from pyg_rec._checks import check_edges
+from pyg_rec.data.graph import EDGE, ITEM, LABEL_KEYS, REV_EDGE, graph_size
+from pyg_rec.data.subgraphs import FACTOR, declare_factors, directions
+from pyg_rec.sampling.batch import Batch
+
+# The loader sets the ids only where they are missing, and nothing sparse can be cut by it.
+_NOT_CARRIED = {"n_id", "e_id", "adj_t", *LABEL_KEYS}
+
+
+class Neighborhoods:
+    """What is prepared once for all the subgraphs of an epoch, from a graph on the CPU.
+
+    Like the loader, it draws from torch's global generator.
+    """
+
+    def __init__(self, graph: HeteroData, num_neighbors: Sequence[int], hide: bool) -> None:
+        # torch-sparse favours a node's first neighbours: of one draw, the last is never taken.
+        ways = directions(graph)
+        stored = dict.fromkeys(stored_as for stored_as, _ in ways.values())
+        orders = {edge_type: torch.randperm(graph[edge_type].num_edges) for edge_type in stored}
+        self._orders = {way: orders[stored_as] for way, (stored_as, _) in ways.items()}
+        self._graph, self._num_neighbors = _loadable(graph, self._orders), list(num_neighbors)
+        self._graph.whole_size, self._graph.num_hops = graph_size(graph), len(num_neighbors)
+        self._degrees = {store._key: _Degrees(store) for store in self._graph.edge_stores}
+        self._pairs = _EdgesByPair(self._graph) if hide else None
+        self._neighbor_sampler = None
+
+    def around(self, batch: Batch) -> HeteroData:
+        """Its labels are the batch's pairs in its own numbering: positives, then negatives."""
+        pairs = _pairs_of(batch).cpu()
+        check_edges("the batch", pairs, graph_size(self._graph))
+        labels = torch.arange(pairs.size(1)) < len(batch.positives)
+        loader = LinkNeighborLoader(
+            self._graph,
+            self._num_neighbors,
+            edge_label_index=(EDGE, pairs),
+            edge_label=labels.float(),
+            neighbor_sampler=self._neighbor_sampler,
+            filter_per_worker=False,
+        )
+        self._neighbor_sampler = loader.link_sampler  # It holds the sorted edges.
+        subgraph = loader(torch.arange(pairs.size(1)))
+
+        hidden = None
+        if self._pairs is not None:
+            hidden = self._pairs.edges_of(pairs[:, : len(batch.positives)])
+        for edge_type, store in subgraph.edge_items():
+            # The two directions of the interactions number their edges alike.
+            without = hidden if edge_type in (EDGE, REV_EDGE) else None
+            if without is not None:
+                keys = "e_id", *self._graph[edge_type].edge_attrs()
+                _select_edges(store, keys, ~torch.isin(store.e_id, without))
+            store[FACTOR] = self._degrees[edge_type].factors(store, without)
+            store.e_id = self._orders[edge_type][store.e_id]
+        declare_factors(subgraph)
+        return subgraph
+
+
+class _Degrees:
+    """The weighted degrees at both ends of one edge type, and its targets' numbers of edges."""
+
+    def __init__(self, store: EdgeStorage) -> None:
+        self._edge_index, weight = store.edge_index, store.get("edge_weight")
+        self._size = store.size()
+        self._weight = None if weight is None else weight.detach().double()
+        self._totals = self._sums(slice(None))
+
+    def factors(self, sampled: EdgeStorage, hidden: Tensor | None) -> Tensor:
+        """For each sampled edge: its target's edges over those drawn, over sqrt(both degrees)."""
+        totals = self._totals
+        if hidden is not None:
+            totals = [total - part for total, part in zip(totals, self._sums(hidden), strict=True)]
+        sources, targets = self._edge_index[:, sampled.e_id]
+        degrees = totals[0][sources] * totals[1][targets]
+        drawn = torch.bincount(sampled.edge_index[1])[sampled.edge_index[1]]
+        return totals[2][targets] / drawn * degrees.masked_fill(degrees <= 0, 1).rsqrt()
+
+    def _sums(self, edges: Tensor | slice) -> list[Tensor]:
+        sources, targets = self._edge_index[:, edges]
+        weight = None if self._weight is None else self._weight[edges]
+        return [
+            torch.bincount(sources, weight, self._size[0]).double(),
+            torch.bincount(targets, weight, self._size[1]).double(),
+            torch.bincount(targets, minlength=self._size[1]).double(),
+        ]
+
+
+class _EdgesByPair:
+    """Finds the edges that join a user and an item; a graph built by hand may have several."""
+
+    def __init__(self, graph: HeteroData) -> None:
+        self._num_items = graph[ITEM].num_nodes
+        self._keys, self._order = self._keys_of(graph[EDGE].edge_index).sort()
+
+    def edges_of(self, pairs: Tensor) -> Tensor:
+        keys = self._keys_of(pairs).unique()
+        starts = torch.searchsorted(self._keys, keys)
+        counts = torch.searchsorted(self._keys, keys, right=True) - starts
+        places = torch.repeat_interleave(starts - (counts.cumsum(0) - counts), counts)
+        return self._order[places + torch.arange(len(places))]
+
+    def _keys_of(self, pairs: Tensor) -> Tensor:
+        return pairs[0] * self._num_items + pairs[1]
+
+
+def _pairs_of(batch: Batch) -> Tensor:
+    owners = batch.users if batch.negative_users is None else batch.negative_users
+    users = torch.cat([batch.users, owners.repeat_interleave(batch.negatives.shape[1:].numel())])
+    return torch.stack([users, torch.cat([batch.positives, batch.negatives.flatten()])]).long()
+
+
+def _loadable(graph: HeteroData, orders: Mapping[EdgeType, Tensor]) -> HeteroData:
+    """The graph's tensors, with every direction of message passing as an edge type of its own."""
+    loadable = HeteroData()
+    for node_type, nodes in graph.node_items():
+        loadable[node_type].update({**_tensors(nodes), "num_nodes": nodes.num_nodes})
+    for edge_type, (stored_as, is_reversed) in directions(graph).items():
+        store, (sources, targets) = loadable[edge_type], graph[stored_as].edge_index.long()
+        store.update(_tensors(graph[stored_as]))
+        store.edge_index = torch.stack([targets, sources] if is_reversed else [sources, targets])
+        _select_edges(store, store.edge_attrs(), orders[edge_type])
+    return loadable
+
+
+def _select_edges(store: EdgeStorage, keys: Iterable[str], edges: Tensor) -> None:
+    # Not edge_subgraph, which would cut the labels too if they were as many as the edges.
+    for key in keys:
+        store[key] = select(store[key], edges, store._parent().__cat_dim__(key, store[key], store))
+
+
+def _tensors(store: Mapping[str, Any]) -> dict[str, Tensor]:
+    return {
+        key: value
+        for key, value in store.items()
+        if isinstance(value, Tensor) and key not in _NOT_CARRIED
+    }

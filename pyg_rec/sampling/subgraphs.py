@@ -1,0 +1,105 @@
+"""Batches that bring their own neighbourhood, for graphs or encoders too large for a full pass."""
+
+from collections.abc import Iterable, Iterator, Sequence, Sized
+from dataclasses import KW_ONLY, dataclass, field, replace
+from numbers import Integral
+
+import torch
+import torch_geometric.typing
+from torch_geometric.data import HeteroData
+
+from pyg_rec._devices import CPU
+from pyg_rec._random import seeded
+from pyg_rec.data.placing import graph_on
+from pyg_rec.data.sparse_graphs import with_edge_index
+from pyg_rec.data.validation import check_graph
+from pyg_rec.sampling.batch import Batch, Sampler
+from pyg_rec.sampling.neighborhoods import Neighborhoods
+from pyg_rec.sampling.sampler import NegativeSampler
+
+
+@dataclass(frozen=True)
+class SubgraphSampler:
+    """Gives each batch a ``subgraph`` from PyG's ``LinkNeighborLoader``. Needs the sparse extra.
+
+    Our layers normalise a subgraph by the whole graph's degrees, and scale a node's sum up by the
+    share of its neighbours that was left out. With all neighbours, the batch's nodes get the
+    embeddings of a full pass.
+
+    Args:
+        num_neighbors: For each of the encoder's layers, how many neighbours a node draws, from the
+            batch's own nodes outwards. -1 takes all.
+        sampler: What draws the positives and negatives. The loader's own negatives may be items
+            that the user has seen, so they are not used.
+        hide_positives: Whether a batch's positive pairs are taken out of the graph, and out of its
+            degrees, for that step. Then an encoder cannot read the answer off the edges.
+    """
+
+    num_neighbors: Sequence[int]
+    sampler: Sampler = field(default_factory=NegativeSampler)
+    _: KW_ONLY
+    hide_positives: bool = False
+
+    def __post_init__(self) -> None:
+        counts = self.num_neighbors
+        if not (isinstance(counts, Sequence) and counts and all(map(_is_fan_out, counts))):
+            raise ValueError(
+                "num_neighbors must hold a count for each layer, or -1 for all neighbours, such as "
+                f"[10, 10]; got {counts!r}"
+            )
+        object.__setattr__(self, "num_neighbors", tuple(map(int, counts)))
+        if not callable(self.sampler) or isinstance(self.sampler, type):
+            raise TypeError(
+                f"sampler must be an instance, such as NegativeSampler(), got {self.sampler!r}"
+            )
+
+    def __call__(
+        self, graph: HeteroData, batch_size: int, generator: torch.Generator | None = None
+    ) -> Iterable[Batch]:
+        if not (torch_geometric.typing.WITH_TORCH_SPARSE or torch_geometric.typing.WITH_PYG_LIB):
+            raise ImportError(
+                "SubgraphSampler needs torch-sparse: "
+                'pip install --no-build-isolation ".[sparse]" in the clone'
+            )
+        graph = with_edge_index(graph)
+        check_graph(graph)
+        if generator is None:
+            generator = torch.default_generator
+        # From a copy, so that the pairs are those that `sampler` would draw by itself.
+        spare = generator.clone_state()
+        seed = int(torch.randint(2**31, (), generator=spare, device=spare.device))
+        batches = self.sampler(graph, batch_size, generator)
+        with seeded(seed):
+            neighborhoods = Neighborhoods(
+                graph_on(graph, CPU), self.num_neighbors, self.hide_positives
+            )
+        kind = _SizedEpoch if isinstance(batches, Sized) else _Epoch
+        return kind(batches, neighborhoods, seed)
+
+
+@dataclass(frozen=True)
+class _Epoch:
+    batches: Iterable[Batch]
+    neighborhoods: Neighborhoods
+    seed: int
+
+    def __iter__(self) -> Iterator[Batch]:
+        for step, batch in enumerate(self.batches, start=1):
+            if not isinstance(batch, Batch):
+                raise TypeError(
+                    f"the inner sampler must yield Batch objects, got {type(batch).__name__}"
+                )
+            with seeded(self.seed + step):
+                subgraph = self.neighborhoods.around(batch)
+            yield replace(batch, subgraph=subgraph)
+
+
+class _SizedEpoch(_Epoch):
+    def __len__(self) -> int:
+        return len(self.batches)  # type: ignore[arg-type]
+
+
+def _is_fan_out(count: object) -> bool:
+    if isinstance(count, bool) or not isinstance(count, Integral):
+        return False
+    return int(count) == -1 or int(count) > 0
