@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
 
+from pyg_rec.sampling.shared import SharedBatch
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -31,4 +33,4 @@ class Batch:
 
 
 # (graph, batch size, generator) -> one epoch's batches
-Sampler = Callable[[HeteroData, int, torch.Generator], Iterable[Batch]]
+Sampler = Callable[[HeteroData, int, torch.Generator], Iterable[Batch | SharedBatch]]

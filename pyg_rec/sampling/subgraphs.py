@@ -79,7 +79,7 @@ class SubgraphSampler:
 
 @dataclass(frozen=True)
 class _Epoch:
-    batches: Iterable[Batch]
+    batches: Iterable[object]
     neighborhoods: Neighborhoods
     seed: int
 

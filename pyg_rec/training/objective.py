@@ -12,7 +12,9 @@ from pyg_rec.nn.model import Model, encode, score_items
 from pyg_rec.nn.subgraph_view import on_subgraph
 from pyg_rec.ops.rows import take_rows
 from pyg_rec.sampling.batch import Batch
+from pyg_rec.sampling.shared import SharedBatch
 from pyg_rec.training.settings import TrainingSettings
+from pyg_rec.training.shared_objective import shared_loss, shared_vectors
 
 
 class Objective:
@@ -23,14 +25,18 @@ class Objective:
         self.loss = settings.loss_function(graph[ITEM].num_nodes)
         self.tables = [part for part in model.encoder.modules() if isinstance(part, Shallow)]
 
-    def __call__(self, batch: Batch) -> Tensor:
-        if not isinstance(batch, Batch):
+    def __call__(self, batch: Batch | SharedBatch) -> Tensor:
+        if isinstance(batch, Batch):
+            pos, neg, *nodes = self._scores(batch)
+            loss = self.loss(pos, neg)
+        elif isinstance(batch, SharedBatch):
+            loss = self.shared_term(batch)
+        else:
             raise TypeError(
                 f"a sampler must yield pyg_rec.sampling.Batch objects, got {type(batch).__name__}"
             )
-        pos, neg, users, items = self._scores(batch)
-        loss = self.loss(pos, neg)
         if self.settings.l2:
+            users, items = nodes if isinstance(batch, Batch) else _shared_nodes(batch)
             loss = loss + self.settings.l2 * self.penalty(batch, users, items)
         if self.settings.extra_loss is not None:
             loss = loss + self.settings.extra_loss(self.model, batch)
@@ -42,7 +48,12 @@ class Objective:
         """Logits in the shape of ``items``. A step asks for all of its own in one call."""
         return score_items(self._model_for(batch), self.graph, users, items)
 
-    def penalty(self, batch: Batch, users: Tensor, items: Tensor) -> Tensor:
+    def shared_term(self, batch: SharedBatch) -> Tensor:
+        """The ranking loss of a batch whose negatives are shared."""
+        z = shared_vectors(self.model, self.graph, batch)
+        return shared_loss(self.model.decoder, self.settings, batch, z)
+
+    def penalty(self, batch: Batch | SharedBatch, users: Tensor, items: Tensor) -> Tensor:
         """The L2 term of these nodes, before its weight."""
         return l2_loss(*self._layer_zero(batch, users, items), batch_size=len(users))
 
@@ -73,10 +84,12 @@ class Objective:
                 users = torch.cat([batch.users, batch.negative_users])
         return pos, neg, users, items.flatten()
 
-    def _model_for(self, batch: Batch) -> Model:
-        return self.model if batch.subgraph is None else on_subgraph(self.model, batch.subgraph)
+    def _model_for(self, batch: Batch | SharedBatch) -> Model:
+        if isinstance(batch, SharedBatch) or batch.subgraph is None:
+            return self.model
+        return on_subgraph(self.model, batch.subgraph)
 
-    def _layer_zero(self, batch: Batch, users: Tensor, items: Tensor) -> list[Tensor]:
+    def _layer_zero(self, batch: Batch | SharedBatch, users: Tensor, items: Tensor) -> list[Tensor]:
         if not self.tables:
             return list(encode(self._model_for(batch), self.graph, (users, items)))
         return [
@@ -84,6 +97,10 @@ class Objective:
             for table in self.tables
             for nodes, weight in ((users, table.user), (items, table.item))
         ]
+
+
+def _shared_nodes(batch: SharedBatch) -> tuple[Tensor, Tensor]:
+    return batch.users, torch.cat([batch.positives.csr.columns.long(), batch.negatives.flatten()])
 
 
 def _penalised_rows(table: Tensor, nodes: Tensor) -> Tensor:
