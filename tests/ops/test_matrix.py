@@ -1,9 +1,10 @@
 import pytest
 import torch
+import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pyg_rec.ops.matrix import SparseMatrix
+from pyg_rec.ops.matrix import SparseMatrix, _among_keys
 from tests.helpers import dense, rng
 
 
@@ -49,3 +50,33 @@ def test_moving_carries_the_transpose_and_staying_is_free():
     moved = matrix.to("meta")  # Nothing can be sorted there, so t() must have come along.
     assert moved.device.type == moved.t().device.type == "meta"
     assert moved.t().shape == (3, 2)
+
+
+@given(st.integers(1, 9), st.integers(1, 9), st.integers(1, 40), st.integers(0, 99))
+def test_the_search_for_other_devices_agrees_with_the_dense_matrix(height, width, count, seed):
+    generator, shape = rng(seed), (height, width)
+    entries = torch.stack([torch.randint(size, (count,), generator=generator) for size in shape])
+    matrix = SparseMatrix.from_entries(entries, None, shape)
+    rows, columns = torch.arange(height)[:, None], torch.arange(-1, width + 1)
+    expected = F.pad(dense(entries, shape), (1, 1)) > 0
+    assert _among_keys(matrix, rows, columns).equal(expected)
+    assert matrix.contains(rows, columns).equal(expected)
+
+
+def test_a_row_out_of_range_reaches_no_kernel():
+    matrix = SparseMatrix.from_entries(torch.tensor([[0], [2]]), None, (2, 3))
+    with pytest.raises(IndexError):
+        matrix.contains(torch.tensor([2]), torch.tensor([0]))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("weighted", [False, True])
+def test_a_matrix_on_a_gpu_has_the_same_views(weighted):
+    entries, shape = torch.randint(9, (2, 40), generator=rng()), (10, 12)
+    values = torch.randint(1, 5, (40,), generator=rng()).float() if weighted else None
+    expected, rows = dense(entries, shape, values).cuda(), torch.tensor([9, 3, 3, 0]).cuda()
+    matrix = SparseMatrix.from_entries(entries.cuda(), values.cuda() if weighted else None, shape)
+    assert matrix.indices().equal(expected.nonzero().T)
+    assert matrix.t().to_torch().to_dense().equal(expected.T)
+    assert matrix.take_rows(rows).to_torch().to_dense().equal(expected[rows])
+    assert matrix.contains(rows[:, None], torch.arange(12).cuda()).equal(expected[rows] > 0)

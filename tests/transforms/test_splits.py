@@ -224,3 +224,20 @@ def test_time_split_without_times():
 def test_bad_options(kind, options, message):
     with pytest.raises(ValueError, match=message):
         kind(**options)
+
+
+@pytest.mark.parametrize(("val", "test"), [(0.1, 0.1), (0.33, 0.07)])
+def test_a_random_split_holds_out_what_pygs_does_from_the_same_seed(val, test):
+    graph = with_degrees([7, 30, 2, 19], timed=False)
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(5)
+        theirs = RandomLinkSplit(val, test, neg_sampling_ratio=0.0, edge_types=EDGE)(graph)
+    ours = RandomSplit(val=val, test=test, seed=5)(graph)
+    assert list(map(labels, ours)) == list(map(labels, theirs))
+
+
+@every_split
+def test_repeats_are_merged_even_where_rows_are_numbered(split):
+    graph = with_degrees([6] * 5)
+    doubled = keep_edges(graph, torch.arange(30).repeat(2))
+    assert list(map(labels, split(doubled))) == list(map(labels, split(graph)))

@@ -1,0 +1,30 @@
+import torch
+
+from pyg_rec.data.graph import EDGE, negative_pairs, positive_pairs, with_labels
+from pyg_rec.recipes import carve
+from tests.helpers import dense, graph_of, random_mask
+
+SIZE = 40, 50
+
+
+def test_validation_ranks_a_bounded_number_of_users_with_all_their_pairs(monkeypatch):
+    graph = graph_of(random_mask(*SIZE))
+    _, whole = carve.carve_validation(graph, seed=1)
+    monkeypatch.setattr(carve, "_MAX_VALIDATION_USERS", 7)
+    _, few = carve.carve_validation(graph, seed=1)
+    assert (len(whole.users), len(few.users)) == (40, 7)
+    assert (
+        few.truth.take_rows(few.users).indices().equal(whole.truth.take_rows(few.users).indices())
+    )
+    assert few.users.equal(carve.carve_validation(graph, seed=1)[1].users)
+
+
+def test_the_graphs_own_supervision_loses_only_the_carve():
+    mask = random_mask(*SIZE)
+    graph = graph_of(mask)
+    ones, zeros = graph[EDGE].edge_index[:, ::2], (~mask).nonzero().T[:, :9]
+    train, held_out = carve.carve_validation(with_labels(graph, ones, zeros), seed=0)
+    carved = held_out.truth.to_torch().to_dense()
+    assert (dense(train[EDGE].edge_index, SIZE) + carved).equal(mask.float())
+    assert dense(positive_pairs(train), SIZE).equal(dense(ones, SIZE) * (1 - carved))
+    assert torch.equal(negative_pairs(train), zeros)
