@@ -8,11 +8,20 @@ import numpy as np
 import torch
 
 from pyg_rec._checks import check_count
+from pyg_rec._devices import CPU
 
 
-def generator_for(seed: int) -> torch.Generator:
+def generator_for(seed: int, device: torch.device = CPU) -> torch.Generator:
     check_count("seed", seed, minimum=0)
-    return torch.Generator().manual_seed(int(seed))
+    return torch.Generator(device).manual_seed(int(seed))
+
+
+def default_generator(device: torch.device) -> torch.Generator:
+    """The one that torch draws from where it is given none."""
+    if device == CPU:
+        return torch.default_generator
+    torch.cuda.init()
+    return torch.cuda.default_generators[device.index]
 
 
 def derived_seed(seed: int, *path: int) -> int:
@@ -22,14 +31,17 @@ def derived_seed(seed: int, *path: int) -> int:
 
 
 @contextmanager
-def seeded(seed: int) -> Iterator[None]:
+def seeded(seed: int, device: torch.device = CPU) -> Iterator[None]:
     """Seed the global generators for code that takes none, such as dropout and PyG's splits."""
-    state = generator_for(seed).get_state()
+    fresh = {place: generator_for(seed, place).get_state() for place in {CPU, device}}
+    states = {place: default_generator(place).get_state() for place in fresh}
     python_state = random.getstate()
-    with torch.random.fork_rng(devices=[]):
-        torch.set_rng_state(state)
+    try:
+        for place, state in fresh.items():
+            default_generator(place).set_state(state)
         random.seed(int(seed))
-        try:
-            yield
-        finally:
-            random.setstate(python_state)
+        yield
+    finally:
+        random.setstate(python_state)
+        for place, state in states.items():
+            default_generator(place).set_state(state)

@@ -10,14 +10,17 @@ import pandas as pd
 from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_choice, check_count, check_counts
+from pyg_rec._devices import CPU, DeviceName, module_device
 from pyg_rec._random import seeded
 from pyg_rec.api.comparison import Comparison
 from pyg_rec.api.evaluating import cutoffs, evaluate
 from pyg_rec.api.fitting import fit
 from pyg_rec.api.holdout import hold_out
-from pyg_rec.data.graph import ITEM, USER
+from pyg_rec.data.graph import EDGE, ITEM, USER
 from pyg_rec.data.ids import IdMap
 from pyg_rec.data.matrices import seen_matrix
+from pyg_rec.data.placing import graph_on
+from pyg_rec.data.sparse_graphs import with_edge_index
 from pyg_rec.data.validation import check_graph
 from pyg_rec.evaluation.held_out import align
 from pyg_rec.evaluation.protocols import PROTOCOLS
@@ -37,6 +40,7 @@ def compare(
     val: HeteroData | None = None,
     protocol: str = "full",
     k: int | Iterable[int] | None = None,
+    device: DeviceName | None = None,
     progress: bool = True,
     **settings: Any,
 ) -> Comparison:
@@ -53,10 +57,15 @@ def compare(
         val: As for ``fit``. It needs ``test``.
         protocol: As for ``evaluate``.
         k: As for ``evaluate``. By default 20, or 10 for the sampled protocol.
+        device: As for ``fit``.
         progress: Whether to report on standard error.
         **settings: Keywords of ``fit``, for each recipe that has them and does not set them itself.
     """
+    graph = with_edge_index(graph)
     check_graph(graph)
+    if device is None and not graph[EDGE].edge_index.is_cpu:
+        device = graph[EDGE].edge_index.device
+    graph = graph_on(graph, CPU)
     check_choice("protocol", protocol, PROTOCOLS)
     if val is not None and test is None:
         raise ValueError("val needs the test graph of the same split; pass test too")
@@ -74,7 +83,16 @@ def compare(
                 print(f"{label}, seed {seed}", file=sys.stderr)
             start = time.perf_counter()
             fresh = _fresh(keywords, seed)
-            model = fit(train, val=val, seed=seed, on_interrupt="raise", progress=progress, **fresh)
+            model = fit(
+                train,
+                val=val,
+                seed=seed,
+                device=device,
+                distributed=False,
+                on_interrupt="raise",
+                progress=progress,
+                **fresh,
+            )
             cost = {"parameters": model.num_parameters, "seconds": time.perf_counter() - start}
             metrics = evaluate(model, held, ks, protocol=protocol, seed=seed)
             runs.append({"recipe": label, "seed": seed, **metrics, **cost})
@@ -129,6 +147,6 @@ def _fresh(keywords: dict[str, Any], seed: int) -> dict[str, Any]:
     if not isinstance(recipe, Custom):
         return keywords
     model = copy.deepcopy(recipe.model)
-    with seeded(seed):
+    with seeded(seed, module_device(model)):
         model.reset_parameters()
     return keywords | {"recipe": replace(recipe, model=model)}

@@ -6,13 +6,15 @@ from torch import Tensor
 from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_choice, check_count, check_counts
+from pyg_rec._devices import DeviceName, checked_device
 from pyg_rec.data.graph import ITEM, USER
 from pyg_rec.data.ids import IdMap
+from pyg_rec.data.sparse_graphs import with_edge_index
 from pyg_rec.data.validation import check_graph
 from pyg_rec.evaluation.held_out import align
 from pyg_rec.evaluation.protocols import PROTOCOLS, full_ranking, sampled_ranking
 from pyg_rec.nn.model import Model, model_scorer
-from pyg_rec.scoring.scorer import Scorer
+from pyg_rec.scoring.scorer import Scorer, scorer_on
 from pyg_rec.serving import Recommender
 
 
@@ -43,6 +45,7 @@ def evaluate(
     protocol: str = ...,
     negatives: int | None = ...,
     seed: int = ...,
+    device: DeviceName | None = ...,
     per_user: Literal[False] = ...,
 ) -> Metrics: ...
 @overload
@@ -54,6 +57,7 @@ def evaluate(
     protocol: str = ...,
     negatives: int | None = ...,
     seed: int = ...,
+    device: DeviceName | None = ...,
     per_user: Literal[True],
 ) -> pd.DataFrame: ...
 def evaluate(
@@ -64,6 +68,7 @@ def evaluate(
     protocol: str = "full",
     negatives: int | None = None,
     seed: int = 0,
+    device: DeviceName | None = None,
     per_user: bool = False,
 ) -> Metrics | pd.DataFrame:
     """Measure how well a model ranks held-out pairs, as means over the users that have any.
@@ -78,9 +83,11 @@ def evaluate(
         protocol: ``"full"`` ranks all items. ``"sampled"`` ranks each held-out item against a few.
         negatives: How many to sample. By default ``test``'s own lists if it has them, or else 99.
         seed: Fixes that sample.
+        device: Where to score and rank. By default, where the model is. The model is not moved.
         per_user: Return a frame with a row for each user, indexed by id, in place of the means.
     """
-    ks = cutoffs(k)
+    ks, test = cutoffs(k), with_edge_index(test)
+    device = None if device is None else checked_device(device)
     check_choice("protocol", protocol, PROTOCOLS)
     if negatives is not None:
         check_count("negatives", negatives)
@@ -100,6 +107,8 @@ def evaluate(
     held_out = align(test, users, items, trained, "test")
     if scorer.size != held_out.truth.shape:
         raise ValueError(f"the model has {scorer.size} (users, items), test {held_out.truth.shape}")
+    if device is not None:
+        scorer = scorer_on(scorer, device)
     if protocol == "full":
         measured = full_ranking(scorer, held_out, ks)
     else:

@@ -1,22 +1,29 @@
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Literal
 
+import torch
 from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_choice, check_count
+from pyg_rec._devices import CPU, DeviceName, checked_device, module_device
 from pyg_rec.api.interruption import best_so_far, open_checkpoint
-from pyg_rec.data.graph import ITEM, USER
+from pyg_rec.api.spreading import recipe_for
+from pyg_rec.data.graph import EDGE, ITEM, USER
 from pyg_rec.data.ids import IdMap
 from pyg_rec.data.matrices import seen_matrix
+from pyg_rec.data.placing import graph_on
+from pyg_rec.data.sparse_graphs import with_edge_index
 from pyg_rec.data.validation import check_graph
 from pyg_rec.evaluation.held_out import align
 from pyg_rec.evaluation.validation import DEFAULT_METRIC, Validation, cutoff_of
 from pyg_rec.nn.model import Model
 from pyg_rec.recipes.base import Recipe, fit_recipe
-from pyg_rec.recipes.registry import make_recipe
+from pyg_rec.scoring.scorer import scorer_on
 from pyg_rec.serving import Recommender
 from pyg_rec.storage.atomic import StrPath
+from pyg_rec.training.distributed.team import join_team
 from pyg_rec.training.loop import Record, Run
 
 
@@ -27,6 +34,8 @@ def fit(
     val: HeteroData | None = None,
     metric: str = DEFAULT_METRIC,
     seed: int = 0,
+    device: DeviceName | None = None,
+    distributed: bool | None = None,
     callback: Callable[[Model, Record], bool | None] | None = None,
     checkpoint: StrPath | None = None,
     on_interrupt: Literal["keep", "raise"] = "keep",
@@ -44,6 +53,10 @@ def fit(
         val: Held-out pairs to make choices on. They are never trained on.
         metric: What those choices maximise, by full ranking.
         seed: Fixes the carve, a recipe's initial weights, the batches and dropout.
+        device: ``"cpu"``, ``"cuda"``, or one GPU such as ``"cuda:1"``. The result stays there. By
+            default, the GPU that your own model or the graph is on, or else the CPU.
+        distributed: Whether the processes that torchrun started share this fit. By default they
+            do, if there are several; with ``False`` each fits alone.
         callback: Gets the model and the history's row after each epoch. It may add to the row, and
             return ``True`` to stop.
         checkpoint: A file that is written after each epoch. If it is there, the fit resumes from
@@ -53,8 +66,12 @@ def fit(
         progress: Whether to show a progress bar on standard error.
         **settings: Override the recipe's own, such as ``epochs``, ``lr``, ``loss`` or ``sampler``.
     """
-    chosen = make_recipe(recipe, settings)
+    graph = with_edge_index(graph)
     check_graph(graph)
+    device = _usual_device(recipe, graph) if device is None else device
+    team = join_team(distributed, device)  # First, since it decides which card "cuda" means.
+    chosen, device = recipe_for(team, recipe, settings), checked_device(device)
+    graph = graph_on(graph, CPU)
     check_count("seed", seed, minimum=0)
     check_choice("on_interrupt", on_interrupt, ("keep", "raise"))
     if callback is not None and not callable(callback):
@@ -64,9 +81,17 @@ def fit(
     validation = None if val is None else Validation(align(val, users, items, seen, "val"), metric)
     opened = None
     if checkpoint is not None:
-        opened = open_checkpoint(checkpoint, chosen, graph, val=val, metric=metric, seed=seed)
+        opened = open_checkpoint(
+            checkpoint, chosen, graph, val=val, metric=metric, seed=seed, team=team
+        )
     run = Run(
-        seed=seed, validation=validation, callback=callback, progress=progress, checkpoint=opened
+        seed=seed,
+        device=device,
+        team=team,
+        validation=validation,
+        callback=callback,
+        progress=progress,
+        checkpoint=opened,
     )
     try:
         fitted = fit_recipe(chosen, graph, run, metric)
@@ -78,4 +103,11 @@ def fit(
             stacklevel=2,
         )
         fitted = best
+    fitted = replace(fitted, scorer=scorer_on(fitted.scorer, device))
     return Recommender(fitted, users, items, seen, graph)
+
+
+def _usual_device(recipe: object, graph: HeteroData) -> torch.device:
+    model = getattr(recipe, "model", recipe)
+    own = module_device(model) if isinstance(model, Model) else CPU
+    return own if own != CPU else graph[EDGE].edge_index.device

@@ -22,16 +22,19 @@ def compare(
     settings: options.Settings = None,
     k: options.Cutoff = None,
     plot: Annotated[Path | None, Option(metavar="FILE", help="Save a chart here.")] = None,
+    device: options.Device = "cpu",
     as_json: options.Json = False,
     quiet: options.Quiet = False,
     table: TableOptions,
 ) -> None:
     """Fit several recipes on the same splits, and tabulate them over seeds."""
     from pyg_rec._checks import check_choice
+    from pyg_rec._devices import checked_device
     from pyg_rec.api.charts import check_plot_path
     from pyg_rec.cli.sources import load_source
     from pyg_rec.recipes.registry import make_recipe, setting_names
 
+    place = checked_device(device)
     if plot is not None:
         check_plot_path(plot)  # Now, and not after an hour of training.
     names = [name.strip() for name in recipes.split(",") if name.strip()]
@@ -52,6 +55,7 @@ def compare(
             test=loaded.test,
             protocol=protocol,
             k=k,
+            device=place,
             progress=not quiet,
             **keywords,
         )

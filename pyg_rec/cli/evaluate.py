@@ -21,6 +21,7 @@ def evaluate(
     k: options.Cutoff = None,
     protocol: options.Protocol = "full",
     seed: Annotated[int, Option(min=0, help="Fixes the sampled protocol's items.")] = 0,
+    device: options.Device = "cpu",
     as_json: options.Json = False,
     quiet: options.Quiet = False,
     table: TableOptions,
@@ -28,7 +29,10 @@ def evaluate(
     """Measure a model on interactions that it did not see."""
     from pyg_rec.cli.sources import load_source
 
-    model, loaded = pyg_rec.load(model_file), load_source(source, None, table, quiet=quiet)
+    model, loaded = (
+        pyg_rec.load(model_file, device=device),
+        load_source(source, None, table, quiet=quiet),
+    )
     test, split = (loaded.graph, source) if loaded.test is None else (loaded.test, loaded.test_name)
     k = k or (20 if protocol == "full" else 10)
     metrics = pyg_rec.evaluate(model, test, k, protocol=protocol, seed=seed)

@@ -26,27 +26,32 @@ def fit(
         Path | None, Option(metavar="FILE", help="Write each epoch here, and resume from it.")
     ] = None,
     k: options.Cutoff = None,
+    device: options.Device = "cpu",
     as_json: options.Json = False,
     quiet: options.Quiet = False,
     table: TableOptions,
 ) -> None:
     """Fit a recipe, measure it on held-out rows, and save it."""
     check_out(out, source, test, checkpoint)
+    from pyg_rec._devices import checked_device
+    from pyg_rec.api.spreading import recipe_for
     from pyg_rec.cli.sources import load_source
     from pyg_rec.cli.training import fit_and_measure
     from pyg_rec.data.graph import EDGE, graph_size
     from pyg_rec.recipes.registry import make_recipe, setting_names
+    from pyg_rec.training.distributed.team import join_team
     from pyg_rec.training.loop import Run
 
     start = time.perf_counter()
+    team = join_team(None, device)  # First, since it decides which card "cuda" means.
+    run = Run(seed=seed, device=checked_device(device), team=team, progress=not quiet)
     with blaming_settings(settings):
-        chosen = make_recipe(recipe, parse_settings(settings))
+        chosen = recipe_for(team, recipe, parse_settings(settings))
         if epochs is not None and "epochs" in setting_names(chosen):
             chosen = make_recipe(chosen, {"epochs": epochs})
         elif epochs is not None:
             tell(f"note: {chosen.name} has no epochs, so --epochs changes nothing")
         loaded = load_source(source, test, table, quiet=quiet)
-        run = Run(seed=seed, progress=not quiet)
         measured = fit_and_measure(chosen, loaded, run, k or 20, checkpoint, out)
 
     users, items = graph_size(loaded.graph)

@@ -30,6 +30,7 @@ Protocol = Annotated[str, Option(help="Rank all items (full), or each against 99
 Cutoff = Annotated[
     int | None, Option("-k", min=1, help="The metrics' cutoff: 20, or 10 if sampled, by default.")
 ]
+Device = Annotated[str, Option(help="cpu, cuda, or one GPU such as cuda:1.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Quiet = Annotated[bool, Option("--quiet", help="Show no progress.")]
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file that fit --out wrote.")]

@@ -31,6 +31,7 @@ def recommend(
         bool, Option("--include-seen", help="A list may have the user's own items.")
     ] = False,
     unknown: options.Unknown = "popular",
+    device: options.Device = "cpu",
     out: options.TableOut = None,
     table: HistoryOptions,
 ) -> None:
@@ -41,7 +42,7 @@ def recommend(
     from pyg_rec.cli.lists import list_length, read_filter, warn_of_unknown_items, write_lists
     from pyg_rec.data.ids import as_ids
 
-    model = pyg_rec.load(model_file)
+    model = pyg_rec.load(model_file, device=device)
     allowed, blocked = (read_filter(model, path, table.encoding) for path in (allow, block))
     rules: dict[str, Any] = {"items": allowed, "exclude": blocked, "unknown": unknown}
     rules["exclude_seen"] = not include_seen

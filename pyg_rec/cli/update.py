@@ -19,6 +19,7 @@ def update(
         int | None, Option(min=1, help="Train this many more; by default a share of the fit's.")
     ] = None,
     seed: Annotated[int, Option(min=0, help="Fixes the batches.")] = 0,
+    device: options.Device = "cpu",
     quiet: options.Quiet = False,
     table: TableOptions,
 ) -> None:
@@ -26,7 +27,7 @@ def update(
     check_out(out, rows)
     from pyg_rec.cli.sources import read_table
 
-    old = pyg_rec.load(model_file)
+    old = pyg_rec.load(model_file, device=device)
     new = old.update(
         read_table(rows, table, quiet=quiet), epochs=epochs, seed=seed, progress=not quiet
     )

@@ -10,6 +10,7 @@ from torch_geometric.data import HeteroData
 from pyg_rec.data.graph import EDGE, ITEM, USER, has_labels, negative_pairs, positive_pairs
 from pyg_rec.data.ids import IdMap
 from pyg_rec.data.matrices import pair_matrix
+from pyg_rec.data.sparse_graphs import with_edge_index
 from pyg_rec.data.validation import check_graph
 from pyg_rec.ops.matrix import SparseMatrix
 
@@ -36,12 +37,16 @@ def align(
     A graph with labels holds those out and excludes its edges. One without, such as a table that
     was read separately, holds its edges out and excludes ``trained``.
     """
+    graph = with_edge_index(graph)
     check_graph(graph, name)
     size = len(users), len(items)
     user_index = users.indices(IdMap.of(graph, USER).ids)
     item_index = items.indices(IdMap.of(graph, ITEM).ids)
+    same_ids = user_index.equal(torch.arange(size[0])) and item_index.equal(torch.arange(size[1]))
 
     def known(pairs: Tensor) -> Tensor:
+        if same_ids:  # The very tensor, whose matrix may be built already.
+            return pairs.cpu()
         pairs = torch.stack([user_index[pairs[0].cpu()], item_index[pairs[1].cpu()]])
         return pairs[:, (pairs >= 0).all(0)]
 

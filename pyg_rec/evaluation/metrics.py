@@ -11,7 +11,7 @@ ACCURACY = ("recall", "precision", "ndcg", "hit_ratio", "mrr", "map")
 def accuracy(hits: Tensor, held_out: Tensor, k: int) -> dict[str, Tensor]:
     """Each list's metrics, from ``hits`` [lists, depth] and its number of held-out items."""
     hits = hits[:, :k].double()
-    ranks = torch.arange(1, hits.size(1) + 1, dtype=torch.float64)
+    ranks = torch.arange(1, hits.size(1) + 1, dtype=torch.float64, device=hits.device)
     gains = 1 / torch.log2(ranks + 1)
     found, reachable = hits.sum(1), held_out.clamp(max=k)
     return {
@@ -32,7 +32,7 @@ def diversity(exposure: Tensor, degrees: Tensor) -> dict[str, float]:
     """
     exposure, num_items = exposure.double(), len(exposure)
     shown = exposure.sum().clamp(min=1)
-    centred_ranks = 2 * torch.arange(num_items, dtype=torch.float64) - (num_items - 1)
+    centred_ranks = torch.arange(1 - num_items, num_items, 2, device=exposure.device).double()
     return {
         "coverage": float((exposure > 0).double().mean()),
         "popularity": float(exposure @ degrees.double() / shown),

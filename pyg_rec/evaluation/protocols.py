@@ -14,7 +14,7 @@ from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.ops.topk import PADDING, Eligible
 from pyg_rec.sampling.negatives import UnseenItems
 from pyg_rec.scoring.ranking import top_k, top_k_among
-from pyg_rec.scoring.scorer import Scorer
+from pyg_rec.scoring.scorer import Scorer, device_of
 
 PROTOCOLS = ("full", "sampled")
 DEFAULT_NEGATIVES = 99
@@ -34,17 +34,18 @@ class Measurements:
 
 def full_ranking(scorer: Scorer, held_out: HeldOut, ks: Sequence[int]) -> Measurements:
     """Rank every item that is not excluded, for each user who has held-out items."""
-    users, num_items = held_out.users, scorer.size[1]
-    exposure = {k: torch.zeros(num_items, dtype=torch.int64) for k in ks}
+    device, num_items = device_of(scorer), scorer.size[1]
+    users, excluded = held_out.users, held_out.excluded.to(device)
+    exposure = {k: torch.zeros(num_items, dtype=torch.int64, device=device) for k in ks}
     blocks = []
     for block in users.split(max(_LIST_ENTRIES // min(max(ks), num_items), 1)):
-        lists = top_k(scorer, block, max(ks), Eligible(held_out.excluded)).items
-        truth = held_out.truth.take_rows(block)
-        hits = truth.contains(torch.arange(len(block))[:, None], lists)
+        lists = top_k(scorer, block.to(device), max(ks), Eligible(excluded)).items
+        truth = held_out.truth.take_rows(block).to(device)
+        hits = truth.contains(torch.arange(len(block), device=device)[:, None], lists)
         blocks.append(_at_each_k(hits, truth.row_lengths(), ks))
         for k in ks:
             exposure[k] += exposure_of(lists[:, :k], num_items)
-    degrees = item_degrees(held_out.excluded)
+    degrees = item_degrees(excluded)
     overall = {f"{name}@{k}": v for k in ks for name, v in diversity(exposure[k], degrees).items()}
     return Measurements("full ranking", users, _joined(blocks), overall)
 
@@ -55,6 +56,7 @@ def sampled_ranking(
     """Rank each held-out item against its own negatives, and average within each user.
 
     With ``negatives=None``, a test graph that lists negatives for its users is held to those.
+    They are drawn on the CPU, so that a seed gives the same ones whatever device scores them.
     """
     users, positives = held_out.truth.indices()
     count = _listed_count(held_out) if negatives is None else 0
@@ -101,4 +103,4 @@ def _at_each_k(hits: Tensor, held_out: Tensor, ks: Sequence[int]) -> dict[str, T
 
 
 def _joined(blocks: list[dict[str, Tensor]]) -> dict[str, Tensor]:
-    return {name: torch.cat([block[name] for block in blocks]) for name in blocks[0]}
+    return {name: torch.cat([block[name] for block in blocks]).cpu() for name in blocks[0]}

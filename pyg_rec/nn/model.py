@@ -10,7 +10,9 @@ from torch_geometric.data import HeteroData
 from torch_geometric.nn.inits import reset
 
 from pyg_rec._checks import check_edge_shape
+from pyg_rec._devices import module_device
 from pyg_rec.data.graph import EDGE, graph_size
+from pyg_rec.data.placing import graph_on
 from pyg_rec.nn.decoders.base import PairDecoder, call_decoder, decoder_scorer, is_plain
 from pyg_rec.nn.decoders.dot import DotDecoder
 from pyg_rec.nn.encoders.shallow import Pair, distinct_nodes, take_nodes
@@ -52,7 +54,8 @@ def score_items(model: Model, graph: HeteroData, users: Tensor, items: Tensor) -
         owners = users if items.dim() == 1 else users[:, None].expand_as(items)
         pairs = torch.stack([owners.flatten(), items.flatten()])
         return call_decoder(decoder, *encode(model, graph), pairs).view(items.shape)
-    if type(decoder) is DotDecoder and items.dim() == 2:
+    if type(decoder) is DotDecoder and items.dim() == 2 and items.is_cpu:
+        # On a GPU, the host would have to wait for the number of distinct items.
         distinct, slots = distinct_nodes(items, graph_size(graph)[1])
         z_user, z_item = encode(model, graph, (users, distinct))
         decoder._check_width(z_user, z_item, z_user.size(1))
@@ -70,7 +73,8 @@ def encode(model: Model, graph: HeteroData, nodes: Pair | None = None) -> Pair:
 
 
 def model_scorer(model: Model, graph: HeteroData) -> Scorer:
-    """A snapshot of ``model`` in eval mode, with its embeddings propagated once."""
+    """A snapshot of ``model`` in eval mode, with its embeddings propagated once, on its device."""
+    graph = beside(model, graph)
     with _inference(model):
         z_user, z_item = (z.detach().clone() for z in encode(model, graph))
         return decoder_scorer(model.decoder, z_user, z_item)
@@ -79,8 +83,14 @@ def model_scorer(model: Model, graph: HeteroData) -> Scorer:
 def materialize(model: Model, graph: HeteroData) -> None:
     """Give lazy layers, such as ``SAGEConv(-1, 64)``, their shapes."""
     if any(map(nn.parameter.is_lazy, model.parameters())):
+        graph = beside(model, graph)
         with _inference(model):
             model(graph, graph[EDGE].edge_index[:, :1].long())
+
+
+def beside(model: Model, graph: HeteroData) -> HeteroData:
+    """``graph``, on the device that ``model`` is on."""
+    return graph_on(graph, module_device(model, graph[EDGE].edge_index.device))
 
 
 @contextmanager

@@ -6,7 +6,8 @@ With :math:`A` the symmetric adjacency of both sides, this is the polynomial
 * Horner's form keeps no layer, and folds each addition into a product.
 * The polynomial is symmetric, so it is its own backward pass, and nothing is saved.
 * A batch needs only its own rows of the last product, and its gradient enters the first
-  backward product through those rows alone.
+  backward product through those rows alone. A GPU marks them in a mask, since a list of distinct
+  rows has a length that the host would have to wait for.
 """
 
 from collections.abc import Sequence
@@ -16,10 +17,13 @@ import torch
 from torch import Tensor
 
 from pyg_rec.ops.matrix import SparseMatrix
-from pyg_rec.ops.product import is_tuned, product
+from pyg_rec.ops.product import is_tuned, is_tuned_on_gpu, product
 from pyg_rec.ops.rows import add_rows_, are_few, take_rows
 
 Pair = tuple[Tensor, Tensor]  # (users, items)
+OptionalPair = tuple[Tensor | None, Tensor | None]
+
+_NEITHER = None, None
 
 
 def diffuse(
@@ -31,7 +35,11 @@ def diffuse(
     """
     if rows is None:
         return _Diffusion.apply(*x, matrix, alpha, None)
-    if not is_tuned(matrix, x[0]) or not are_few(rows, matrix.shape):
+    few = are_few(rows, matrix.shape)
+    if few and is_tuned_on_gpu(matrix, x[0]):
+        z = _MaskedDiffusion.apply(*x, matrix, alpha, tuple(map(_mask, rows, matrix.shape)))
+        return take_rows(z[0], rows[0]), take_rows(z[1], rows[1])
+    if not (few and is_tuned(matrix, x[0])):
         z = _Diffusion.apply(*x, matrix, alpha, None)
         return take_rows(z[0], rows[0]), take_rows(z[1], rows[1])
     # Popular items repeat within a batch, and theirs are the longest rows.
@@ -51,16 +59,7 @@ class _Diffusion(torch.autograd.Function):
         rows: Pair | None,
     ) -> Pair:
         ctx.matrix, ctx.alpha, ctx.rows = matrix, alpha, rows
-        to_items = matrix.t()
-        h_user, h_item, scale = x_user, x_item, alpha[-1]
-        for depth in reversed(range(len(alpha) - 1)):
-            users, items = rows if rows is not None and depth == 0 else (None, None)
-            h_user, h_item = (
-                product(matrix, h_item, alpha=scale, add=x_user, beta=alpha[depth], rows=users),
-                product(to_items, h_user, alpha=scale, add=x_item, beta=alpha[depth], rows=items),
-            )
-            scale = 1.0
-        return h_user, h_item
+        return _horner(matrix, (x_user, x_item), alpha, rows=rows or _NEITHER)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
@@ -73,6 +72,62 @@ class _Diffusion(torch.autograd.Function):
                 for grad, size, index in zip(grads, matrix.shape, rows, strict=True)
             )
         return *diffuse(matrix, (grads[0], grads[1]), alpha), None, None, None
+
+
+class _MaskedDiffusion(torch.autograd.Function):
+    """Only the rows in ``masks`` are computed, so only those may be read."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        x_user: Tensor,
+        x_item: Tensor,
+        matrix: SparseMatrix,
+        alpha: Sequence[float],
+        masks: Pair,
+    ) -> Pair:
+        ctx.matrix, ctx.alpha, ctx.masks = matrix, alpha, masks
+        return _horner(matrix, (x_user, x_item), alpha, wanted=masks)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        x = grads[0], grads[1]
+        if torch.is_grad_enabled():
+            return *diffuse(ctx.matrix, x, ctx.alpha), None, None, None
+        return *_horner(ctx.matrix, x, ctx.alpha, nonzero=ctx.masks), None, None, None
+
+
+def _mask(rows: Tensor, size: int) -> Tensor:
+    return rows.new_zeros(size, dtype=torch.bool).index_fill_(0, rows.long(), True)
+
+
+def _horner(
+    matrix: SparseMatrix,
+    x: Pair,
+    alpha: Sequence[float],
+    *,
+    rows: OptionalPair = _NEITHER,
+    wanted: OptionalPair = _NEITHER,
+    nonzero: OptionalPair = _NEITHER,
+) -> Pair:
+    """The polynomial. Its last products get ``rows`` and ``wanted``, and its first ``nonzero``."""
+    matrices, h, scale = (matrix, matrix.t()), x, alpha[-1]
+    for depth in reversed(range(len(alpha) - 1)):
+        h_user, h_item = (
+            product(
+                matrices[side],
+                h[1 - side],
+                alpha=scale,
+                add=x[side],
+                beta=alpha[depth],
+                rows=None if depth else rows[side],
+                wanted=None if depth else wanted[side],
+                nonzero=nonzero[1 - side],
+            )
+            for side in (0, 1)
+        )
+        h, scale, nonzero = (h_user, h_item), 1.0, _NEITHER
+    return h
 
 
 def _diffuse_from_rows(

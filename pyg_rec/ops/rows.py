@@ -7,13 +7,15 @@ import torch
 from torch import Tensor
 
 from pyg_rec.ops.cpu_product import scatter_rows
+from pyg_rec.ops.pages import on_huge_pages
 
 _MANY_ROWS = 512  # Below it, the call of a Python function costs more than the sort.
 
 
 def take_rows(table: Tensor, rows: Tensor) -> Tensor:
     """``table.index_select(0, rows)``."""
-    if torch.compiler.is_compiling() or rows.numel() < _MANY_ROWS or not table.requires_grad:
+    plain = torch.compiler.is_compiling() or not (table.is_cpu and table.requires_grad)
+    if plain or rows.numel() < _MANY_ROWS:
         return table.index_select(0, rows)
     return _TakeRows.apply(table, rows)
 
@@ -42,4 +44,5 @@ class _TakeRows(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        return add_rows_(grad.new_zeros(ctx.shape), ctx.saved_tensors[0], grad), None
+        zeros = on_huge_pages(grad.new_empty(ctx.shape)).zero_()
+        return add_rows_(zeros, ctx.saved_tensors[0], grad), None

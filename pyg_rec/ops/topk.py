@@ -5,17 +5,22 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from pyg_rec.ops import cpu_topk
+from pyg_rec.ops import cpu_topk, gpu_topk
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.ops.threads import run_kernel
 
 PADDING = -1
+_GPU_TILE_SCORES = 1 << 25
 
 
 class TopK(NamedTuple):
-    """[users, k], best first. A short list ends in the item ``PADDING``, scored ``-inf``."""
+    """[users, k], best first. A short list ends in the item ``PADDING``, scored ``-inf``.
+
+    Lists are made where the scores are, and returned on the device of the ``users`` asked for.
+    """
 
     scores: Tensor
     items: Tensor
@@ -35,12 +40,22 @@ class Eligible:
         pointers, columns, _ = self.excluded.csr
         return _array(users.long()), _array(pointers), _array(columns), allowed
 
+    def on(self, device: torch.device, users: Tensor) -> tuple[SparseMatrix | None, Tensor | None]:
+        """Only these users' rows are moved."""
+        allowed = None if self.allowed is None else self.allowed.to(device)
+        if self.excluded is None:
+            return None, allowed
+        return self.excluded.take_rows(users.to(self.excluded.device)).to(device), allowed
+
 
 class Catalogue:
     """Item vectors, laid out once for :func:`top_k_dot`."""
 
     def __init__(self, vectors: Tensor) -> None:
-        vectors = vectors.detach().float().cpu()
+        vectors = vectors.detach().float()
+        self.on_gpu = None if vectors.is_cpu else vectors
+        if self.on_gpu is not None:
+            return
         norms, order = vectors.norm(dim=1).sort(descending=True, stable=True)  # NaN sorts first.
         slots = torch.cat([order, order[-1:].expand(-len(order) % cpu_topk.PANEL)])
         panels = vectors[slots].view(-1, cpu_topk.PANEL, vectors.size(1)).transpose(1, 2)
@@ -51,7 +66,11 @@ def top_k_scores(
     scores: Tensor, k: int, users: Tensor, eligible: Eligible, candidates: Tensor | None = None
 ) -> TopK:
     """From ``scores`` of all items, or of ``candidates`` of the same shape."""
-    tile = _array(scores.to(torch.promote_types(scores.dtype, torch.float32)))
+    dtype = torch.promote_types(scores.dtype, torch.float32)
+    if not scores.is_cpu:
+        own = scores.detach().to(dtype, copy=True, memory_format=torch.contiguous_format)
+        return _on_gpu(own, k, users, eligible, candidates)
+    tile = _array(scores.to(dtype))
     names = np.empty((0, 0), np.int64) if candidates is None else _array(candidates.long())
     lists = _empty_lists(len(tile), k, tile.dtype)
     run_kernel(cpu_topk.select, tile, names, eligible.arrays(users), lists, work=8 * tile.size)
@@ -61,7 +80,14 @@ def top_k_scores(
 def top_k_dot(
     queries: Tensor, catalogue: Catalogue, k: int, users: Tensor, eligible: Eligible
 ) -> TopK:
-    queries = queries.detach().float()
+    queries, vectors = queries.detach().float(), catalogue.on_gpu
+    if vectors is not None:
+        size = max(_GPU_TILE_SCORES // len(vectors), 1)
+        blocks = [
+            _on_gpu(some @ vectors.T, k, block, eligible)
+            for some, block in zip(queries.to(vectors).split(size), users.split(size), strict=True)
+        ]
+        return TopK(*map(torch.cat, zip(*blocks, strict=True)))
     # The margin covers the rounding of a float32 sum, so that pruning stays exact.
     bounds = torch.linalg.vector_norm(queries, dim=1) * (1.0001 + 4e-7 * queries.size(1))
     lists = _empty_lists(len(queries), k, np.dtype(np.float32))
@@ -96,6 +122,20 @@ def nearest_columns(matrix: SparseMatrix, k: int, shrinkage: float) -> TopK:
     return _finished(lists, items)
 
 
+def _on_gpu(
+    tile: Tensor, k: int, users: Tensor, eligible: Eligible, candidates: Tensor | None = None
+) -> TopK:
+    if candidates is not None:
+        candidates = candidates.to(tile.device, torch.int64)
+    scores, items = gpu_topk.select(tile, k, candidates, *eligible.on(tile.device, users))
+    items.masked_fill_(scores == -torch.inf, PADDING)
+    short = 0, k - scores.size(1)
+    lists = F.pad(scores, short, value=-torch.inf), F.pad(items, short, value=PADDING)
+    scores, items = (part.to(users.device) for part in lists)
+    _refuse_nan(_array(scores[:, 0].isnan()), users)
+    return TopK(scores, items)
+
+
 def _array(tensor: Tensor) -> np.ndarray:
     return tensor.detach().cpu().contiguous().numpy()
 
@@ -107,8 +147,12 @@ def _empty_lists(num_users: int, k: int, dtype: np.dtype) -> cpu_topk.Lists:
 
 def _finished(lists: cpu_topk.Lists, users: Tensor) -> TopK:
     scores, items, met_nan = lists
+    _refuse_nan(met_nan, users)
+    return TopK(torch.from_numpy(scores).to(users.device), torch.from_numpy(items).to(users.device))
+
+
+def _refuse_nan(met_nan: np.ndarray, users: Tensor) -> None:
     if met_nan.any():
         raise ValueError(
             f"the model gives NaN scores, first at user index {users[met_nan.argmax()]}"
         )
-    return TopK(torch.from_numpy(scores), torch.from_numpy(items))

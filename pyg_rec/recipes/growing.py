@@ -19,8 +19,11 @@ _LIBRARIES = ("torch", "torch_geometric", "pyg_rec")
 
 
 def grown_model(model: Model, before: HeteroData, after: HeteroData) -> Model:
-    """A copy for the graph ``after``. A newcomer's vectors are predicted from its interactions."""
-    model, size = copy.deepcopy(model), graph_size(before)
+    """A copy for the graph ``after``. A newcomer's vectors are predicted from its interactions.
+
+    It is on the CPU, where a table that is too short raises an error that can be caught.
+    """
+    model, size = copy.deepcopy(model).cpu(), graph_size(before)
     _score_last_pair(model, before)  # One that was loaded without its own code says so here.
     old, new = seen_matrix(before), seen_matrix(after)
     starts = _Start(old, new), _Start(old.t(), new.t())

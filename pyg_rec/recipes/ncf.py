@@ -14,6 +14,7 @@ from pyg_rec.recipes.base import Fitted
 from pyg_rec.recipes.gradient import GradientRecipe
 from pyg_rec.training.loop import Run
 from pyg_rec.training.settings import Loss
+from pyg_rec.training.stopping import BestSoFar
 
 _EPOCHS = 15
 
@@ -100,7 +101,7 @@ class PretrainedNeuMFRecipe(NeuMFRecipe):
             GMFRecipe(embedding_dim=self.gmf_dim, **shared),
             MLPRecipe(embedding_dim=self.mlp_dim, hidden_dims=self.hidden_dims, **shared),
         )
-        apart = Run(progress=run.progress, checkpoint=run.checkpoint)
+        apart = replace(run, validation=None, callback=None, best=BestSoFar())
         trained: list[Any] = [
             branch.fit(graph, replace(apart, seed=derived_seed(run.seed, stage))).model
             for stage, branch in enumerate(branches)

@@ -1,5 +1,7 @@
 """Exact draws from the items that a user has not seen, with no rejection loop."""
 
+from functools import cached_property
+
 import torch
 from torch import Tensor
 
@@ -10,7 +12,9 @@ from pyg_rec.ops.topk import PADDING
 
 def draw_below(limits: Tensor, generator: torch.Generator) -> Tensor:
     """A uniform integer in [0, limit) for each limit."""
-    uniform = torch.rand(limits.shape, dtype=torch.float64, generator=generator)
+    uniform = torch.rand(
+        limits.shape, dtype=torch.float64, generator=generator, device=limits.device
+    )
     return (uniform * limits).long().minimum(limits - 1)
 
 
@@ -31,22 +35,26 @@ class UnseenItems:
 
     def __init__(self, seen: SparseMatrix, weights: Tensor | None = None) -> None:
         num_users, num_items = seen.shape
-        users, items = seen.indices()
-        self._pointers = seen.csr.pointers.long()
+        self._pointers, items = seen.csr.pointers.long(), seen.csr.columns
         if weights is None:
-            self._ends, self._total = None, num_items
-            starts, self._cut_before = items, torch.arange(len(items) + 1)
+            # Every cut is 1 long, so none needs a table, and the keys are as narrow as the columns.
+            self._ends, self._cut_before, self._total = None, None, num_items
+            self._cut_before_user = seen.csr.pointers
+            keys = items - torch.arange(len(items), dtype=items.dtype, device=items.device)
         else:
             # As fine as keeps running sums within int64.
             resolution = min(2**40, 2**61 // num_users)
             lengths = (weights.double() / weights.sum() * resolution).long().clamp(min=1)
             self._ends, self._total = lengths.cumsum(0), int(lengths.sum())
-            starts = (self._ends - lengths)[items]
             self._cut_before = torch.cat([lengths.new_zeros(1), lengths[items].cumsum(0)])
-        self._cut_before_user = self._cut_before[self._pointers]
-        own_cuts = self._cut_before[:-1] - self._cut_before_user[users]
-        self._keys = starts - own_cuts
-        self._left = self._total - self._cut_before_user.diff()
+            self._cut_before_user = self._cut_before[self._pointers]
+            keys = (self._ends - lengths)[items] - self._cut_before[:-1]
+        self._keys = keys.add_(
+            self._cut_before_user[:-1].repeat_interleave(
+                seen.csr.pointers.diff(), output_size=len(items)
+            )
+        )
+        self._left = self._total - self._cut_before_user.diff().long()
 
     @property
     def available(self) -> Tensor:
@@ -60,7 +68,7 @@ class UnseenItems:
     def draw_distinct(self, users: Tensor, count: int, generator: torch.Generator) -> Tensor:
         """[users, count] uniform draws with no repeat in a row, padded where items run out."""
         left = self._left[users]
-        points = torch.empty(len(users), count, dtype=torch.int64)
+        points = left.new_empty(len(users), count)
         for taken in range(count):  # Floyd's algorithm, for all users at once.
             top = left - count + taken
             point = draw_below(top.clamp(min=0) + 1, generator)
@@ -70,11 +78,24 @@ class UnseenItems:
         return items.masked_fill(points < 0, PADDING)
 
     def _item_at(self, users: Tensor, points: Tensor) -> Tensor:
-        cuts = search_rows(self._keys, self._pointers, users, points)
-        points = points + self._cut_before.take(cuts) - self._cut_before_user.take(users.long())
+        cuts = self._cuts_up_to(users, points)
+        cut_before = cuts if self._cut_before is None else self._cut_before.take(cuts)
+        points = points + cut_before - self._cut_before_user.take(users.long())
         if self._ends is None:
             return points
         return torch.searchsorted(self._ends, points.contiguous(), right=True)
+
+    def _cuts_up_to(self, users: Tensor, points: Tensor) -> Tensor:
+        if points.is_cpu:
+            return search_rows(self._keys, self._pointers, users, points)
+        asked = (users.long() * self._total + points).contiguous()
+        return torch.searchsorted(self._keys_end_to_end, asked, right=True)
+
+    @cached_property
+    def _keys_end_to_end(self) -> Tensor:
+        """Each user's line after the one before, so that one sorted array holds them all."""
+        users = torch.repeat_interleave(self._pointers.diff(), output_size=len(self._keys))
+        return users * self._total + self._keys
 
 
 class ListedItems:

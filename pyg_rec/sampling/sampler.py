@@ -4,15 +4,18 @@ import math
 import warnings
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
-from typing import Literal
+from typing import ClassVar, Literal
 
 import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_choice, check_count, check_number
+from pyg_rec._devices import checked_device
+from pyg_rec._random import default_generator
 from pyg_rec.data.graph import EDGE, graph_size, has_labels, negative_pairs, positive_pairs
 from pyg_rec.data.matrices import item_degrees, pair_matrix, seen_matrix
+from pyg_rec.data.sparse_graphs import with_edge_index
 from pyg_rec.data.validation import check_graph, check_layout
 from pyg_rec.ops.memo import memoized
 from pyg_rec.sampling.batch import Batch
@@ -25,7 +28,8 @@ _DRAWS_AT_ONCE = 1 << 17  # Enough to spread the cost of a call, few enough to s
 class NegativeSampler:
     """Pairs a graph's positives with items that their users have not seen.
 
-    ``sampler(graph, batch_size, generator)`` gives one epoch of :class:`Batch` objects.
+    ``sampler(graph, batch_size, generator)`` gives one epoch of :class:`Batch` objects, drawn on
+    the generator's device. With no generator, they are on the graph's.
 
     Args:
         num_negatives: Negatives for each positive.
@@ -37,6 +41,7 @@ class NegativeSampler:
         use_labels: Take negatives from the pairs that the graph labels 0.
     """
 
+    draws_on_device: ClassVar[bool] = True
     num_negatives: int = 1
     _: KW_ONLY
     by: Literal["user", "edge", "pair"] = "user"
@@ -56,33 +61,37 @@ class NegativeSampler:
         self, graph: HeteroData, batch_size: int, generator: torch.Generator | None = None
     ) -> "Epoch":
         check_count("batch_size", batch_size)
+        graph = with_edge_index(graph)
         check_layout(graph)
         if generator is None:
-            generator = torch.default_generator
-        return Epoch(self, self._population(graph), batch_size, generator)
+            generator = default_generator(graph[EDGE].edge_index.device)
+        population = self._population(graph, checked_device(generator.device))
+        return Epoch(self, population, batch_size, generator)
 
-    def _population(self, graph: HeteroData) -> "_Population":
+    def _population(self, graph: HeteroData, device: torch.device) -> "_Population":
         store = graph[EDGE]
         sources = [value for key, value in store.items() if "edge_label" in key]
-        key = "population", self.popularity, self.use_labels, graph_size(graph)
-        return memoized(store.edge_index, key, lambda: _Population(graph, self), *sources)
+        key = "population", self.popularity, self.use_labels, graph_size(graph), device
+        return memoized(store.edge_index, key, lambda: _Population(graph, self, device), *sources)
 
 
 class _Population:
     """The positives that can be trained on, and where their negatives come from."""
 
-    def __init__(self, graph: HeteroData, sampler: NegativeSampler) -> None:
+    def __init__(self, graph: HeteroData, sampler: NegativeSampler, device: torch.device) -> None:
         check_graph(graph)
-        size, seen = graph_size(graph), seen_matrix(graph)
+        size, seen = graph_size(graph), seen_matrix(graph).to(device)
         self.negatives: UnseenItems | ListedItems
         if sampler.use_labels:
-            self.negatives = ListedItems(pair_matrix(negative_pairs(graph), size))
+            self.negatives = ListedItems(pair_matrix(negative_pairs(graph), size).to(device))
             lack = "have no pair labelled 0"
         else:
             weights = (1.0 + item_degrees(seen).double()) ** sampler.popularity
             self.negatives = UnseenItems(seen, weights if sampler.popularity else None)
             lack = "have interacted with every item"
-        self.positives = pair_matrix(positive_pairs(graph), size) if has_labels(graph) else seen
+        self.positives = seen
+        if has_labels(graph):
+            self.positives = pair_matrix(positive_pairs(graph), size).to(device)
         if self.positives.num_entries == 0:
             raise ValueError("the graph labels no pair 1, so there is nothing to train on")
         active = self.positives.row_lengths() > 0
@@ -136,7 +145,8 @@ class Epoch:
                 yield from self._ranked(*self._draw_users(min(chunk, total - start)))
             return
         pairs = self._population.pairs(skip=self._listed is None)
-        for rows in torch.randperm(self._num_rows, generator=self._generator).split(chunk):
+        order = torch.randperm(self._num_rows, generator=self._generator, device=pairs.device)
+        for rows in order.split(chunk):
             if sampler.by == "edge":
                 yield from self._ranked(*pairs[:, rows])
             else:
@@ -144,7 +154,12 @@ class Epoch:
 
     def _draw_users(self, count: int) -> tuple[Tensor, Tensor]:
         population = self._population
-        slots = torch.randint(len(population.users), (count,), generator=self._generator)
+        slots = torch.randint(
+            len(population.users),
+            (count,),
+            generator=self._generator,
+            device=self._generator.device,
+        )
         users = population.users[slots]
         return users, draw_from_rows(population.positives, users, self._generator)
 
@@ -169,7 +184,7 @@ class Epoch:
             negatives = self._draw_negatives(negative_users, 1)
         else:
             negative_users, negatives = self._listed[:, others]
-        steps = torch.arange(len(rows)) // self._batch_size
+        steps = torch.arange(len(rows), device=rows.device) // self._batch_size
         ones, zeros = (
             torch.bincount(steps[mask], minlength=int(steps[-1]) + 1).tolist()
             for mask in (is_positive, ~is_positive)

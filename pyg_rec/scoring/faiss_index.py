@@ -77,7 +77,8 @@ class FaissIndex:
             rows = depths == depth
             queries = scorer.z_user[users[rows]]
             found = torch.from_numpy(self._index.search(_array(queries), depth, params=options)[1])
-            exact = pair_dots(queries, scorer.z_item, found.clamp(min=0)).float().cpu()
+            slots = found.clamp(min=0).to(queries.device)
+            exact = pair_dots(queries, scorer.z_item, slots).float().cpu()
             exact.masked_fill_(found == PADDING, -torch.inf)
             scores[rows], items[rows] = top_k_scores(exact, k, users[rows], eligible, found)
         return TopK(scores, items)

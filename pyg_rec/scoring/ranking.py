@@ -36,8 +36,8 @@ def top_k_among(scorer: Scorer, users: Tensor, candidates: Tensor, k: int) -> To
     block_size = max(TILE_CANDIDATES // candidates.size(1), 1)
     lists = []
     for block, items in zip(users.split(block_size), candidates.split(block_size), strict=True):
-        scores = _scores(scorer, block, items.clamp(min=0)).cpu()
-        scores = scores.masked_fill(items == PADDING, -torch.inf)
+        scores = _scores(scorer, block, items.clamp(min=0))
+        scores = scores.masked_fill((items == PADDING).to(scores.device), -torch.inf)
         lists.append(top_k_scores(scores, min(k, items.size(1)), block, Eligible(), items))
     return _joined(lists)
 

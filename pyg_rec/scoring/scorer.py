@@ -1,17 +1,23 @@
 """The ``Scorer`` protocol, and its commonest case."""
 
+import copy
 from functools import cached_property
-from typing import Protocol, runtime_checkable
+from typing import Any, Protocol, Self, runtime_checkable
 
 import torch
 from torch import Tensor
 
+from pyg_rec._devices import CPU
 from pyg_rec.ops.topk import Catalogue
 
 
 @runtime_checkable
 class Scorer(Protocol):
-    """Scores a block of users against all items or some. It works on indices, never ids."""
+    """Scores a block of users against all items or some. It works on indices, never ids.
+
+    One that can run on a GPU also has a ``device``, and a ``to(device)`` that returns a copy. It
+    takes indices on the CPU or on that device, and gives scores on that device.
+    """
 
     @property
     def size(self) -> tuple[int, int]:
@@ -19,6 +25,18 @@ class Scorer(Protocol):
 
     def scores(self, users: Tensor, items: Tensor | None = None) -> Tensor:
         """[B, all items] for ``users`` [B], or [B, M] for each user's own ``items`` [B, M]."""
+
+
+def device_of(scorer: Scorer) -> torch.device:
+    return torch.device(getattr(scorer, "device", CPU))
+
+
+def scorer_on(scorer: Scorer, device: torch.device) -> Scorer:
+    """``scorer`` on ``device``, if it can run there."""
+    movable: Any = scorer
+    if hasattr(scorer, "device") and hasattr(scorer, "to") and device_of(scorer) != device:
+        return movable.to(device)
+    return scorer
 
 
 class DotScorer:
@@ -35,6 +53,16 @@ class DotScorer:
     @property
     def size(self) -> tuple[int, int]:
         return len(self.z_user), len(self.z_item)
+
+    @property
+    def device(self) -> torch.device:
+        return self.z_item.device
+
+    def to(self, device: torch.device) -> Self:
+        moved = copy.copy(self)
+        vars(moved).pop("catalogue", None)
+        moved.z_user, moved.z_item = self.z_user.to(device), self.z_item.to(device)
+        return moved
 
     @cached_property
     def catalogue(self) -> Catalogue:

@@ -2,21 +2,26 @@
 
 import copy
 from collections.abc import Iterable
+from dataclasses import replace
 from os import PathLike
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from scipy.special import expit
 from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_choice, check_count
+from pyg_rec._devices import DeviceName, checked_device, module_device
 from pyg_rec.data.graph import ITEM, USER
 from pyg_rec.data.ids import IdMap
 from pyg_rec.data.matrices import seen_matrix
 from pyg_rec.nn.model import Model
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.recipes.base import Fitted, Recipe
+from pyg_rec.recipes.gradient import Custom
+from pyg_rec.scoring.scorer import device_of, scorer_on
 from pyg_rec.serving.engine import Engine
 from pyg_rec.serving.frames import explanation_frame
 from pyg_rec.serving.lazy import derived
@@ -76,6 +81,22 @@ class Recommender:
     def history(self) -> pd.DataFrame:
         """A row for each epoch or setting tried. After a refit, those of the run that chose."""
         return pd.DataFrame(self._fitted.history)
+
+    @property
+    def device(self) -> torch.device:
+        """Where it scores and ranks."""
+        return device_of(self._fitted.scorer)
+
+    def to(self, device: DeviceName) -> "Recommender":
+        """The same model on ``"cpu"``, ``"cuda"``, or one GPU such as ``"cuda:1"``."""
+        device, fitted = checked_device(device), self._fitted
+        if fitted.model is not None and module_device(fitted.model, device) != device:
+            model, recipe = copy.deepcopy(fitted.model).to(device), fitted.recipe
+            if isinstance(recipe, Custom):
+                recipe = replace(recipe, model=model)
+            fitted = replace(fitted, model=model, recipe=recipe)
+        fitted = replace(fitted, scorer=scorer_on(fitted.scorer, device))
+        return Recommender(fitted, self._users, self._items, self._seen, self._graph)
 
     def recommend(
         self,
@@ -185,7 +206,7 @@ class Recommender:
         seed: int = 0,
         progress: bool = True,
     ) -> "Recommender":
-        """A new model that also knows ``new_rows``. Old ids keep their rows.
+        """A new model, on the same device, that also knows ``new_rows``. Old ids keep their rows.
 
         Args:
             new_rows: A graph of the new interactions only. It may have new users and items.
@@ -198,8 +219,9 @@ class Recommender:
         if epochs is not None:
             check_count("epochs", epochs)
         graph = merged_graph(self._graph, self._users, self._items, new_rows)
-        run = Run(seed=seed, progress=progress)
+        run = Run(seed=seed, device=self.device, progress=progress)
         fitted = self.recipe.update(self._fitted, self._graph, graph, run, epochs)
+        fitted = replace(fitted, scorer=scorer_on(fitted.scorer, self.device))
         users, items = IdMap.of(graph, USER), IdMap.of(graph, ITEM)
         return Recommender(fitted, users, items, seen_matrix(graph), graph)
 

@@ -5,12 +5,14 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from pyg_rec._devices import DeviceName, checked_device
 from pyg_rec.data.graph import ITEM, USER
 from pyg_rec.data.ids import IdMap
 from pyg_rec.data.matrices import seen_matrix
 from pyg_rec.nn.model import Model
 from pyg_rec.recipes.base import Fitted
 from pyg_rec.sampling.batch import Batch, Sampler
+from pyg_rec.scoring.scorer import scorer_on
 from pyg_rec.serving.recommender import Recommender
 from pyg_rec.serving.records.graph import graph_record, restore_graph
 from pyg_rec.serving.records.module import module_record, restore_module
@@ -39,6 +41,7 @@ def save_recommender(recommender: Recommender, path: StrPath) -> None:
 def load_recommender(
     path: StrPath,
     *,
+    device: DeviceName = "cpu",
     module: Model | None = None,
     loss: str | Loss | None = None,
     sampler: Sampler | None = None,
@@ -48,8 +51,9 @@ def load_recommender(
 
     Args:
         path: The file. The model does not need it afterwards.
+        device: Where it is to run, wherever it was trained.
         module: For a model with an encoder or a decoder of your own, a ``Model`` that is built as
-            the saved one was. It is given the file's weights.
+            the saved one was. It is given the file's weights, and moved to ``device``.
         loss: Your own loss, if the model was trained with one. Only further training needs it.
         sampler: Your own sampler, likewise.
         extra_loss: Your own extra term, likewise.
@@ -60,8 +64,11 @@ def load_recommender(
         )
     functions = {"loss": loss, "sampler": sampler, "extra_loss": extra_loss}
     supplied = {name: function for name, function in functions.items() if function is not None}
+    device = checked_device(device)
     content = read_file(path, KIND).content
     with reading(path, KIND), torch.inference_mode(False):
+        if module is not None:
+            module.cpu()
         graph = restore_graph(content["graph"])
         seen = seen_matrix(graph)
         scorer, model = restore_scorer(content["scorer"], seen, module), None
@@ -70,5 +77,10 @@ def load_recommender(
         elif module is not None:
             raise ValueError(f"module= was given, but {content['recipe']['name']} has no module")
         recipe = restore_recipe(content["recipe"], model, supplied)
-        fitted = Fitted(scorer, recipe, plain_rows(content["history"]), model)
-        return Recommender(fitted, IdMap.of(graph, USER), IdMap.of(graph, ITEM), seen, graph)
+        history = plain_rows(content["history"])
+        users, items = IdMap.of(graph, USER), IdMap.of(graph, ITEM)
+    with torch.inference_mode(False):  # A full card is no fault of the file's.
+        if model is not None:
+            model.to(device)
+        fitted = Fitted(scorer_on(scorer, device), recipe, history, model)
+    return Recommender(fitted, users, items, seen, graph)

@@ -34,7 +34,10 @@ class FusedAdam(torch.optim.Adam):
             return
         steps = [state["step"] for state in states]
         with torch.no_grad():
-            torch._foreach_add_(steps, _ONE, alpha=1.0)
+            if steps[0].is_cpu:
+                torch._foreach_add_(steps, _ONE, alpha=1.0)
+            else:
+                torch._foreach_add_(steps, 1)
             torch._fused_adam_(
                 parameters,
                 [p.grad for p in parameters],

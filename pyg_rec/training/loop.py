@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Callable, Sized
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import torch
@@ -10,10 +10,14 @@ from torch_geometric.data import HeteroData
 from tqdm import tqdm
 
 from pyg_rec._devices import CPU
-from pyg_rec._random import derived_seed, generator_for, seeded
+from pyg_rec._random import derived_seed, seeded
+from pyg_rec.data.placing import graph_on
 from pyg_rec.evaluation.validation import Validation
 from pyg_rec.nn.model import Model, model_scorer
+from pyg_rec.training.batches import epoch_batches
+from pyg_rec.training.capture import Replayer
 from pyg_rec.training.checkpoint import Checkpoint, Stage
+from pyg_rec.training.distributed.team import Team
 from pyg_rec.training.objective import Objective
 from pyg_rec.training.settings import TrainingSettings
 from pyg_rec.training.step import make_optimizer, train_epoch
@@ -28,6 +32,7 @@ class Run:
 
     seed: int = 0
     device: torch.device = CPU
+    team: Team | None = None
     validation: Validation | None = None
     callback: Callable[[Model, Record], bool | None] | None = None
     progress: bool = False
@@ -42,8 +47,14 @@ def train(
     run: Run,
     make_objective: Callable[[Model, HeteroData, TrainingSettings], Objective] = Objective,
 ) -> tuple[list[Record], int]:
-    """Train ``model`` in place. Returns each epoch's record, and the epoch that it was left at."""
-    objective, sampler = make_objective(model, graph, settings), settings.batch_sampler()
+    """Train ``model`` in place, on the run's device, where it stays.
+
+    Returns each epoch's record, and the epoch that it was left at.
+    """
+    model.to(run.device)
+    placed = graph_on(graph, run.device)
+    objective = make_objective(model, placed, settings)
+    replayer = Replayer(run.device) if run.device != CPU and run.team is None else None
     stage = Stage(model, make_optimizer(model, settings), EarlyStopping(settings.patience))
     if run.checkpoint is not None:
         run.checkpoint.resume(stage)
@@ -58,19 +69,20 @@ def train(
         while not stage.finished:
             epoch = len(history) + 1
             # Each epoch has its own streams, so none depends on what ran in between.
-            generator = generator_for(derived_seed(run.seed, _SAMPLING, epoch))
-            batches = sampler(graph, settings.batch_size, generator)
-            if run.validation is None and isinstance(batches, Sized):
-                bar.total = epochs_left * len(batches)
+            seed = derived_seed(run.seed, _SAMPLING, epoch)
+            batches, num_batches = epoch_batches(graph, settings, seed, run.device)
+            if run.validation is None and num_batches is not None:
+                bar.total = epochs_left * num_batches
             bar.set_description(f"epoch {epoch}", refresh=False)
             if settings.anneal:
                 stage.optimizer.param_groups[0]["lr"] = settings.lr_at(epoch)
-            with seeded(derived_seed(run.seed, _DROPOUT, epoch)):
-                loss, steps = train_epoch(objective, stage.optimizer, batches, epoch, bar)
+            with seeded(derived_seed(run.seed, _DROPOUT, epoch), run.device):
+                loss, steps = train_epoch(objective, stage.optimizer, batches, epoch, bar, replayer)
 
             figures, stop = {"loss": loss}, False
             if run.validation is not None:
-                figure = figures[run.validation.metric] = run.validation(model_scorer(model, graph))
+                figure = run.validation(model_scorer(model, placed))
+                figures[run.validation.metric] = figure
                 stop = stopping.should_stop(model, epoch, steps, figure)
             bar.set_postfix(figures, refresh=False)
             history.append({"epoch": epoch, **figures, "seconds": time.perf_counter() - start})

@@ -1,14 +1,17 @@
 """The gradient steps of one epoch."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from functools import partial
 
 import torch
+from torch import Tensor
 from tqdm import tqdm
 
 from pyg_rec.nn.model import Model
 from pyg_rec.sampling.batch import Batch
 from pyg_rec.training.adam import FusedAdam
+from pyg_rec.training.capture import Replayer, can_replay
 from pyg_rec.training.objective import Objective
 from pyg_rec.training.settings import TrainingSettings
 
@@ -19,33 +22,56 @@ def train_epoch(
     batches: Iterable[Batch],
     epoch: int,
     bar: tqdm,
+    replayer: Replayer | None = None,
 ) -> tuple[float, int]:
     """Returns the mean loss and the number of steps."""
     objective.model.train()
-    parameters = optimizer.param_groups[0]["params"]
-    update = optimizer.quick_step if isinstance(optimizer, FusedAdam) else optimizer.step
+    run = replayer.losses if replayer is not None and can_replay(objective) else map
     total, steps = 0.0, 0
     with torch.enable_grad():
-        for steps, batch in enumerate(batches, start=1):
-            loss = objective(batch)
-            total += loss.item()
+        losses = run(partial(_step, objective, optimizer), batches)
+        for steps, loss in enumerate(_numbers(losses, bar), start=1):
+            total += loss
             if not math.isfinite(total):
                 raise FloatingPointError(
                     f"the loss became {'NaN' if math.isnan(total) else 'infinite'} at step {steps} "
                     f"of epoch {epoch}; lower lr (now {objective.settings.lr:g}), or check the "
                     "loss, the weights and the features"
                 )
-            loss.backward()
-            for parameter in parameters:
-                if parameter.grad is not None and parameter.grad.is_sparse:
-                    parameter.grad = parameter.grad.to_dense()
-            update()
-            for parameter in parameters:
-                parameter.grad = None
-            bar.update()
     if steps == 0:
         raise ValueError(f"the sampler gave no batch in epoch {epoch}")
     return total / steps, steps
+
+
+def _step(objective: Objective, optimizer: torch.optim.Optimizer, batch: Batch) -> Tensor:
+    loss = objective(batch)
+    if loss.is_cpu and not math.isfinite(loss.item()):
+        return loss.detach()  # The epoch ends here, with the weights unspoilt.
+    loss.backward()
+    parameters = optimizer.param_groups[0]["params"]
+    for parameter in parameters:
+        if parameter.grad is not None and parameter.grad.is_sparse:
+            parameter.grad = parameter.grad.to_dense()
+    if isinstance(optimizer, FusedAdam):
+        optimizer.quick_step()
+    else:
+        optimizer.step()
+    for parameter in parameters:
+        parameter.grad = None
+    return loss.detach()
+
+
+def _numbers(losses: Iterable[Tensor], bar: tqdm) -> Iterator[float]:
+    """A GPU's are all read at the end, so that no step waits for the one before it."""
+    unread = []
+    for loss in losses:
+        bar.update()
+        if loss.is_cpu:
+            yield loss.item()
+        else:
+            unread.append(loss)
+    if unread:
+        yield from torch.stack(unread).tolist()
 
 
 def make_optimizer(model: Model, settings: TrainingSettings) -> torch.optim.Optimizer:

@@ -12,6 +12,7 @@ from pyg_rec.nn.hooks import is_watched
 from pyg_rec.scoring.scorer import Scorer
 
 TILE_PAIRS = 1 << 14  # A tile's hidden layers stay in cache.
+_GPU_TILE_PAIRS = 1 << 20
 
 
 class PairDecoder(nn.Module):
@@ -48,15 +49,15 @@ def decoder_scorer(decoder: nn.Module, z_user: Tensor, z_item: Tensor) -> Scorer
     frozen = copy.deepcopy(decoder).eval().requires_grad_(False)
 
     def score_pairs(users: Tensor, items: Tensor) -> Tensor:
-        pairs = torch.stack(torch.broadcast_tensors(users, items)).to(z_user.device)
+        pairs = torch.stack(torch.broadcast_tensors(users, items))
         return call_decoder(frozen, z_user, z_item, pairs.flatten(1)).view(pairs.shape[1:])
 
     if isinstance(frozen, PairDecoder) and _has_shortcut(frozen):
         scorer = frozen._scorer(z_user, z_item)
     else:
-        scorer = TiledScorer(score_pairs, (len(z_user), len(z_item)), z_user.dtype)
+        scorer = TiledScorer(score_pairs, z_user, z_item)
     if isinstance(scorer, TiledScorer):
-        scorer.decoder, scorer.embeddings = frozen, (z_user, z_item)
+        scorer.decoder = frozen
     return scorer
 
 
@@ -79,25 +80,28 @@ def call_decoder(decoder: nn.Module, z_user: Tensor, z_item: Tensor, pairs: Tens
 class TiledScorer:
     """Calls ``score_pairs(users [b, 1], items [b or 1, m])`` on a bounded tile at a time."""
 
-    # What it was made from, which is what a model file keeps.
-    decoder: nn.Module
-    embeddings: tuple[Tensor, Tensor]
+    decoder: nn.Module  # With the embeddings, what it was made from, and what a model file keeps.
 
     def __init__(
-        self,
-        score_pairs: Callable[[Tensor, Tensor], Tensor],
-        size: tuple[int, int],
-        dtype: torch.dtype,
+        self, score_pairs: Callable[[Tensor, Tensor], Tensor], z_user: Tensor, z_item: Tensor
     ) -> None:
-        self._score_pairs, self.size, self._dtype = score_pairs, size, dtype
+        self._score_pairs, self.embeddings = score_pairs, (z_user, z_item)
+        self.size, self.device = (len(z_user), len(z_item)), z_user.device
+
+    def to(self, device: torch.device) -> Scorer:
+        z_user, z_item = (z.to(device) for z in self.embeddings)
+        return decoder_scorer(copy.deepcopy(self.decoder).to(device), z_user, z_item)
 
     @torch.no_grad()
     def scores(self, users: Tensor, items: Tensor | None = None) -> Tensor:
-        shared = items is None
-        items = torch.arange(self.size[1])[None] if items is None else items
-        out = torch.empty(len(users), items.size(1), dtype=self._dtype)
-        columns = max(min(items.size(1), TILE_PAIRS // 16), 1)
-        rows = max(TILE_PAIRS // columns, 1)
+        shared, users = items is None, users.to(self.device)
+        if items is None:
+            items = torch.arange(self.size[1], device=self.device)[None]
+        items = items.to(self.device)
+        out = self.embeddings[0].new_empty(len(users), items.size(1))
+        pairs = TILE_PAIRS if out.is_cpu else _GPU_TILE_PAIRS
+        columns = max(min(items.size(1), pairs // 16), 1)
+        rows = max(pairs // columns, 1)
         for row in range(0, len(users), rows):
             block = slice(row, row + rows)
             for column in range(0, items.size(1), columns):

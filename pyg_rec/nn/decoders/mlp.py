@@ -38,4 +38,4 @@ class MLPDecoder(PairDecoder):
         def score_pairs(users: Tensor, items: Tensor) -> Tensor:
             return self.output(hidden(users, items)).squeeze(-1)
 
-        return TiledScorer(score_pairs, (len(z_user), len(z_item)), z_user.dtype)
+        return TiledScorer(score_pairs, z_user, z_item)

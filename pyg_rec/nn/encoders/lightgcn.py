@@ -11,6 +11,7 @@ from pyg_rec.nn.conv.lightgcn_conv import LightGCNConv
 from pyg_rec.nn.encoders.layers import apply_layer, both_ways, can_fuse
 from pyg_rec.nn.encoders.shallow import Pair, Shallow, check_nodes, take_nodes
 from pyg_rec.ops.diffusion import diffuse
+from pyg_rec.ops.memo import memoized
 
 
 class LightGCN(nn.Module):
@@ -67,9 +68,12 @@ class LightGCN(nn.Module):
         x = self.embedding(graph)
         fixed = len(self.convs) > 0 and not self.alpha.requires_grad
         if fixed and all(can_fuse(layer, LightGCNConv, graph) for layer in self.convs):
-            if nodes is not None:
+            alpha = self.alpha
+            # Reading from a GPU would stall the step. There, torch checks the nodes as it gathers.
+            weights = alpha.tolist() if alpha.is_cpu else memoized(alpha, "list", alpha.tolist)
+            if nodes is not None and x[0].is_cpu:
                 check_nodes(nodes, x)
-            return diffuse(user_item_matrix(graph, x[0].dtype), x, self.alpha.tolist(), nodes)
+            return diffuse(user_item_matrix(graph, x[0].dtype), x, weights, nodes)
         z_user, z_item = (self.alpha[0] * side for side in take_nodes(x, nodes))
         for layer, weight in zip(self.convs, self.alpha[1:], strict=True):
             x = apply_layer(layer, x, graph)

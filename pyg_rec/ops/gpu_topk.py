@@ -1,0 +1,58 @@
+"""Top-k selection in torch's own operators, with the CPU kernels' filters and order of ties."""
+
+import torch
+from torch import Tensor
+
+from pyg_rec.ops.matrix import SparseMatrix
+
+
+def select(
+    tile: Tensor,
+    k: int,
+    candidates: Tensor | None,
+    excluded: SparseMatrix | None,
+    allowed: Tensor | None,
+) -> tuple[Tensor, Tensor]:
+    """The best ``k`` (scores, items) of each row of ``tile``, which it overwrites.
+
+    ``excluded`` has a row for each of the tile's. NaN comes first, and an item that is not eligible
+    last, scored ``-inf``.
+    """
+    if allowed is not None:
+        tile.masked_fill_(~(allowed if candidates is None else allowed[candidates]), -torch.inf)
+    if excluded is not None and candidates is None:
+        tile.view(-1).index_fill_(0, _flat_positions(excluded), -torch.inf)
+    elif excluded is not None and candidates is not None:
+        rows = torch.arange(len(tile), device=tile.device)[:, None]
+        tile.masked_fill_(excluded.contains(rows, candidates), -torch.inf)
+
+    # One more than k shows whether a tie runs over the end of a list. Few do.
+    scores, slots = tile.topk(min(k + 1, tile.size(1)))
+    best = _in_order(scores, slots if candidates is None else candidates.gather(1, slots), k)
+    if scores.size(1) > k:
+        tied = ((scores[:, k] == scores[:, k - 1]) & (scores[:, k] > -torch.inf)).nonzero()[:, 0]
+        if len(tied):
+            contested = tile[tied]
+            depth = int((~(contested < scores[tied, k, None])).sum(1).max())
+            scores, slots = contested.topk(depth)
+            items = slots if candidates is None else candidates[tied].gather(1, slots)
+            best[0][tied], best[1][tied] = _in_order(scores, items, k)
+    return best
+
+
+def _flat_positions(matrix: SparseMatrix) -> Tensor:
+    rows, columns = matrix.indices()
+    return rows * matrix.shape[1] + columns
+
+
+def _in_order(scores: Tensor, items: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    shuffled = _tie_ranks(items).argsort(descending=True)
+    scores, order = scores.gather(1, shuffled).sort(descending=True, stable=True)
+    return scores[:, :k], items.gather(1, shuffled.gather(1, order[:, :k]))
+
+
+def _tie_ranks(items: Tensor) -> Tensor:
+    """In the order of ``cpu_topk.tie_rank``. torch has no arithmetic on unsigned integers."""
+    mixed = (items + 1) * (0x9E3779B97F4A7C15 - 2**64)
+    mixed = (mixed ^ ((mixed >> 31) & (2**33 - 1))) * (0xBF58476D1CE4E5B9 - 2**64)
+    return mixed ^ ((mixed >> 29) & (2**35 - 1)) ^ -(2**63)
