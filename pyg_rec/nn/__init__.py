@@ -3,6 +3,7 @@
 from pyg_rec.nn.adjacency import normalized_adjacency
 from pyg_rec.nn.conv.lightgcn_conv import LightGCNConv
 from pyg_rec.nn.conv.ngcf_conv import NGCFConv
+from pyg_rec.nn.decoders.cosine import CosineDecoder
 from pyg_rec.nn.decoders.dot import DotDecoder
 from pyg_rec.nn.decoders.gmf import GMFDecoder
 from pyg_rec.nn.decoders.mlp import MLPDecoder
@@ -17,6 +18,7 @@ from pyg_rec.nn.model import Model
 
 __all__ = [
     "NGCF",
+    "CosineDecoder",
     "DotDecoder",
     "GMFDecoder",
     "HeteroEncoder",

@@ -5,19 +5,23 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torch_geometric.data import HeteroData
 from torch_geometric.nn.inits import reset
 
-from pyg_rec._checks import check_edge_shape
+from pyg_rec._checks import check_edge_shape, check_number
 from pyg_rec._devices import module_device
 from pyg_rec.data.graph import EDGE, graph_size
+from pyg_rec.data.matrices import item_degrees, seen_matrix
 from pyg_rec.data.placing import graph_on
+from pyg_rec.data.sparse_graphs import with_edge_index
 from pyg_rec.nn.decoders.base import PairDecoder, call_decoder, decoder_scorer, is_plain
+from pyg_rec.nn.decoders.cosine import CosineDecoder
 from pyg_rec.nn.decoders.dot import DotDecoder
 from pyg_rec.nn.encoders.shallow import Pair, distinct_nodes, take_nodes
 from pyg_rec.ops.pair_dots import pair_dots
-from pyg_rec.scoring.scorer import Scorer
+from pyg_rec.scoring.scorer import DotScorer, Scorer
 
 
 class Model(nn.Module):
@@ -27,14 +31,19 @@ class Model(nn.Module):
         encoder: A module with ``z_user, z_item = encoder(graph)``. If its ``forward`` also takes
             ``nodes=(users, items)``, it is asked for a batch's rows alone.
         decoder: A module with ``logits = decoder(z_user, z_item, edge_label_index)``.
+        popularity: In eval mode, this times log(1 + an item's users) is added to its logits. It
+            needs a decoder that scores by a dot product or a cosine.
     """
 
-    def __init__(self, encoder: nn.Module, decoder: nn.Module) -> None:
+    def __init__(self, encoder: nn.Module, decoder: nn.Module, *, popularity: float = 0.0) -> None:
         super().__init__()
         for name, part in (("encoder", encoder), ("decoder", decoder)):
             if not isinstance(part, nn.Module):
                 raise TypeError(f"{name} must be an instance of torch.nn.Module, got {part!r}")
-        self.encoder, self.decoder = encoder, decoder
+        check_number("popularity", popularity, zero=True)
+        if popularity and not isinstance(decoder, DotDecoder | CosineDecoder):
+            raise _no_dot_product(decoder)
+        self.encoder, self.decoder, self.popularity = encoder, decoder, popularity
 
     def reset_parameters(self) -> None:
         reset(self.encoder)
@@ -43,7 +52,10 @@ class Model(nn.Module):
     def forward(self, graph: HeteroData, edge_label_index: Tensor) -> Tensor:
         """One logit for each (user, item) column of ``edge_label_index``."""
         check_edge_shape("edge_label_index", edge_label_index)
-        return score_items(self, graph, edge_label_index[0], edge_label_index[1])
+        logits = score_items(self, graph, edge_label_index[0], edge_label_index[1])
+        if self.training or not self.popularity:
+            return logits
+        return logits + self.popularity * _log_degrees(graph).to(logits)[edge_label_index[1]]
 
 
 def score_items(model: Model, graph: HeteroData, users: Tensor, items: Tensor) -> Tensor:
@@ -77,7 +89,28 @@ def model_scorer(model: Model, graph: HeteroData) -> Scorer:
     graph = beside(model, graph)
     with _inference(model):
         z_user, z_item = (z.detach().clone() for z in encode(model, graph))
-        return decoder_scorer(model.decoder, z_user, z_item)
+        scorer = decoder_scorer(model.decoder, z_user, z_item)
+    if not model.popularity:
+        return scorer
+    if not isinstance(scorer, DotScorer):
+        raise _no_dot_product(model.decoder)
+    return with_popularity(scorer, graph, model.popularity)
+
+
+def with_popularity(scorer: DotScorer, graph: HeteroData, weight: float) -> DotScorer:
+    """The term is one more column, so the scores stay a dot product."""
+    z_user = F.pad(scorer.z_user, (0, 1), value=weight)
+    return DotScorer(z_user, torch.column_stack([scorer.z_item, _log_degrees(graph).to(z_user)]))
+
+
+def _log_degrees(graph: HeteroData) -> Tensor:
+    return item_degrees(seen_matrix(with_edge_index(graph))).log1p()
+
+
+def _no_dot_product(decoder: nn.Module) -> ValueError:
+    return ValueError(
+        f"popularity needs a DotDecoder or a CosineDecoder with no hook, got {decoder!r:.60}"
+    )
 
 
 def materialize(model: Model, graph: HeteroData) -> None:

@@ -18,6 +18,7 @@ from pyg_rec.recipes.ncf import (
     NeuMFRecipe,
     PretrainedNeuMFRecipe,
 )
+from pyg_rec.recipes.softmax import SoftmaxRecipe
 
 _ALL: tuple[type[Recipe], ...] = (
     PopularityRecipe,
@@ -33,6 +34,7 @@ _ALL: tuple[type[Recipe], ...] = (
     MeanGNNRecipe,
     NGCFRecipe,
     LightGCNRecipe,
+    SoftmaxRecipe,
 )
 RECIPES = {recipe.name: recipe for recipe in _ALL}
 DEFAULT_RECIPE = "lightgcn"

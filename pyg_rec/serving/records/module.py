@@ -7,8 +7,10 @@ from typing import Any
 import torch
 from torch import nn
 
+from pyg_rec._checks import check_number
 from pyg_rec.nn import (
     NGCF,
+    CosineDecoder,
     DotDecoder,
     GMFDecoder,
     LightGCN,
@@ -63,6 +65,7 @@ _PARTS: dict[str, dict[str, tuple[type[nn.Module], Callable[[Any], Tree]]]] = {
     },
     "decoder": {
         "DotDecoder": (DotDecoder, _attributes()),
+        "CosineDecoder": (CosineDecoder, _attributes("temperature")),
         "GMFDecoder": (GMFDecoder, _attributes("embedding_dim")),
         "MLPDecoder": (MLPDecoder, _attributes("embedding_dim", "hidden_dims")),
         "NeuMFDecoder": (NeuMFDecoder, _attributes("gmf_dim", "mlp_dim", "hidden_dims")),
@@ -73,6 +76,7 @@ _PARTS: dict[str, dict[str, tuple[type[nn.Module], Callable[[Any], Tree]]]] = {
 def module_record(model: Model) -> Tree:
     return {
         **architecture_record(model),
+        "popularity": float(model.popularity),
         "weights": weights_of(model),
         "trainable": {name: weight.requires_grad for name, weight in model.named_parameters()},
     }
@@ -84,8 +88,11 @@ def architecture_record(model: Model) -> Tree:
 
 def restore_module(record: Tree, size: tuple[int, int], supplied: Model | None) -> Model:
     """The ``supplied`` model with the file's weights, or else as much as can be built."""
+    popularity = record.get("popularity", 0.0)
+    check_number("popularity", popularity, zero=True)
     if supplied is not None:
         load_weights(supplied, record["weights"])
+        supplied.popularity = popularity
         return supplied.eval()
     parts = []
     for role in _ROLES:
@@ -99,6 +106,7 @@ def restore_module(record: Tree, size: tuple[int, int], supplied: Model | None) 
             load_weights(part, weights, assign=True)  # So that they keep their type.
         parts.append(part)
     model = Model(*parts)
+    model.popularity = popularity
     for name, weight in model.named_parameters():
         weight.requires_grad_(record["trainable"][name])
     return model.eval()

@@ -1,0 +1,65 @@
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from pyg_rec._checks import check_number
+from pyg_rec.nn.decoders.base import PairDecoder
+from pyg_rec.scoring.scorer import DotScorer, Scorer
+
+_MIN_LENGTH = 1e-12
+
+
+class CosineDecoder(PairDecoder):
+    r"""Scores a pair by :math:`\cos(\mathbf{z}_u, \mathbf{z}_i) / t`.
+
+    A cosine cannot tell a popular item from a rare one; see :class:`Model`'s ``popularity``.
+
+    Args:
+        temperature: :math:`t`.
+    """
+
+    def __init__(self, temperature: float = 0.1) -> None:
+        super().__init__()
+        check_number("temperature", temperature)
+        self.temperature = temperature
+
+    def reset_parameters(self) -> None:
+        """It has none."""
+
+    def score(self, users: Tensor, items: Tensor) -> Tensor:
+        self._check_width(users, items, users.size(-1))
+        return (_unit(users) * _unit(items)).sum(-1) / self.temperature
+
+    def _scorer(self, z_user: Tensor, z_item: Tensor) -> Scorer:
+        return DotScorer(_unit(z_user) / self.temperature, _unit(z_item))
+
+    def extra_repr(self) -> str:
+        return f"temperature={self.temperature:g}"
+
+
+def _unit(z: Tensor) -> Tensor:
+    return torch.nn.functional.normalize(z, dim=-1, eps=_MIN_LENGTH)
+
+
+def unit_rows(z: Tensor) -> Tensor:
+    """Rows at length 1, with a backward pass that makes one table where autograd's makes five."""
+    return _UnitRows.apply(z)
+
+
+class _UnitRows(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, z: Tensor) -> Tensor:
+        lengths = torch.linalg.vector_norm(z, dim=1, keepdim=True).clamp_(min=_MIN_LENGTH)
+        unit = z / lengths
+        ctx.save_for_backward(unit, lengths)
+        return unit
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        unit, lengths = ctx.saved_tensors
+        out = grad * unit
+        along = out.sum(1, keepdim=True)
+        return torch.addcmul(grad, unit, along, value=-1, out=out).div_(lengths)

@@ -1,0 +1,105 @@
+"""LightGCN, trained by sampled softmax in a few very large steps."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import torch
+import torch.nn.functional as F
+from torch_geometric.data import HeteroData
+
+from pyg_rec._checks import check_number
+from pyg_rec.data.graph import graph_size
+from pyg_rec.evaluation.validation import Validation
+from pyg_rec.nn import CosineDecoder, LightGCN, Model, Shallow
+from pyg_rec.nn.adjacency import user_item_matrix
+from pyg_rec.nn.model import model_scorer
+from pyg_rec.ops.product import product
+from pyg_rec.ops.spectrum import right_singular_vectors
+from pyg_rec.recipes.base import Fitted
+from pyg_rec.recipes.gradient import GradientRecipe
+from pyg_rec.recipes.search import Settings, best_of, climb, on_few_users, per_user
+from pyg_rec.sampling.batch import Sampler
+from pyg_rec.sampling.shared import SharedSampler
+from pyg_rec.training.loop import Run
+from pyg_rec.training.settings import Loss
+
+_POPULARITY = (0.6, 0.0, 0.15, 0.3, 0.45, 0.75, 0.9, 1.1, 1.4, 2.0, 3.0)  # The default first.
+_TRIAL_USERS = 10_000
+_SUBSPACE_ROUNDS = 3
+_START_NOISE = 0.01  # Parts the nodes that the singular vectors miss, or cannot tell apart.
+
+
+@dataclass(frozen=True, kw_only=True)
+class SoftmaxRecipe(GradientRecipe):
+    """LightGCN with a cosine decoder, shared negatives and a popularity term.
+
+    The rate anneals over ``epochs``, or else ``max_epochs``, so the last epoch is the best.
+    Validation chooses ``popularity``, and stops training early only if ``patience`` is set.
+    """
+
+    name: ClassVar[str] = "lightgcn-softmax"
+    embedding_dim: int = 128
+    num_layers: int = 3
+    alpha: Sequence[float] | None = None
+    temperature: float = 0.125
+    popularity: float | None = None
+    loss: str | Loss = "softmax"
+    sampler: Sampler | None = SharedSampler(512)
+    lr: float = 0.3
+    anneal: float = 0.7
+    betas: tuple[float, float] = (0.8, 0.99)
+    l2: float = 0.0
+    batch_size: int = 2**30
+    max_epochs: int = 100
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_number("temperature", self.temperature)
+        if self.popularity is not None:
+            check_number("popularity", self.popularity, zero=True)
+
+    def build(self, graph: HeteroData) -> Model:
+        shape = *graph_size(graph), self.embedding_dim, self.num_layers
+        encoder, decoder = LightGCN(*shape, alpha=self.alpha), CosineDecoder(self.temperature)
+        popularity = _POPULARITY[0] if self.popularity is None else self.popularity
+        if not encoder.alpha.is_meta:
+            _start_from_spectrum(encoder.embedding, graph)
+        return Model(encoder, decoder, popularity=popularity)
+
+    def train(self, model: Model, graph: HeteroData, run: Run) -> Fitted:
+        planned = replace(self, epochs=self.epochs or self.max_epochs)
+        stopping = run if self.patience is not None else replace(run, validation=None)
+        fitted = GradientRecipe.train(planned, model, graph, stopping)
+        if self.popularity is None and run.validation is not None:
+            figure = _choose_popularity(model, graph, run.validation, run.seed)
+            fitted.history[-1][run.validation.metric] = figure
+            fitted = replace(fitted, scorer=model_scorer(model, graph))
+        assert isinstance(fitted.recipe, SoftmaxRecipe)
+        return replace(fitted, recipe=replace(fitted.recipe, popularity=model.popularity))
+
+
+def _choose_popularity(model: Model, graph: HeteroData, validation: Validation, seed: int) -> float:
+    """Leaves ``model`` with the best weight, and returns its figure."""
+    sample = on_few_users(validation, _TRIAL_USERS, seed)
+
+    def judge(settings: Settings) -> torch.Tensor:
+        model.popularity = settings["popularity"]
+        return per_user(sample, model_scorer(model, graph))
+
+    best, figures = best_of(climb({"popularity": _POPULARITY}, judge))
+    model.popularity = best["popularity"]
+    return float(figures.mean())
+
+
+@torch.no_grad()
+def _start_from_spectrum(table: Shallow, graph: HeteroData) -> None:
+    """The graph's smoothest signals are most of what the first epochs would have to learn."""
+    matrix, width = user_item_matrix(graph, torch.float32), table.user.size(1)
+    # Beyond that they are noise, and at full rank they would make all nodes orthogonal.
+    count = min(width, max(min(matrix.shape) // 8, 1))
+    items = right_singular_vectors(matrix, count, _SUBSPACE_ROUNDS, torch.default_generator)
+    users = F.normalize(product(matrix, items), dim=0)
+    for weight, vectors in ((table.user, users), (table.item, items)):
+        length = weight.norm(dim=1).mean()
+        weight.mul_(_START_NOISE)[:, : vectors.size(1)] += length * F.normalize(vectors)

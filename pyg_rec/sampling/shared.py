@@ -1,0 +1,131 @@
+"""Batches of whole users, who share their negatives."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import KW_ONLY, dataclass
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+from torch_geometric.data import HeteroData
+
+from pyg_rec._checks import check_count, check_number
+from pyg_rec.data.graph import EDGE, LABEL_KEYS, graph_size, positive_pairs
+from pyg_rec.data.matrices import item_degrees, pair_matrix, seen_matrix
+from pyg_rec.data.sparse_graphs import with_edge_index
+from pyg_rec.data.validation import check_graph
+from pyg_rec.ops.matrix import Csr, SparseMatrix
+from pyg_rec.ops.memo import memoized
+
+GROUP_USERS = 256  # A group's logits stay in cache, and many groups reach many items in one step.
+
+
+@dataclass(frozen=True)
+class SharedBatch:
+    """Node indices for one step.
+
+    Args:
+        users: [B], distinct and ascending.
+        positives: [B, items]. Its values are the positives' shares of the loss, and sum to 1.
+        negatives: [groups, M], a row for each ``GROUP_USERS`` of ``users`` in turn.
+    """
+
+    users: Tensor
+    positives: SparseMatrix
+    negatives: Tensor
+
+
+@dataclass(frozen=True)
+class SharedSampler:
+    """Takes whole users, with all their positives, and negatives that groups of them share.
+
+    One pass of the encoder then serves a great many positives, and the negatives' logits are dense
+    matrix products. It needs ``loss="softmax"``, and a dot or cosine decoder. An epoch takes each
+    user once, in steps of about ``batch_size`` positives.
+
+    Args:
+        num_negatives: Negatives for each group of 256 users.
+        popularity: Draw items in proportion to (1 + their number of users) to this power.
+        evenness: Weigh a positive by its user's number of them to minus this power. At 0 every
+            positive counts the same, and at 1 every user.
+    """
+
+    draws_on_device: ClassVar[bool] = True
+    num_negatives: int = 512
+    _: KW_ONLY
+    popularity: float = 0.0
+    evenness: float = 0.0
+
+    def __post_init__(self) -> None:
+        check_count("num_negatives", self.num_negatives)
+        check_number("popularity", self.popularity, zero=True, below=10)
+        check_number("evenness", self.evenness, zero=True, below=10)
+
+    def __call__(
+        self, graph: HeteroData, batch_size: int, generator: torch.Generator | None = None
+    ) -> "SharedEpoch":
+        check_count("batch_size", batch_size)
+        graph = with_edge_index(graph)
+        generator = torch.default_generator if generator is None else generator
+        store, device = graph[EDGE], generator.device
+        positives, bounds = memoized(
+            store.edge_index,
+            ("shared", self.popularity, self.evenness, graph_size(graph), device),
+            lambda: self._population(graph, device),
+            *(store.get(key) for key in LABEL_KEYS),
+        )
+        return SharedEpoch(positives, bounds, self.num_negatives, batch_size, generator)
+
+    def _population(self, graph: HeteroData, device: torch.device) -> tuple[SparseMatrix, Tensor]:
+        """The weighted positives, and where each item's stretch of the unit interval ends."""
+        check_graph(graph)
+        pairs = pair_matrix(positive_pairs(graph), graph_size(graph))
+        if pairs.num_entries == 0:
+            raise ValueError("the graph labels no pair 1, so there is nothing to train on")
+        lengths = pairs.row_lengths()
+        weights = (lengths.clamp(min=1).float() ** -self.evenness).repeat_interleave(lengths)
+        odds = (1.0 + item_degrees(seen_matrix(graph)).double()) ** self.popularity
+        bounds = odds.cumsum(0)[:-1] / odds.sum()
+        return _with_shares(pairs, weights).to(device), bounds.to(device)
+
+
+@dataclass(frozen=True)
+class SharedEpoch:
+    positives: SparseMatrix
+    bounds: Tensor
+    num_negatives: int
+    batch_size: int
+    generator: torch.Generator
+
+    def __len__(self) -> int:
+        return min(math.ceil(self.positives.num_entries / self.batch_size), len(self._active()))
+
+    def __iter__(self) -> Iterator[SharedBatch]:
+        device = self.generator.device
+        if len(self) == 1:  # The matrix keeps its transpose from step to step.
+            users = torch.arange(self.positives.shape[0], device=device)
+            yield SharedBatch(users, self.positives, self._draw_negatives(len(users)))
+            return
+        active = self._active()
+        order = torch.randperm(len(active), generator=self.generator, device=device)
+        for part in active[order].tensor_split(len(self)):
+            users = part.sort().values
+            rows = self.positives.take_rows(users)
+            positives = _with_shares(rows, rows.csr.values)
+            yield SharedBatch(users, positives, self._draw_negatives(len(users)))
+
+    def _active(self) -> Tensor:
+        return self.positives.row_lengths().nonzero().flatten()
+
+    def _draw_negatives(self, num_users: int) -> Tensor:
+        """One from each of M equal stretches, which varies less than M free draws do."""
+        count, device = min(self.num_negatives, self.positives.shape[1]), self.generator.device
+        shape = math.ceil(num_users / GROUP_USERS), count
+        points = torch.rand(shape, generator=self.generator, device=device, dtype=torch.float64)
+        return torch.searchsorted(
+            self.bounds, (points + torch.arange(count, device=device)) / count
+        )
+
+
+def _with_shares(matrix: SparseMatrix, weights: Tensor) -> SparseMatrix:
+    return SparseMatrix(Csr(*matrix.csr[:2], weights / weights.sum()), matrix.shape)

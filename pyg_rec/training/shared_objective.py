@@ -1,0 +1,58 @@
+"""The ranking loss of a batch whose negatives are shared."""
+
+import torch
+from torch import Tensor, nn
+from torch_geometric.data import HeteroData
+
+from pyg_rec.data.graph import graph_size
+from pyg_rec.nn.decoders.base import is_plain
+from pyg_rec.nn.decoders.cosine import CosineDecoder, unit_rows
+from pyg_rec.nn.decoders.dot import DotDecoder
+from pyg_rec.nn.encoders.shallow import Pair
+from pyg_rec.nn.model import Model, encode
+from pyg_rec.ops.shared_softmax import shared_softmax
+from pyg_rec.sampling.shared import GROUP_USERS, SharedBatch
+from pyg_rec.training.settings import TrainingSettings
+
+
+def shared_vectors(model: Model, graph: HeteroData, batch: SharedBatch) -> Pair:
+    """The embeddings of the batch's users, and of all items."""
+    z_user, z_item = encode(model, graph)
+    everyone = len(batch.users) == graph_size(graph)[0]
+    return z_user if everyone else z_user.index_select(0, batch.users), z_item
+
+
+def shared_loss(
+    decoder: nn.Module,
+    settings: TrainingSettings,
+    batch: SharedBatch,
+    z: Pair,
+    rows: slice = slice(None),
+) -> Tensor:
+    """The part of the batch's loss that falls to these ``rows`` of its users."""
+    (z_user, z_item), positives = z, batch.positives
+    scale = _logit_scale(decoder, settings)
+    start, stop, _ = rows.indices(len(batch.users))
+    if start >= stop:
+        return z_user[:0].sum() + z_item[:0].sum()
+    if stop - start < len(batch.users):
+        z_user = z_user[rows]
+        positives = positives.take_rows(torch.arange(start, stop, device=positives.device))
+    if isinstance(decoder, CosineDecoder):
+        z_user, z_item = unit_rows(z_user), unit_rows(z_item)
+    groups = range(start // GROUP_USERS, (stop - 1) // GROUP_USERS + 1)
+    sizes = [min(stop, (g + 1) * GROUP_USERS) - max(start, g * GROUP_USERS) for g in groups]
+    return shared_softmax(z_user, z_item, positives, batch.negatives[groups[0] :], sizes, scale)
+
+
+def _logit_scale(decoder: nn.Module, settings: TrainingSettings) -> float:
+    instead = "use a NegativeSampler, with a batch_size of a few thousand"
+    if settings.loss_name != "softmax":
+        raise ValueError(f"a SharedSampler needs loss='softmax'; for another loss, {instead}")
+    if type(decoder) not in (DotDecoder, CosineDecoder) or not is_plain(decoder):
+        raise ValueError(
+            f"a SharedSampler needs a DotDecoder or a CosineDecoder with no hook; for "
+            f"{type(decoder).__name__}, {instead}"
+        )
+    of_loss = getattr(settings.loss, "keywords", {}).get("temperature", 1.0)
+    return 1 / (of_loss * getattr(decoder, "temperature", 1.0))
