@@ -1,0 +1,208 @@
+import copy
+import math
+import time
+import warnings
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from itertools import chain, islice
+from typing import Any
+
+import pandas as pd
+from torch_geometric.data import HeteroData
+from tqdm import tqdm
+
+from pyg_rec._checks import check_count, check_number
+from pyg_rec._devices import CPU, DeviceName, checked_device
+from pyg_rec.api.fitting import _usual_device
+from pyg_rec.api.proposing import Point, Proposer
+from pyg_rec.data.graph import ITEM, USER
+from pyg_rec.data.ids import IdMap
+from pyg_rec.data.matrices import seen_matrix
+from pyg_rec.data.placing import graph_on
+from pyg_rec.data.sparse_graphs import with_edge_index
+from pyg_rec.data.validation import check_graph
+from pyg_rec.evaluation.held_out import HeldOut, align
+from pyg_rec.evaluation.validation import DEFAULT_METRIC, Validation, cutoff_of
+from pyg_rec.nn.model import Model
+from pyg_rec.recipes.base import Recipe, fit_recipe
+from pyg_rec.recipes.carve import carve_validation
+from pyg_rec.recipes.gradient import Custom
+from pyg_rec.recipes.registry import make_recipe
+from pyg_rec.recipes.spaces import Space, default_space
+from pyg_rec.training.loop import Run
+from pyg_rec.training.stopping import BestSoFar
+
+_USUAL_TRIALS = 20
+_HOPELESS = 10  # So many failures and no success: the fault is not in the searched settings.
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Tuning:
+    """Printing it gives the best trials.
+
+    Attributes:
+        recipe: The best trial's, with its number of epochs. Give it to ``fit``.
+        trials: A row for each, in order: its settings, its validation figure, its ``seconds``, and
+            the ``error`` if it failed.
+        metric: The name of that figure.
+    """
+
+    recipe: Recipe
+    trials: pd.DataFrame
+    metric: str
+
+    def __repr__(self) -> str:
+        best = self.trials.nlargest(5, self.metric).dropna(subset=self.metric).drop(columns="error")
+        caption = f"the best {len(best)} of {len(self.trials)} trials, on validation"
+        return f"{best.to_string(float_format='{:.4g}'.format)}\n{self.recipe.name}: {caption}"
+
+
+@dataclass(frozen=True)
+class _Trial:
+    recipe: Recipe
+    figure: float
+    seconds: float
+    error: Exception | None = None
+
+
+def tune(
+    graph: HeteroData,
+    recipe: str | Model | Recipe,
+    space: Mapping[str, Any] | None = None,
+    *,
+    trials: int | None = None,
+    time_budget: float | None = None,
+    val: HeteroData | None = None,
+    metric: str = DEFAULT_METRIC,
+    seed: int = 0,
+    device: DeviceName | None = None,
+    progress: bool = True,
+    **settings: Any,
+) -> Tuning:
+    """Search a recipe's settings on validation data, with Optuna. It needs the ``tune`` extra.
+
+    Ctrl-C ends the search with a warning, and keeps the finished trials.
+
+    Args:
+        graph: The interactions.
+        recipe: As for ``fit``. Each trial trains a copy of your own model, from its weights.
+        space: For each setting, a list of choices, a tuple ``(low, high)``, or an Optuna
+            distribution. A range of two integers gives integers, and one that spans a factor of
+            ten is searched on a log scale. By default the recipe's usual space, and then the first
+            trial is the recipe as it is.
+        trials: The most to make. By default 20, or as many as ``time_budget`` allows.
+        time_budget: Seconds after which no trial starts, and the running one starts no epoch.
+        val: Held-out pairs to judge trials on. By default, the carve that ``fit`` would make.
+        metric: What the search maximises, by full ranking.
+        seed: Fixes the search, and is the seed of every trial.
+        device: As for ``fit``.
+        progress: Whether to show a progress bar on standard error.
+        **settings: Keywords of the recipe that hold for every trial, and are not searched.
+    """
+    start, graph = time.perf_counter(), with_edge_index(graph)
+    check_graph(graph)
+    if trials is not None:
+        check_count("trials", trials)
+    if time_budget is None:
+        trials, time_budget = trials or _USUAL_TRIALS, math.inf
+    else:
+        check_number("time_budget", time_budget)
+    cutoff_of(metric)
+    base = make_recipe(recipe, settings)
+    device = checked_device(_usual_device(base, graph) if device is None else device)
+    graph = graph_on(graph, CPU)
+    searched = _searched_space(base, graph, space, settings)
+    proposer = Proposer(searched, seed)
+    _check_values(base, searched)
+    graph, held_out = _split(graph, val, seed)
+
+    def is_late(*_: object) -> bool:
+        return time.perf_counter() - start > time_budget
+
+    validation, run = Validation(held_out, metric), Run(seed=seed, device=device, callback=is_late)
+    as_it_is: list[Point] = [{}] if space is None else []
+    done: list[_Trial] = []
+    try:
+        with tqdm(desc=base.name, total=trials, unit="trial", disable=not progress) as bar:
+            for point in islice(chain(as_it_is, proposer), trials):
+                trial = _try(replace(base, **proposer.settings_at(point)), graph, validation, run)
+                done.append(trial)
+                tried = point or proposer.point_of(_values(trial.recipe, searched))
+                if tried is not None:
+                    proposer.report(tried, trial.figure)
+                figures = [trial.figure for trial in done if trial.error is None]
+                bar.set_postfix({metric: max(figures, default=math.nan)}, refresh=False)
+                bar.update()
+                if is_late() or (not figures and len(done) == _HOPELESS):
+                    break
+    except KeyboardInterrupt:
+        if all(trial.error for trial in done):
+            raise
+        warnings.warn(f"the search was interrupted after {len(done)} trials", stacklevel=2)
+    return _result(done, searched, metric)
+
+
+def _searched_space(
+    recipe: Recipe, graph: HeteroData, space: Mapping[str, Any] | None, fixed: Mapping[str, Any]
+) -> Space:
+    if space is None:
+        usual = default_space(recipe, graph)
+        space = {name: values for name, values in usual.items() if name not in fixed}
+    elif not isinstance(space, Mapping):
+        raise TypeError(f"space must be a dict, such as {{'lr': (1e-4, 1e-1)}}, got {space!r}")
+    for name in space:
+        if name in fixed:
+            raise ValueError(f"{name} is both in space and fixed at {fixed[name]!r}; keep one")
+    if not space:
+        raise ValueError(f"there is nothing to search: no setting of {recipe.name} is left open")
+    return dict(space)
+
+
+def _check_values(recipe: Recipe, space: Space) -> None:
+    """Raise now what a choice, or the end of a range, would raise hours into the search."""
+    for name, values in space.items():
+        if not isinstance(values, list | tuple):
+            values = getattr(values, "choices", None) or (values.low, values.high)
+        for value in values:
+            make_recipe(recipe, {name: value})
+
+
+def _split(graph: HeteroData, val: HeteroData | None, seed: int) -> tuple[HeteroData, HeldOut]:
+    if val is not None:
+        users, items = IdMap.of(graph, USER), IdMap.of(graph, ITEM)
+        return graph, align(val, users, items, seen_matrix(graph), "val")
+    if (carved := carve_validation(graph, seed)) is None:
+        raise ValueError("there are too few interactions to carve a validation set; pass val")
+    return carved
+
+
+def _try(recipe: Recipe, graph: HeteroData, validation: Validation, run: Run) -> _Trial:
+    """Keeps no model, since two may not fit in memory together."""
+    run = replace(run, validation=validation, best=BestSoFar())
+    start, own = time.perf_counter(), {"model": recipe.model} if isinstance(recipe, Custom) else {}
+    try:
+        fitted = fit_recipe(replace(recipe, **copy.deepcopy(own)), graph, run, validation.metric)
+        figure = validation(fitted.scorer)
+    except (FloatingPointError, MemoryError, ValueError) as error:
+        return _Trial(recipe, math.nan, time.perf_counter() - start, error.with_traceback(None))
+    return _Trial(replace(fitted.recipe, **own), figure, time.perf_counter() - start)
+
+
+def _values(recipe: Recipe, names: Iterable[str]) -> dict[str, Any]:
+    return {name: getattr(recipe, name) for name in names}
+
+
+def _result(trials: list[_Trial], space: Space, metric: str) -> Tuning:
+    errors = [trial.error for trial in trials if trial.error is not None]
+    if len(errors) == len(trials):
+        raise errors[0]
+    if errors:
+        warnings.warn(
+            f"{len(errors)} of {len(trials)} trials failed; the first: {errors[0]}", stacklevel=3
+        )
+    names = [*space, "epochs"] if hasattr(trials[0].recipe, "epochs") else space
+    table = pd.DataFrame([_values(trial.recipe, names) for trial in trials]).rename_axis("trial")
+    table[metric] = [trial.figure for trial in trials]
+    table["seconds"] = [trial.seconds for trial in trials]
+    table["error"] = [trial.error and str(trial.error) for trial in trials]
+    return Tuning(trials[table[metric].idxmax()].recipe, table, metric)

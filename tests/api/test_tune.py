@@ -1,0 +1,212 @@
+import copy
+import logging
+import random
+import subprocess
+import sys
+
+import numpy as np
+import optuna
+import pandas as pd
+import pytest
+import torch
+
+import pyg_rec
+from pyg_rec.api import tuning
+from pyg_rec.api.proposing import Proposer
+from pyg_rec.data import from_edge_index
+from pyg_rec.datasets import SyntheticCommunities
+from pyg_rec.nn import DotDecoder, Model, Shallow
+from pyg_rec.recipes.registry import RECIPES, make_recipe, setting_names
+from pyg_rec.recipes.spaces import default_space
+from pyg_rec.sampling import NegativeSampler
+from pyg_rec.transforms import RandomSplit
+from tests.helpers import planted, quiet_fit, same_weights
+
+METRIC = "ndcg@20"
+GRAPH = SyntheticCommunities(90, 60, 6, interactions_per_user=10)[0]
+TRAIN, VAL, _ = RandomSplit(val=0.2, test=0.0, per_user=True)(GRAPH)
+TUNABLE = [name for name in RECIPES if name not in ("popularity", "auto")]
+
+
+def tune(recipe, space=None, graph=TRAIN, val=VAL, **keywords):
+    return pyg_rec.tune(graph, recipe, space, val=val, progress=False, **keywords)
+
+
+def test_it_finds_the_setting_that_learns_and_fit_repeats_its_figure():
+    train, val, _ = planted()
+    tuned = tune("mf", {"lr": [1e-7, 0.05, 1e-6]}, train, val, max_epochs=10, embedding_dim=8)
+    assert sorted(tuned.trials.lr) == [1e-7, 1e-6, 0.05]  # Each once, of the 20 trials allowed.
+    assert (tuned.recipe.lr, tuned.recipe.embedding_dim) == (0.05, 8)
+    best = tuned.trials.loc[tuned.trials[METRIC].idxmax()]
+    assert best.epochs == tuned.recipe.epochs
+    refitted = quiet_fit(train, tuned.recipe)
+    assert pyg_rec.evaluate(refitted, val)[METRIC] == pytest.approx(best[METRIC])
+    assert "the best 3 of 3 trials" in repr(tuned)
+
+
+def test_with_no_val_it_judges_on_the_carve_of_fit():
+    history = quiet_fit(GRAPH, "ease", seed=3, metric="recall@5").history
+    tuned = tune("ease", {"l2": list(history.l2)}, GRAPH, None, seed=3, metric="recall@5")
+    figures = (table.set_index("l2")["recall@5"].sort_index() for table in (tuned.trials, history))
+    pd.testing.assert_series_equal(*figures)
+    assert history["recall@5"].nunique() > 1
+
+
+@pytest.mark.parametrize("name", TUNABLE)
+def test_every_recipe_has_a_space_that_runs_and_starts_as_it_is(name):
+    short = {"epochs": 1} if "epochs" in setting_names(make_recipe(name, {})) else {}
+    tuned = tune(name, trials=3, **short)
+    assert tuned.trials.error.isna().all()
+    assert len(tuned.trials) == 3
+    as_it_is = pyg_rec.evaluate(quiet_fit(TRAIN, name, val=VAL, **short), VAL)[METRIC]
+    assert tuned.trials[METRIC][0] == pytest.approx(as_it_is)
+
+
+def test_a_seed_repeats_the_search_and_nothing_global_changes(capfd):
+    def search(seed):
+        return tune("itemknn", trials=8, seed=seed).trials.drop(columns="seconds")
+
+    def state():
+        logger = logging.getLogger("optuna")
+        generators = torch.get_rng_state().tolist(), np.random.get_state()[1].tolist()
+        return *generators, random.getstate(), logger.level, list(logger.handlers)
+
+    records, before = [], state()
+    listener = logging.Handler()
+    listener.emit = records.append
+    logging.getLogger("optuna").addHandler(listener)
+    first = search(0)
+    logging.getLogger("optuna").removeHandler(listener)
+    assert (state(), records, capfd.readouterr()) == (before, [], ("", ""))
+    pd.testing.assert_frame_equal(search(0), first)
+    assert not search(1).equals(first)
+
+
+def test_a_space_takes_ranges_any_choices_and_distributions():
+    samplers = [NegativeSampler(1), NegativeSampler(2)]
+    space = {
+        "lr": (1e-6, 1.0),
+        "num_layers": (1, 3),
+        "anneal": (0.0, 1.0),
+        "sampler": samplers,
+        "l2": optuna.distributions.FloatDistribution(0, 0.2, step=0.1),
+    }
+    proposer = Proposer(space, seed=0)
+    points = zip(range(200), proposer, strict=False)
+    drawn = pd.DataFrame([proposer.settings_at(point) for _, point in points])
+    assert 1e-4 < drawn.lr.median() < 1e-2  # On a log scale.
+    assert 0.4 < drawn.anneal.median() < 0.6
+    assert (set(drawn.num_layers), set(drawn.sampler)) == ({1, 2, 3}, set(samplers))
+    assert set(drawn.l2) == {0, 0.1, 0.2}
+    assert tune("lightgcn", space, trials=2, epochs=1).recipe.sampler in samplers
+
+
+def test_the_search_moves_towards_what_is_good_and_away_from_failures():
+    proposer, tried = Proposer({"x": (0.0, 1.0)}, seed=0), []
+    for _, point in zip(range(40), proposer, strict=False):
+        tried.append(point["x"])
+        proposer.report(point, float("nan") if point["x"] > 0.5 else 1 - abs(point["x"] - 0.2))
+    assert np.median(np.abs(np.array(tried[20:]) - 0.2)) < 0.1
+
+
+def test_a_fixed_keyword_leaves_the_usual_space():
+    assert "lr" in default_space(make_recipe("mf", {}), TRAIN)
+    tuned = tune("mf", trials=3, epochs=1, lr=0.02)
+    assert "lr" not in tuned.trials
+    assert tuned.recipe.lr == 0.02
+
+
+def test_an_own_model_is_left_untrained_for_fit():
+    model = Model(Shallow(90, 60, 8), DotDecoder())
+    start = copy.deepcopy(model)
+    tuned = tune(model, trials=3, max_epochs=3)
+    assert same_weights(model, start)
+    fitted = quiet_fit(TRAIN, tuned.recipe)
+    assert fitted.module is model
+    assert pyg_rec.evaluate(fitted, VAL)[METRIC] == pytest.approx(tuned.trials[METRIC].max())
+
+
+def test_a_time_budget_ends_the_running_trial_and_the_search(monkeypatch):
+    class Clock:
+        """An epoch of one step takes a second."""
+
+        now = 0.0
+
+        def perf_counter(self):
+            return self.now
+
+        def tick(self, model, batch):
+            self.now += 1
+            return 0.0
+
+    monkeypatch.setattr(tuning, "time", clock := Clock())
+    tuned = tune("mf", {"lr": (0.01, 0.1)}, time_budget=43.5, epochs=2, extra_loss=clock.tick)
+    assert tuned.trials.seconds.tolist() == [2] * 22
+    tuned = tune("mf", {"lr": (0.01, 0.1)}, time_budget=2.5, epochs=50, extra_loss=clock.tick)
+    assert tuned.trials.seconds.tolist() == [3]
+
+
+def test_a_failed_trial_is_reported_and_the_search_goes_on():
+    def diverging(pos, neg):
+        return pos.sum() * float("nan")
+
+    with pytest.warns(UserWarning, match="1 of 2 trials failed; the first: the loss became NaN"):
+        tuned = tune("mf", {"loss": [diverging, "bpr"]}, epochs=1)
+    assert tuned.recipe.loss == "bpr"
+    assert tuned.trials.error.notna().equals(tuned.trials[METRIC].isna())
+    with pytest.raises(FloatingPointError, match="the loss became NaN"):
+        tune("mf", loss=diverging, time_budget=3600)
+
+
+@pytest.mark.parametrize("finished", [0, 2])
+def test_ctrl_c_keeps_the_finished_trials(finished):
+    steps = iter(range(finished))
+
+    def interrupt(model, batch):
+        if next(steps, None) is None:
+            raise KeyboardInterrupt
+        return 0.0
+
+    if not finished:
+        with pytest.raises(KeyboardInterrupt):
+            tune("mf", epochs=1, extra_loss=interrupt)
+        return
+    with pytest.warns(UserWarning, match="interrupted after 2 trials"):
+        assert len(tune("mf", epochs=1, extra_loss=interrupt).trials) == 2
+
+
+@pytest.mark.parametrize(
+    ("recipe", "space", "keywords", "message"),
+    [
+        ("popularity", None, {}, "no setting of popularity is left open"),
+        ("ease", None, {"l2": 3.0}, "no setting of ease is left open"),
+        ("mf", {"lrr": [0.1]}, {}, "did you mean 'lr'"),
+        ("mf", {"lr": 0.1}, {}, r"space\['lr'\] must be a list of choices"),
+        ("mf", {"lr": []}, {}, "must be a list of choices"),
+        ("mf", {"lr": (0.1, 0.01)}, {}, "with low below high"),
+        ("mf", {"batch_size": (64, 128, 256)}, {}, r"got \(64, 128, 256\)"),
+        ("mf", {"lr": (0.0, 0.1)}, {}, "lr must be a finite number above 0"),
+        ("mf", {"lr": [0.1]}, {"lr": 0.2}, "both in space and fixed"),
+        ("mf", None, {"trials": 0}, "trials must be an integer"),
+        ("mf", None, {"time_budget": -1}, "time_budget must be a finite number"),
+        ("mf", None, {"metric": "ndcg"}, "needs a cutoff"),
+        ("mf", None, {"seed": -1}, "seed must be an integer"),
+    ],
+)
+def test_a_mistake_is_raised_before_any_trial(recipe, space, keywords, message, monkeypatch):
+    monkeypatch.delattr(tuning, "fit_recipe")
+    with pytest.raises(ValueError, match=message):
+        tune(recipe, space, **keywords)
+
+
+def test_too_little_to_judge_on_is_refused():
+    with pytest.raises(ValueError, match="too few interactions"):
+        tune("ease", graph=from_edge_index(torch.tensor([[0, 1], [0, 1]]), 2, 2), val=None)
+
+
+def test_optuna_loads_on_first_use_and_its_lack_gives_the_install_line(monkeypatch):
+    script = "import sys, pyg_rec; pyg_rec.tune; sys.exit('optuna' in sys.modules)"
+    subprocess.run([sys.executable, "-c", script], check=True)
+    monkeypatch.setitem(sys.modules, "optuna", None)
+    with pytest.raises(ImportError, match=r'pip install "\.\[tune\]"'):
+        tune("ease")
