@@ -18,6 +18,8 @@ test: .venv/.dev
 test-sparse: $(ADDONS)/.done
 	PYTHONPATH=$(ADDONS) $(BIN)/python -c 'import torch_scatter, torch_sparse'
 	PYTHONPATH=$(ADDONS) $(BIN)/python -m pytest -q tests/sparse tests/nn/test_conv.py
+	PYTHONPATH=$(ADDONS) $(BIN)/python -m benchmarks.speed --quick --out $(ADDONS)/out
+	PYTHONPATH=$(ADDONS) $(BIN)/python -m benchmarks.subgraphs --quick --out $(ADDONS)/out
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

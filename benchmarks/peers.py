@@ -48,20 +48,38 @@ class Square:
         return torch.sparse.mm(self.coo, x)
 
     def csr_product(self, x: Tensor) -> Tensor:
-        return _SymmetricProduct.apply(x, self.csr)
+        return _SymmetricProduct.apply(x, self.csr.matmul)
+
+    def torch_sparse_product(self) -> Product:
+        from torch_sparse import SparseTensor
+
+        matrix = SparseTensor.from_torch_sparse_coo_tensor(self.coo).fill_cache_()
+        return lambda x: _SymmetricProduct.apply(x, matrix.matmul)
+
+    def torch_scatter_product(self) -> Product:
+        """A message for each edge, summed by the add-on's kernel for sorted targets."""
+        from torch_scatter import segment_csr
+
+        pointers, sources = self.csr.crow_indices().long(), self.csr.col_indices()
+        weights = self.csr.values()[:, None]
+
+        def product(x: Tensor) -> Tensor:
+            return segment_csr(x.index_select(0, sources).mul_(weights), pointers)
+
+        return lambda x: _SymmetricProduct.apply(x, product)
 
 
 class _SymmetricProduct(torch.autograd.Function):
     """torch would transpose the matrix in every backward pass."""
 
     @staticmethod
-    def forward(ctx, x: Tensor, matrix: Tensor) -> Tensor:
-        ctx.matrix = matrix
-        return matrix @ x
+    def forward(ctx, x: Tensor, product: Product) -> Tensor:
+        ctx.product = product
+        return product(x)
 
     @staticmethod
     def backward(ctx, grad: Tensor) -> tuple[Tensor, None]:
-        return ctx.matrix @ grad, None
+        return ctx.product(grad), None
 
 
 def stepper(parameters: list[nn.Parameter], loss: Callable[[], Tensor]) -> Step:

@@ -20,6 +20,7 @@ from scipy.sparse import csr_matrix
 from threadpoolctl import threadpool_limits
 from torch import Tensor, nn
 from torch_geometric.data import HeteroData
+from torch_geometric.typing import WITH_TORCH_SCATTER, WITH_TORCH_SPARSE
 
 import pyg_rec
 from benchmarks import peers
@@ -80,6 +81,19 @@ def own_stack(graph: HeteroData) -> peers.Step:
     return peers.stepper(tables, loss)
 
 
+def add_ons(square: peers.Square, many: int) -> dict[str, Timed]:
+    if not (WITH_TORCH_SPARSE and WITH_TORCH_SCATTER):
+        print("torch-sparse and torch-scatter are left out: install the sparse extra to time them")
+        return {}
+    sparse, scatter = square.torch_sparse_product(), square.torch_scatter_product()
+    x = torch.randn(square.num_nodes, peers.WIDTH)
+    torch.testing.assert_close([sparse(x), scatter(x)], [square.csr_product(x)] * 2)
+    return {
+        "torch-sparse": repeated(peers.torch_lightgcn(square, sparse), many),
+        "torch-scatter": repeated(peers.torch_lightgcn(square, scatter), 2),
+    }
+
+
 def rankers(graph: HeteroData, epochs: int) -> dict[str, Timed]:
     """Both rank the same vectors: trained ones, which we can prune by length, and random ones."""
     seen = csr_matrix((np.ones(graph[EDGE].num_edges, np.float32), graph[EDGE].edge_index.numpy()))
@@ -130,11 +144,13 @@ def main() -> None:
     graph = tiny_graph() if args.quick else Gowalla()[0]
     small = tiny_graph() if args.quick else MovieLens("100k")[0]
     square, many = peers.Square(graph), 1 if args.quick else 10
+    on_add_ons = add_ons(square, many)
     contenders = {
         "LightGCN step": fitted(graph, "lightgcn", 2048, most=400),
         "PyG's LightGCN": repeated(peers.pyg_lightgcn(square), 1),
         "torch COO": repeated(peers.torch_lightgcn(square, square.coo_product), 2),
         "best plain torch": repeated(peers.torch_lightgcn(square, square.csr_product), many),
+        **on_add_ons,
         "own stack of layers": repeated(own_stack(graph), 2 * many),
         "NGCF step": fitted(graph, "ngcf", 1024, most=30),
         "NGCF on torch COO": repeated(peers.torch_ngcf(square, square.coo_product), 2),
@@ -153,6 +169,7 @@ def main() -> None:
         ("LightGCN step", "PyG's LightGCN"),
         ("LightGCN step", "torch COO"),
         ("LightGCN step", "best plain torch"),
+        *(("LightGCN step", name) for name in on_add_ons),
         ("own stack of layers", "best plain torch"),
         ("NGCF step", "NGCF on torch COO"),
         ("NeuMF epoch", "DataLoader loop"),
