@@ -3,6 +3,16 @@
 import os
 
 
+class RankLostError(ConnectionError):
+    """The job cannot go on without all its ranks."""
+
+    def __str__(self) -> str:
+        return (
+            f"{self.args[0]}, so the job ends here; if the fit has a checkpoint, start the job "
+            "again to resume"
+        )
+
+
 def launched_rank() -> int:
     return int(os.environ.get("RANK", 0)) if launched_size() else 0
 

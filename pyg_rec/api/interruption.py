@@ -1,5 +1,7 @@
 """What is left of a fit that is cut short: a checkpoint to resume, and the best model so far."""
 
+from functools import partial
+
 from torch_geometric.data import HeteroData
 
 from pyg_rec._random import seeded
@@ -13,6 +15,7 @@ from pyg_rec.serving.records.recipe import recipe_record
 from pyg_rec.storage.atomic import StrPath
 from pyg_rec.storage.tree import PackedTree
 from pyg_rec.training.checkpoint import Checkpoint
+from pyg_rec.training.distributed.checkpoint import TeamCheckpoint
 from pyg_rec.training.distributed.team import Team
 from pyg_rec.training.stopping import BestSoFar
 
@@ -33,11 +36,12 @@ def open_checkpoint(
     identity |= {f"setting {name}": v for name, v in recipe_record(recipe)["settings"].items()}
     graphs = {"training data": graph, "validation data": val, "data to refit on": refit_on}
     identity |= {name: _fingerprint(data) for name, data in graphs.items()}
+    open_file = Checkpoint if team is None else partial(TeamCheckpoint, team=team)
     if not isinstance(recipe, Custom):
-        return Checkpoint(path, identity)
+        return open_file(path, identity)
     with seeded(seed):
         model = recipe.build(graph)
-    checkpoint = Checkpoint(path, identity | architecture_record(model))
+    checkpoint = open_file(path, identity | architecture_record(model))
     checkpoint.share_start(model)
     return checkpoint
 

@@ -13,6 +13,7 @@ from pyg_rec.cli.explain import explain
 from pyg_rec.cli.fit import fit
 from pyg_rec.cli.info import info
 from pyg_rec.cli.messages import one_line, tell
+from pyg_rec.cli.ranks import check_command, silent_unless_leading, tell_error
 from pyg_rec.cli.recommend import recommend
 from pyg_rec.cli.similar import similar
 from pyg_rec.cli.update import update
@@ -32,12 +33,14 @@ def _print_version(asked: bool) -> None:
 
 @app.callback()
 def _root(
+    context: typer.Context,
     version: Annotated[
         bool,
         typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
     ] = False,
 ) -> None:
     """From a table of interactions to recommendations."""
+    check_command(context.invoked_subcommand)
 
 
 def main(args: list[str] | None = None) -> None:
@@ -45,13 +48,14 @@ def main(args: list[str] | None = None) -> None:
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning
         try:
-            status = app(args or ["--help"], prog_name="pyg-rec", standalone_mode=False)
+            with silent_unless_leading():
+                status = app(args or ["--help"], prog_name="pyg-rec", standalone_mode=False)
         except typer.TyperException as error:
-            tell(f"error: {' '.join(error.format_message().split())} (see --help)")
+            tell_error(f"{' '.join(error.format_message().split())} (see --help)", error)
             status = error.exit_code
         except _MISTAKES as error:
             message = error.args[0] if isinstance(error, KeyError) and error.args else error
-            tell(f"error: {one_line(message) or type(error).__name__}")
+            tell_error(one_line(message) or type(error).__name__, error)
             status = 1
     sys.exit(status or 0)
 

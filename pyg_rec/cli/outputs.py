@@ -2,12 +2,13 @@
 
 from pathlib import Path
 
+from pyg_rec._launch import launched_rank
 from pyg_rec.storage.atomic import check_output_path
 
 
 def check_out(out: Path | None, *inputs: str | Path | None) -> None:
     """Now, and not after an hour of work."""
-    if out is None:
+    if out is None or launched_rank():  # The folder need only be on rank 0's machine.
         return
     check_output_path(out)
     others = [Path(path).expanduser().resolve() for path in inputs if path is not None]

@@ -10,6 +10,7 @@ from pyg_rec.api.evaluating import Metrics, evaluate
 from pyg_rec.api.holdout import hold_out
 from pyg_rec.api.interruption import best_so_far, open_checkpoint
 from pyg_rec.cli.messages import tell
+from pyg_rec.cli.ranks import explaining_termination
 from pyg_rec.cli.sources import Loaded
 from pyg_rec.data.graph import EDGE, ITEM, USER, positive_pairs
 from pyg_rec.data.ids import IdMap
@@ -22,6 +23,7 @@ from pyg_rec.training.loop import Run
 _INTERRUPTED = 130  # What a shell reports for Ctrl-C.
 
 
+@explaining_termination()
 def fit_and_measure(
     recipe: Recipe, loaded: Loaded, run: Run, k: int, checkpoint: Path | None, out: Path | None
 ) -> tuple[Metrics, str] | None:
@@ -33,23 +35,28 @@ def fit_and_measure(
         if positive_pairs(held_out).size(1):
             train, test = carved, held_out
     if checkpoint is not None:
-        refit_on = None if train is graph else graph
         opened = open_checkpoint(
-            checkpoint, recipe, train, refit_on=refit_on, metric=DEFAULT_METRIC, seed=run.seed
+            checkpoint,
+            recipe,
+            train,
+            refit_on=None if train is graph else graph,
+            metric=DEFAULT_METRIC,
+            seed=run.seed,
+            team=run.team,
         )
         run = replace(run, checkpoint=opened)
 
     try:
         fitted = fit_recipe(recipe, train, run, DEFAULT_METRIC)
         if out is not None and train is graph:
-            _recommender(fitted, graph).save(out)  # First, so that a bad test table loses nothing.
+            _save(fitted, graph, run, out)  # First, so that a bad test table loses nothing.
         metrics = None if test is None else evaluate(_recommender(fitted, train), test, k)
         if out is not None and train is not graph:
             chosen, history = fitted.recipe, fitted.history
             del fitted  # The refit should not have to share memory with it.
             if run.progress:
                 tell(f"Refitting on all {graph[EDGE].num_edges:,} interactions")
-            _recommender(replace(chosen.fit(graph, run), history=history), graph).save(out)
+            _save(replace(chosen.fit(graph, run), history=history), graph, run, out)
     except KeyboardInterrupt:
         _keep_best(run, graph, out)
         raise typer.Exit(_INTERRUPTED) from None
@@ -60,10 +67,15 @@ def _keep_best(run: Run, graph: HeteroData, out: Path | None) -> None:
     if out is None or (best := best_so_far(run.best, graph)) is None:
         tell("warning: interrupted")
         return
-    _recommender(best, graph).save(out)
+    _save(best, graph, run, out)
     tell(
         f"warning: interrupted; saved the best model so far, from epoch {run.best.epoch}, to {out}"
     )
+
+
+def _save(fitted: Fitted, graph: HeteroData, run: Run, out: Path) -> None:
+    if run.team is None or run.team.leads:
+        _recommender(fitted, graph).save(out)
 
 
 def _recommender(fitted: Fitted, graph: HeteroData) -> Recommender:

@@ -6,12 +6,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
+import torch
 from torch_geometric.data import HeteroData
 
 from pyg_rec._random import derived_seed, seeded
 from pyg_rec.nn.model import Model, materialize, model_scorer
 from pyg_rec.recipes.base import Fitted, Recipe
 from pyg_rec.recipes.growing import grown_model
+from pyg_rec.recipes.sizing import check_training_memory
+from pyg_rec.training.distributed.together import train_together
 from pyg_rec.training.loop import Run, train
 from pyg_rec.training.settings import TrainingSettings
 from pyg_rec.training.stopping import snapshot
@@ -23,6 +26,8 @@ _UPDATE_LR = 3e-3
 
 @dataclass(frozen=True, kw_only=True)
 class GradientRecipe(TrainingSettings, Recipe):
+    can_spread: ClassVar[bool] = True
+
     @abstractmethod
     def build(self, graph: HeteroData) -> Model:
         """The untrained model."""
@@ -30,6 +35,11 @@ class GradientRecipe(TrainingSettings, Recipe):
     @property
     def has_open_choices(self) -> bool:
         return self.epochs is None
+
+    def check_memory(self, graph: HeteroData, run: Run) -> None:
+        with torch.device("meta"):  # Shapes alone.
+            model = self.build(graph)
+        check_training_memory(model, graph, self, run)
 
     def fit(self, graph: HeteroData, run: Run) -> Fitted:
         with seeded(run.seed):
@@ -40,7 +50,8 @@ class GradientRecipe(TrainingSettings, Recipe):
         settings = self
         if self.epochs is None and run.validation is None:
             settings = replace(self, epochs=min(_UNVALIDATED_EPOCHS, self.max_epochs))
-        history, epochs = train(model, graph, settings, run)
+        loop = train if run.team is None else train_together
+        history, epochs = loop(model, graph, settings, run)
         return Fitted(model_scorer(model, graph), replace(self, epochs=epochs), history, model)
 
     def update(
@@ -86,6 +97,9 @@ class Custom(GradientRecipe):
     def build(self, graph: HeteroData) -> Model:
         materialize(self.model, graph)
         return self.model
+
+    def check_memory(self, graph: HeteroData, run: Run) -> None:
+        check_training_memory(self.model, graph, self, run)
 
     def update(
         self, fitted: Fitted, before: HeteroData, after: HeteroData, run: Run, epochs: int | None

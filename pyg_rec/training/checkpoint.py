@@ -64,13 +64,28 @@ class Checkpoint:
         """Bring the fit's next stage to where it was, if it had begun."""
         self._position += 1
         with reading(self.path, _KIND):
-            stages = self._content["stages"]
-            if self._position < len(stages):
-                _restore(stage, stages[self._position])
+            record = self._take_record()
+            if record is not None:
+                _restore(stage, record)
 
     def save(self, stage: Stage) -> None:
-        self._content["stages"][self._position :] = [_stage_record(stage)]
-        write_file(self.path, _KIND, self._content)
+        self._write_record(_stage_record(stage))
+
+    def _take_record(self) -> Tree | None:
+        stages = self._content["stages"]
+        if self._position >= len(stages):
+            return None
+        return stages[self._position] if _is_finished(stages[self._position]) else stages.pop()
+
+    def _write_record(self, record: Tree) -> None:
+        stages = [*self._content["stages"][: self._position], record]
+        write_file(self.path, _KIND, self._content | {"stages": stages})
+        # Only a finished stage is written again, so no other is worth its memory.
+        self._content["stages"] = stages if _is_finished(record) else stages[:-1]
+
+
+def _is_finished(record: Tree) -> bool:
+    return "optimizer" not in record
 
 
 def _check_same_fit(saved: Tree, identity: Tree) -> None:
@@ -105,7 +120,7 @@ def _stage_record(stage: Stage) -> Tree:
 
 def _restore(stage: Stage, record: Tree) -> None:
     stopping = stage.stopping
-    stage.history, stage.finished = list(record["history"]), "optimizer" not in record
+    stage.history, stage.finished = list(record["history"]), _is_finished(record)
     stopping.best_epoch = int(record["best_epoch"])
     if stopping.best_epoch:
         load_weights(stage.model, record["weights" if stage.finished else "best_weights"])

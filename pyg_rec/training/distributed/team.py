@@ -1,7 +1,7 @@
 """The processes that share one fit, and what they can say to each other."""
 
 import atexit
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -11,16 +11,11 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from pyg_rec._launch import launched_size, local_rank
+from pyg_rec._launch import RankLostError, launched_size, local_rank
+from pyg_rec.training.distributed.meeting import meet
 
 T = TypeVar("T")
-
-
-class RankLostError(ConnectionError):
-    def __init__(self, cause: str) -> None:
-        super().__init__(
-            f"{cause}, so the job ends here; if the fit has a checkpoint, start it again to resume"
-        )
+SAME_CALL = "every rank must read the same data and make the same call of fit"
 
 
 @dataclass(frozen=True)
@@ -41,36 +36,52 @@ class Team:
         return slice(count * rank // self.size, count * (rank + 1) // self.size)
 
     def sum_(self, tensor: Tensor) -> Tensor:
-        with in_contact():
-            dist.all_reduce(tensor, group=self.group)
+        dist.all_reduce(tensor, group=self.group)
         return tensor
 
-    def from_leader_(self, tensor: Tensor) -> Tensor:
-        with in_contact():
-            dist.broadcast(tensor, 0, group=self.group)
+    def sum_to_(self, rank: int, tensor: Tensor) -> Tensor:
+        """Only ``rank`` gets the sum; what the others are left with means nothing."""
+        dist.reduce(tensor, rank, group=self.group)
         return tensor
 
-    def from_leader(self, value: T) -> T:
-        box = [value]
-        with in_contact():
-            dist.broadcast_object_list(box, 0, group=self.group)
-        return box[0]
+    def copy_from_(self, rank: int, tensor: Tensor) -> Tensor:
+        dist.broadcast(tensor, rank, group=self.group)
+        return tensor
 
-    def from_each(self, value: T) -> list[T]:
-        values: list[Any] = [None] * self.size
+    def from_each(self, value: T, doing: str = "training") -> list[T]:
+        """Every rank's small ``value``. ``doing`` shows up ranks that have come by other ways."""
+        answers: list[Any] = [None] * self.size
         with in_contact():
-            dist.all_gather_object(values, value, group=self.group)
-        return values
+            dist.all_gather_object(answers, (doing, value), group=self.group)
+        for rank, (theirs, _) in enumerate(answers):
+            if theirs != answers[0][0]:
+                raise ValueError(
+                    f"rank 0 is {answers[0][0]} and rank {rank} is {theirs}; {SAME_CALL}"
+                )
+        return [answer for _, answer in answers]
+
+    def leader_does(self, task: Callable[[], T], doing: str) -> T:
+        """Rank 0 runs ``task``, and every rank gets its small result, or its error."""
+        outcome: Any = None
+        if self.leads:
+            try:
+                outcome = task()
+            except (ValueError, OSError) as error:
+                outcome = error
+        outcome = self.from_each(outcome, doing)[0]
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
 
 
 @contextmanager
 def in_contact() -> Iterator[None]:
-    """Around a collective, whose failure torch reports as a bare ``RuntimeError``."""
+    """gloo reports a broken connection as a bare ``RuntimeError``, in the terms of its source."""
     try:
         yield
-    except torch.OutOfMemoryError:
-        raise
     except RuntimeError as error:
+        if "gloo/transport" not in str(error):
+            raise
         raise RankLostError("another rank has stopped or cannot be reached") from error
 
 
@@ -93,7 +104,7 @@ def join_team(distributed: bool | None, device: str | torch.device | None = None
     if on_cuda:
         _take_card(str(device))
     if not joined:
-        dist.init_process_group("gloo")
+        meet()
         atexit.register(_leave)
     return _team(dist.group.WORLD, "cpu:gloo,cuda:nccl" if on_cuda else "gloo")
 

@@ -1,0 +1,115 @@
+"""Each rank trains its own columns of the embedding tables.
+
+LightGCN's diffusion treats each column alone, and a dot product is a sum over columns. So a rank
+needs no other's weights, gradients or Adam state: only the sum of their partial scores.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+from torch_geometric.data import HeteroData
+
+from pyg_rec.nn import DotDecoder, LightGCN, LightGCNConv, Model, Shallow
+from pyg_rec.nn.decoders.cosine import CosineDecoder
+from pyg_rec.nn.encoders.layers import can_fuse
+from pyg_rec.nn.encoders.shallow import Pair
+from pyg_rec.nn.hooks import is_watched
+from pyg_rec.sampling.batch import Batch
+from pyg_rec.sampling.shared import SharedBatch, SharedSampler
+from pyg_rec.training.distributed.exchange import joined_columns, own_columns, summed
+from pyg_rec.training.distributed.objective import TeamObjective
+from pyg_rec.training.distributed.team import Team
+from pyg_rec.training.settings import TrainingSettings
+from pyg_rec.training.shared_objective import shared_vectors
+
+
+def columns_are_apart(
+    model: Model, graph: HeteroData, settings: TrainingSettings, team: Team
+) -> bool:
+    """Whether no code that a step runs could mix columns, and there is one for each rank."""
+    table = model.encoder
+    if type(table) is LightGCN and all(can_fuse(conv, LightGCNConv, graph) for conv in table.convs):
+        table = table.embedding
+    joins_vectors = type(settings.batch_sampler()) is SharedSampler
+    return (
+        type(table) is Shallow
+        and type(model.decoder) in ((DotDecoder, CosineDecoder) if joins_vectors else (DotDecoder,))
+        and settings.extra_loss is None
+        and set(model.parameters()) == {table.user, table.item}
+        and not any(map(is_watched, model.modules()))
+        and table.user is not table.item
+        and table.user.size(1) == table.item.size(1) >= team.size
+    )
+
+
+class Columns:
+    """Within ``with``, the model's tables are narrow ones, of this rank's columns alone.
+
+    An optimizer that is made meanwhile has state for those alone. In eval mode the encoder still
+    returns whole vectors, so all ranks must call it together.
+    """
+
+    def __init__(self, model: Model, team: Team) -> None:
+        self._encoder, self.team = model.encoder, team
+        (self._holder,) = (part for part in model.modules() if isinstance(part, Shallow))
+        self._wide = dict(self._holder.named_parameters())
+        self._narrow = {side: nn.Parameter() for side in self._wide}
+        self.names = {name for name, _ in model.named_parameters()}
+        self.width = self._holder.user.size(1)
+
+    def __enter__(self) -> None:
+        for side, wide in self._wide.items():
+            narrow = self._narrow[side]
+            narrow.data = own_columns(wide.data, self.team)
+            setattr(self._holder, side, narrow.requires_grad_(wide.requires_grad))
+            wide.grad, wide.data = None, wide.data.new_empty(0)
+        self._hook = self._encoder.register_forward_hook(self._join_in_eval_mode)
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        self._hook.remove()
+        for side, wide in self._wide.items():
+            part = self._narrow[side].data
+            wide.data = self.joined(part) if failure is None else self._with_gaps(part)
+            setattr(self._holder, side, wide)
+
+    @contextmanager
+    def whole(self) -> Iterator[None]:
+        """An ordinary model for a while. What is done to its weights meanwhile is kept."""
+        self.__exit__(None)
+        try:
+            yield
+        finally:
+            self.__enter__()
+
+    def joined(self, part: Tensor) -> Tensor:
+        return joined_columns(part, self.team, self.width)
+
+    def _join_in_eval_mode(self, encoder: nn.Module, _: object, z: Pair) -> Pair:
+        return z if encoder.training else (self.joined(z[0]), self.joined(z[1]))
+
+    def _with_gaps(self, part: Tensor) -> Tensor:
+        """After a failure the other ranks may not answer, but a model must get its shape back."""
+        whole = part.new_full((len(part), self.width), torch.nan)
+        whole[:, self.team.share(self.width)] = part
+        return whole
+
+
+class ColumnObjective(TeamObjective):
+    def __init__(
+        self, model: Model, graph: HeteroData, settings: TrainingSettings, columns: Columns
+    ) -> None:
+        super().__init__(model, graph, settings, columns.team)
+        self._columns = columns
+
+    def score(self, batch: Batch, users: Tensor, items: Tensor) -> Tensor:
+        return summed(super().score(batch, users, items), self.team)
+
+    def shared_term(self, batch: SharedBatch) -> Tensor:
+        """This batch has far more scores than its vectors have numbers, so the vectors travel."""
+        z_user, z_item = map(self._columns.joined, shared_vectors(self.model, self.graph, batch))
+        return summed(self._own_shared_term(batch, (z_user, z_item)), self.team)
+
+    def penalty(self, batch: Batch | SharedBatch, users: Tensor, items: Tensor) -> Tensor:
+        return summed(super().penalty(batch, users, items), self.team)

@@ -1,0 +1,69 @@
+"""Each rank holds the whole model and scores its share of a batch: ``DistributedDataParallel``.
+
+The scores, a few numbers for each row, are put together before the loss is taken. So any loss,
+whether or not it is a mean over rows, has the gradient that one process would find.
+"""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+from torch_geometric.data import HeteroData
+
+from pyg_rec.nn.model import Model
+from pyg_rec.sampling.batch import Batch
+from pyg_rec.sampling.shared import SharedBatch
+from pyg_rec.training.distributed.exchange import summed
+from pyg_rec.training.distributed.objective import TeamObjective
+from pyg_rec.training.distributed.team import Team
+from pyg_rec.training.settings import TrainingSettings
+from pyg_rec.training.shared_objective import shared_vectors
+
+
+class ReplicaObjective(TeamObjective):
+    def __init__(
+        self, model: Model, graph: HeteroData, settings: TrainingSettings, team: Team
+    ) -> None:
+        super().__init__(model, graph, settings, team)
+        self._parallel = DistributedDataParallel(
+            _Step(model),
+            process_group=team.group,
+            init_sync=False,
+            forward_sync_buffers=False,
+            find_unused_parameters=True,
+        )
+
+    def __call__(self, batch: Batch | SharedBatch) -> Tensor:
+        whole_loss = super().__call__
+        return self._parallel(lambda: whole_loss(batch))
+
+    def score(self, batch: Batch, users: Tensor, items: Tensor) -> Tensor:
+        if len(users) < 2 * self.team.size:  # BatchNorm, for one, cannot train on a single row.
+            return super().score(batch, users, items)
+        rows = self.team.share(len(users))
+        own = super().score(batch, users[rows], items[rows])
+        scores = own.new_zeros(items.shape)
+        scores[rows] = own
+        return self._summed(scores)
+
+    def shared_term(self, batch: SharedBatch) -> Tensor:
+        z = shared_vectors(self.model, self.graph, batch)
+        return self._summed(self._own_shared_term(batch, z))
+
+    def _summed(self, part: Tensor) -> Tensor:
+        """DDP takes the mean of the ranks' gradients, and those of parts must add up."""
+        return summed(part, self.team, gradient_scale=self.team.size)
+
+
+class _Step(nn.Module):
+    """DDP must see all that a step computes as one ``forward``."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.model = model
+        # A step may leave layers out. DDP warns if it is told to look for those and finds none.
+        self.unused = nn.Parameter(next(model.parameters()).new_zeros(1, dtype=torch.float32))
+
+    def forward(self, compute_loss: Callable[[], Tensor]) -> Tensor:
+        return compute_loss()

@@ -1,0 +1,90 @@
+"""``pyg-rec`` on several ranks, and once under the real ``torchrun``."""
+
+import io
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import redirect_stderr, redirect_stdout
+from unittest.mock import patch
+
+import psutil
+import pytest
+import torch
+
+import pyg_rec
+from pyg_rec.cli.app import main
+from pyg_rec.storage.file import read_file
+from tests.cli.shell import write_table
+from tests.helpers import communities
+from tests.training.distributed.ranks import LOOPBACK, rank
+
+
+@pytest.fixture
+def table(tmp_path):
+    return write_table(tmp_path / "orders.csv", communities())
+
+
+def command(*args):
+    """(exit status, standard output, standard error). ``{rank}`` in an argument is filled in."""
+    out, err = io.StringIO(), io.StringIO()
+    with (
+        patch("pyg_rec.cli.ranks._LEADERS_TURN_SECONDS", 0),
+        redirect_stdout(out),
+        redirect_stderr(err),
+        pytest.raises(SystemExit) as ended,
+    ):
+        main([str(arg).replace("{rank}", str(rank())) for arg in args])
+    return ended.value.code, out.getvalue(), err.getvalue()
+
+
+def test_only_rank_zero_prints_and_writes(two, table, tmp_path):
+    (tmp_path / "0").mkdir()
+    files = "--out", tmp_path / "{rank}/shop.rec", "--checkpoint", tmp_path / "{rank}/fit.ckpt"
+    (status, out, err), other = two.run(command, "fit", table, "--epochs", 2, "--json", *files)
+    assert other == (0, "", "")
+    assert status == 0
+    assert json.loads(out)["recipe"] == "lightgcn-softmax"
+    assert "cannot be spread over processes, so this fit uses lightgcn-softmax" in err
+    assert sorted(os.listdir(tmp_path / "0")) == ["fit.ckpt", "shop.rec"]
+
+
+def test_an_error_says_which_rank_had_it(two, table):
+    (status, _, first), (other_status, _, second) = two.run(command, "info", table)
+    assert status == other_status == 1
+    assert first == "error: only fit can be spread over processes; run info without torchrun\n"
+    assert second == first.replace("error", "error on rank 1")
+
+
+def test_torchrun_restarts_a_job_whose_rank_was_killed(table, tmp_path):
+    checkpoint, log = tmp_path / "fit.ckpt", tmp_path / "log"
+    fit = ["fit", table, "--recipe", "lightgcn", "--epochs", "40", "--json", "--quiet"]
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    torchrun += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    torchrun += ["--max-restarts=1", f"--log-dir={tmp_path}", "-m", "pyg_rec"]
+    files = ["--checkpoint", checkpoint, "--out", tmp_path / "together.rec"]
+    with log.open("w") as err:
+        job = psutil.Popen(
+            [*torchrun, *fit, *files], env=os.environ | LOOPBACK, stdout=subprocess.PIPE, stderr=err
+        )
+    try:
+        while not checkpoint.exists():
+            assert job.poll() is None, log.read_text()
+            time.sleep(0.005)
+        next(child for child in job.children() if child.environ()["RANK"] == "1").kill()
+        first_epoch = read_file(checkpoint, "checkpoint").content["stages"][0]["history"][0]
+        out, _ = job.communicate(timeout=240)
+    finally:
+        if job.poll() is None:
+            job.terminate()
+    assert job.returncode == 0, log.read_text()
+    errors = [line for line in log.read_text().splitlines() if line.startswith("error")]
+    assert len(errors) == 1
+    assert errors[0].startswith("error: another rank has stopped")
+
+    _, alone_out, _ = command(*fit, "--out", tmp_path / "alone.rec")
+    assert json.loads(out)["metrics"] == pytest.approx(json.loads(alone_out)["metrics"], abs=0.01)
+    together, alone = (pyg_rec.load(tmp_path / name) for name in ("together.rec", "alone.rec"))
+    assert together.history["seconds"][0] == first_epoch["seconds"]
+    torch.testing.assert_close(together.module.state_dict(), alone.module.state_dict())

@@ -1,0 +1,33 @@
+"""How a process comes to be in a team."""
+
+import torch.distributed as dist
+
+from pyg_rec.training.distributed.meeting import _new_name
+from tests.training.distributed.jobs import assert_all_equal, fitted
+from tests.training.distributed.ranks import Ranks
+
+
+def in_the_callers_group():
+    dist.init_process_group("gloo")
+    outcome = fitted("lightgcn", epochs=1, distributed=True)
+    dist.barrier()  # It is still the caller's to use.
+    return outcome
+
+
+def test_a_team_of_one_in_the_callers_own_group():
+    ranks = Ranks(1)
+    outcomes = ranks.outcomes(in_the_callers_group)
+    ranks.close()
+    assert_all_equal(outcomes, fitted("lightgcn", epochs=1))
+
+
+def names_of_two_starts():
+    store, rank, size = next(dist.rendezvous("env://"))
+    store = dist.PrefixStore("test", store)
+    return [_new_name(store, rank, size) for _ in range(2)]
+
+
+def test_each_start_on_one_store_agrees_on_a_new_name(four):
+    first, *others = four.run(names_of_two_starts)
+    assert first[0] != first[1]
+    assert others == [first] * 3

@@ -1,0 +1,97 @@
+"""Two and four ranks give one process's model from the same seed."""
+
+from importlib.util import find_spec
+
+import pytest
+import torch
+from torch import nn
+
+from pyg_rec.nn import DotDecoder, LightGCN, Model, Shallow
+from pyg_rec.sampling import NegativeSampler, SharedSampler, SubgraphSampler
+from tests.training.distributed.jobs import assert_all_equal, fitted
+from tests.training.distributed.ranks import rank
+
+
+class WithSpareLayer(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embedding, self.spare = Shallow(90, 60, 8), nn.Linear(8, 8)
+
+    def forward(self, graph):
+        return self.embedding(graph)
+
+
+def with_spare_layer():
+    return Model(WithSpareLayer(), DotDecoder())
+
+
+def with_learned_layer_weights():
+    return Model(LightGCN(90, 60, 8, 1, alpha=nn.Parameter(torch.ones(2))), DotDecoder())
+
+
+def unseeded():
+    torch.manual_seed(rank())
+    return Model(LightGCN(90, 60, 8, 1), DotDecoder())
+
+
+def unit_length(model, batch):
+    return (model.encoder.embedding.item[batch.positives].norm(dim=1) - 1).square().mean()
+
+
+def worst_rows(pos, neg):
+    """Not a mean over rows, so that shares of a batch cannot be averaged."""
+    return (neg[:, 0] - pos).logsumexp(0)
+
+
+SHARED_BY_SGD = {
+    "sampler": SharedSampler(8),
+    "loss": "softmax",
+    "optimizer": "sgd",
+    "lr": 1.0,
+    "l2": 0.05,
+}
+CASES = {
+    "lightgcn": ("lightgcn", {"lr": 0.01, "l2": 0.05}),
+    "columns that do not divide evenly": ("mf", {"embedding_dim": 7, "lr": 0.01}),
+    "fewer columns than ranks": ("mf", {"embedding_dim": 1}),
+    "labelled pairs": ("ncf-mf", {}),
+    "hardest negatives": ("lightgcn", {"sampler": NegativeSampler(2, hardest_of=3)}),
+    "sgd": ("lightgcn", {"optimizer": "sgd", "lr": 1.0, "l2": 0.05}),
+    "early stopping": ("lightgcn", {"validated": True, "epochs": 30, "patience": 1, "lr": 0.1}),
+    "a carve and a refit": ("mf", {"epochs": None, "max_epochs": 3, "lr": 0.01}),
+    "ngcf": ("ngcf", {"message_dropout": 0.0, "embedding_dim": 8, "validated": True}),
+    "three stages": ("neumf-pretrained", {"epochs": 1, "batch_size": 512}),
+    # Adam would hide a gradient of the wrong size.
+    "replicas by sgd": ("mean-gnn", {"optimizer": "sgd", "lr": 0.5, "l2": 0.05}),
+    "a last batch of one row": (
+        "gmf",
+        {"loss": "bpr", "sampler": NegativeSampler(by="edge"), "batch_size": 539},
+    ),
+    "a loss of the user's": ("gmf", {"loss": worst_rows, "optimizer": "sgd", "lr": 0.5}),
+    "an extra loss": ("lightgcn", {"extra_loss": unit_length, "optimizer": "sgd", "lr": 0.5}),
+    "shared negatives": (
+        "lightgcn-softmax",
+        {"validated": True, "embedding_dim": 10, "patience": 5, "lr": 0.01},
+    ),
+    "shared negatives, columns by sgd": ("mf", SHARED_BY_SGD),
+    "shared negatives, replicas by sgd": ("mean-gnn", SHARED_BY_SGD),
+    "an unused layer": (with_spare_layer, {}),
+    "learned layer weights": (with_learned_layer_weights, {}),
+    "models that start apart": (unseeded, {}),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_ranks_end_with_the_model_of_one_process(case, two, four):
+    recipe, keywords = CASES[case]
+    keywords = {"epochs": 2} | keywords
+    alone = fitted(recipe, **keywords)
+    for ranks in (two, four):
+        assert_all_equal(ranks.run(fitted, recipe, **keywords), alone)
+
+
+@pytest.mark.skipif(not find_spec("torch_sparse"), reason="needs the sparse extra")
+@pytest.mark.parametrize("recipe", ["lightgcn", "mean-gnn"])
+def test_ranks_train_on_the_same_subgraphs(recipe, two):
+    keywords = {"epochs": 1, "num_layers": 2, "sampler": SubgraphSampler([3, 3])}
+    assert_all_equal(two.run(fitted, recipe, **keywords), fitted(recipe, **keywords))
