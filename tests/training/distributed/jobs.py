@@ -16,11 +16,12 @@ def fitted(recipe, *, validated=False, **keywords):
 
 def summary(model):
     users, items = torch.cartesian_prod(torch.arange(90), torch.arange(60)).T.tolist()
+    scores = torch.tensor(model.score(users, items))
     return {
-        "weights": model.module.state_dict(),
+        "weights": model.module.cpu().state_dict(),
         "history": torch.tensor(model.history.drop(columns="seconds").to_numpy()),
         "epochs": model.recipe.epochs,
-        "scores": torch.tensor(model.score(users, items)),
+        "scores": scores,
     }
 
 

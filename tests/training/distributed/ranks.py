@@ -12,7 +12,8 @@ import torch.distributed as dist
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(["pyg_rec.api", "pytest", "torch._dynamo"])
 _PATIENCE_SECONDS = 120
-LOOPBACK = {"GLOO_SOCKET_IFNAME": socket.if_nameindex()[0][1], "OMP_NUM_THREADS": "1"}
+_INTERFACE = next(name for _, name in socket.if_nameindex() if name in ("lo", "lo0"))
+LOOPBACK = {"GLOO_SOCKET_IFNAME": _INTERFACE, "NCCL_SOCKET_IFNAME": _INTERFACE}
 
 
 class Ranks:

@@ -3,6 +3,7 @@
 import torch.distributed as dist
 
 from pyg_rec.training.distributed.meeting import _new_name
+from pyg_rec.training.distributed.team import join_team
 from tests.training.distributed.jobs import assert_all_equal, fitted
 from tests.training.distributed.ranks import Ranks
 
@@ -31,3 +32,26 @@ def test_each_start_on_one_store_agrees_on_a_new_name(four):
     first, *others = four.run(names_of_two_starts)
     assert first[0] != first[1]
     assert others == [first] * 3
+
+
+def backend_and_fit(recipe, **keywords):
+    outcome = fitted(recipe, distributed=True, **keywords)
+    return dist.get_backend_config(join_team(True, "cuda").group), outcome
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_team_of_one_on_nccl(tmp_path):
+    ranks = Ranks(1)
+    try:
+        for recipe in ("lightgcn", "neumf", "lightgcn-softmax"):
+            keywords = {"epochs": 2, "patience": 2, "lr": 1e-3, "validated": True, "device": "cuda"}
+            alone = fitted(recipe, **keywords)
+            for _ in ("afresh", "resumed"):
+                path = tmp_path / recipe
+                ((backend, together),) = ranks.run(
+                    backend_and_fit, recipe, checkpoint=path, **keywords
+                )
+                assert "cuda:nccl" in backend
+                torch.testing.assert_close(together["scores"], alone["scores"], rtol=0, atol=1e-3)
+    finally:
+        ranks.close()
