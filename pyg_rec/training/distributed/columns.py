@@ -70,7 +70,8 @@ class Columns:
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         self._hook.remove()
         for side, wide in self._wide.items():
-            part = self._narrow[side].data
+            narrow = self._narrow[side]
+            part, narrow.data = narrow.data, narrow.data.new_empty(0)
             wide.data = self.joined(part) if failure is None else self._with_gaps(part)
             setattr(self._holder, side, wide)
 

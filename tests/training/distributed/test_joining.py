@@ -1,5 +1,7 @@
 """How a process comes to be in a team."""
 
+import pytest
+import torch
 import torch.distributed as dist
 
 from pyg_rec.training.distributed.meeting import _new_name
