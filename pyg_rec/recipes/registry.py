@@ -19,6 +19,7 @@ from pyg_rec.recipes.ncf import (
     PretrainedNeuMFRecipe,
 )
 from pyg_rec.recipes.softmax import SoftmaxRecipe
+from pyg_rec.recipes.two_stage import TwoStageRecipe
 
 _ALL: tuple[type[Recipe], ...] = (
     PopularityRecipe,
@@ -35,6 +36,7 @@ _ALL: tuple[type[Recipe], ...] = (
     NGCFRecipe,
     LightGCNRecipe,
     SoftmaxRecipe,
+    TwoStageRecipe,
 )
 RECIPES = {recipe.name: recipe for recipe in _ALL}
 DEFAULT_RECIPE = "lightgcn"

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from pyg_rec.ops.topk import Eligible, TopK
 from pyg_rec.scoring.ranking import TILE_SCORES, top_k, top_k_among
-from pyg_rec.scoring.scorer import Scorer
+from pyg_rec.scoring.scorer import Scorer, device_of, scorer_on
 
 Search = Callable[[Scorer, Tensor, int, Eligible], TopK]
 
@@ -24,6 +24,18 @@ class TwoStageScorer:
     @property
     def size(self) -> tuple[int, int]:
         return self.ranker.size
+
+    @property
+    def num_parameters(self) -> int:
+        return getattr(self.ranker, "num_parameters", 0)
+
+    @property
+    def device(self) -> torch.device:
+        return device_of(self.ranker)
+
+    def to(self, device: torch.device) -> "TwoStageScorer":
+        stages = scorer_on(self.retriever, device), scorer_on(self.ranker, device)
+        return TwoStageScorer(*stages, self.num_candidates)
 
     def scores(self, users: Tensor, items: Tensor | None = None) -> Tensor:
         return self.ranker.scores(users, items)

@@ -20,7 +20,7 @@ from pyg_rec.scoring.ranking import TILE_CANDIDATES, top_k
 from pyg_rec.scoring.scorer import DotScorer, Scorer
 from pyg_rec.scoring.two_stage import TwoStageScorer
 from pyg_rec.serving.explaining import Explanation, Messages
-from pyg_rec.serving.fold_in import ExactFoldIn, FoldIn, fold_in_for
+from pyg_rec.serving.fold_in import ExactFoldIn, FoldIn, fold_in_for, shared_columns
 from pyg_rec.serving.lazy import derived
 
 _DIVERSITY_POOL = 100
@@ -43,7 +43,8 @@ class Engine:
         self.scorer, self._model, self.seen, self._graph = fitted.scorer, fitted.model, seen, graph
         self.is_weighted = "edge_weight" in graph[EDGE]
 
-    def for_histories(self, rows: SparseMatrix) -> Scorer:
+    def for_histories(self, rows: SparseMatrix, order: Tensor | None = None) -> Scorer:
+        """``order`` holds the pairs of ``rows`` from earliest to latest."""
         return self._fold_in.scorer(rows)
 
     def lists(self, scorer: Scorer, users: Tensor, request: Request) -> TopK:
@@ -106,7 +107,8 @@ class Engine:
         if isinstance(self.scorer, Popularity | LinearScorer):
             return audience_vectors(self.seen)
         if isinstance(self.scorer, DotScorer):
-            return embedding_vectors(self.scorer.z_item)
+            # A column that all users share, such as a popularity term, says nothing of taste.
+            return embedding_vectors(self.scorer.z_item * ~shared_columns(self.scorer.z_user))
         return score_vectors(self.scorer, self.seen)
 
     def _pool_size(self, k: int) -> int:
@@ -148,8 +150,8 @@ class TwoStageEngine(Engine):
         assert isinstance(fitted.scorer, TwoStageScorer)
         (self._retriever, self._ranker), self._candidates = stages, fitted.scorer.num_candidates
 
-    def for_histories(self, rows: SparseMatrix) -> Scorer:
-        retriever, ranker = self._retriever.for_histories(rows), self._ranker.for_histories(rows)
+    def for_histories(self, rows: SparseMatrix, order: Tensor | None = None) -> Scorer:
+        retriever, ranker = (e.for_histories(rows, order) for e in (self._retriever, self._ranker))
         return TwoStageScorer(retriever, ranker, self._candidates)
 
     def best(self, scorer: Scorer, users: Tensor, k: int, request: Request) -> TopK:

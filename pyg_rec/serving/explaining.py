@@ -1,17 +1,21 @@
 """Which of a user's own items led to a score."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch_geometric.data import HeteroData
 
 from pyg_rec.data.placing import graph_on
-from pyg_rec.nn import DotDecoder, GMFDecoder, LightGCN, Model
+from pyg_rec.nn import CosineDecoder, DotDecoder, GMFDecoder, LightGCN, Model
 from pyg_rec.nn.adjacency import user_item_matrix
 from pyg_rec.ops.diffusion import diffuse
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.scoring.scorer import DotScorer, Scorer
+
+_DECODERS = (DotDecoder, CosineDecoder, GMFDecoder)
 
 
 class Explanation(NamedTuple):
@@ -24,6 +28,7 @@ class Explanation(NamedTuple):
     exact: bool
 
 
+@dataclass(frozen=True)
 class Messages:
     r"""LightGCN's user vector, split by the item that each message last passed through.
 
@@ -31,37 +36,44 @@ class Messages:
     :math:`g = \sum_{k \ge 1} \alpha_k x^{(k-1)}` is the same diffusion one layer shorter.
     """
 
-    def __init__(
-        self, matrix: SparseMatrix, sent: Tensor, scorer: DotScorer, scale: Tensor
-    ) -> None:
-        self._matrix, self._sent, self._scorer, self._scale = matrix, sent, scorer, scale
+    matrix: SparseMatrix
+    sent: Tensor
+    scorer: DotScorer
+    user_scale: Tensor  # What the decoder multiplies each user's vector by.
+    popularity: float
 
     @classmethod
     def of(cls, model: Model | None, scorer: Scorer, graph: HeteroData) -> "Messages | None":
-        """``None`` unless the scorer is a LightGCN's under a linear decoder."""
+        """``None`` unless the scorer is a LightGCN's under a linear or cosine decoder."""
         if model is None or not isinstance(scorer, DotScorer):
             return None
         encoder, decoder = model.encoder, model.decoder
-        if type(encoder) is not LightGCN or type(decoder) not in (DotDecoder, GMFDecoder):
+        if type(encoder) is not LightGCN or type(decoder) not in _DECODERS:
             return None
         if len(encoder.convs) == 0:
             return None
         graph = graph_on(graph, encoder.alpha.device)
         x, alpha = encoder.embedding(graph), encoder.alpha.tolist()
         matrix = user_item_matrix(graph, x[0].dtype)
-        z_item = diffuse(matrix, x, alpha)[1]
+        z_user, z_item = diffuse(matrix, x, alpha)
+        user_scale = z_user.new_ones(len(z_user))
+        if isinstance(decoder, CosineDecoder):
+            user_scale = 1 / (decoder.temperature * z_user.norm(dim=1))
+            z_item = F.normalize(z_item)
         # Its owner may have trained the module further, or replaced a layer.
         if not torch.allclose(z_item, scorer.z_item[:, : z_item.size(1)], rtol=1e-3, atol=1e-5):
             return None
         sent = diffuse(matrix, x, alpha[1:])[1] if len(alpha) > 2 else alpha[1] * x[1]
-        scale = sent.new_ones(sent.size(1))
         if isinstance(decoder, GMFDecoder):
-            scale = decoder.output.weight[0].clone()
-        return cls(matrix, sent, scorer, scale)
+            sent = sent * decoder.output.weight[0]
+        return cls(matrix, sent, scorer, user_scale, model.popularity)
 
     def explain(self, user: int, item: int, score: float) -> Explanation:
-        _, items, weights = self._matrix.take_rows(torch.tensor([user])).csr
-        target = self._scorer.z_item[item, : len(self._scale)] * self._scale
-        terms = (weights * (self._sent[items] @ target)).double().cpu()
-        remainders = {"user's own vector": score - float(terms.sum())}
+        _, items, weights = self.matrix.take_rows(torch.tensor([user], device=self.sent.device)).csr
+        z_item, width = self.scorer.z_item[item], self.sent.size(1)
+        terms = (
+            (weights * self.user_scale[user] * (self.sent[items] @ z_item[:width])).double().cpu()
+        )
+        remainders = {"popularity": self.popularity * float(z_item[-1])} if self.popularity else {}
+        remainders["user's own vector"] = score - float(terms.sum()) - sum(remainders.values())
         return Explanation(score, items.long().cpu(), terms, remainders, exact=True)

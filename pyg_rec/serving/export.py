@@ -10,6 +10,7 @@ from pyg_rec._checks import check_choice
 from pyg_rec.baselines.popularity import Popularity
 from pyg_rec.nn.decoders.base import TiledScorer
 from pyg_rec.scoring.scorer import DotScorer
+from pyg_rec.scoring.two_stage import TwoStageScorer
 from pyg_rec.serving.recommender import Recommender
 from pyg_rec.storage.atomic import StrPath, atomic_write
 
@@ -20,7 +21,8 @@ def export_embeddings(
     """Write the columns ``item`` or ``user``, and ``embedding``, a fixed-size list of float32.
 
     The file's metadata has ``score``: ``"dot product"`` where that of a user's and an item's
-    embeddings is the model's score, or else ``"decoder"``.
+    embeddings is the model's score, ``"retrieval"`` where it chooses a ranker's candidates, or
+    else ``"decoder"``.
     """
     check_choice("of", of, ("items", "users"))
     z_user, z_item, score = _embeddings(recommender)
@@ -37,11 +39,13 @@ def export_embeddings(
 
 def _embeddings(recommender: Recommender) -> tuple[Tensor, Tensor, str]:
     scorer = recommender._fitted.scorer
+    if isinstance(scorer, TwoStageScorer) and isinstance(scorer.retriever, DotScorer):
+        return scorer.retriever.z_user, scorer.retriever.z_item, "retrieval"
     if isinstance(scorer, DotScorer) and not isinstance(scorer, Popularity):
         return scorer.z_user, scorer.z_item, "dot product"
     if isinstance(scorer, TiledScorer):
         return *scorer.embeddings, "decoder"
     raise ValueError(
         f"{recommender.recipe.name} has no embeddings to export; fit a recipe that learns them, "
-        "such as lightgcn or mf"
+        "such as lightgcn-softmax"
     )

@@ -45,6 +45,10 @@ def fold_in_for(scorer: Scorer, seen: SparseMatrix) -> FoldIn:
     return NeighborFoldIn(scorer, Histories(seen))
 
 
+def shared_columns(z_user: Tensor) -> Tensor:
+    return (z_user == z_user[:1]).all(0) & (len(z_user) > 1)
+
+
 class ExactFoldIn:
     """For a model whose only input is the history."""
 
@@ -69,17 +73,29 @@ class VectorFoldIn:
     def __init__(self, model: DotScorer, histories: Histories) -> None:
         self._model, self._histories = model, histories
         self._map = histories.regress(model.z_user)
+        self._personal = ~shared_columns(model.z_user).cpu()
+        lengths = (model.z_user.float().cpu()[histories.users] * self._personal).norm(dim=1)
+        # A regression shrinks what it predicts, which would tip a cosine towards popularity.
+        self._length = float(lengths[0]) if lengths.allclose(lengths[0], rtol=1e-3) else None
 
     def scorer(self, rows: SparseMatrix) -> Scorer:
-        z_item = self._model.z_item
-        folded = DotScorer(self._map(self._histories.features(rows)).to(z_item), z_item)
+        z_user, z_item = self._map(self._histories.features(rows)), self._model.z_item
+        folded = DotScorer((z_user * self._stretch(z_user)).to(z_item), z_item)
         folded.catalogue = self._model.catalogue
         return folded
 
     def parts(self, row: SparseMatrix, item: int) -> Parts:
-        _, items, features = self._histories.features(row).csr
-        target = self._model.z_item[item].float().cpu()
-        return Parts(features * (self._map.weights[items] @ target), float(self._map.mean @ target))
+        features = self._histories.features(row)
+        target = self._model.z_item[item].float().cpu() * self._stretch(self._map(features))[0]
+        _, items, values = features.csr
+        return Parts(values * (self._map.weights[items] @ target), float(self._map.mean @ target))
+
+    def _stretch(self, z_user: Tensor) -> Tensor:
+        """Factors that give these vectors the length of all known ones, if those have but one."""
+        if self._length is None:
+            return z_user.new_ones(len(z_user), 1)
+        lengths = (z_user * self._personal).norm(dim=1, keepdim=True).clamp(min=1e-12)
+        return torch.where(self._personal, self._length / lengths, 1)
 
 
 class DecoderFoldIn:

@@ -30,7 +30,7 @@ class Lists:
 
     def for_histories(self, histories: NewPeople, options: Options) -> pd.DataFrame:
         engine = self._engine
-        labels, rows, ignored = history_rows(histories, self._items, engine.is_weighted)
+        labels, rows, order, ignored = history_rows(histories, self._items, engine.is_weighted)
         pointers, columns, _ = rows.csr.numpy()
         trained_so_far = np.append(0, engine.has_users.numpy()[columns].cumsum())
         cold = np.diff(trained_so_far[pointers]) == 0
@@ -38,9 +38,15 @@ class Lists:
             options, labels, cold, "the model has no interactions of any item in the history of"
         )
         allowed, unknown = options.allowed(self._items)
-        warm = rows.take_rows(torch.from_numpy(np.flatnonzero(~cold))) if cold.any() else rows
+        warm = rows
+        if cold.any():
+            is_warm = torch.from_numpy(~cold)
+            warm, order = rows.take_rows(is_warm.nonzero()[:, 0]), order[:, is_warm[order[0]]]
+            order[0] = is_warm.cumsum(0)[order[0]] - 1
         request = options.request(Eligible(warm if options.exclude_seen else None, allowed))
-        lists = engine.lists(engine.for_histories(warm), torch.arange(warm.shape[0]), request)
+        lists = engine.lists(
+            engine.for_histories(warm, order), torch.arange(warm.shape[0]), request
+        )
         return self._frame(
             RECOMMENDATIONS, labels, lists, cold, options, allowed, unknown + ignored
         )

@@ -28,6 +28,7 @@ from pyg_rec.serving.lazy import derived
 from pyg_rec.serving.lists import Lists
 from pyg_rec.serving.merging import merged_graph
 from pyg_rec.serving.pair_scores import pair_scores
+from pyg_rec.serving.ranker_engine import engine_for
 from pyg_rec.serving.requests import (
     IndexKind,
     NewPeople,
@@ -144,7 +145,7 @@ class Recommender:
 
         ``histories`` maps any name for each person to their item ids, or is a graph of their
         interactions. Unknown items are ignored and counted. ``unknown`` applies to a person who is
-        left with none.
+        left with none. A model that reads order takes each history as running from old to new.
         """
         options = Options(k, items, exclude, exclude_seen, unknown, diversity, index)
         return self._lists.for_histories(histories, options)
@@ -248,7 +249,7 @@ class Recommender:
 
     @derived
     def _engine(self) -> Engine:
-        return Engine(self._fitted, self._seen, self._graph)
+        return engine_for(self._fitted, self._seen, self._graph)
 
     @derived
     def _lists(self) -> Lists:

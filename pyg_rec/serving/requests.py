@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from torch import Tensor
 from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_choice, check_count
-from pyg_rec.data.graph import EDGE, ITEM, USER
+from pyg_rec.data.graph import EDGE, ITEM, USER, chronology
 from pyg_rec.data.ids import IdMap, as_ids
 from pyg_rec.data.matrices import pair_matrix
 from pyg_rec.data.validation import check_graph
@@ -74,10 +74,14 @@ def look_up(known: IdMap, asked: Any) -> tuple[Any, np.ndarray]:
     return id_array(asked if known.ids.dtype == np.int64 else asked.astype("str")), indices
 
 
-def history_rows(
-    histories: NewPeople, known: IdMap, weighted: bool
-) -> tuple[Any, SparseMatrix, int]:
-    """The people's ids, their [people, items] interactions, and how many items are unknown."""
+class HistoryRows(NamedTuple):
+    ids: Any
+    rows: SparseMatrix  # [people, items]
+    order: Tensor  # Its pairs, from earliest to latest.
+    num_unknown: int
+
+
+def history_rows(histories: NewPeople, known: IdMap, weighted: bool) -> HistoryRows:
     if isinstance(histories, HeteroData):
         return _graph_rows(histories, known, weighted)
     if not isinstance(histories, Mapping | pd.Series):
@@ -91,11 +95,14 @@ def history_rows(
     pointers, columns = np.cumsum([len(row) for row in rows]), np.concatenate(rows)
     arrays = pointers.astype(np.int32), columns.astype(np.int32), np.ones(len(columns), np.float32)
     matrix = SparseMatrix(Csr(*map(torch.from_numpy, arrays)), (len(asked), len(known)))
-    unknown = sum(int((items < 0).sum()) for items in asked)
-    return id_array(as_ids(list(histories.keys()))), matrix, unknown
+    owners = np.repeat(np.arange(len(asked)), [len(items) for items in asked])
+    pairs = np.stack([owners, np.concatenate([rows[0], *asked])])
+    order = torch.from_numpy(pairs[:, pairs[1] >= 0])
+    ids = id_array(as_ids(list(histories.keys())))
+    return HistoryRows(ids, matrix, order, pairs.shape[1] - order.size(1))
 
 
-def _graph_rows(graph: HeteroData, known: IdMap, weighted: bool) -> tuple[Any, SparseMatrix, int]:
+def _graph_rows(graph: HeteroData, known: IdMap, weighted: bool) -> HistoryRows:
     check_graph(graph, "histories")
     people, (owners, items) = IdMap.of(graph, USER).ids, graph[EDGE].edge_index.cpu()
     items = known.indices(IdMap.of(graph, ITEM).ids)[items]
@@ -105,7 +112,8 @@ def _graph_rows(graph: HeteroData, known: IdMap, weighted: bool) -> tuple[Any, S
         rows = SparseMatrix.from_entries(pairs, graph[EDGE].edge_weight.float().cpu()[found], size)
     else:
         rows = pair_matrix(pairs, size)
-    return id_array(people), rows, int((~found).sum())
+    order = torch.stack([owners, items])[:, chronology(graph)]
+    return HistoryRows(id_array(people), rows, order[:, order[1] >= 0], int((~found).sum()))
 
 
 def indices_of(known: IdMap, ids: Any, kind: str, *, required: bool) -> Tensor:

@@ -91,7 +91,7 @@ def fitted(name):
 def score_table(model):
     """[user id, item id], from the module itself where there is one."""
     users, items = model.user_ids, model.item_ids
-    if model.module is None:
+    if model.module is None or model.recipe.name == "two-stage":
         scores = model._fitted.scorer.scores(torch.arange(len(users)))
     else:
         pairs = torch.cartesian_prod(torch.arange(len(users)), torch.arange(len(items))).T

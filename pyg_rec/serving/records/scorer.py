@@ -10,11 +10,17 @@ from pyg_rec._checks import check_count, check_indices, check_number
 from pyg_rec.baselines.ease import ItemSideEASE, UserSideEASE
 from pyg_rec.baselines.graph_filter import GraphFilter
 from pyg_rec.baselines.item_knn import ItemKNN
+from pyg_rec.baselines.linear import LinearScorer
 from pyg_rec.baselines.popularity import Popularity
 from pyg_rec.nn.decoders.base import TiledScorer, decoder_scorer
 from pyg_rec.nn.model import Model
 from pyg_rec.ops.matrix import Csr, SparseMatrix
+from pyg_rec.reranking.features import Features, num_features
+from pyg_rec.reranking.network import Network
+from pyg_rec.reranking.people import People, entry_ages
+from pyg_rec.reranking.ranker import Ranker
 from pyg_rec.scoring.scorer import DotScorer, Scorer
+from pyg_rec.scoring.two_stage import TwoStageScorer
 from pyg_rec.serving.records.missing import name_of, not_supplied
 from pyg_rec.serving.records.module import build_part, part_record
 from pyg_rec.serving.records.tables import look_up
@@ -43,6 +49,15 @@ def scorer_record(scorer: Scorer) -> Tree:
         numbers = {"alpha": float(scorer.alpha), "beta": float(scorer.beta)}
         parts = {"coefficients": scorer.coefficients, "vectors": scorer.vectors}
         return {"type": "graph-filter", **parts, **numbers}
+    if isinstance(scorer, TwoStageScorer) and isinstance(ranker := scorer.ranker, Ranker):
+        return {
+            "type": "two-stage",
+            "retriever": scorer_record(scorer.retriever),
+            "linear": scorer_record(ranker.features.linear),
+            "ranker": torch.tensor(ranker.network.numbers()),
+            "ages": ranker.people.ages,
+            "num_candidates": int(scorer.num_candidates),
+        }
     raise TypeError(f"a model that scores with {name_of(scorer)} cannot be saved")
 
 
@@ -104,6 +119,21 @@ def _graph_filter(record: Tree, seen: SparseMatrix) -> Scorer:
     return GraphFilter(seen, coefficients, vectors, record["alpha"], record["beta"])
 
 
+def _two_stage(record: Tree, seen: SparseMatrix) -> Scorer:
+    retriever, linear = (restore_scorer(record[key], seen, None) for key in ("retriever", "linear"))
+    if not (isinstance(retriever, DotScorer) and isinstance(linear, LinearScorer)):
+        raise ValueError("its ranker does not rest on embeddings and a linear model")
+    check_count("num_candidates", record["num_candidates"])
+    people = People(seen, retriever.z_user, record["ages"])
+    if people.ages is not None:
+        checked_floats("its order", people.ages, (seen.num_entries,), torch.float32)
+        if not entry_ages(seen, seen.indices()[:, (-people.ages).argsort()]).equal(people.ages):
+            raise ValueError("its order does not give each of a user's items one place")
+    network = Network.of(record["ranker"], num_features(people.ages is not None))
+    ranker = Ranker(Features(retriever, linear, people), network, people)
+    return TwoStageScorer(retriever, ranker, record["num_candidates"])
+
+
 _RESTORERS: dict[str, Callable[[Tree, SparseMatrix], Scorer]] = {
     "popularity": lambda record, seen: Popularity(seen),
     "dot": lambda record, seen: DotScorer(*_embeddings(record, seen)),
@@ -111,4 +141,5 @@ _RESTORERS: dict[str, Callable[[Tree, SparseMatrix], Scorer]] = {
     "item-ease": _item_ease,
     "user-ease": _user_ease,
     "graph-filter": _graph_filter,
+    "two-stage": _two_stage,
 }

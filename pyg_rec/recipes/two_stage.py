@@ -1,0 +1,158 @@
+"""Embeddings retrieve, and a small learned ranker orders."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import ClassVar, NamedTuple
+
+from torch import Tensor
+from torch_geometric.data import HeteroData
+
+from pyg_rec._checks import check_choice, check_count
+from pyg_rec._random import generator_for
+from pyg_rec.baselines.linear import LinearScorer
+from pyg_rec.data.graph import EDGE, chronology, is_ordered
+from pyg_rec.data.matrices import seen_matrix
+from pyg_rec.evaluation.validation import Validation
+from pyg_rec.nn.model import with_popularity
+from pyg_rec.recipes.base import Fitted, Recipe, fit_recipe
+from pyg_rec.recipes.baselines import EASERecipe, ItemKNNRecipe, SolvedRecipe
+from pyg_rec.recipes.graph_filter import GraphFilterRecipe
+from pyg_rec.recipes.ranker_training import candidate_lists, train_network
+from pyg_rec.recipes.search import Settings, on_few_users
+from pyg_rec.recipes.softmax import SoftmaxRecipe
+from pyg_rec.reranking.features import Features, num_features
+from pyg_rec.reranking.network import Network
+from pyg_rec.reranking.people import People, entry_ages
+from pyg_rec.reranking.ranker import Ranker
+from pyg_rec.scoring.scorer import DotScorer
+from pyg_rec.scoring.two_stage import TwoStageScorer
+from pyg_rec.training.loop import Run
+
+TEACHING_USERS = 16_000  # More would cost time and memory, and teach so small a ranker no more.
+_LINEAR = {kind.name: kind for kind in (GraphFilterRecipe, EASERecipe, ItemKNNRecipe)}
+
+
+class Stages(NamedTuple):
+    """The models under the ranker, fitted to one graph."""
+
+    retriever: Fitted
+    linear: Fitted
+
+
+@dataclass(frozen=True, kw_only=True)
+class TwoStageRecipe(SoftmaxRecipe):
+    """``lightgcn-softmax`` retrieves, and a ranker that also reads a linear model orders.
+
+    The ranker always learns from a carve of the training graph, never from ``val``.
+
+    Args:
+        linear: ``"graph-filter"``, ``"ease"`` or ``"itemknn"``, or such a recipe.
+        num_candidates: How many items the ranker orders for a user.
+        recency: Whether the ranker also reads the order of each user's interactions.
+        ranker: Its weights, once they are learned.
+    """
+
+    name: ClassVar[str] = "two-stage"
+    can_spread: ClassVar[bool] = False
+    linear: str | Recipe = "graph-filter"
+    num_candidates: int = 200
+    recency: bool = False
+    ranker: Sequence[float] | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.linear, SolvedRecipe):
+            check_choice("linear", getattr(self.linear, "name", self.linear), _LINEAR)
+        check_count("num_candidates", self.num_candidates)
+        if not isinstance(self.recency, bool):
+            raise ValueError(f"recency must be True or False, got {self.recency!r}")
+
+    @property
+    def has_open_choices(self) -> bool:
+        return self.ranker is None
+
+    @property
+    def retriever(self) -> SoftmaxRecipe:
+        return SoftmaxRecipe(**_retriever_settings(self))
+
+    @property
+    def linear_recipe(self) -> Recipe:
+        return _LINEAR[self.linear]() if isinstance(self.linear, str) else self.linear
+
+    def check_memory(self, graph: HeteroData, run: Run) -> None:
+        self._check_order(graph)
+        self.retriever.check_memory(graph, run)
+        self.linear_recipe.check_memory(graph, run)
+
+    def fit(self, graph: HeteroData, run: Run) -> Fitted:
+        if run.validation is None:
+            return self.assemble(graph, self._stages(graph, run))
+        fitted = fit_recipe(self, graph, replace(run, validation=None), run.validation.metric)
+        fitted.history[-1][run.validation.metric] = run.validation(fitted.scorer)
+        return fitted
+
+    def choose(self, graph: HeteroData, run: Run) -> Fitted:
+        assert run.validation is not None
+        validation = on_few_users(run.validation, TEACHING_USERS, run.seed)
+        fitted, figures = self.teach(graph, self._stages(graph, run), validation, run.seed)
+        fitted.history[-1][f"ranker's {validation.metric}"] = float(figures.mean())
+        return fitted
+
+    def teach(
+        self, graph: HeteroData, stages: Stages, validation: Validation, seed: int
+    ) -> tuple[Fitted, Tensor]:
+        """A fit with a new ranker; and each user's figure, from a ranker that never saw them."""
+        ranker = replace(self, ranker=None)._ranker(graph, stages)
+        lists = candidate_lists(ranker, validation, self.num_candidates)
+        ranker.network, figures = train_network(lists, validation.metric, seed)
+        return self._fitted(ranker, stages), figures
+
+    def assemble(self, graph: HeteroData, stages: Stages) -> Fitted:
+        return self._fitted(self._ranker(graph, stages), stages)
+
+    def update(
+        self, fitted: Fitted, before: HeteroData, after: HeteroData, run: Run, epochs: int | None
+    ) -> Fitted:
+        retriever = self.retriever.update(fitted, before, after, run, epochs)
+        return self.assemble(after, Stages(retriever, self.linear_recipe.fit(after, run)))
+
+    def _stages(self, graph: HeteroData, run: Run) -> Stages:
+        self._check_order(graph)
+        return Stages(self.retriever.fit(graph, run), self.linear_recipe.fit(graph, run))
+
+    def _ranker(self, graph: HeteroData, stages: Stages) -> Ranker:
+        retriever, linear = stages.retriever.scorer, stages.linear.scorer
+        assert isinstance(retriever, DotScorer)
+        assert isinstance(linear, LinearScorer)
+        if retriever.z_item.size(1) == self.embedding_dim:  # Its popularity is 0.
+            retriever = with_popularity(retriever, graph, 0.0)
+        seen, ages = seen_matrix(graph), None
+        if self.recency:
+            ages = entry_ages(seen, graph[EDGE].edge_index.cpu().long()[:, chronology(graph)])
+        people = People(seen, retriever.z_user, ages).to(retriever.device)
+        count = num_features(self.recency)
+        if self.ranker is None:
+            network = Network(count, generator_for(0)).requires_grad_(False)
+        else:
+            network = Network.of(self.ranker, count)
+        return Ranker(Features(retriever, linear, people), network.to(retriever.device), people)
+
+    def _fitted(self, ranker: Ranker, stages: Stages) -> Fitted:
+        settings = _retriever_settings(stages.retriever.recipe)
+        recipe = replace(
+            self, **settings, linear=stages.linear.recipe, ranker=ranker.network.numbers()
+        )
+        scorer = TwoStageScorer(ranker.features.retriever, ranker, self.num_candidates)
+        history = [dict(row) for row in stages.retriever.history]
+        return Fitted(scorer, recipe, history, stages.retriever.model)
+
+    def _check_order(self, graph: HeteroData) -> None:
+        if self.recency and not is_ordered(graph):
+            raise ValueError(
+                "recency=True needs the order of the interactions; name their time column when "
+                "you read them, or say ordered=True if the rows are in order"
+            )
+
+
+def _retriever_settings(recipe: Recipe) -> Settings:
+    return {setting.name: getattr(recipe, setting.name) for setting in fields(SoftmaxRecipe)}

@@ -1,0 +1,1 @@
+"""A small learned ranker, over the scores of other models."""

@@ -1,0 +1,67 @@
+"""From features to a score."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+MEMBERS = 4
+_HIDDEN = 32
+
+
+class Network(nn.Module):
+    """A few small perceptrons, each of which corrects the first feature. New, they change nothing.
+
+    Features are held to the range that was learned from. So beyond it, as for an item far down
+    the retriever's list, the correction stops changing and the retriever's order stands.
+    """
+
+    low: Tensor
+    high: Tensor
+    centre: Tensor
+    spread: Tensor
+
+    def __init__(self, num_features: int, generator: torch.Generator) -> None:
+        super().__init__()
+        for name, value in (("low", 0.0), ("high", 0.0), ("centre", 0.0), ("spread", 1.0)):
+            self.register_buffer(name, torch.full((num_features,), value))
+        hidden = torch.randn(MEMBERS, num_features, _HIDDEN, generator=generator)
+        self.hidden = nn.Parameter(hidden / num_features**0.5)
+        self.bias = nn.Parameter(torch.zeros(MEMBERS, 1, _HIDDEN))
+        self.output = nn.Parameter(torch.zeros(MEMBERS, _HIDDEN, 1))
+        self.direct = nn.Parameter(torch.zeros(MEMBERS, num_features, 1))
+
+    def calibrate(self, features: Tensor) -> None:
+        """To ``features`` [pairs, features]."""
+        self.low, self.high = features.aminmax(dim=0)
+        spread, self.centre = torch.std_mean(features, dim=0, correction=0)
+        self.spread = spread.clamp(min=1e-3)
+
+    def members(self, features: Tensor) -> Tensor:
+        """[members, pairs], each from its own of ``features`` [members or 1, pairs, features]."""
+        x = (features.clamp(self.low, self.high) - self.centre) / self.spread
+        x = x.expand(MEMBERS, -1, -1)
+        hidden = F.silu(torch.baddbmm(self.bias, x, self.hidden))
+        return features[..., 0] + (hidden @ self.output + x @ self.direct).squeeze(2)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.members(features.flatten(0, -2)[None]).mean(0).view(features.shape[:-1])
+
+    def numbers(self) -> tuple[float, ...]:
+        return tuple(torch.cat([part.flatten() for part in self.state_dict().values()]).tolist())
+
+    @classmethod
+    def of(cls, numbers: Sequence[float] | Tensor, num_features: int) -> "Network":
+        """The network that gave ``numbers``."""
+        network, values = cls(num_features, torch.Generator()), torch.as_tensor(numbers).float()
+        parts = list(network.state_dict().values())
+        sizes = [part.numel() for part in parts]
+        if values.shape != (sum(sizes),):
+            raise ValueError(
+                f"the ranker has {values.numel()} weights, but these features need {sum(sizes)}; "
+                "give ranker=None to learn it afresh"
+            )
+        for part, own in zip(parts, values.split(sizes), strict=True):
+            part.copy_(own.view_as(part))
+        return network.requires_grad_(False)

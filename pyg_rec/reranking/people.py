@@ -1,0 +1,70 @@
+"""What the ranker knows of those it ranks for."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from pyg_rec.ops.matrix import Csr, SparseMatrix
+from pyg_rec.ops.product import product
+
+
+@dataclass(frozen=True)
+class People:
+    """Known users or strangers.
+
+    Args:
+        rows: [people, items] of interactions.
+        vectors: [people, width], their vectors in the retriever.
+        ages: For each entry of ``rows``, how many of that person's came later.
+    """
+
+    rows: SparseMatrix
+    vectors: Tensor
+    ages: Tensor | None = None
+
+    def __len__(self) -> int:
+        return self.rows.shape[0]
+
+    @cached_property
+    def owners(self) -> Tensor:
+        return self.rows.indices()[0]
+
+    @cached_property
+    def items(self) -> Tensor:
+        return self.rows.csr.columns.long()
+
+    def take(self, people: Tensor) -> "People":
+        ages = None if self.ages is None else self.valued(self.ages).take_rows(people).csr.values
+        return People(self.rows.take_rows(people), self.vectors[people], ages)
+
+    def to(self, device: torch.device) -> "People":
+        ages = None if self.ages is None else self.ages.to(device)
+        return People(self.rows.to(device), self.vectors.to(device), ages)
+
+    def valued(self, values: Tensor) -> SparseMatrix:
+        """``rows``, with these values in place of its own."""
+        return SparseMatrix(Csr(*self.rows.csr[:2], values), self.rows.shape)
+
+    def mean(self, table: Tensor, weights: Tensor) -> Tensor:
+        """Each person's weighted mean of their items' rows of ``table``."""
+        totals = weights.new_zeros(len(self)).index_add_(0, self.owners, weights)
+        return product(self.valued(weights / totals[self.owners]), table)
+
+    def item_sums(self, values: Tensor) -> Tensor:
+        return values.new_zeros(self.rows.shape[1]).index_add_(0, self.items, values)
+
+
+def entry_ages(rows: SparseMatrix, pairs: Tensor) -> Tensor:
+    """``People.ages``, from ``pairs`` that run from earliest to latest.
+
+    A repeated pair keeps its first place, and an entry that is not among them counts as latest.
+    """
+    owners, items = rows.indices()
+    slots = torch.searchsorted(owners * rows.shape[1] + items, pairs[0] * rows.shape[1] + pairs[1])
+    count = pairs.size(1)
+    first = torch.full_like(owners, count).scatter_reduce_(0, slots, torch.arange(count), "amin")
+    order = (owners * (count + 1) + first).argsort(stable=True)
+    later = rows.csr.pointers[owners + 1] - 1 - torch.arange(len(order))
+    return torch.empty(len(order)).index_put_((order,), later.float())
