@@ -68,7 +68,7 @@ def fit(
     """
     graph = with_edge_index(graph)
     check_graph(graph)
-    device = _usual_device(recipe, graph) if device is None else device
+    device = usual_device(recipe, graph) if device is None else device
     team = join_team(distributed, device)  # First, since it decides which card "cuda" means.
     chosen, device = recipe_for(team, recipe, settings), checked_device(device)
     graph = graph_on(graph, CPU)
@@ -107,7 +107,7 @@ def fit(
     return Recommender(fitted, users, items, seen, graph)
 
 
-def _usual_device(recipe: object, graph: HeteroData) -> torch.device:
+def usual_device(recipe: object, graph: HeteroData) -> torch.device:
     model = getattr(recipe, "model", recipe)
     own = module_device(model) if isinstance(model, Model) else CPU
     return own if own != CPU else graph[EDGE].edge_index.device

@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from pyg_rec._checks import check_count, check_number
 from pyg_rec._devices import CPU, DeviceName, checked_device
-from pyg_rec.api.fitting import _usual_device
+from pyg_rec.api.fitting import usual_device
 from pyg_rec.api.proposing import Point, Proposer
 from pyg_rec.data.graph import ITEM, USER
 from pyg_rec.data.ids import IdMap
@@ -109,7 +109,7 @@ def tune(
         check_number("time_budget", time_budget)
     cutoff_of(metric)
     base = make_recipe(recipe, settings)
-    device = checked_device(_usual_device(base, graph) if device is None else device)
+    device = checked_device(usual_device(base, graph) if device is None else device)
     graph = graph_on(graph, CPU)
     searched = _searched_space(base, graph, space, settings)
     proposer = Proposer(searched, seed)

@@ -1,0 +1,288 @@
+"""On a real GPU, against the CPU."""
+
+import copy
+import io
+import json
+import os
+import subprocess
+import sys
+from contextlib import contextmanager
+
+import pandas as pd
+import pytest
+import torch
+from torch import nn
+from torch_geometric.nn import SAGEConv
+
+import pyg_rec
+from pyg_rec.data import EDGE
+from pyg_rec.data.placing import graph_on
+from pyg_rec.nn import NGCF, DotDecoder, LightGCN, MeanGNN, Model, NeuMFDecoder, Shallow
+from pyg_rec.ops.product import product, spmm
+from pyg_rec.ops.topk import top_k_scores
+from pyg_rec.recipes.registry import RECIPES, setting_names
+from pyg_rec.sampling import NegativeSampler
+from pyg_rec.training import step
+from tests.cli.shell import run, write_table
+from tests.gpu.cases import ranking_case, uneven
+from tests.helpers import (
+    CHANCE,
+    LARGER,
+    communities,
+    dense_graph,
+    larger_graph,
+    matrix_of,
+    planted,
+    quiet_fit,
+    randn,
+    rng,
+)
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+GPU = torch.device("cuda", 0)
+MODELS = {
+    "mf": lambda: Model(Shallow(*LARGER, 16), DotDecoder()),
+    "lightgcn": lambda: Model(LightGCN(*LARGER, 16), DotDecoder()),
+    "ngcf": lambda: Model(NGCF(*LARGER, 16, 2, bias=True, normalize_output=True), DotDecoder()),
+    "mean-gnn": lambda: Model(MeanGNN(*LARGER, 16), DotDecoder()),
+    "neumf": lambda: Model(LightGCN(*LARGER, 16), NeuMFDecoder(8, 8)),
+}
+
+
+def assert_near(module, other):
+    pair = module.state_dict(), other.state_dict()
+    torch.testing.assert_close(*pair, rtol=1e-3, atol=2e-4, check_device=False)
+
+
+@contextmanager
+def no_sync():
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+
+
+@pytest.fixture
+def replays(monkeypatch):
+    """The CUDA graphs that were replayed, once for each time."""
+    graphs, replay = [], torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda g: (graphs.append(g), replay(g)))
+    return graphs
+
+
+@pytest.mark.parametrize("width", [1, 24, 64, 300])
+def test_the_product_and_its_gradient_equal_dense_ones(width):
+    values, x, add = uneven(300, 5000), randn(width, 5000).T, randn(300, width, seed=1)
+    matrix, on_gpu = matrix_of(values).to(GPU), x.to(GPU).requires_grad_()
+    out = product(matrix, on_gpu, alpha=0.5, add=add.to(GPU), beta=-2)
+    torch.testing.assert_close(out.cpu(), 0.5 * values @ x - 2 * add, rtol=1e-4, atol=1e-4)
+    assert out.equal(product(matrix, on_gpu, alpha=0.5, add=add.to(GPU), beta=-2))
+    spmm(matrix, on_gpu).backward(add.to(GPU))
+    torch.testing.assert_close(on_gpu.grad.cpu(), values.T @ add, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("levels", [1, 5, 10**6])
+def test_lists_equal_the_cpus(levels):
+    scores, users, eligible, candidates = ranking_case(0, levels)
+    for tile, items in ((scores, None), (scores[:, :12], candidates)):
+        expected = top_k_scores(tile, 7, users, eligible, items)
+        torch.testing.assert_close(top_k_scores(tile.to(GPU), 7, users, eligible, items), expected)
+
+
+@pytest.mark.parametrize("by", ["user", "edge", "pair"])
+@pytest.mark.parametrize("popularity", [0, 0.75])
+def test_draws_are_on_the_device_and_reach_exactly_the_unseen_items(by, popularity):
+    graph, sampler = larger_graph(), NegativeSampler(800, by=by, popularity=popularity)
+    seen, drawn = dense_graph(graph) > 0, torch.zeros(LARGER, dtype=torch.bool)
+    for seed in range(5):
+        for batch in sampler(graph, 1 << 15, torch.Generator(GPU).manual_seed(seed)):
+            assert batch.negatives.device == GPU
+            assert seen[batch.users.cpu(), batch.positives.cpu()].all()
+            owners = batch.negative_users if by == "pair" else batch.users
+            drawn[owners.cpu()[:, None], batch.negatives.cpu()] = True
+    assert drawn.equal(~seen & seen.any(1, keepdim=True))
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_the_same_batches_give_the_cpus_weights(name):
+    batches, model = list(NegativeSampler(2)(larger_graph(), 8, rng()))[:12], MODELS[name]()
+    settings = {"sampler": lambda *_: batches, "epochs": 1, "optimizer": "sgd", "lr": 0.5}
+    expected = quiet_fit(larger_graph(), copy.deepcopy(model), **settings)
+    actual = quiet_fit(larger_graph(), model, device="cuda", **settings)
+    assert next(model.parameters()).device == actual.device == GPU
+    assert_near(model, expected.module)
+    assert actual.history.loss[0] == pytest.approx(expected.history.loss[0], rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        *((name, {}) for name in MODELS),
+        ("lightgcn", {"loss": "softmax", "optimizer": "sgd"}),
+        ("lightgcn", {"loss": "warp"}),
+        ("mf", {"loss": "binary", "sampler": NegativeSampler(2, by="edge", hardest_of=3)}),
+    ],
+)
+def test_replayed_steps_equal_plain_ones_which_never_sync(name, settings, replays, monkeypatch):
+    def freeze_users(model, row):
+        next(model.parameters()).requires_grad_(row["epoch"] != 1)
+
+    settings = settings | {"epochs": 3, "anneal": 1.0, "batch_size": 17, "callback": freeze_users}
+    model = MODELS[name]()
+    replayed = quiet_fit(larger_graph(), copy.deepcopy(model), device=GPU, **settings)
+    assert len(set(replays)) == 3
+    assert len(replays) > 100
+
+    plain_step, steps = step._step, []
+
+    def checked_step(*arguments):
+        steps.append(None)
+        if len(steps) == 1:  # It builds the adjacency.
+            return plain_step(*arguments)
+        with no_sync():
+            return plain_step(*arguments)
+
+    monkeypatch.setattr(step, "can_replay", lambda _: False)
+    monkeypatch.setattr(step, "_step", checked_step)
+    plain = quiet_fit(larger_graph(), model, device=GPU, **settings)
+    assert list(replayed.history.loss) == pytest.approx(list(plain.history.loss), rel=1e-3)
+    torch.testing.assert_close(
+        replayed.module.state_dict(), model.state_dict(), rtol=1e-2, atol=3e-3
+    )
+
+
+def test_dropout_follows_the_seed_and_leaves_the_callers_generator(replays):
+    settings = {"epochs": 2, "batch_size": 32, "message_dropout": 0.5, "optimizer": "sgd"}
+    first = quiet_fit(larger_graph(), "ngcf", device=GPU, lr=0.05, **settings)
+    torch.cuda.manual_seed(5)
+    state = torch.cuda.get_rng_state()
+    assert_near(
+        quiet_fit(larger_graph(), "ngcf", device=GPU, lr=0.05, **settings).module, first.module
+    )
+    assert torch.cuda.get_rng_state().equal(state)
+    assert replays
+
+
+def test_the_users_code_runs_at_every_step(replays):
+    class Encoder(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.tables, self.conv, self.calls = Shallow(*LARGER, 8), SAGEConv((-1, -1), 8), 0
+
+        def forward(self, graph):
+            self.calls += self.training
+            users, items = self.tables(graph)
+            return users, self.conv((users, items), graph[EDGE].edge_index)
+
+    def loss(pos, neg):
+        sizes.append(int((pos > neg[:, 0]).sum()))
+        return (neg - pos[:, None]).exp().mean()
+
+    sizes, model = [], Model(Encoder(), DotDecoder())
+    quiet_fit(larger_graph(), model, device=GPU, loss=loss, epochs=2, batch_size=100)
+    assert model.encoder.calls == len(sizes) == 2 * -(-larger_graph()[EDGE].num_edges // 100)
+    assert not replays
+
+
+def test_a_callback_may_keep_an_autograd_graph(replays):
+    kept, graph = [], graph_on(larger_graph(), GPU)
+    settings = {"epochs": 3, "batch_size": 64, "lr": 0.01}
+    model = quiet_fit(
+        graph, "lightgcn", callback=lambda m, _: kept.append(m.encoder(graph)), **settings
+    )
+    assert len(set(replays)) == 1
+    assert_near(model.module, quiet_fit(graph, "lightgcn", **settings).module)
+
+
+def test_mistakes_are_named_and_leave_the_card_usable():
+    batch = next(iter(NegativeSampler()(larger_graph(), 8, rng())))
+    batch.positives[3] = LARGER[1]
+    with pytest.raises(ValueError, match="positives holds the index 110"):
+        quiet_fit(larger_graph(), "mf", device=GPU, sampler=lambda *_: [batch], epochs=1)
+    settings = {"optimizer": "sgd", "lr": 1e30, "epochs": 1, "batch_size": 32}
+    with pytest.raises(FloatingPointError, match=r"at step [23] of epoch 1"):
+        quiet_fit(larger_graph(), "mf", device=GPU, **settings)
+    assert torch.ones(2, device=GPU).sum() == 2
+
+
+def test_memory_does_not_grow_from_epoch_to_epoch():
+    def record(model, row):
+        row["reserved"] = torch.cuda.memory_reserved()
+
+    model = quiet_fit(larger_graph(), "ngcf", device=GPU, epochs=20, batch_size=64, callback=record)
+    assert model.history.reserved[19] == model.history.reserved[5]
+
+
+def test_a_checkpoint_resumes_on_either_device(tmp_path):
+    def interrupt(model, row):
+        if row["epoch"] == 3:
+            raise KeyboardInterrupt
+
+    def fit(device, **keywords):
+        settings = {"epochs": 4, "batch_size": 64, "lr": 0.01}
+        return quiet_fit(larger_graph(), "lightgcn", device=device, **settings, **keywords)
+
+    for device in ("cuda", "cpu"):
+        with pytest.warns(UserWarning, match="interrupted"):
+            assert fit(GPU, checkpoint=tmp_path / device, callback=interrupt).device == GPU
+    unbroken = fit(GPU)
+    assert_near(fit(GPU, checkpoint=tmp_path / "cuda").module, unbroken.module)
+    losses = list(fit("cpu", checkpoint=tmp_path / "cpu").history.loss)
+    assert losses[:2] == pytest.approx(list(unbroken.history.loss[:2]), rel=1e-4)
+    assert len(losses) == 4
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_every_recipe_learns_and_serves_as_its_copy_on_the_cpu_does(name, tmp_path):
+    train, val, test = planted()
+    brisk = {} if "softmax" in name else {"epochs": 12, "lr": 0.01, "batch_size": 128}
+    settings = {key: brisk[key] for key in brisk if key in setting_names(RECIPES[name]())}
+    model = quiet_fit(train, name, val=val, device="cuda", **settings)
+    assert model.module is None or next(model.module.parameters()).device == GPU
+    model.save(tmp_path / "model.rec")
+    host = pyg_rec.load(tmp_path / "model.rec")
+    assert host.device.type == model.to("cpu").device.type == "cpu"
+    assert host.to(GPU).device == pyg_rec.load(tmp_path / "model.rec", device=GPU).device
+    assert host.to(GPU).device == model.device
+
+    for protocol in ("sampled", "full"):
+        figures = pyg_rec.evaluate(model, test, 10, protocol=protocol)
+        for device in ("cpu", "cuda"):
+            expected = pyg_rec.evaluate(host, test, 10, protocol=protocol, device=device)
+            assert figures == pytest.approx(expected, rel=0.02, abs=0.01)
+    assert name in ("popularity", "mlp") or figures["recall@10"] > 1.5 * CHANCE
+
+    user, items = model.user_ids[3], list(model.item_ids[:20])
+    for ask in (
+        lambda m: m.recommend([user, 10**6], 5, exclude=items).score,
+        lambda m: m.recommend(user, 1, diversity=0.5).score,
+        lambda m: m.recommend_from_history({"guest": items[:4]}, 5).score,
+        lambda m: m.similar_items(items[0], 5).score,
+        lambda m: m.explain(user, items[5]).contribution,
+        lambda m: m.score(user, items),
+        lambda m: m.then(m, 20).to(m.device).recommend(user, 5).score,
+    ):
+        assert list(ask(model)) == pytest.approx(list(ask(host)), rel=1e-2, abs=1e-3)
+    news = pyg_rec.read_interactions(pd.DataFrame({"user": 10**6, "item": [*items[:3], 10**6]}))
+    updated = model.update(news, progress=False)
+    assert updated.device == model.device
+    assert not updated.recommend(10**6).fallback.any()
+
+
+def test_the_command_trains_on_a_gpu_and_its_file_serves_without_one(tmp_path, capsys):
+    log, path = write_table(tmp_path / "log.csv", communities()), tmp_path / "model.rec"
+    flags = "--recipe", "lightgcn", "--set", "lr=0.05", "--device", "cuda", "--json"
+    code, out, _ = run(capsys, "fit", log, *flags, "--set", "max_epochs=40", "--out", path)
+    assert code == 0
+    assert json.loads(out)["metrics"]["recall@20"] > 0.8
+    here = run(capsys, "recommend", path, "-k", "1", "--device", "cuda")[1]
+    there = subprocess.run(
+        [sys.executable, "-m", "pyg_rec", "recommend", path, "-k", "1"],
+        env=os.environ | {"CUDA_VISIBLE_DEVICES": ""},
+        capture_output=True,
+        text=True,
+        check=True,
+    ).stdout
+    ours, theirs = (pd.read_csv(io.StringIO(text)) for text in (here, there))
+    assert list(ours.score) == pytest.approx(list(theirs.score), rel=1e-4)
