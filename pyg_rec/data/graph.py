@@ -8,6 +8,7 @@
 ``graph[EDGE].edge_label_index``  optional: pairs to predict, where ``edge_label`` is 1
 ``graph[REV_EDGE]``               the same edges and attributes, from item to user
 ``graph.ordered``                 whether ``time``, or else ``row_order``, is chronological
+``graph.split_at_random``         optional: it is ordered, but what was split off is not its future
 ================================  ==========================================================
 """
 
@@ -290,6 +291,11 @@ def _sorted_keys(pairs: Tensor, num_items: int) -> Tensor:
 
 def is_ordered(graph: HeteroData) -> bool:
     return "time" in graph[EDGE] or bool(getattr(graph, "ordered", False))
+
+
+def predicts_future(graph: HeteroData) -> bool:
+    """Whether a model of ``graph`` will be judged on what comes after its edges."""
+    return is_ordered(graph) and not getattr(graph, "split_at_random", False)
 
 
 def chronology(graph: HeteroData) -> Tensor:

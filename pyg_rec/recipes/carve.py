@@ -9,10 +9,10 @@ from pyg_rec._random import generator_for
 from pyg_rec.data.graph import (
     EDGE,
     graph_size,
-    is_ordered,
     negative_pairs,
     positive_pairs,
     positives_are_edges,
+    predicts_future,
     with_labels,
     without_labels,
 )
@@ -27,8 +27,8 @@ _MAX_VALIDATION_USERS = 100_000
 
 
 def carve(graph: HeteroData, share: float, seed: int) -> tuple[HeteroData, HeteroData]:
-    """(train, held out): each user's latest edges if the graph is ordered, else random ones."""
-    if is_ordered(graph):
+    """(train, held out): each user's latest edges if the future is the aim, else random ones."""
+    if predicts_future(graph):
         train, held, _ = TimeSplit(val=share, test=0.0, per_user=True)(graph)
     else:
         train, held, _ = RandomSplit(val=share, test=0.0, seed=seed, per_user=True)(graph)

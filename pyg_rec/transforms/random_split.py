@@ -27,6 +27,8 @@ class RandomSplit(Split):
             every user keeps a training edge. (default: :obj:`False`)
     """
 
+    _follows_order = False
+
     def __init__(
         self, *, val: float = 0.1, test: float = 0.1, seed: int = 0, per_user: bool = False
     ) -> None:

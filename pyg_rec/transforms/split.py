@@ -1,6 +1,8 @@
 """What every split shares: the checks before it, and the three graphs after it."""
 
+import copy
 from abc import abstractmethod
+from typing import ClassVar
 
 from torch import Tensor
 from torch_geometric.data import HeteroData
@@ -14,6 +16,7 @@ from pyg_rec.data.graph import (
     USER,
     edge_bytes,
     is_merged,
+    is_ordered,
     keep_edges,
     merge_repeats,
     pairs_in,
@@ -31,6 +34,8 @@ from pyg_rec.ops.memory import require_memory
 class Split(BaseTransform):
     """Turns a graph into ``(train, val, test)``; a subclass chooses the edges to hold out."""
 
+    _follows_order: ClassVar[bool] = True  # Where the graph has one.
+
     @abstractmethod
     def _held_out(self, graph: HeteroData) -> tuple[Tensor, Tensor]:
         """Disjoint masks of the validation and the test edges. ``graph`` has no repeats."""
@@ -40,7 +45,9 @@ class Split(BaseTransform):
         check_graph(data)
         _check_nothing_held_out(data)
         _check_no_copies(data)
-        graph = data if is_merged(data) else merge_repeats(data)
+        graph = copy.copy(data) if is_merged(data) else merge_repeats(data)
+        if is_ordered(graph):  # So that a validation carve can imitate this split.
+            graph.split_at_random = None if self._follows_order else True  # None removes it.
         in_val, in_test = self._held_out(graph)
         in_train = ~(in_val | in_test)
         _check_memory(graph, int(in_train.count_nonzero()), int(in_val.count_nonzero()))

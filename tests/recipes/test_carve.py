@@ -1,7 +1,10 @@
+import pytest
 import torch
 
-from pyg_rec.data.graph import EDGE, negative_pairs, positive_pairs, with_labels
+from pyg_rec.data import from_edge_index
+from pyg_rec.data.graph import EDGE, negative_pairs, positive_pairs, predicts_future, with_labels
 from pyg_rec.recipes import carve
+from pyg_rec.transforms import LeaveOneOutSplit, RandomSplit, TimeSplit
 from tests.helpers import dense, graph_of, random_mask
 
 SIZE = 40, 50
@@ -28,3 +31,26 @@ def test_the_graphs_own_supervision_loses_only_the_carve():
     assert (dense(train[EDGE].edge_index, SIZE) + carved).equal(mask.float())
     assert dense(positive_pairs(train), SIZE).equal(dense(ones, SIZE) * (1 - carved))
     assert torch.equal(negative_pairs(train), zeros)
+
+
+@pytest.mark.parametrize(
+    ("splits", "latest"),
+    [
+        ([], True),
+        ([RandomSplit()], False),
+        ([RandomSplit(), TimeSplit()], True),
+        ([RandomSplit(), LeaveOneOutSplit()], True),
+        ([TimeSplit(), RandomSplit(per_user=True)], False),
+    ],
+)
+def test_a_carve_imitates_the_split_that_the_graph_came_from(splits, latest):
+    edges = random_mask(*SIZE).nonzero().T
+    graph = whole = from_edge_index(edges, *SIZE, time=edges[1])
+    for split in splits:
+        graph = split(graph)[0]
+    train, held = carve.carve(graph, 0.2, seed=0)
+    last_kept = (dense(train[EDGE].edge_index, SIZE) * torch.arange(SIZE[1])).amax(1)
+    users, times = positive_pairs(held)
+    assert bool((times > last_kept[users]).all()) == latest
+    assert predicts_future(graph) == predicts_future(train) == latest
+    assert predicts_future(whole)
