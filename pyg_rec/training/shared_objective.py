@@ -29,14 +29,13 @@ def shared_loss(
     z: Pair,
     rows: slice = slice(None),
 ) -> Tensor:
-    """The part of the batch's loss that falls to these ``rows`` of its users."""
+    """The part of the batch's loss that falls to these ``rows`` of its users, whose ``z`` it is."""
     (z_user, z_item), positives = z, batch.positives
     scale = _logit_scale(decoder, settings)
     start, stop, _ = rows.indices(len(batch.users))
     if start >= stop:
         return z_user[:0].sum() + z_item[:0].sum()
     if stop - start < len(batch.users):
-        z_user = z_user[rows]
         positives = positives.take_rows(torch.arange(start, stop, device=positives.device))
     if isinstance(decoder, CosineDecoder):
         z_user, z_item = unit_rows(z_user), unit_rows(z_item)

@@ -59,5 +59,5 @@ def checksum(values: Iterable[object]) -> str:
     total = 0
     for value in values:
         if isinstance(value, Tensor) and value.layout == torch.strided:
-            total = zlib.crc32(value.detach().cpu().contiguous().numpy(), total)
+            total = zlib.crc32(value.detach().cpu().contiguous().numpy().data, total)
     return f"{total:08x}"

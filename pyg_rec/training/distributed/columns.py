@@ -18,11 +18,11 @@ from pyg_rec.nn.encoders.shallow import Pair
 from pyg_rec.nn.hooks import is_watched
 from pyg_rec.sampling.batch import Batch
 from pyg_rec.sampling.shared import SharedBatch, SharedSampler
-from pyg_rec.training.distributed.exchange import joined_columns, own_columns, summed
+from pyg_rec.training.distributed.exchange import joined_columns, own_columns, summed, whole_rows
 from pyg_rec.training.distributed.objective import TeamObjective
 from pyg_rec.training.distributed.team import Team
 from pyg_rec.training.settings import TrainingSettings
-from pyg_rec.training.shared_objective import shared_vectors
+from pyg_rec.training.shared_objective import shared_loss, shared_vectors
 
 
 def columns_are_apart(
@@ -102,15 +102,21 @@ class ColumnObjective(TeamObjective):
         self, model: Model, graph: HeteroData, settings: TrainingSettings, columns: Columns
     ) -> None:
         super().__init__(model, graph, settings, columns.team)
-        self._columns = columns
+        self._width = columns.width
 
     def score(self, batch: Batch, users: Tensor, items: Tensor) -> Tensor:
         return summed(super().score(batch, users, items), self.team)
 
     def shared_term(self, batch: SharedBatch) -> Tensor:
         """This batch has far more scores than its vectors have numbers, so the vectors travel."""
-        z_user, z_item = map(self._columns.joined, shared_vectors(self.model, self.graph, batch))
-        return summed(self._own_shared_term(batch, (z_user, z_item)), self.team)
+        team, (z_user, z_item) = self.team, shared_vectors(self.model, self.graph, batch)
+        shares = [team.share(len(z_user), rank) for rank in range(team.size)]
+        z = (
+            whole_rows(z_user, team, self._width, shares),
+            whole_rows(z_item, team, self._width, [slice(None)] * team.size),
+        )
+        part = shared_loss(self.model.decoder, self.settings, batch, z, shares[team.rank])
+        return summed(part, team)
 
     def penalty(self, batch: Batch | SharedBatch, users: Tensor, items: Tensor) -> Tensor:
         return summed(super().penalty(batch, users, items), self.team)

@@ -3,7 +3,6 @@
 from torch import Tensor
 from torch_geometric.data import HeteroData
 
-from pyg_rec.nn.encoders.shallow import Pair
 from pyg_rec.nn.model import Model
 from pyg_rec.sampling.batch import Batch
 from pyg_rec.sampling.shared import SharedBatch
@@ -11,7 +10,6 @@ from pyg_rec.training.distributed.agreement import batch_facts, check_agreement
 from pyg_rec.training.distributed.team import Team
 from pyg_rec.training.objective import Objective
 from pyg_rec.training.settings import TrainingSettings
-from pyg_rec.training.shared_objective import shared_loss
 
 
 class TeamObjective(Objective):
@@ -29,8 +27,3 @@ class TeamObjective(Objective):
             check_agreement(self.team, batch_facts(batch), advice)
             self._sampler_checked = True
         return super().__call__(batch)
-
-    def _own_shared_term(self, batch: SharedBatch, z: Pair) -> Tensor:
-        """The part of the loss that falls to this rank's share of the users."""
-        rows = self.team.share(len(batch.users))
-        return shared_loss(self.model.decoder, self.settings, batch, z, rows)

@@ -18,7 +18,7 @@ from pyg_rec.training.distributed.exchange import summed
 from pyg_rec.training.distributed.objective import TeamObjective
 from pyg_rec.training.distributed.team import Team
 from pyg_rec.training.settings import TrainingSettings
-from pyg_rec.training.shared_objective import shared_vectors
+from pyg_rec.training.shared_objective import shared_loss, shared_vectors
 
 
 class ReplicaObjective(TeamObjective):
@@ -48,8 +48,10 @@ class ReplicaObjective(TeamObjective):
         return self._summed(scores)
 
     def shared_term(self, batch: SharedBatch) -> Tensor:
-        z = shared_vectors(self.model, self.graph, batch)
-        return self._summed(self._own_shared_term(batch, z))
+        z_user, z_item = shared_vectors(self.model, self.graph, batch)
+        rows = self.team.share(len(z_user))
+        z = z_user[rows], z_item
+        return self._summed(shared_loss(self.model.decoder, self.settings, batch, z, rows))
 
     def _summed(self, part: Tensor) -> Tensor:
         """DDP takes the mean of the ranks' gradients, and those of parts must add up."""

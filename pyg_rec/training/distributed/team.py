@@ -1,7 +1,8 @@
 """The processes that share one fit, and what they can say to each other."""
 
 import atexit
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -39,10 +40,14 @@ class Team:
         dist.all_reduce(tensor, group=self.group)
         return tensor
 
-    def sum_to_(self, rank: int, tensor: Tensor) -> Tensor:
-        """Only ``rank`` gets the sum; what the others are left with means nothing."""
-        dist.reduce(tensor, rank, group=self.group)
-        return tensor
+    def swap(self, blocks: Sequence[Tensor], shapes: Sequence[Sequence[int]]) -> list[Tensor]:
+        """Send each rank its one of ``blocks``, and get from each a block of that shape."""
+        sent, expected = [block.numel() for block in blocks], list(map(math.prod, shapes))
+        outgoing, incoming = (blocks[0].new_empty(sum(sizes)) for sizes in (sent, expected))
+        for block, place in zip(blocks, outgoing.split(sent), strict=True):
+            place.view(block.shape).copy_(block)
+        dist.all_to_all_single(incoming, outgoing, expected, sent, group=self.group)
+        return list(map(Tensor.view, incoming.split(expected), shapes))
 
     def copy_from_(self, rank: int, tensor: Tensor) -> Tensor:
         dist.broadcast(tensor, rank, group=self.group)

@@ -23,8 +23,8 @@ def held_and_sent(recipe, **keywords):
         patch.object(dist, "broadcast", wraps=dist.broadcast) as copies,
     ):
         fitted(recipe, **keywords)
-    states = stage.call_args.args[1].state.items()
-    held = {t.shape for p, state in states for t in (p, state["exp_avg"], state["exp_avg_sq"])}
+    states = stage.call_args.args[1].state.values()
+    held = {state[name].shape for state in states for name in ("exp_avg", "exp_avg_sq")}
     return held, [call.args[0].numel() for call in sums.call_args_list], copies.call_count
 
 

@@ -74,6 +74,10 @@ CASES = {
         {"validated": True, "embedding_dim": 10, "patience": 5, "lr": 0.01},
     ),
     "shared negatives, columns by sgd": ("mf", SHARED_BY_SGD),
+    "shared negatives, fewer users than ranks": (
+        "mf",
+        SHARED_BY_SGD | {"batch_size": 15, "epochs": 1},
+    ),
     "shared negatives, replicas by sgd": ("mean-gnn", SHARED_BY_SGD),
     "an unused layer": (with_spare_layer, {}),
     "learned layer weights": (with_learned_layer_weights, {}),
