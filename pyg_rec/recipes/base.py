@@ -3,7 +3,7 @@
 import warnings
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from torch_geometric.data import HeteroData
 
@@ -11,7 +11,7 @@ from pyg_rec.evaluation.validation import Validation
 from pyg_rec.nn.model import Model
 from pyg_rec.recipes.carve import carve_validation
 from pyg_rec.scoring.scorer import Scorer
-from pyg_rec.training.loop import Record, Run
+from pyg_rec.training.loop import Run
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Fitted:
 
     scorer: Scorer
     recipe: "Recipe"
-    history: list[Record] = field(default_factory=list)
+    history: list[dict[str, Any]] = field(default_factory=list)
     model: Model | None = None
 
     @property

@@ -14,7 +14,7 @@ from pyg_rec.reranking.network import MEMBERS, Network
 from pyg_rec.reranking.ranker import Ranker
 from pyg_rec.scoring.ranking import top_k
 
-_STEPS = 400
+_STEPS, _MIN_STEPS = 400, 40
 _CHECKS = (0, 5, 10, 20, 40, 80, 140, 200, 300, _STEPS)
 _BATCH_LISTS = 96
 _LR, _WEIGHT_DECAY = 0.02, 0.05
@@ -69,12 +69,15 @@ def _trained(
 ) -> Network:
     pools = [users[member_of[users] != member] for member in range(MEMBERS)]
     optimizer = torch.optim.AdamW(network.parameters(), _LR, weight_decay=_WEIGHT_DECAY)
-    best, least, judged = network, torch.inf, lists._replace(features=lists.hits).take(users)
+    best, least, best_step = network, torch.inf, 0
+    judged = lists._replace(features=lists.hits).take(users)  # With no copy of the features.
     for step in range(_STEPS + 1):
         if step in _CHECKS:
             loss = float(_loss(_unseen_scores(network, lists, users, member_of), judged))
             if loss < least:
-                best, least = copy.deepcopy(network), loss
+                best, least, best_step = copy.deepcopy(network), loss, step
+            elif step >= max(4 * best_step, _MIN_STEPS):
+                break
         drawn = [p[torch.randperm(len(p), generator=generator)[:_BATCH_LISTS]] for p in pools]
         batch = lists.take(torch.stack([some[: min(map(len, drawn))] for some in drawn]))
         optimizer.param_groups[0]["lr"] = _LR * (1 - step / _STEPS)

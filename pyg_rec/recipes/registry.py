@@ -6,6 +6,7 @@ from typing import Any
 
 from pyg_rec._checks import check_choice
 from pyg_rec.nn.model import Model
+from pyg_rec.recipes.auto import AutoRecipe
 from pyg_rec.recipes.base import Recipe
 from pyg_rec.recipes.baselines import EASERecipe, ItemKNNRecipe, PopularityRecipe
 from pyg_rec.recipes.bpr import LightGCNRecipe, MeanGNNRecipe, MFRecipe, NGCFRecipe
@@ -37,6 +38,7 @@ _ALL: tuple[type[Recipe], ...] = (
     LightGCNRecipe,
     SoftmaxRecipe,
     TwoStageRecipe,
+    AutoRecipe,
 )
 RECIPES = {recipe.name: recipe for recipe in _ALL}
 DEFAULT_RECIPE = "lightgcn"

@@ -25,6 +25,7 @@ from pyg_rec.training.loop import Run
 from pyg_rec.training.settings import Loss
 
 _POPULARITY = (0.6, 0.0, 0.15, 0.3, 0.45, 0.75, 0.9, 1.1, 1.4, 2.0, 3.0)  # The default first.
+_SAMPLER = SharedSampler(512, popularity=0.5)
 _TRIAL_USERS = 10_000
 _SUBSPACE_ROUNDS = 3
 _START_NOISE = 0.01  # Parts the nodes that the singular vectors miss, or cannot tell apart.
@@ -45,7 +46,7 @@ class SoftmaxRecipe(GradientRecipe):
     temperature: float = 0.125
     popularity: float | None = None
     loss: str | Loss = "softmax"
-    sampler: Sampler | None = SharedSampler(512)
+    sampler: Sampler | None = _SAMPLER
     lr: float = 0.3
     anneal: float = 0.7
     betas: tuple[float, float] = (0.8, 0.99)

@@ -29,7 +29,9 @@ from pyg_rec.scoring.two_stage import TwoStageScorer
 from pyg_rec.training.loop import Run
 
 TEACHING_USERS = 16_000  # More would cost time and memory, and teach so small a ranker no more.
-_LINEAR = {kind.name: kind for kind in (GraphFilterRecipe, EASERecipe, ItemKNNRecipe)}
+LINEAR: dict[str, type[SolvedRecipe]] = {
+    kind.name: kind for kind in (GraphFilterRecipe, EASERecipe, ItemKNNRecipe)
+}
 
 
 class Stages(NamedTuple):
@@ -62,10 +64,15 @@ class TwoStageRecipe(SoftmaxRecipe):
     def __post_init__(self) -> None:
         super().__post_init__()
         if not isinstance(self.linear, SolvedRecipe):
-            check_choice("linear", getattr(self.linear, "name", self.linear), _LINEAR)
+            check_choice("linear", getattr(self.linear, "name", self.linear), LINEAR)
         check_count("num_candidates", self.num_candidates)
         if not isinstance(self.recency, bool):
             raise ValueError(f"recency must be True or False, got {self.recency!r}")
+
+    @classmethod
+    def over(cls, stages: Stages, *, recency: bool) -> "TwoStageRecipe":
+        settings = _retriever_settings(stages.retriever.recipe)
+        return cls(**settings, linear=stages.linear.recipe, recency=recency)
 
     @property
     def has_open_choices(self) -> bool:
@@ -77,10 +84,10 @@ class TwoStageRecipe(SoftmaxRecipe):
 
     @property
     def linear_recipe(self) -> Recipe:
-        return _LINEAR[self.linear]() if isinstance(self.linear, str) else self.linear
+        return LINEAR[self.linear]() if isinstance(self.linear, str) else self.linear
 
     def check_memory(self, graph: HeteroData, run: Run) -> None:
-        self._check_order(graph)
+        check_order(graph, self.recency)
         self.retriever.check_memory(graph, run)
         self.linear_recipe.check_memory(graph, run)
 
@@ -117,7 +124,7 @@ class TwoStageRecipe(SoftmaxRecipe):
         return self.assemble(after, Stages(retriever, self.linear_recipe.fit(after, run)))
 
     def _stages(self, graph: HeteroData, run: Run) -> Stages:
-        self._check_order(graph)
+        check_order(graph, self.recency)
         return Stages(self.retriever.fit(graph, run), self.linear_recipe.fit(graph, run))
 
     def _ranker(self, graph: HeteroData, stages: Stages) -> Ranker:
@@ -146,12 +153,13 @@ class TwoStageRecipe(SoftmaxRecipe):
         history = [dict(row) for row in stages.retriever.history]
         return Fitted(scorer, recipe, history, stages.retriever.model)
 
-    def _check_order(self, graph: HeteroData) -> None:
-        if self.recency and not is_ordered(graph):
-            raise ValueError(
-                "recency=True needs the order of the interactions; name their time column when "
-                "you read them, or say ordered=True if the rows are in order"
-            )
+
+def check_order(graph: HeteroData, recency: bool) -> None:
+    if recency and not is_ordered(graph):
+        raise ValueError(
+            "recency=True needs the order of the interactions; name their time column when you "
+            "read them, or say ordered=True if the rows are in order"
+        )
 
 
 def _retriever_settings(recipe: Recipe) -> Settings:

@@ -1,0 +1,76 @@
+"""The default recipe, which chooses among the others."""
+
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+from torch_geometric.data import HeteroData
+
+from pyg_rec._checks import check_count, check_number
+from pyg_rec.data.graph import predicts_future
+from pyg_rec.recipes.base import Fitted, Recipe
+from pyg_rec.recipes.contest import Contest
+from pyg_rec.recipes.softmax import SoftmaxRecipe
+from pyg_rec.recipes.two_stage import check_order
+from pyg_rec.training.loop import Run
+
+
+@dataclass(frozen=True, kw_only=True)
+class AutoRecipe(Recipe):
+    """Tries the recipes that can win on data of this size, and their blend, and takes the best.
+
+    The fitted model's ``recipe`` is the winner's, and its ``history`` says what was tried.
+
+    Args:
+        time_budget: Seconds to aim for, the refit included. Without it, a seed gives one result.
+        recency: Whether the blend reads the order of a user's interactions. By default it does
+            if they have one, unless the graph was split at random.
+        epochs: For the embeddings, in place of its own choice.
+        max_memory: GiB that EASE may take.
+    """
+
+    name: ClassVar[str] = "auto"
+    time_budget: float | None = None
+    recency: bool | None = None
+    epochs: int | None = None
+    max_memory: float = 4.0
+
+    def __post_init__(self) -> None:
+        if self.time_budget is not None:
+            check_number("time_budget", self.time_budget)
+        if not isinstance(self.recency, bool | None):
+            raise ValueError(f"recency must be True, False or None, got {self.recency!r}")
+        if self.epochs is not None:
+            check_count("epochs", self.epochs)
+        check_number("max_memory", self.max_memory)
+
+    @property
+    def has_open_choices(self) -> bool:
+        return True
+
+    def fit(self, graph: HeteroData, run: Run) -> Fitted:
+        if run.validation is not None:
+            return self._contest(graph, run, carved=False)
+        fitted = SoftmaxRecipe(epochs=self.epochs).fit(graph, run)
+        note = "there were too few interactions to choose on"
+        row = {"candidate": fitted.recipe.name, "chosen": True, "note": note}
+        return replace(fitted, history=[row])
+
+    def choose(self, graph: HeteroData, run: Run) -> Fitted:
+        return self._contest(graph, run, carved=True)
+
+    def _contest(self, graph: HeteroData, run: Run, *, carved: bool) -> Fitted:
+        if self.time_budget is not None and run.checkpoint is not None:
+            raise ValueError(
+                "a fit with a time_budget does not repeat, so it cannot resume from a checkpoint; "
+                "leave one of the two out"
+            )
+        recency = predicts_future(graph) if self.recency is None else self.recency
+        check_order(graph, recency)
+        contest = Contest(graph, run, self.time_budget, carved=carved)
+        contest.try_popularity()
+        contest.try_linear("itemknn")
+        contest.try_linear("ease", max_memory=self.max_memory)
+        contest.try_embeddings(self.epochs)
+        contest.try_linear("graph-filter")
+        contest.try_blend(recency)
+        return contest.result()

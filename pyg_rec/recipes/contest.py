@@ -1,0 +1,222 @@
+"""``auto``'s candidates, tried one after another on the same validation users."""
+
+import sys
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric.data import HeteroData
+from tqdm import tqdm
+
+from pyg_rec.baselines.ease import ease_bytes
+from pyg_rec.data.matrices import seen_matrix
+from pyg_rec.ops.memory import GIB, in_gib
+from pyg_rec.recipes.base import Fitted, Recipe
+from pyg_rec.recipes.baselines import PopularityRecipe
+from pyg_rec.recipes.budget import Budget, Costs
+from pyg_rec.recipes.carve import carve_validation
+from pyg_rec.recipes.search import Settings, climb, on_few_users, per_user, standard_error
+from pyg_rec.recipes.softmax import SoftmaxRecipe
+from pyg_rec.recipes.two_stage import LINEAR, TEACHING_USERS, Stages, TwoStageRecipe
+from pyg_rec.training.loop import Run
+
+_JUDGING_USERS = 6_000
+_LINEAR_SHARE, _EMBEDDING_SHARE = 0.1, 0.35  # Of the budget, for searching one's settings.
+_MIN_EPOCHS = 5
+_TEACHING_SECONDS = 5.0
+_SHOWN_SECONDS = 10.0  # Shorter work gets no progress bar.
+_EMBEDDING_GRID = {
+    "temperature": (0.06, 0.08, 0.1, 0.16, 0.2, 0.27, 0.36),
+    "embedding_dim": (16, 32, 64),
+}
+
+
+class _PassedOver(Exception):
+    """Why a candidate is not tried."""
+
+
+@dataclass(frozen=True)
+class _Entry:
+    fitted: Fitted
+    figures: Tensor
+    refit: float  # An estimate.
+    settings: Settings
+
+    @property
+    def figure(self) -> float:
+        return float(self.figures.mean())
+
+
+class Contest:
+    """``carved`` says that the validation pairs are training data, and that a refit follows."""
+
+    def __init__(self, graph: HeteroData, run: Run, seconds: float | None, *, carved: bool) -> None:
+        assert run.validation is not None
+        self._graph, self._run, self._carved = graph, run, carved
+        self._costs = Costs(seen_matrix(graph))
+        self._budget = Budget(seconds, self._costs)
+        self._teaching = on_few_users(run.validation, TEACHING_USERS, run.seed)
+        self._judging = on_few_users(self._teaching, _JUDGING_USERS, run.seed)
+        self._num_judging = len(self._judging.held_out.users)
+        # Only these models are kept: the best, the best linear one, and the embeddings.
+        self._best: _Entry | None = None
+        self._linear: _Entry | None = None
+        self._embeddings: _Entry | None = None
+        self._rows: list[dict[str, Any]] = []
+        self._figures: dict[str, Tensor] = {}
+        self._say(f"judging by {self._judging.metric} on {self._num_judging:,} users")
+
+    def try_popularity(self) -> None:
+        with self._candidate(PopularityRecipe.name):
+            fitted = PopularityRecipe().fit(self._graph, self._run)
+            self._enter(_Entry(fitted, per_user(self._judging, fitted.scorer), 0.0, {}))
+
+    def try_linear(self, name: str, **settings: Any) -> None:
+        with self._candidate(name):
+            recipe, seen = LINEAR[name](**settings), seen_matrix(self._graph)
+            if (cap := settings.get("max_memory")) and ease_bytes(seen.shape) > cap * GIB:
+                needed = in_gib(ease_bytes(seen.shape))
+                raise _PassedOver(f"it needs {needed}, and max_memory is {cap:g} GiB")
+            self._require_quick_lists(name)
+            solving = self._costs.solving(name)
+            trial = solving + self._costs.ranking(name, self._num_judging)
+            entry = self._search(recipe, recipe.grid(seen), trial, solving, _LINEAR_SHARE)
+            self._enter(entry)
+            if self._linear is None or entry.figure > self._linear.figure:
+                self._linear = entry
+
+    def try_embeddings(self, epochs: int | None) -> None:
+        with self._candidate(SoftmaxRecipe.name):
+            recipe = SoftmaxRecipe()
+            epoch = self._costs.epoch(recipe.embedding_dim)
+            overhead = 8 * epoch + 5 * self._costs.ranking(recipe.name, self._num_judging)
+            # It trains twice, and leaves a third of the time for the blend.
+            affordable = int((self._budget.left / self._budget.seconds(3.0) - overhead) / epoch)
+            count = epochs or max(min(recipe.max_epochs, affordable), _MIN_EPOCHS)
+            grid = {name: (getattr(recipe, name), *more) for name, more in _EMBEDDING_GRID.items()}
+            grid["epochs"] = (count,) if epochs else (count, count // 2, max(count // 4, 1))
+            cost = overhead + count * epoch
+            self._embeddings = self._search(recipe, grid, cost, cost, _EMBEDDING_SHARE)
+            self._enter(self._embeddings)
+
+    def try_blend(self, recency: bool) -> None:
+        with self._candidate(TwoStageRecipe.name):
+            embeddings, linear = self._embeddings, self._linear
+            if embeddings is None or linear is None:
+                raise _PassedOver("it needs the embeddings and a linear model")
+            name, refit = linear.fitted.recipe.name, embeddings.refit + linear.refit
+            self._require_quick_lists(TwoStageRecipe.name)
+            users = len(self._teaching.held_out.users)
+            cost = sum(self._costs.ranking(part, users) for part in (name, TwoStageRecipe.name))
+            cost += _TEACHING_SECONDS
+            self._require_time(cost + refit - self._budget.reserved)
+            stages = Stages(embeddings.fitted, linear.fitted)
+            recipe = TwoStageRecipe.over(stages, recency=recency)
+            with self._budget.spending(cost):
+                fitted, figures = self._blend(recipe, stages, cost)
+            self._enter(_Entry(fitted, figures, refit, {"linear": name, "recency": recency}))
+
+    def result(self) -> Fitted:
+        assert self._best is not None
+        winner = self._best.fitted.recipe.name
+        for row in self._rows:
+            row["chosen"] = row["candidate"] == winner
+            if row["chosen"]:
+                row["note"] = "the best on validation"
+            elif row["candidate"] in self._figures:
+                gaps = self._best.figures - self._figures[row["candidate"]]
+                row["note"] = f"behind by {gaps.mean():.4f} ± {standard_error(gaps):.4f}"
+        self._say(f"chose {winner}" + ", and is refitting it on all the data" * self._carved)
+        return replace(self._best.fitted, history=self._rows)
+
+    def _blend(self, recipe: TwoStageRecipe, stages: Stages, cost: float) -> tuple[Fitted, Tensor]:
+        seed = self._run.seed
+        if self._carved:
+            fitted, figures = recipe.teach(self._graph, stages, self._teaching, seed)
+            users = self._teaching.held_out.users
+            return fitted, figures[torch.searchsorted(users, self._judging.held_out.users)]
+        # The user's validation pairs may be judged on, but not learned from.
+        inner = carve_validation(self._graph, seed)
+        if inner is None:
+            raise _PassedOver("there are too few interactions to teach its ranker")
+        run = replace(self._quiet(cost), validation=replace(self._judging, held_out=inner[1]))
+        taught = recipe.choose(inner[0], run).recipe
+        assert isinstance(taught, TwoStageRecipe)
+        fitted = taught.assemble(self._graph, stages)
+        return fitted, per_user(self._judging, fitted.scorer)
+
+    def _search(
+        self,
+        recipe: Recipe,
+        grid: Mapping[str, Sequence[Any]],
+        trial: float,
+        refit: float,
+        share: float,
+    ) -> _Entry:
+        """Climb the grid until that gains no more, or has taken ``share`` of the budget."""
+        budget, run = self._budget, self._quiet(trial)
+        best: list[_Entry] = []
+        more_to_reserve = max(refit - budget.reserved, 0) * self._carved
+        self._require_time(trial + more_to_reserve)
+        recipe.check_memory(self._graph, run)
+        deadline = budget.spent + share * budget.total
+
+        def judge(settings: Settings) -> Tensor:
+            with budget.spending(trial):
+                fitted = replace(recipe, **settings).fit(self._graph, run)
+                entry = _Entry(fitted, per_user(self._judging, fitted.scorer), refit, settings)
+            best[:] = [max([*best, entry], key=lambda kept: kept.figure)]
+            return entry.figures
+
+        def should_stop() -> bool:
+            late = budget.spent + budget.seconds(trial) > deadline
+            return late or not budget.allows(trial + more_to_reserve)
+
+        climb(grid, judge, should_stop)
+        return best[0]
+
+    def _quiet(self, cost: float) -> Run:
+        shown = self._run.progress and cost > _SHOWN_SECONDS
+        return replace(self._run, validation=self._judging, progress=shown)
+
+    def _require_time(self, estimate: float) -> None:
+        if not self._budget.allows(estimate):
+            seconds = self._budget.seconds(estimate)
+            raise _PassedOver(f"it would take about {seconds:,.0f} s, and time is short")
+
+    def _require_quick_lists(self, name: str) -> None:
+        seconds = self._costs.ranking(name, self._costs.users)
+        if seconds > max(self._costs.usual_budget / 3, 300):
+            raise _PassedOver(f"lists for all users would take about {seconds / 60:,.0f} minutes")
+
+    def _enter(self, entry: _Entry) -> None:
+        shown = (
+            f"{k}={v:g}" if isinstance(v, float) else f"{k}={v}" for k, v in entry.settings.items()
+        )
+        self._rows[-1] |= {"settings": ", ".join(shown), self._judging.metric: entry.figure}
+        self._figures[entry.fitted.recipe.name] = entry.figures
+        if self._best is None or entry.figure > self._best.figure:
+            self._best, self._budget.reserved = entry, entry.refit * self._carved
+
+    @contextmanager
+    def _candidate(self, name: str) -> Iterator[None]:
+        row: dict[str, Any] = {"candidate": name}
+        start = time.perf_counter()
+        self._rows.append(row)
+        try:
+            yield
+        except (_PassedOver, MemoryError) as reason:
+            row["note"] = f"not tried: {reason}"
+            self._say(f"{name:<16} {row['note']}")
+        else:
+            row["seconds"] = time.perf_counter() - start
+            figure = row[self._judging.metric]
+            self._say(f"{name:<16} {figure:.4f} in {row['seconds']:.1f} s  {row['settings']}")
+
+    def _say(self, line: str) -> None:
+        if self._run.progress:
+            tqdm.write(f"auto: {line}".rstrip(), file=sys.stderr)
