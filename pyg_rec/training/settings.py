@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 from torch import Tensor
 
 from pyg_rec._checks import check_choice, check_count, check_number
 from pyg_rec.nn.losses import binary_loss, bpr_loss, softmax_loss, warp_loss
 from pyg_rec.nn.model import Model
-from pyg_rec.sampling.batch import Batch, Sampler
+from pyg_rec.sampling.batch import Sampler
 from pyg_rec.sampling.sampler import NegativeSampler
 
 Loss = Callable[[Tensor, Tensor], Tensor]
@@ -52,7 +52,7 @@ class TrainingSettings:
 
     loss: str | Loss = "bpr"
     sampler: Sampler | None = None
-    extra_loss: Callable[[Model, Batch], Tensor] | None = None
+    extra_loss: Callable[[Model, Any], Tensor] | None = None
     optimizer: Literal["adam", "sgd"] = "adam"
     lr: float = 1e-3
     anneal: float = 0.0

@@ -3,6 +3,7 @@
 import copy
 import io
 import json
+import math
 import os
 import subprocess
 import sys
@@ -179,9 +180,9 @@ def test_the_users_code_runs_at_every_step(replays):
         sizes.append(int((pos > neg[:, 0]).sum()))
         return (neg - pos[:, None]).exp().mean()
 
-    sizes, model = [], Model(Encoder(), DotDecoder())
-    quiet_fit(larger_graph(), model, device=GPU, loss=loss, epochs=2, batch_size=100)
-    assert model.encoder.calls == len(sizes) == 2 * -(-larger_graph()[EDGE].num_edges // 100)
+    sizes, model, graph = [], Model(Encoder(), DotDecoder()), larger_graph()
+    quiet_fit(graph, model, device=GPU, loss=loss, epochs=2, batch_size=100)
+    assert model.encoder.calls == len(sizes) == 2 * math.ceil(graph[EDGE].num_edges / 100)
     assert not replays
 
 
