@@ -1,0 +1,174 @@
+import re
+from types import SimpleNamespace
+
+import pytest
+import torch
+from torch.multiprocessing.reductions import StorageWeakRef
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from pyg_rec.data import from_edge_index
+from pyg_rec.data.graph import edge_bytes
+from pyg_rec.nn import DotDecoder, LightGCN, Model
+from pyg_rec.ops import memory
+from pyg_rec.recipes import base
+from pyg_rec.recipes.registry import make_recipe
+from pyg_rec.recipes.sizing import training_needs
+from pyg_rec.sampling import NegativeSampler, SubgraphSampler
+from pyg_rec.training.loop import Run
+from pyg_rec.transforms import RandomSplit
+from tests.helpers import graph_of, quiet_fit, random_mask, small_graph
+
+NODES = 3000
+TABLE = 2 * NODES * 64 * 4
+CPU, GPU = torch.device("cpu"), torch.device("cuda", 0)
+
+
+def thin_graph():
+    """So few edges that the tables are all that counts."""
+    return from_edge_index(torch.arange(40).repeat(2, 1), NODES, NODES)
+
+
+def needs_of(name, graph=None, run=None, **settings):
+    recipe, graph = make_recipe(name, {"epochs": 1} | settings), graph or thin_graph()
+    with torch.device("meta"):
+        model = recipe.build(graph)
+    return training_needs(model, graph, recipe, run or Run())
+
+
+@pytest.fixture
+def set_free(monkeypatch):
+    def set_free(**sizes):
+        monkeypatch.setattr(memory, "free_memory", lambda device: sizes[device.type])
+
+    return set_free
+
+
+class PeakOfTensors(TorchDispatchMode):
+    """The most bytes that the results of torch's operations held at once."""
+
+    def __init__(self):
+        super().__init__()
+        self.alive, self.peak = {}, 0
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        result = operation(*args, **kwargs or {})
+        self.alive = {ref: size for ref, size in self.alive.items() if not ref.expired()}
+        for leaf in tree_leaves(result):
+            if isinstance(leaf, torch.Tensor) and leaf.layout == torch.strided and leaf.is_cpu:
+                self.alive[StorageWeakRef(leaf.untyped_storage())] = leaf.untyped_storage().nbytes()
+        self.peak = max(self.peak, sum(self.alive.values()))
+        return result
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("mf", {}),
+        ("mf", {"optimizer": "sgd"}),
+        ("neumf", {}),
+        ("lightgcn", {}),
+        ("lightgcn", {"num_layers": 1}),
+        ("ngcf", {}),
+        ("ngcf", {"num_layers": 1, "message_dropout": 0.0}),
+        ("mean-gnn", {}),
+    ],
+)
+def test_the_estimate_is_a_little_under_what_a_fit_takes(name, settings):
+    graph, settings = thin_graph(), settings | {"batch_size": 32, "epochs": 2}
+    estimate = needs_of(name, graph, **settings)[CPU].total()
+    with PeakOfTensors() as tensors:
+        quiet_fit(graph, name, **settings)
+    assert 0.75 * tensors.peak < estimate <= tensors.peak
+
+
+def test_the_terms_are_those_of_the_manual():
+    graph = graph_of(random_mask(50, 60))
+    table, edges = 110 * 64 * 4, graph.num_edges // 2
+    batch = 2048 * 3 * 16
+    plain = {"weights": 4 * table, "layers": table, "edges": 20 * edges, "a batch": batch}
+    assert needs_of("lightgcn", graph) == {CPU: plain}
+    kept = int(0.9 * edges)
+    carved = {"weights": 5 * table, "edges": 20 * kept, "the validation carve": 48 * kept}
+    assert needs_of("lightgcn", graph, epochs=None) == {CPU: plain | carved}
+    assert needs_of("lightgcn", graph, Run(device=GPU)) == {
+        GPU: plain | {"edges": 60 * edges},
+        CPU: {"weights": table},
+    }
+    assert needs_of("ngcf", sampler=SubgraphSampler([5, 5, 5]))[CPU]["layers"] == 0
+
+
+@pytest.mark.parametrize(
+    ("settings", "advice"),
+    [
+        ({"embedding_dim": 10**13}, "GiB is for weights: .*embedding_dim"),
+        ({"batch_size": 10**14}, "GiB is for a batch: lower batch_size"),
+        ({"sampler": NegativeSampler(10**12)}, "number of negatives"),
+    ],
+)
+def test_a_fit_that_no_machine_holds_is_refused_before_its_carve(settings, advice, monkeypatch):
+    monkeypatch.setattr(base, "carve_validation", None)
+    message = rf"training on 7 users, 11 items and \d+ interactions needs at least .*{advice}"
+    with pytest.raises(MemoryError, match=message):
+        quiet_fit(small_graph(), "lightgcn", **settings)
+
+
+def test_a_model_of_ones_own_needs_no_room_for_its_weights(set_free):
+    set_free(cpu=int(4.5 * TABLE))
+    with pytest.raises(MemoryError):
+        quiet_fit(thin_graph(), "lightgcn", epochs=1)
+    model = Model(LightGCN(NODES, NODES), DotDecoder())
+    assert len(quiet_fit(thin_graph(), model, epochs=1).history) == 1
+
+
+def test_a_second_fit_needs_no_room_for_the_graphs_matrices(set_free):
+    graph, recipe = graph_of(random_mask(50, 60)), make_recipe("lightgcn", {"epochs": 1})
+    set_free(cpu=needs_of("lightgcn", graph)[CPU].total())
+    quiet_fit(graph, recipe)
+    set_free(cpu=needs_of("lightgcn", graph)[CPU].total() - 1)
+    quiet_fit(graph, recipe)
+    with pytest.raises(MemoryError):
+        quiet_fit(graph_of(random_mask(50, 60)), recipe)
+
+
+def test_a_gpu_is_held_to_its_own_memory(set_free):
+    recipe, run = make_recipe("lightgcn", {"epochs": 1}), Run(device=GPU)
+    set_free(cpu=TABLE, cuda=6 * TABLE)
+    recipe.check_memory(thin_graph(), run)
+    set_free(cpu=100 * TABLE, cuda=4 * TABLE)
+    with pytest.raises(MemoryError, match="is free on cuda:0"):
+        recipe.check_memory(thin_graph(), run)
+
+
+def test_ranks_divide_columns_share_their_machine_and_refuse_together(set_free, monkeypatch):
+    def run(*others):
+        return Run(team=SimpleNamespace(size=2, from_each=lambda own: [own, *others]))
+
+    recipe, graph = make_recipe("lightgcn", {"epochs": 1}), thin_graph()
+    assert needs_of("lightgcn", run=run())[CPU]["weights"] == 2.5 * TABLE
+    assert needs_of("mean-gnn", run=run()) == needs_of("mean-gnn")
+    set_free(cpu=3 * TABLE)
+    recipe.check_memory(graph, run(None))
+    with pytest.raises(MemoryError, match="the other rank's"):
+        recipe.check_memory(graph, run(MemoryError("the other rank's")))
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
+    with pytest.raises(MemoryError, match="in 2 processes on one machine"):
+        recipe.check_memory(graph, run(None))
+
+
+def test_building_and_splitting_are_refused_too(set_free):
+    edges = random_mask(50, 60).nonzero().T
+    graph, count = from_edge_index(edges), edges.size(1)
+    assert edge_bytes(graph) == 40 * count
+    set_free(cpu=39 * count)
+    with pytest.raises(MemoryError, match=f"^a graph of {count:,} interactions needs"):
+        from_edge_index(edges)
+    from_edge_index(edges[:, : count // 2].repeat(1, 2))  # Repeats take no room in the graph.
+    with pytest.raises(MemoryError, match=f"^splitting {count:,} interactions needs"):
+        RandomSplit()(graph)
+
+
+def test_ids_that_were_taken_for_indices_are_refused():
+    message = re.escape("num_items=9,780,141,036,145 needs") + ".*read_interactions"
+    with pytest.raises(MemoryError, match=message):
+        from_edge_index(torch.tensor([[0], [9780141036144]]))
