@@ -6,6 +6,7 @@ WHEELS ?=
 BIN := .venv/bin
 # Apart from the other packages, so that `make test` shows that nothing needs them.
 ADDONS := .venv/addons
+WITH_ADDONS := PYTHONPATH='$(abspath $(ADDONS))' $(BIN)/python
 
 .PHONY: demo test test-sparse lint bench bench-quick
 
@@ -16,10 +17,10 @@ test: .venv/.dev
 	$(BIN)/python -m pytest -q
 
 test-sparse: $(ADDONS)/.done
-	PYTHONPATH=$(ADDONS) $(BIN)/python -c 'import torch_scatter, torch_sparse'
-	PYTHONPATH=$(ADDONS) $(BIN)/python -m pytest -q tests/sparse tests/nn/test_conv.py
-	PYTHONPATH=$(ADDONS) $(BIN)/python -m benchmarks.speed --quick --out $(ADDONS)/out
-	PYTHONPATH=$(ADDONS) $(BIN)/python -m benchmarks.subgraphs --quick --out $(ADDONS)/out
+	$(WITH_ADDONS) -c 'import torch_scatter, torch_sparse'
+	$(WITH_ADDONS) -m pytest -q tests -k 'sparse or subgraphs or test_conv'
+	$(WITH_ADDONS) -m benchmarks.speed --quick --out $(ADDONS)/out
+	$(WITH_ADDONS) -m benchmarks.subgraphs --quick --out $(ADDONS)/out
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -27,8 +28,9 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(ADDONS)/.done
-	PYTHONPATH=$(ADDONS) $(BIN)/python -m benchmarks.speed
+# The add-ons are among the peers once `make test-sparse` has installed them.
+bench: .venv/.dev
+	$(WITH_ADDONS) -m benchmarks.speed
 
 bench-quick: .venv/.dev
 	$(BIN)/python -m benchmarks.quick

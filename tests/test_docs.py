@@ -2,14 +2,16 @@ import re
 from pathlib import Path
 
 import pytest
+from torch_geometric.typing import WITH_TORCH_SPARSE
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+SKIPPED = ("# needs the dataset", *([] if WITH_TORCH_SPARSE else ["# needs the sparse extra"]))
 
 
 def python_blocks(page):
     blocks = re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
-    return [block for block in blocks if not block.startswith("# needs the dataset")]
+    return [block for block in blocks if not block.startswith(SKIPPED)]
 
 
 @pytest.mark.parametrize("page", list(filter(python_blocks, PAGES)), ids=lambda page: page.name)

@@ -17,12 +17,20 @@ _NCF: Space = {"lr": (1e-4, 1e-2), "l2": [0.0, 1e-5, 1e-4, 1e-3, 1e-2]}
 _NCF_WIDTHS = [8, 16, 32, 64]
 _TOWERS = [(32, 16, 8), (64, 32, 16), (128, 64, 32)]
 _NEUMF: Space = _NCF | {"gmf_dim": _NCF_WIDTHS, "mlp_dim": _NCF_WIDTHS, "hidden_dims": _TOWERS}
+_SOFTMAX: Space = {
+    "lr": (0.03, 1.0),
+    "temperature": (0.04, 0.4),
+    "embedding_dim": _WIDTHS,
+    "num_layers": (1, 4),
+}
 
 _SPACES: dict[str, Space] = {
     "itemknn": {"num_neighbors": (5, 1000)},
     "graph-filter": {"flatness": (0.5, 16.0), "alpha": (0.0, 1.6), "beta": (0.0, 0.7)},
     "mf": _BPR | {"embedding_dim": _WIDTHS},
     "lightgcn": _BPR | {"embedding_dim": _WIDTHS, "num_layers": (1, 4)},
+    "lightgcn-softmax": _SOFTMAX,
+    "two-stage": _SOFTMAX | {"num_candidates": (50, 500)},
     "mean-gnn": _BPR | {"embedding_dim": _WIDTHS[:3], "num_layers": (1, 3)},
     "ngcf": _BPR
     | {"embedding_dim": _WIDTHS[:3], "num_layers": (1, 4), "message_dropout": (0.0, 0.5)},
@@ -37,6 +45,9 @@ _SPACES: dict[str, Space] = {
 
 def default_space(recipe: Recipe, graph: HeteroData) -> Space:
     space = _SPACES.get(recipe.name, {})
+    if "num_layers" in space and getattr(recipe, "alpha", None) is not None:
+        # A weight for each layer fixes their number.
+        return {name: values for name, values in space.items() if name != "num_layers"}
     if not isinstance(recipe, SolvedRecipe):
         return space
     # Their own grids follow the size of the graph and the scale of its weights.

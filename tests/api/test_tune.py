@@ -114,6 +114,7 @@ def test_a_fixed_keyword_leaves_the_usual_space():
     tuned = tune("mf", trials=3, epochs=1, lr=0.02)
     assert "lr" not in tuned.trials
     assert tuned.recipe.lr == 0.02
+    assert "num_layers" not in tune("lightgcn", trials=2, epochs=1, alpha=[0.25] * 4).trials
 
 
 def test_an_own_model_is_left_untrained_for_fit():
