@@ -21,11 +21,13 @@ from pyg_rec.data.graph import (
     with_labels,
 )
 from pyg_rec.data.ids import IdMap
+from pyg_rec.data.sparse_graphs import with_edge_index
 from pyg_rec.data.validation import check_graph
 
 
 def merged_graph(graph: HeteroData, users: IdMap, items: IdMap, new_rows: HeteroData) -> HeteroData:
     """Old nodes keep their indices, and repeats merge as they do when a table is read."""
+    new_rows = with_edge_index(new_rows)
     check_graph(new_rows, "new_rows")
     merged, places = copy.copy(graph), []
     for node_type, known in ((USER, users), (ITEM, items)):

@@ -118,7 +118,7 @@ def test_its_fit_keeps_a_checkpoint_and_is_updated(sparsify, tmp_path):
     model, path = Model(encoder, DotDecoder()), tmp_path / "fit.ckpt"
     fitted = quiet_fit(sparsify(graph), model, epochs=1, checkpoint=path)
     unseen = (dense_graph(graph) == 0).nonzero()[:2].T
-    updated = fitted.update(from_edge_index(unseen, 90, 60), progress=False)
+    updated = fitted.update(sparsify(from_edge_index(unseen, 90, 60)), progress=False)
     assert updated.module.encoder.shown[-1] == graph[EDGE].num_edges + 2
 
 
