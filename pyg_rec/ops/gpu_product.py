@@ -124,19 +124,16 @@ def sum_pieces(  # type: ignore[no-untyped-def]
 
     total = tl.zeros((PIECES, COLUMNS), tl.float32)
     for done in range(0, tl.max(length), ENTRIES):
-        # With entries on the first axis, each thread has its own, and their sum needs no exchange.
-        step = done + tl.arange(0, ENTRIES)[:, None]
-        source, present = start + step, step < length
-        if columns is not None:
-            weight = tl.load(values + source, present, 0.0)
-            source = tl.load(columns + source, present, 0)
-        if nonzero is not None:
-            present &= tl.load(nonzero + source, present, 0) != 0
-        cells = x + source.to(tl.int64)[:, :, None] * width + lane
-        terms = tl.load(cells, present[:, :, None] & (lane < width), 0.0)
-        if columns is not None:
-            terms *= weight[:, :, None]
-        total += tl.sum(terms, 0)
+        for ahead in tl.static_range(ENTRIES):  # Unrolled, so that several gathers are in flight.
+            source, present = start + done + ahead, done + ahead < length
+            if columns is not None:
+                weight = tl.load(values + source, present, 0.0)[:, None]
+                source = tl.load(columns + source, present, 0)
+            if nonzero is not None:
+                present &= tl.load(nonzero + source, present, 0) != 0
+            cells = x + source.to(tl.int64)[:, None] * width + lane
+            term = tl.load(cells, present[:, None] & (lane < width), 0.0)
+            total += term if columns is None else weight * term
 
     slot = tl.load(slots + piece, active, -1).to(tl.int64)[:, None]
     inside = active[:, None] & (lane < width)
