@@ -3,6 +3,7 @@
 Every term errs low, so that only a job that cannot fit is refused.
 """
 
+import math
 import os
 from collections import Counter
 
@@ -17,13 +18,14 @@ from pyg_rec.ops.memo import memoized
 from pyg_rec.ops.memory import in_gib, require_memory
 from pyg_rec.recipes.carve import VALIDATION_SHARE
 from pyg_rec.sampling.sampler import NegativeSampler
+from pyg_rec.sampling.shared import SharedSampler
 from pyg_rec.sampling.subgraphs import SubgraphSampler
 from pyg_rec.training.distributed.columns import columns_are_apart
 from pyg_rec.training.loop import Run
 from pyg_rec.training.settings import TrainingSettings
 
 _MATRIX_BYTES = 8  # For each edge: a column and a value.
-_SAMPLER_BYTES = 4  # For each edge: its key in the search for negatives.
+_SAMPLER_BYTES = 4  # For each edge: its key in the search for negatives, or its weight.
 _ADVICE = {
     "weights": "narrow the vectors (embedding_dim), filter with KCore, or use more machines",
     "layers": "lower num_layers or embedding_dim, or use a SubgraphSampler",
@@ -36,16 +38,12 @@ Needs = Counter[str]  # Bytes, by the keys of _ADVICE.
 
 
 def check_training_memory(
-    model: Model, graph: HeteroData, settings: TrainingSettings, run: Run, batch_bytes: int = 0
+    model: Model, graph: HeteroData, settings: TrainingSettings, run: Run
 ) -> None:
-    """Raise ``MemoryError``, on every rank, if training cannot fit.
-
-    ``model`` may be on the meta device. ``batch_bytes`` is for a sampler that is not known here.
-    """
+    """Raise ``MemoryError``, on every rank, if training cannot fit. ``model`` may be on meta."""
     users, items = graph_size(graph)
     job = f"training on {users:,} users, {items:,} items and {graph[EDGE].num_edges:,} interactions"
     needs = training_needs(model, graph, settings, run)
-    needs[run.device]["a batch"] += batch_bytes
     # A graph keeps its matrices, so a second fit to it does not have to find room for them.
     fitted_on: set[torch.device] = memoized(graph[EDGE].edge_index, "fitted on", set)
     keeps_matrices = run.device == CPU and not _carves(settings, run)
@@ -74,21 +72,26 @@ def training_needs(
     tables = [part for part in model.encoder.modules() if isinstance(part, Shallow)]
     table_bytes = sum(table.user.nbytes + table.item.nbytes for table in tables)
     carves, sampler = _carves(settings, run), settings.batch_sampler()
+    num_edges = int(graph[EDGE].num_edges * (1 - VALIDATION_SHARE * carves))
+    full_pass = not isinstance(sampler, SubgraphSampler)
+    propagates = isinstance(model.encoder, LightGCN | NGCF | MeanGNN) and len(model.encoder.convs)
 
     keeps_best = (carves or run.validation is not None) and settings.epochs != 1
+    at_once = _tables_in_a_step(model.encoder) if full_pass else 1
+    if isinstance(sampler, SharedSampler):
+        keeps_best &= settings.patience is not None  # An annealed run keeps its last weights.
+        if settings.batch_size >= num_edges:  # The loss holds two gradients for every node.
+            at_once = max(at_once, 3 if propagates else 2)
     state = trained * (2 * (settings.optimizer == "adam") + keeps_best)
-    full_pass = not isinstance(sampler, SubgraphSampler)
-    passing = max(_tables_in_a_step(model.encoder) * table_bytes * full_pass - trained, 0)
+    passing = max(at_once * table_bytes - trained, 0)
     needs = Counter(weights=arriving + state + trained, layers=passing)  # With the gradient.
     if run.team is not None and columns_are_apart(model, graph, settings, run.team):
         # The whole model, and the vectors that it gives, come together on every rank at the end.
         share = (needs.total() + trained - arriving) // run.team.size
         needs = Counter(weights=max(share, 2 * table_bytes) - trained + arriving)
 
-    num_edges = int(graph[EDGE].num_edges * (1 - VALIDATION_SHARE * carves))
-    propagates = full_pass and isinstance(model.encoder, LightGCN | NGCF | MeanGNN)
-    needs["edges"] = num_edges * 2 * _MATRIX_BYTES * (propagates and len(model.encoder.convs) > 0)
-    if isinstance(sampler, NegativeSampler):
+    needs["edges"] = num_edges * 2 * _MATRIX_BYTES if full_pass and propagates else 0
+    if isinstance(sampler, NegativeSampler | SharedSampler):
         needs["edges"] += num_edges * _SAMPLER_BYTES
         needs["a batch"] = _batch_bytes(sampler, settings.batch_size, num_edges)
 
@@ -117,8 +120,10 @@ def _tables_in_a_step(encoder: nn.Module) -> int:
     return 1
 
 
-def _batch_bytes(sampler: NegativeSampler, batch_size: int, num_edges: int) -> int:
-    """Two copies of its int64 indices. A step may share vectors among its rows."""
+def _batch_bytes(sampler: NegativeSampler | SharedSampler, batch_size: int, num_edges: int) -> int:
+    if isinstance(sampler, SharedSampler):  # Its positives as pairs, and transposed.
+        return (16 + _MATRIX_BYTES) * num_edges // math.ceil(max(num_edges, 1) / batch_size)
+    # Two copies of its int64 indices. A step may share vectors among its rows.
     rows = batch_size if sampler.by == "user" else min(batch_size, num_edges)
     negatives = 0 if sampler.by == "pair" else sampler.num_negatives * sampler.hardest_of
     return 16 * rows * (2 + negatives)

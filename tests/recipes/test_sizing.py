@@ -15,6 +15,7 @@ from pyg_rec.recipes import base
 from pyg_rec.recipes.registry import make_recipe
 from pyg_rec.recipes.sizing import training_needs
 from pyg_rec.sampling import NegativeSampler, SubgraphSampler
+from pyg_rec.sampling.shared import SharedSampler
 from pyg_rec.training.loop import Run
 from pyg_rec.transforms import RandomSplit
 from tests.helpers import graph_of, quiet_fit, random_mask, small_graph
@@ -72,10 +73,11 @@ class PeakOfTensors(TorchDispatchMode):
         ("ngcf", {}),
         ("ngcf", {"num_layers": 1, "message_dropout": 0.0}),
         ("mean-gnn", {}),
+        ("lightgcn-softmax", {"sampler": SharedSampler(8), "batch_size": 40}),
     ],
 )
 def test_the_estimate_is_a_little_under_what_a_fit_takes(name, settings):
-    graph, settings = thin_graph(), settings | {"batch_size": 32, "epochs": 2}
+    graph, settings = thin_graph(), {"batch_size": 32, "epochs": 2} | settings
     estimate = needs_of(name, graph, **settings)[CPU].total()
     with PeakOfTensors() as tensors:
         quiet_fit(graph, name, **settings)
