@@ -1,5 +1,6 @@
 """Where work runs: the CPU, or one CUDA GPU."""
 
+import os
 from contextlib import suppress
 from itertools import chain
 
@@ -29,6 +30,11 @@ def checked_device(name: DeviceName) -> torch.device:
     if (device.index or 0) >= count:
         raise ValueError(f"device '{device}' is not available: the last GPU is 'cuda:{count - 1}'")
     return device if device.index is not None else torch.device("cuda", torch.cuda.current_device())
+
+
+def fast_gpu_path() -> bool:
+    """Whether the user has asked for our own GPU kernel, and for steps replayed as CUDA graphs."""
+    return os.environ.get("PYG_REC_FAST_GPU") == "1"
 
 
 def module_device(module: nn.Module, default: torch.device = CPU) -> torch.device:

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pyg_rec._devices import fast_gpu_path
 from pyg_rec.ops.cpu_product import pull
 from pyg_rec.ops.matrix import Csr, SparseMatrix
 from pyg_rec.ops.pages import on_huge_pages
@@ -44,7 +45,7 @@ def is_tuned(matrix: SparseMatrix, x: Tensor) -> bool:
 def is_tuned_on_gpu(matrix: SparseMatrix, x: Tensor) -> bool:
     """Whether our GPU kernel does. torch's product takes all that neither does."""
     values = matrix.csr.values
-    on_one_gpu = x.is_cuda and x.device == values.device
+    on_one_gpu = x.is_cuda and x.device == values.device and fast_gpu_path()
     return on_one_gpu and x.dtype == values.dtype == torch.float32 and _has_triton()
 
 

@@ -9,7 +9,7 @@ import torch
 from torch_geometric.data import HeteroData
 from tqdm import tqdm
 
-from pyg_rec._devices import CPU
+from pyg_rec._devices import CPU, fast_gpu_path
 from pyg_rec._random import derived_seed, seeded
 from pyg_rec.data.placing import graph_on
 from pyg_rec.evaluation.validation import Validation
@@ -54,7 +54,8 @@ def train(
     model.to(run.device)
     placed = graph_on(graph, run.device)
     objective = make_objective(model, placed, settings)
-    replayer = Replayer(run.device) if run.device != CPU and run.team is None else None
+    may_replay = run.device != CPU and run.team is None and fast_gpu_path()
+    replayer = Replayer(run.device) if may_replay else None
     stage = Stage(model, make_optimizer(model, settings), EarlyStopping(settings.patience))
     if run.checkpoint is not None:
         run.checkpoint.resume(stage)

@@ -64,6 +64,11 @@ def no_sync():
         torch.cuda.set_sync_debug_mode("default")
 
 
+@pytest.fixture(autouse=True)
+def _fast_path(monkeypatch):
+    monkeypatch.setenv("PYG_REC_FAST_GPU", "1")
+
+
 @pytest.fixture
 def replays(monkeypatch):
     """The CUDA graphs that were replayed, once for each time."""
@@ -105,8 +110,10 @@ def test_draws_are_on_the_device_and_reach_exactly_the_unseen_items(by, populari
     assert drawn.equal(~seen & seen.any(1, keepdim=True))
 
 
+@pytest.mark.parametrize("fast", ["0", "1"])
 @pytest.mark.parametrize("name", MODELS)
-def test_the_same_batches_give_the_cpus_weights(name):
+def test_the_same_batches_give_the_cpus_weights(name, fast, monkeypatch):
+    monkeypatch.setenv("PYG_REC_FAST_GPU", fast)
     batches, model = list(NegativeSampler(2)(larger_graph(), 8, rng()))[:12], MODELS[name]()
     settings = {"sampler": lambda *_: batches, "epochs": 1, "optimizer": "sgd", "lr": 0.5}
     expected = quiet_fit(larger_graph(), copy.deepcopy(model), **settings)
