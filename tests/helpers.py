@@ -69,6 +69,14 @@ def planted():
     return RandomSplit(val=0.125, test=0.125, per_user=True)(communities())
 
 
+def walks():
+    """300 users who each walk nine steps, up or down, round a ring of 40 items."""
+    starts = torch.randint(40, (300, 1), generator=rng())
+    items = (starts + torch.tensor([[1], [-1]]).repeat(150, 1) * torch.arange(9)) % 40
+    edges = torch.stack([torch.arange(300).repeat_interleave(9), items.flatten()])
+    return from_edge_index(edges, 300, 40, time=torch.arange(9).repeat(300))
+
+
 def dense(edges, size=(USERS, ITEMS), weight=None):
     weight = torch.ones(edges.size(1)) if weight is None else weight
     return weight.new_zeros(size).index_put(tuple(edges.long()), weight, accumulate=True)

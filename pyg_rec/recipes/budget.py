@@ -1,8 +1,8 @@
 """How long ``auto``'s work should take, and how much time is left for it."""
 
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from time import perf_counter
 
 from pyg_rec.ops.matrix import SparseMatrix
 
@@ -56,11 +56,11 @@ class Budget:
         self.is_timed = seconds is not None
         self.total = costs.usual_budget if seconds is None else seconds
         self.reserved = 0.0  # An estimate, for the refit.
-        self._start, self._estimated, self._measured = time.perf_counter(), 0.0, 0.0
+        self._start, self._estimated, self._measured = perf_counter(), 0.0, 0.0
 
     @property
     def spent(self) -> float:
-        return time.perf_counter() - self._start if self.is_timed else self._estimated
+        return perf_counter() - self._start if self.is_timed else self._estimated
 
     def seconds(self, estimate: float) -> float:
         """An estimate, at this machine's pace so far."""
@@ -77,7 +77,7 @@ class Budget:
 
     @contextmanager
     def spending(self, estimate: float) -> Iterator[None]:
-        start = time.perf_counter()
+        start = perf_counter()
         yield
         self._estimated += estimate
-        self._measured += time.perf_counter() - start
+        self._measured += perf_counter() - start

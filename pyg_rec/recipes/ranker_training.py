@@ -14,8 +14,9 @@ from pyg_rec.reranking.network import MEMBERS, Network
 from pyg_rec.reranking.ranker import Ranker
 from pyg_rec.scoring.ranking import top_k
 
-_STEPS, _MIN_STEPS = 400, 40
-_CHECKS = (0, 5, 10, 20, 40, 80, 140, 200, 300, _STEPS)
+_MIN_STEPS, _MAX_STEPS = 40, 400
+_USERS_PER_STEP = 3
+_CHECKS = (0, 0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.75, 1)  # As shares of the steps.
 _BATCH_LISTS = 96
 _LR, _WEIGHT_DECAY = 0.02, 0.05
 _CALIBRATION_LISTS = 2048
@@ -71,8 +72,10 @@ def _trained(
     optimizer = torch.optim.AdamW(network.parameters(), _LR, weight_decay=_WEIGHT_DECAY)
     best, least, best_step = network, torch.inf, 0
     judged = lists._replace(features=lists.hits).take(users)  # With no copy of the features.
-    for step in range(_STEPS + 1):
-        if step in _CHECKS:
+    steps = min(max(len(users) // _USERS_PER_STEP, _MIN_STEPS), _MAX_STEPS)
+    checks = {round(share * steps) for share in _CHECKS}
+    for step in range(steps + 1):
+        if step in checks:
             loss = float(_loss(_unseen_scores(network, lists, users, member_of), judged))
             if loss < least:
                 best, least, best_step = copy.deepcopy(network), loss, step
@@ -80,7 +83,7 @@ def _trained(
                 break
         drawn = [p[torch.randperm(len(p), generator=generator)[:_BATCH_LISTS]] for p in pools]
         batch = lists.take(torch.stack([some[: min(map(len, drawn))] for some in drawn]))
-        optimizer.param_groups[0]["lr"] = _LR * (1 - step / _STEPS)
+        optimizer.param_groups[0]["lr"] = _LR * (1 - step / steps)
         with torch.enable_grad():
             scores = network.members(batch.features.flatten(1, 2)).view_as(batch.hits)
             _loss(scores, batch).backward()

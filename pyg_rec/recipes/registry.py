@@ -41,7 +41,7 @@ _ALL: tuple[type[Recipe], ...] = (
     AutoRecipe,
 )
 RECIPES = {recipe.name: recipe for recipe in _ALL}
-DEFAULT_RECIPE = "lightgcn"
+DEFAULT_RECIPE = AutoRecipe.name
 
 
 def make_recipe(recipe: str | Model | Recipe | None, settings: Mapping[str, Any]) -> Recipe:

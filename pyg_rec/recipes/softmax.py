@@ -26,6 +26,7 @@ from pyg_rec.training.settings import Loss
 
 _POPULARITY = (0.6, 0.0, 0.15, 0.3, 0.45, 0.75, 0.9, 1.1, 1.4, 2.0, 3.0)  # The default first.
 _SAMPLER = SharedSampler(512, popularity=0.5)
+_WHOLE_GRAPH = 2**40
 _TRIAL_USERS = 10_000
 _SUBSPACE_ROUNDS = 3
 _START_NOISE = 0.01  # Parts the nodes that the singular vectors miss, or cannot tell apart.
@@ -51,12 +52,17 @@ class SoftmaxRecipe(GradientRecipe):
     anneal: float = 0.7
     betas: tuple[float, float] = (0.8, 0.99)
     l2: float = 0.0
-    batch_size: int = 2**30
+    batch_size: int = _WHOLE_GRAPH
     max_epochs: int = 100
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_number("temperature", self.temperature)
+        if self.batch_size == _WHOLE_GRAPH and not isinstance(self.sampler, SharedSampler):
+            raise ValueError(
+                f"{self.name} takes the whole graph in each step, which only a SharedSampler can; "
+                "with another sampler, give a batch_size and an lr too"
+            )
         if self.popularity is not None:
             check_number("popularity", self.popularity, zero=True)
 

@@ -46,20 +46,16 @@ class SharedSampler:
     Args:
         num_negatives: Negatives for each group of 256 users.
         popularity: Draw items in proportion to (1 + their number of users) to this power.
-        evenness: Weigh a positive by its user's number of them to minus this power. At 0 every
-            positive counts the same, and at 1 every user.
     """
 
     draws_on_device: ClassVar[bool] = True
     num_negatives: int = 512
     _: KW_ONLY
     popularity: float = 0.0
-    evenness: float = 0.0
 
     def __post_init__(self) -> None:
         check_count("num_negatives", self.num_negatives)
         check_number("popularity", self.popularity, zero=True, below=10)
-        check_number("evenness", self.evenness, zero=True, below=10)
 
     def __call__(
         self, graph: HeteroData, batch_size: int, generator: torch.Generator | None = None
@@ -70,23 +66,21 @@ class SharedSampler:
         store, device = graph[EDGE], generator.device
         positives, bounds = memoized(
             store.edge_index,
-            ("shared", self.popularity, self.evenness, graph_size(graph), device),
+            ("shared", self.popularity, graph_size(graph), device),
             lambda: self._population(graph, device),
             *(store.get(key) for key in LABEL_KEYS),
         )
         return SharedEpoch(positives, bounds, self.num_negatives, batch_size, generator)
 
     def _population(self, graph: HeteroData, device: torch.device) -> tuple[SparseMatrix, Tensor]:
-        """The weighted positives, and where each item's stretch of the unit interval ends."""
+        """The positives, and where each item's stretch of the unit interval ends."""
         check_graph(graph)
         pairs = pair_matrix(positive_pairs(graph), graph_size(graph))
         if pairs.num_entries == 0:
             raise ValueError("the graph labels no pair 1, so there is nothing to train on")
-        lengths = pairs.row_lengths()
-        weights = (lengths.clamp(min=1).float() ** -self.evenness).repeat_interleave(lengths)
         odds = (1.0 + item_degrees(seen_matrix(graph)).double()) ** self.popularity
         bounds = odds.cumsum(0)[:-1] / odds.sum()
-        return _with_shares(pairs, weights).to(device), bounds.to(device)
+        return _with_shares(pairs).to(device), bounds.to(device)
 
 
 @dataclass(frozen=True)
@@ -110,8 +104,7 @@ class SharedEpoch:
         order = torch.randperm(len(active), generator=self.generator, device=device)
         for part in active[order].tensor_split(len(self)):
             users = part.sort().values
-            rows = self.positives.take_rows(users)
-            positives = _with_shares(rows, rows.csr.values)
+            positives = _with_shares(self.positives.take_rows(users))
             yield SharedBatch(users, positives, self._draw_negatives(len(users)))
 
     def _active(self) -> Tensor:
@@ -127,5 +120,6 @@ class SharedEpoch:
         )
 
 
-def _with_shares(matrix: SparseMatrix, weights: Tensor) -> SparseMatrix:
-    return SparseMatrix(Csr(*matrix.csr[:2], weights / weights.sum()), matrix.shape)
+def _with_shares(matrix: SparseMatrix) -> SparseMatrix:
+    shares = torch.full_like(matrix.csr.values, 1 / matrix.num_entries)
+    return SparseMatrix(Csr(*matrix.csr[:2], shares), matrix.shape)

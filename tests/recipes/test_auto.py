@@ -1,0 +1,90 @@
+from functools import cache
+
+import pytest
+import torch
+from pandas.testing import assert_frame_equal
+
+import pyg_rec
+from pyg_rec.recipes import budget
+from pyg_rec.recipes.search import best_of, climb
+from pyg_rec.transforms import LeaveOneOutSplit, RandomSplit
+from tests.helpers import graph_of, planted, quiet_fit, random_mask, walks
+
+TRAIN, VAL, TEST = LeaveOneOutSplit()(walks())
+CANDIDATES = ["popularity", "itemknn", "ease", "lightgcn-softmax", "graph-filter", "two-stage"]
+
+
+@cache
+def default_fit():
+    return quiet_fit(TRAIN, epochs=10)
+
+
+def test_it_is_the_default_and_says_what_it_tried_and_why():
+    history = default_fit().history.set_index("candidate")
+    assert history.index.tolist() == CANDIDATES
+    winner = history["ndcg@20"].idxmax()
+    assert history.index[history.chosen].tolist() == [winner] == [default_fit().recipe.name]
+    assert history.note.drop(winner).str.startswith("behind by").all()
+
+
+def test_it_reads_order_where_that_wins_and_refits_on_everything():
+    model = default_fit()
+    assert model.recipe.recency
+    assert pyg_rec.evaluate(model, VAL, k=1)["recall@1"] > 0.9
+    assert_frame_equal(quiet_fit(TRAIN, model.recipe).recommend(), model.recommend())
+
+
+def test_order_is_not_read_after_a_random_split_or_when_refused():
+    for graph, settings in ((RandomSplit()(walks())[0], {}), (TRAIN, {"recency": False})):
+        history = quiet_fit(graph, epochs=2, **settings).history
+        assert "recency=False" in history.settings.iloc[-1]
+
+
+def test_with_val_the_winners_figure_is_the_models_own():
+    model = quiet_fit(TRAIN, val=VAL, epochs=5)
+    figure = pyg_rec.evaluate(model, VAL)["ndcg@20"]
+    assert model.history["ndcg@20"].max() == pytest.approx(figure)
+
+
+def test_without_a_budget_a_slow_clock_changes_nothing(monkeypatch):
+    expected, ticks = default_fit().recommend(), iter(range(0, 10**9, 1000))
+    monkeypatch.setattr(budget, "perf_counter", lambda: next(ticks))
+    assert_frame_equal(quiet_fit(TRAIN, epochs=10).recommend(), expected)
+
+
+def test_a_spent_budget_leaves_what_there_was_time_for():
+    model = quiet_fit(TRAIN, time_budget=1e-9)
+    assert model.recipe.name == "popularity"
+    assert model.history.note[1:].str.startswith("not tried").all()
+
+
+def test_ease_is_passed_over_above_its_memory_cap(capsys):
+    pyg_rec.fit(planted()[0], epochs=1, max_memory=1e-9)
+    assert "ease             not tried: it needs" in capsys.readouterr().err
+
+
+def test_twenty_rows_are_too_few_to_choose_on():
+    with pytest.warns(UserWarning, match="too few interactions"):
+        model = quiet_fit(graph_of(random_mask(6, 8)))
+    assert "too few" in model.history.note[0]
+    assert len(model.recommend(k=1)) == 6
+
+
+def test_a_budget_and_a_checkpoint_exclude_each_other(tmp_path):
+    with pytest.raises(ValueError, match="cannot resume"):
+        quiet_fit(TRAIN, time_budget=5, checkpoint=tmp_path / "fit.ckpt")
+
+
+def test_a_climb_finds_the_peak_of_a_hill_without_visiting_all_of_it():
+    def height(settings):
+        return torch.tensor([-((settings["x"] - 2.0) ** 2) - (settings["y"] - 8) ** 2])
+
+    trials = climb({"x": (5, *range(10)), "y": (5, *range(10))}, height)
+    assert best_of(trials)[0] == {"x": 2, "y": 8}
+    assert len(trials) < 15
+
+
+def test_a_gain_within_the_noise_is_not_evidence():
+    first, noisy, steady = torch.zeros(4), torch.tensor([1.0, -1, 1, -0.6]), torch.full((4,), 0.1)
+    assert best_of([("first", first), ("noisy", noisy)], evidence=2)[0] == "first"
+    assert best_of([("first", first), ("steady", steady)], evidence=2)[0] == "steady"

@@ -1,0 +1,99 @@
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from pandas.testing import assert_frame_equal
+
+import pyg_rec
+from pyg_rec.ops.matrix import SparseMatrix
+from pyg_rec.recipes.ranker_training import Lists, train_network
+from pyg_rec.reranking.people import entry_ages
+from pyg_rec.storage.file import read_file, write_file
+from pyg_rec.transforms import LeaveOneOutSplit
+from tests.helpers import planted, quiet_fit, randn, rng, walks
+
+TRAIN, VAL, TEST = LeaveOneOutSplit()(walks())
+SMALL = {"embedding_dim": 16, "epochs": 15, "linear": "ease", "num_candidates": 20}
+
+
+@cache
+def fitted(recency):
+    return quiet_fit(TRAIN, "two-stage", recency=recency, **SMALL)
+
+
+def test_only_recency_tells_which_way_a_walk_goes():
+    plain, ordered = (pyg_rec.evaluate(fitted(r), VAL, k=1)["recall@1"] for r in (False, True))
+    assert plain < 0.6
+    assert ordered > 0.9
+
+
+def test_a_history_runs_from_old_to_new_in_a_mapping_and_by_time_in_a_table():
+    histories = {"nobody": ["?"], "up": [10, 11, 12, 10, 13], "down": [23, 22, 21, 20]}
+    best = fitted(True).recommend_from_history(histories, k=1).set_index("user")["item"]
+    assert best[["up", "down"]].tolist() == [14, 19]
+    table = pd.DataFrame({"user": "down", "item": [20, 21, 22, 23], "time": [4, 3, 2, 1]})
+    graph = pyg_rec.read_interactions(table, time="time", verbose=False)
+    assert fitted(True).recommend_from_history(graph, k=1)["item"].tolist() == [19]
+
+
+def test_a_score_depends_on_neither_k_nor_the_filters_nor_the_company():
+    model = fitted(True)
+    everything = model.recommend(range(70), k=99).set_index(["user", "item"]).score
+    for some in (model.recommend(3, k=2), model.recommend([69, 3], k=5, items=range(0, 40, 7))):
+        expected = everything[list(zip(some.user, some["item"], strict=True))]
+        np.testing.assert_allclose(some.score, expected, atol=1e-4)
+        np.testing.assert_allclose(model.score(some.user, some["item"]), expected, atol=1e-4)
+
+
+def test_the_ranker_never_learns_from_val():
+    with_val = quiet_fit(TRAIN, "two-stage", val=VAL, **SMALL)
+    assert with_val.recipe == fitted(False).recipe
+    figure = pyg_rec.evaluate(with_val, VAL)["ndcg@20"]
+    assert with_val.history["ndcg@20"].iloc[-1] == pytest.approx(figure)
+
+
+def test_order_survives_a_file_and_an_update(tmp_path):
+    fitted(True).save(path := tmp_path / "model.rec")
+    loaded = pyg_rec.load(path)
+    assert_frame_equal(loaded.recommend(k=3), fitted(True).recommend(k=3))
+    rows = pd.DataFrame({"user": 999, "item": [33, 32, 31, 30], "time": range(4)})
+    updated = loaded.update(pyg_rec.read_interactions(rows, time="time", verbose=False))
+    assert updated.recommend(999, k=1)["item"].tolist() == [29]
+
+    content = read_file(path, "model").content
+    content["scorer"]["ages"] = content["scorer"]["ages"] + 1
+    write_file(path, "model", content)
+    with pytest.raises(ValueError, match="its order"):
+        pyg_rec.load(path)
+
+
+def test_ages_count_a_persons_later_items():
+    rows = SparseMatrix.from_entries(torch.tensor([[0, 0, 0, 2, 2], [1, 4, 6, 0, 4]]), None, (3, 7))
+    pairs = torch.tensor([[0, 2, 0, 0, 0], [6, 4, 1, 6, 4]])
+    assert entry_ages(rows, pairs).tolist() == [1, 0, 2, 0, 1]
+
+
+@pytest.mark.parametrize("informative", [True, False])
+def test_the_rankers_own_figure_rewards_a_signal_and_not_its_memory(informative):
+    features = randn(200, 20, 6)
+    best = features[..., 3].argmax(1) if informative else torch.randint(20, (200,), generator=rng())
+    hits = torch.nn.functional.one_hot(best, 20).bool()
+    lists = Lists(features, hits, torch.ones_like(hits), torch.ones(200, dtype=torch.int64))
+    figure = train_network(lists, "recall@1", seed=0)[1].mean()
+    assert figure > 0.8 if informative else figure < 0.12
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"recency": True}, "name their time column"),
+        ({"recency": "yes"}, "recency must be"),
+        ({"linear": "mf"}, "unknown linear"),
+        ({"ranker": (1.0,), "epochs": 1}, "ranker=None"),
+    ],
+)
+def test_a_bad_setting_is_named(settings, message):
+    with pytest.raises(ValueError, match=message):
+        quiet_fit(planted()[0], "two-stage", **settings)
