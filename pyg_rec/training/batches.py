@@ -20,7 +20,7 @@ from pyg_rec.training.settings import TrainingSettings
 
 def epoch_batches(
     graph: HeteroData, settings: TrainingSettings, seed: int, device: torch.device
-) -> tuple[Iterable[Batch], int | None]:
+) -> tuple[Iterable[Any], int | None]:
     """The batches, and their number if it is known.
 
     A sampler that does not say that it ``draws_on_device`` works on the CPU as ever, and its

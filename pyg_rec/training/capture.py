@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -73,8 +74,12 @@ def _is_followed(parameter: Tensor) -> bool:
     if parameter._backward_hooks or parameter._post_accumulate_grad_hooks:
         return True
     # The node that accumulates its gradient outlives this line only if something else holds it.
-    get_gradient_edge(parameter).node.metadata[__name__] = True
-    return __name__ in get_gradient_edge(parameter).node.metadata
+    _notes(parameter)[__name__] = True
+    return __name__ in _notes(parameter)
+
+
+def _notes(parameter: Tensor) -> Any:
+    return get_gradient_edge(parameter).node.metadata
 
 
 class Replayer:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,6 +11,7 @@ from tqdm import tqdm
 
 from pyg_rec.nn.model import Model
 from pyg_rec.sampling.batch import Batch
+from pyg_rec.sampling.shared import SharedBatch
 from pyg_rec.training.adam import FusedAdam
 from pyg_rec.training.capture import Replayer, can_replay
 from pyg_rec.training.objective import Objective
@@ -19,7 +21,7 @@ from pyg_rec.training.settings import TrainingSettings
 def train_epoch(
     objective: Objective,
     optimizer: torch.optim.Optimizer,
-    batches: Iterable[Batch],
+    batches: Iterable[Any],
     epoch: int,
     bar: tqdm,
     replayer: Replayer | None = None,
@@ -43,7 +45,9 @@ def train_epoch(
     return total / steps, steps
 
 
-def _step(objective: Objective, optimizer: torch.optim.Optimizer, batch: Batch) -> Tensor:
+def _step(
+    objective: Objective, optimizer: torch.optim.Optimizer, batch: Batch | SharedBatch
+) -> Tensor:
     loss = objective(batch)
     if loss.is_cpu and not math.isfinite(loss.item()):
         return loss.detach()  # The epoch ends here, with the weights unspoilt.
