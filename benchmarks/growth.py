@@ -157,7 +157,7 @@ def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("--millions", type=float, nargs="+", default=[1, 10, 100], help="of edges")
     parser.add_argument("--recipe", default="lightgcn", help="one that is trained by gradient")
-    parser.add_argument("--steps", type=int, default=2, help="in each of the two epochs")
+    parser.add_argument("--steps", type=int, default=3, help="in each of the two epochs")
     parser.add_argument("--measure", type=Path, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.measure:

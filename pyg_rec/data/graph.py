@@ -221,8 +221,9 @@ def with_labels(graph: HeteroData, ones: Tensor, zeros: Tensor | None = None) ->
     """A shallow copy whose labels are the pairs ``ones`` and ``zeros``."""
     labelled = without_labels(graph)
     store = labelled[EDGE]
-    no_zeros = zeros is None or zeros.size(1) == 0
-    store.edge_label_index = ones if no_zeros else torch.cat([ones, zeros], dim=1)
+    store.edge_label_index = ones
+    if zeros is not None and zeros.size(1):
+        store.edge_label_index = torch.cat([ones, zeros], dim=1)
     count = store.edge_label_index.size(1)
     store.edge_label = torch.ones(count, dtype=torch.float32, device=ones.device)
     store.edge_label[ones.size(1) :] = 0

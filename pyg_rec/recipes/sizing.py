@@ -88,7 +88,8 @@ def training_needs(
     if run.team is not None and columns_are_apart(model, graph, settings, run.team):
         # The whole model, and the vectors that it gives, come together on every rank at the end.
         share = (needs.total() + trained - arriving) // run.team.size
-        needs = Counter(weights=max(share, 2 * table_bytes) - trained + arriving)
+        at_the_end = (1 + max(_tables_in_a_step(model.encoder), 1)) * table_bytes
+        needs = Counter(weights=max(share, at_the_end) - trained + arriving)
 
     needs["edges"] = num_edges * 2 * _MATRIX_BYTES if full_pass and propagates else 0
     if isinstance(sampler, NegativeSampler | SharedSampler):

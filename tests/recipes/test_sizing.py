@@ -147,9 +147,10 @@ def test_ranks_divide_columns_share_their_machine_and_refuse_together(set_free, 
         return Run(team=SimpleNamespace(size=2, from_each=lambda own: [own, *others]))
 
     recipe, graph = make_recipe("lightgcn", {"epochs": 1}), thin_graph()
-    assert needs_of("lightgcn", run=run())[CPU]["weights"] == 2.5 * TABLE
+    assert needs_of("lightgcn", run=run())[CPU]["weights"] == 3 * TABLE  # All meet at the end.
+    assert needs_of("mf", run=run(), epochs=None)[CPU]["weights"] == 2.5 * TABLE
     assert needs_of("mean-gnn", run=run()) == needs_of("mean-gnn")
-    set_free(cpu=3 * TABLE)
+    set_free(cpu=4 * TABLE)
     recipe.check_memory(graph, run(None))
     with pytest.raises(MemoryError, match="the other rank's"):
         recipe.check_memory(graph, run(MemoryError("the other rank's")))
