@@ -32,9 +32,9 @@ def step_costs(graph: HeteroData, recipe: str) -> dict[str, float]:
         return islice(NegativeSampler()(graph, size, generator), STEPS[recipe])
 
     def fit(epochs: int) -> tuple[pd.Series, int]:
-        sampler = {"sampler": few_batches} if STEPS[recipe] > 1 else {}
+        cut = {"sampler": few_batches} if STEPS[recipe] > 1 else {"batch_size": 2**30}
         before = psutil.net_io_counters(pernic=True)["lo"].bytes_sent
-        model = pyg_rec.fit(graph, recipe, epochs=epochs, progress=False, **sampler)
+        model = pyg_rec.fit(graph, recipe, epochs=epochs, progress=False, **cut)
         sent = psutil.net_io_counters(pernic=True)["lo"].bytes_sent - before
         return model.history["seconds"], sent
 

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.data import HeteroData
 
+from pyg_rec.data.graph import USER
 from pyg_rec.nn import DotDecoder, LightGCN, LightGCNConv, Model, Shallow
 from pyg_rec.nn.decoders.cosine import CosineDecoder
 from pyg_rec.nn.encoders.layers import can_fuse
@@ -68,6 +69,8 @@ class Columns:
         self._hook = self._encoder.register_forward_hook(self._join_in_eval_mode)
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        if self._holder.user is self._wide[USER]:  # A failure within `whole` has lost nothing.
+            return
         self._hook.remove()
         for side, wide in self._wide.items():
             narrow = self._narrow[side]
@@ -79,10 +82,8 @@ class Columns:
     def whole(self) -> Iterator[None]:
         """An ordinary model for a while. What is done to its weights meanwhile is kept."""
         self.__exit__(None)
-        try:
-            yield
-        finally:
-            self.__enter__()
+        yield
+        self.__enter__()
 
     def joined(self, part: Tensor) -> Tensor:
         return joined_columns(part, self.team, self.width)

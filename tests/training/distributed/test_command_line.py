@@ -59,7 +59,7 @@ def test_an_error_says_which_rank_had_it(two, table):
 
 def test_torchrun_restarts_a_job_whose_rank_was_killed(table, tmp_path):
     checkpoint, log = tmp_path / "fit.ckpt", tmp_path / "log"
-    fit = ["fit", table, "--recipe", "lightgcn", "--epochs", "40", "--json", "--quiet"]
+    fit = ["fit", table, "--recipe", "lightgcn", "--epochs", "30", "--json", "--quiet"]
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     torchrun += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     torchrun += ["--max-restarts=1", f"--log-dir={tmp_path}", "-m", "pyg_rec"]

@@ -95,6 +95,23 @@ def test_a_users_model_keeps_its_parameters(two):
     assert two.run(trained_in_place) == [True, True]
 
 
+def refuse(model, record):
+    raise LookupError
+
+
+def weights_after_a_callback_fails():
+    torch.manual_seed(0)
+    model = Model(Shallow(90, 60, 8), DotDecoder())
+    with pytest.raises(LookupError):
+        quiet_fit(planted()[0], model, epochs=2, callback=refuse)
+    return model.state_dict()
+
+
+def test_a_callback_that_raises_leaves_the_model_whole(two):
+    alone = weights_after_a_callback_fails()
+    torch.testing.assert_close(two.run(weights_after_a_callback_fails), [alone, alone])
+
+
 class Normed(nn.Module):
     def __init__(self):
         super().__init__()

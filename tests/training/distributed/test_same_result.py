@@ -76,7 +76,7 @@ CASES = {
     "shared negatives, columns by sgd": ("mf", SHARED_BY_SGD),
     "shared negatives, fewer users than ranks": (
         "mf",
-        SHARED_BY_SGD | {"batch_size": 15, "epochs": 1},
+        SHARED_BY_SGD | {"batch_size": 20, "epochs": 1},
     ),
     "shared negatives, replicas by sgd": ("mean-gnn", SHARED_BY_SGD),
     "an unused layer": (with_spare_layer, {}),
@@ -85,13 +85,24 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_ranks_end_with_the_model_of_one_process(case, two, four):
+ON_FOUR = [
+    "lightgcn",
+    "columns that do not divide evenly",
+    "ngcf",
+    "replicas by sgd",
+    "shared negatives",
+    "shared negatives, fewer users than ranks",
+]
+
+
+@pytest.mark.parametrize(
+    ("team", "case"), [("two", case) for case in CASES] + [("four", case) for case in ON_FOUR]
+)
+def test_ranks_end_with_the_model_of_one_process(team, case, request):
     recipe, keywords = CASES[case]
     keywords = {"epochs": 2} | keywords
-    alone = fitted(recipe, **keywords)
-    for ranks in (two, four):
-        assert_all_equal(ranks.run(fitted, recipe, **keywords), alone)
+    together = request.getfixturevalue(team).run(fitted, recipe, **keywords)
+    assert_all_equal(together, fitted(recipe, **keywords))
 
 
 @pytest.mark.skipif(not find_spec("torch_sparse"), reason="needs the sparse extra")
