@@ -1,11 +1,11 @@
 """BPR, NGCF and LightGCN on MovieLens-1M, under the protocol of RecBole-GNN's results page.
 
-Ratings of 3 or more, split 8:1:1 at random within each user, the held-out counts rounded down;
-edges drawn uniformly in batches of 4,096; Xavier's start; at most 500 epochs, stopping after 10
-without a better validation MRR@10.
+Ratings of 3 or more, split 8:1:1 at random within each user; edges drawn uniformly in batches of
+4,096; Xavier's start; at most 500 epochs, stopping after 10 without a better validation MRR@10.
 
 NGCF and LightGCN take the largest learning rate of the ranges that the page searched. The smaller
 ones that it chose take several times as many epochs; ``--published-rates`` uses those.
+``--rounded-down`` holds out RecBole's own number of items for each user, which is a little lower.
 """
 
 from dataclasses import dataclass
@@ -64,13 +64,15 @@ def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("--recipes", nargs="+", choices=SETTINGS, default=list(SETTINGS))
     parser.add_argument("--published-rates", action="store_true")
+    parser.add_argument("--rounded-down", action="store_true")
     parser.add_argument("--unit-layers", action="store_true", help="RecBole-GNN's form of NGCF")
     parser.add_argument("--patience", type=int, default=10)
     parser.add_argument("--device", default="cpu")
     args = parser.parse_args()
     rates = PUBLISHED_RATES if args.published_rates else {}
     graph = tiny_graph() if args.quick else MovieLens("1m", min_rating=3)[0]
-    train, val, test = RoundedDownSplit()(graph)
+    split = RoundedDownSplit() if args.rounded_down else RandomSplit(per_user=True)
+    train, val, test = split(graph)
     recipes = {name: SETTINGS[name] | rates.get(name, {}) for name in args.recipes}
     if args.unit_layers and "ngcf" in recipes:
         recipes["ngcf"]["recipe"] = UnitLayerNGCF()
