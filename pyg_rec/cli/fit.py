@@ -16,7 +16,12 @@ from pyg_rec.cli.outputs import check_out
 def fit(
     source: options.Source,
     *,
-    recipe: Annotated[str | None, Option(metavar="NAME", help="Such as lightgcn or ease.")] = None,
+    recipe: Annotated[
+        str | None, Option(metavar="NAME", help="Such as lightgcn or ease. By default, auto.")
+    ] = None,
+    time_budget: Annotated[
+        float | None, Option(metavar="SECONDS", help="How long auto should take to fit.")
+    ] = None,
     out: Annotated[Path | None, Option(metavar="MODEL", help="Save the model here.")] = None,
     test: options.Test = None,
     epochs: options.Epochs = None,
@@ -47,12 +52,14 @@ def fit(
     run = Run(seed=seed, device=checked_device(device), team=team, progress=not quiet)
     with blaming_settings(settings):
         chosen = recipe_for(team, recipe, parse_settings(settings))
+        if time_budget is not None:
+            chosen = make_recipe(chosen, {"time_budget": time_budget})
         if epochs is not None and "epochs" in setting_names(chosen):
             chosen = make_recipe(chosen, {"epochs": epochs})
         elif epochs is not None:
             tell(f"note: {chosen.name} has no epochs, so --epochs changes nothing")
         loaded = load_source(source, test, table, quiet=quiet)
-        measured = fit_and_measure(chosen, loaded, run, k or 20, checkpoint, out)
+        settled, measured = fit_and_measure(chosen, loaded, run, k or 20, checkpoint, out)
 
     users, items = graph_size(loaded.graph)
     interactions, seconds = loaded.graph[EDGE].num_edges, time.perf_counter() - start
@@ -62,15 +69,12 @@ def fit(
         metrics, split = measured or ({}, None)
         counts = {"users": users, "items": items, "interactions": interactions}
         where = {"protocol": measured and measured[0].protocol, "measured_on": split}
-        echo(
-            json.dumps(
-                {"recipe": chosen.name, **counts, "seconds": seconds, "metrics": metrics, **where}
-            )
-        )
+        names = {"recipe": chosen.name, "chosen": settled.name}
+        echo(json.dumps({**names, **counts, "seconds": seconds, "metrics": metrics, **where}))
         return
+    name = chosen.name if settled.name == chosen.name else f"{chosen.name} ({settled.name})"
     echo(
-        f"{chosen.name}: {users:,} users, {items:,} items, {interactions:,} interactions, "
-        f"{seconds:.1f} s"
+        f"{name}: {users:,} users, {items:,} items, {interactions:,} interactions, {seconds:.1f} s"
     )
     if measured is not None:
         print_metrics(*measured)

@@ -26,8 +26,8 @@ _INTERRUPTED = 130  # What a shell reports for Ctrl-C.
 @explaining_termination()
 def fit_and_measure(
     recipe: Recipe, loaded: Loaded, run: Run, k: int, checkpoint: Path | None, out: Path | None
-) -> tuple[Metrics, str] | None:
-    """The figures and where they were measured, or ``None`` if nothing could be held out."""
+) -> tuple[Recipe, tuple[Metrics, str] | None]:
+    """The settled recipe; and the figures and where they were measured, if any were."""
     graph = loaded.graph
     train, test, split = graph, loaded.test, loaded.test_name
     if test is None:
@@ -48,11 +48,11 @@ def fit_and_measure(
 
     try:
         fitted = fit_recipe(recipe, train, run, DEFAULT_METRIC)
+        chosen, history = fitted.recipe, fitted.history
         if out is not None and train is graph:
             _save(fitted, graph, run, out)  # First, so that a bad test table loses nothing.
         metrics = None if test is None else evaluate(_recommender(fitted, train), test, k)
         if out is not None and train is not graph:
-            chosen, history = fitted.recipe, fitted.history
             del fitted  # The refit should not have to share memory with it.
             if run.progress:
                 tell(f"Refitting on all {graph[EDGE].num_edges:,} interactions")
@@ -60,7 +60,7 @@ def fit_and_measure(
     except KeyboardInterrupt:
         _keep_best(run, graph, out)
         raise typer.Exit(_INTERRUPTED) from None
-    return None if metrics is None else (metrics, split)
+    return chosen, None if metrics is None else (metrics, split)
 
 
 def _keep_best(run: Run, graph: HeteroData, out: Path | None) -> None:

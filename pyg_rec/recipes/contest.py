@@ -30,7 +30,7 @@ _MIN_EPOCHS = 5
 _TEACHING_SECONDS = 5.0
 _SHOWN_SECONDS = 10.0  # Shorter work gets no progress bar.
 _EMBEDDING_GRID = {
-    "temperature": (0.06, 0.08, 0.1, 0.16, 0.2, 0.27, 0.36),
+    "temperature": (0.06, 0.08, 0.14, 0.19, 0.26, 0.36),
     "embedding_dim": (16, 32, 64),
 }
 

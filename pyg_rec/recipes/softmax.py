@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch_geometric.data import HeteroData
 
-from pyg_rec._checks import check_number
+from pyg_rec._checks import check_count, check_number
 from pyg_rec.data.graph import graph_size
 from pyg_rec.evaluation.validation import Validation
 from pyg_rec.nn import CosineDecoder, LightGCN, Model, Shallow
@@ -24,7 +24,7 @@ from pyg_rec.sampling.shared import SharedSampler
 from pyg_rec.training.loop import Run
 from pyg_rec.training.settings import Loss
 
-_POPULARITY = (0.6, 0.0, 0.15, 0.3, 0.45, 0.75, 0.9, 1.1, 1.4, 2.0, 3.0)  # The default first.
+_POPULARITY = (0.75, 0.0, 0.15, 0.3, 0.45, 0.6, 0.9, 1.1, 1.4, 2.0, 3.0)  # The default first.
 _SAMPLER = SharedSampler(512, popularity=0.5)
 _WHOLE_GRAPH = 2**40
 _TRIAL_USERS = 10_000
@@ -44,11 +44,11 @@ class SoftmaxRecipe(GradientRecipe):
     embedding_dim: int = 128
     num_layers: int = 3
     alpha: Sequence[float] | None = None
-    temperature: float = 0.125
+    temperature: float = 0.105
     popularity: float | None = None
     loss: str | Loss = "softmax"
     sampler: Sampler | None = _SAMPLER
-    lr: float = 0.3
+    lr: float = 0.1
     anneal: float = 0.7
     betas: tuple[float, float] = (0.8, 0.99)
     l2: float = 0.0
@@ -57,6 +57,7 @@ class SoftmaxRecipe(GradientRecipe):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        check_count("num_layers", self.num_layers, minimum=0)
         check_number("temperature", self.temperature)
         if self.batch_size == _WHOLE_GRAPH and not isinstance(self.sampler, SharedSampler):
             raise ValueError(
@@ -68,7 +69,10 @@ class SoftmaxRecipe(GradientRecipe):
 
     def build(self, graph: HeteroData) -> Model:
         shape = *graph_size(graph), self.embedding_dim, self.num_layers
-        encoder, decoder = LightGCN(*shape, alpha=self.alpha), CosineDecoder(self.temperature)
+        alpha = self.alpha
+        if alpha is None and self.num_layers:  # A node's own vector only helps it to memorise.
+            alpha = [0.0] + [1 / self.num_layers] * self.num_layers
+        encoder, decoder = LightGCN(*shape, alpha=alpha), CosineDecoder(self.temperature)
         popularity = _POPULARITY[0] if self.popularity is None else self.popularity
         if not encoder.alpha.is_meta:
             _start_from_spectrum(encoder.embedding, graph)

@@ -32,6 +32,8 @@ TEACHING_USERS = 16_000  # More would cost time and memory, and teach so small a
 LINEAR: dict[str, type[SolvedRecipe]] = {
     kind.name: kind for kind in (GraphFilterRecipe, EASERecipe, ItemKNNRecipe)
 }
+# The ranker makes up for a short polynomial, and for settings that were not searched.
+_QUICK_FILTER = GraphFilterRecipe(order=3, flatness=1.5, alpha=0.2, beta=0.4, num_vectors=256)
 
 
 class Stages(NamedTuple):
@@ -48,7 +50,8 @@ class TwoStageRecipe(SoftmaxRecipe):
     The ranker always learns from a carve of the training graph, never from ``val``.
 
     Args:
-        linear: ``"graph-filter"``, ``"ease"`` or ``"itemknn"``, or such a recipe.
+        linear: ``"graph-filter"``, ``"ease"`` or ``"itemknn"``, whose settings validation then
+            chooses; or such a recipe. By default, a graph filter of low order.
         num_candidates: How many items the ranker orders for a user.
         recency: Whether the ranker also reads the order of each user's interactions.
         ranker: Its weights, once they are learned.
@@ -56,7 +59,7 @@ class TwoStageRecipe(SoftmaxRecipe):
 
     name: ClassVar[str] = "two-stage"
     can_spread: ClassVar[bool] = False
-    linear: str | Recipe = "graph-filter"
+    linear: str | Recipe = _QUICK_FILTER
     num_candidates: int = 200
     recency: bool = False
     ranker: Sequence[float] | None = field(default=None, repr=False)
@@ -93,7 +96,7 @@ class TwoStageRecipe(SoftmaxRecipe):
 
     def fit(self, graph: HeteroData, run: Run) -> Fitted:
         if run.validation is None:
-            return self.assemble(graph, self._stages(graph, run))
+            return self.assemble(graph, self.stages(graph, run))
         fitted = fit_recipe(self, graph, replace(run, validation=None), run.validation.metric)
         fitted.history[-1][run.validation.metric] = run.validation(fitted.scorer)
         return fitted
@@ -101,7 +104,7 @@ class TwoStageRecipe(SoftmaxRecipe):
     def choose(self, graph: HeteroData, run: Run) -> Fitted:
         assert run.validation is not None
         validation = on_few_users(run.validation, TEACHING_USERS, run.seed)
-        fitted, figures = self.teach(graph, self._stages(graph, run), validation, run.seed)
+        fitted, figures = self.teach(graph, self.stages(graph, run), validation, run.seed)
         fitted.history[-1][f"ranker's {validation.metric}"] = float(figures.mean())
         return fitted
 
@@ -123,7 +126,7 @@ class TwoStageRecipe(SoftmaxRecipe):
         retriever = self.retriever.update(fitted, before, after, run, epochs)
         return self.assemble(after, Stages(retriever, self.linear_recipe.fit(after, run)))
 
-    def _stages(self, graph: HeteroData, run: Run) -> Stages:
+    def stages(self, graph: HeteroData, run: Run) -> Stages:
         check_order(graph, self.recency)
         return Stages(self.retriever.fit(graph, run), self.linear_recipe.fit(graph, run))
 

@@ -15,7 +15,7 @@ SMALL = {"embedding_dim": 8, "epochs": 10}
 
 
 def test_a_score_is_the_cosine_of_diffused_vectors_plus_popularity():
-    settings = {"temperature": 0.2, "popularity": 0.7, "alpha": (1, 2), "num_layers": 1}
+    settings = {"temperature": 0.2, "popularity": 0.7, "alpha": (1.0, 2.0), "num_layers": 1}
     model = quiet_fit(TRAIN, "lightgcn-softmax", **SMALL, **settings)
     table, rows = model.module.encoder.embedding, dense_graph(TRAIN)
     users = F.normalize(table.user + 2 * normalized(rows) @ table.item).detach()
