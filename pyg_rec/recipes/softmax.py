@@ -25,7 +25,7 @@ from pyg_rec.training.loop import Run
 from pyg_rec.training.settings import Loss
 
 _POPULARITY = (0.75, 0.0, 0.15, 0.3, 0.45, 0.6, 0.9, 1.1, 1.4, 2.0, 3.0)  # The default first.
-_SAMPLER = SharedSampler(512, popularity=0.5)
+_SAMPLER = SharedSampler(1024, popularity=0.5)
 _WHOLE_GRAPH = 2**40
 _TRIAL_USERS = 10_000
 _SUBSPACE_ROUNDS = 3
