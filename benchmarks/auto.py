@@ -35,7 +35,8 @@ def split_of(source: str) -> tuple[HeteroData, HeteroData]:
     if name not in NAMES:
         columns = [int(c) if c.isdecimal() else c for c in options.split(",") if c]
         roles = dict(zip(("user", "item", "time"), columns, strict=False))
-        return hold_out(pyg_rec.read_interactions(name, **roles), "full", 0)[:2]
+        # Ids need only stay distinct, and Latin-1 reads any bytes.
+        return hold_out(pyg_rec.read_interactions(name, encoding="latin-1", **roles), "full", 0)[:2]
     dataset = named_dataset(name)
     if dataset.has_published_split:
         return dataset.published_split()

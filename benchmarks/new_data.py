@@ -28,6 +28,7 @@ from pyg_rec.recipes.registry import RECIPES
 from pyg_rec.transforms import RandomSplit
 
 K = 20
+EVERY_RECIPE = [name for name in RECIPES if name != "auto"]  # It ends as one of the others.
 NCF = {"batch_size": 1024, "lr": 2e-3}
 SETTINGS = {
     "mf": {"lr": 3e-3, "max_epochs": 60},
@@ -102,7 +103,7 @@ def main() -> None:
     parser.add_argument("--on", choices=("val", "test"), default="test")
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
-    names = args.recipes or (["itemknn", "lightgcn", "neumf"] if args.quick else list(RECIPES))
+    names = args.recipes or (["itemknn", "lightgcn", "neumf"] if args.quick else EVERY_RECIPE)
     graph = tiny_graph() if args.quick else MovieLens("100k")[0]
     splits = RandomSplit(val=0.1, test=0.1, seed=args.seed, per_user=True)(graph)
     rows = {name: measure(name, splits, args.on, args.seed, args.quick) for name in names}

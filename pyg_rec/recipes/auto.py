@@ -13,6 +13,9 @@ from pyg_rec.recipes.softmax import SoftmaxRecipe
 from pyg_rec.recipes.two_stage import check_order
 from pyg_rec.training.loop import Run
 
+# Narrow and soft, so that it leans on popularity where it has learned little.
+_FOR_LITTLE_DATA = SoftmaxRecipe(embedding_dim=32, temperature=0.26)
+
 
 @dataclass(frozen=True, kw_only=True)
 class AutoRecipe(Recipe):
@@ -50,7 +53,7 @@ class AutoRecipe(Recipe):
     def fit(self, graph: HeteroData, run: Run) -> Fitted:
         if run.validation is not None:
             return self._contest(graph, run, carved=False)
-        fitted = SoftmaxRecipe(epochs=self.epochs).fit(graph, run)
+        fitted = replace(_FOR_LITTLE_DATA, epochs=self.epochs).fit(graph, run)
         note = "there were too few interactions to choose on"
         row = {"candidate": fitted.recipe.name, "chosen": True, "note": note}
         return replace(fitted, history=[row])

@@ -45,7 +45,7 @@ class Costs:
         return users * each
 
     def epoch(self, width: int) -> float:
-        per_column = 2e-9 * self.edges + 7e-11 * self.users * min(self.items, 1024)
+        per_column = 2e-9 * self.edges + 9e-11 * self.users * min(self.items, 512)
         return 4e-3 + width * (per_column + 8e-9 * (self.users + self.items))
 
 

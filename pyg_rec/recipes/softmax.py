@@ -24,8 +24,8 @@ from pyg_rec.sampling.shared import SharedSampler
 from pyg_rec.training.loop import Run
 from pyg_rec.training.settings import Loss
 
-_POPULARITY = (0.75, 0.0, 0.15, 0.3, 0.45, 0.6, 0.9, 1.1, 1.4, 2.0, 3.0)  # The default first.
-_SAMPLER = SharedSampler(1024, popularity=0.5)
+_POPULARITY = (0.9, 0.0, 0.15, 0.3, 0.45, 0.6, 0.75, 1.1, 1.4, 2.0, 3.0)  # The default first.
+_SAMPLER = SharedSampler(512, popularity=0.7)
 _WHOLE_GRAPH = 2**40
 _TRIAL_USERS = 10_000
 _SUBSPACE_ROUNDS = 3
@@ -44,7 +44,7 @@ class SoftmaxRecipe(GradientRecipe):
     embedding_dim: int = 128
     num_layers: int = 3
     alpha: Sequence[float] | None = None
-    temperature: float = 0.105
+    temperature: float = 0.11
     popularity: float | None = None
     loss: str | Loss = "softmax"
     sampler: Sampler | None = _SAMPLER
@@ -53,7 +53,7 @@ class SoftmaxRecipe(GradientRecipe):
     betas: tuple[float, float] = (0.8, 0.99)
     l2: float = 0.0
     batch_size: int = _WHOLE_GRAPH
-    max_epochs: int = 100
+    max_epochs: int = 80
 
     def __post_init__(self) -> None:
         super().__post_init__()

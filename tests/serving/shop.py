@@ -71,6 +71,8 @@ _NCF = _QUICK | {"epochs": 15, "init_std": 0.1}
 _SETTINGS = {
     **{name: _QUICK | {"embedding_dim": 8} for name in ("mf", "ngcf", "lightgcn")},
     **dict.fromkeys(("ncf-mf", "gmf", "mlp", "neumf", "neumf-pretrained"), _NCF),
+    **{name: {"embedding_dim": 8, "epochs": 30} for name in ("lightgcn-softmax", "two-stage")},
+    "auto": {"epochs": 15},
     "mean-gnn": _QUICK | {"embedding_dim": 32},
 }
 
