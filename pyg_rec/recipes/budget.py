@@ -70,6 +70,8 @@ class Budget:
 
     @property
     def left(self) -> float:
+        if not self.is_timed:  # Nobody is waiting, so one candidate need not crowd out the next.
+            return self.total
         return self.total - self.spent - self.seconds(self.reserved)
 
     def allows(self, estimate: float) -> bool:
