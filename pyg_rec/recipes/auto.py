@@ -14,7 +14,7 @@ from pyg_rec.recipes.two_stage import check_order
 from pyg_rec.training.loop import Run
 
 # Narrow and soft, so that it leans on popularity where it has learned little.
-_FOR_LITTLE_DATA = SoftmaxRecipe(embedding_dim=32, temperature=0.26)
+_FOR_LITTLE_DATA = SoftmaxRecipe(embedding_dim=32, temperature=0.26, popularity=2.0, max_epochs=30)
 
 
 @dataclass(frozen=True, kw_only=True)
