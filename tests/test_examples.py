@@ -2,10 +2,13 @@ import runpy
 from pathlib import Path
 
 import pytest
+import torch
+
+from pyg_rec.nn import LightGCN
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 # The demo takes a minute, and `make demo` runs it.
-SHORT = sorted({path.stem for path in EXAMPLES.glob("*.py")} - {"demo", "ncf_models"})
+SHORT = sorted({path.stem for path in EXAMPLES.glob("*.py")} - {"demo", "ncf_models", "simgcl"})
 
 
 @pytest.fixture
@@ -23,3 +26,16 @@ def test_the_ncf_models_beat_popularity_and_are_charted(run, tmp_path):
     hits = run("ncf_models")["result"].table["hit_ratio@10", "mean"]
     assert (hits.drop("popularity") > hits["popularity"] + 0.1).all()
     assert (tmp_path / "ncf_models.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_simgcl_is_lightgcn_without_layer_zero_and_its_contrast_is_trained_on(run):
+    example = run("simgcl")
+    graph, encoder = example["graph"], example["model"].encoder
+    plain = LightGCN(300, 400, 32, num_layers=2, alpha=[0, 0.5, 0.5])
+    plain.embedding = encoder.embedding
+    torch.testing.assert_close(encoder(graph), plain(graph))
+
+    recall = example["result"].runs.pivot(index="seed", columns="recipe", values="recall@20")
+    assert recall.shape == (3, 2)
+    assert (recall > 0.4).all(axis=None)
+    assert (recall["simgcl"] != recall["without contrast"]).all()

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
+from torch_geometric.data import HeteroData
 
 from pyg_rec._devices import DeviceName, checked_device
 from pyg_rec.data.graph import ITEM, USER
@@ -45,7 +46,7 @@ def load_recommender(
     module: Model | None = None,
     loss: str | Loss | None = None,
     sampler: Sampler | None = None,
-    extra_loss: Callable[[Model, Batch], Tensor] | None = None,
+    extra_loss: Callable[[Model, HeteroData, Batch], Tensor] | None = None,
 ) -> Recommender:
     """Open a model that ``save`` wrote. It needs no training data, and runs no code from the file.
 

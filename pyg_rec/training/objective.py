@@ -39,7 +39,7 @@ class Objective:
             users, items = nodes if isinstance(batch, Batch) else _shared_nodes(batch)
             loss = loss + self.settings.l2 * self.penalty(batch, users, items)
         if self.settings.extra_loss is not None:
-            loss = loss + self.settings.extra_loss(self.model, batch)
+            loss = loss + self.settings.extra_loss(self.model, self.graph, batch)
         if not isinstance(loss, Tensor) or loss.dim() != 0:
             raise ValueError(f"the loss must be a tensor of one number, got {loss!r:.80}")
         return loss

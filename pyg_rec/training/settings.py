@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, Literal
 
 from torch import Tensor
+from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_choice, check_count, check_number
 from pyg_rec.nn.losses import binary_loss, bpr_loss, softmax_loss, warp_loss
@@ -37,7 +38,7 @@ class TrainingSettings:
     Args:
         loss: A function of ``(pos, neg)`` logits, or a name in ``LOSSES``.
         sampler: What draws the batches. By default, the loss's usual one.
-        extra_loss: A further term, from ``(model, batch)``.
+        extra_loss: A further term, from ``(model, graph, batch)``.
         optimizer: ``"adam"`` or ``"sgd"``.
         lr: The learning rate.
         anneal: The last share of ``epochs``, over which the rate falls in a line towards 0.
@@ -52,7 +53,7 @@ class TrainingSettings:
 
     loss: str | Loss = "bpr"
     sampler: Sampler | None = None
-    extra_loss: Callable[[Model, Any], Tensor] | None = None
+    extra_loss: Callable[[Model, HeteroData, Any], Tensor] | None = None
     optimizer: Literal["adam", "sgd"] = "adam"
     lr: float = 1e-3
     anneal: float = 0.0

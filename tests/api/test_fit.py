@@ -16,6 +16,7 @@ import pyg_rec
 from pyg_rec import evaluate
 from pyg_rec.data import EDGE, REV_EDGE, from_edge_index
 from pyg_rec.data.graph import with_labels
+from pyg_rec.datasets import SyntheticCommunities
 from pyg_rec.nn import DotDecoder, HeteroEncoder, LightGCN, Model, Shallow
 from pyg_rec.sampling import NegativeSampler
 from tests.helpers import (
@@ -133,7 +134,7 @@ def test_pygs_own_split_trains_and_evaluates(options):
 def test_pygs_negatives_are_trained_on_when_asked(split_labels):
     train, drawn = pyg_split(split_labels=split_labels)[0], []
 
-    def note(_, batch):
+    def note(model, graph, batch):
         drawn.append(torch.stack([batch.negative_users, batch.negatives.flatten()]))
         return 0
 
@@ -228,3 +229,15 @@ def with_edges(edge_index):
 def test_bad_input(keywords, error, cause):
     with pytest.raises(error, match=cause):
         quiet_fit(**{"graph": small_graph(), "recipe": "lightgcn", "epochs": 1} | keywords)
+
+
+def test_an_extra_loss_gets_the_graph_in_training_and_so_no_carved_edge():
+    graph, sizes = SyntheticCommunities(50, 60)[0], []
+
+    def note(model, graph, batch):
+        sizes.append(graph[EDGE].num_edges)
+        return 0
+
+    quiet_fit(graph, "mf", extra_loss=note, max_epochs=1)
+    edges = graph[EDGE].num_edges
+    assert (sizes[0], sizes[-1]) == (pytest.approx(0.9 * edges, abs=1), edges)

@@ -136,7 +136,7 @@ def test_a_time_budget_ends_the_running_trial_and_the_search(monkeypatch):
         def perf_counter(self):
             return self.now
 
-        def tick(self, model, batch):
+        def tick(self, model, graph, batch):
             self.now += 1
             return 0.0
 
@@ -163,7 +163,7 @@ def test_a_failed_trial_is_reported_and_the_search_goes_on():
 def test_ctrl_c_keeps_the_finished_trials(finished):
     steps = iter(range(finished))
 
-    def interrupt(model, batch):
+    def interrupt(model, graph, batch):
         if next(steps, None) is None:
             raise KeyboardInterrupt
         return 0.0

@@ -52,7 +52,7 @@ def test_our_own_parts_are_replayed(encoder):
     "settings",
     [
         {"loss": lambda pos, neg: (neg - pos).mean()},
-        {"extra_loss": lambda model, batch: 0},
+        {"extra_loss": lambda model, graph, batch: 0},
         {"sampler": lambda graph, size, generator: []},
         {"loss": "binary", "sampler": NegativeSampler(by="pair")},
     ],

@@ -224,7 +224,7 @@ def test_our_losses_and_sampler_are_kept(loss, path):
     [
         {"loss": lambda pos, neg: (neg.flatten() - pos).mean()},
         {"sampler": lambda *arguments: NegativeSampler(2)(*arguments)},
-        {"extra_loss": lambda model, batch: model.encoder.item.sum()},
+        {"extra_loss": lambda model, graph, batch: model.encoder.item.sum()},
     ],
 )
 def test_own_functions_are_needed_only_to_train_further(own, path):

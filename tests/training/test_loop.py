@@ -111,7 +111,9 @@ def test_pair_batches_may_lack_positives_or_negatives():
 def test_an_extra_loss_sees_the_model_and_the_batch_and_is_trained_on():
     model, batch = MODELS["mf"](), random_batch(3)
     model.extra = nn.Parameter(torch.tensor(1.0))
-    fit_on([batch], model, extra_loss=lambda m, b: m.extra * len(b.users), optimizer="sgd", lr=0.1)
+    fit_on(
+        [batch], model, extra_loss=lambda m, _, b: m.extra * len(b.users), optimizer="sgd", lr=0.1
+    )
     assert model.extra.item() == pytest.approx(0.7)
 
 

@@ -34,7 +34,7 @@ def unseeded():
     return Model(LightGCN(90, 60, 8, 1), DotDecoder())
 
 
-def unit_length(model, batch):
+def unit_length(model, graph, batch):
     return (model.encoder.embedding.item[batch.positives].norm(dim=1) - 1).square().mean()
 
 

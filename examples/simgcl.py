@@ -1,0 +1,43 @@
+"""A paper's model from public parts: SimGCL (arxiv.org/abs/2112.08679), compared over seeds."""
+
+import torch
+import torch.nn.functional as F
+
+import pyg_rec
+from pyg_rec.data import EDGE, REV_EDGE
+from pyg_rec.datasets import SyntheticCommunities
+from pyg_rec.nn import DotDecoder, LightGCNConv, Model, Shallow
+
+
+class SimGCL(torch.nn.Module):
+    """LightGCN without layer 0 in its mean. A view adds noise of length ``eps`` at each layer."""
+
+    def __init__(self, num_users, num_items, embedding_dim=32, num_layers=2):
+        super().__init__()
+        self.embedding = Shallow(num_users, num_items, embedding_dim)
+        self.conv, self.num_layers = LightGCNConv(), num_layers
+
+    def forward(self, graph, eps=0.0):
+        x, layers = self.embedding(graph), []
+        for _ in range(self.num_layers):
+            x = self.conv(x[::-1], graph[REV_EDGE].edge_index), self.conv(x, graph[EDGE].edge_index)
+            if eps:
+                x = tuple(z + eps * z.sign() * F.normalize(torch.rand_like(z)) for z in x)
+            layers.append(x)
+        return tuple(sum(side) / self.num_layers for side in zip(*layers, strict=True))
+
+
+def contrast(model, graph, batch, weight=0.02, eps=0.1, temperature=0.2):
+    """InfoNCE between two views of the batch's users, and of its items."""
+    views, loss = (model.encoder(graph, eps), model.encoder(graph, eps)), 0
+    for side, nodes in enumerate((batch.users.unique(), batch.positives.unique())):
+        one, other = (F.normalize(view[side][nodes]) for view in views)
+        loss += F.cross_entropy(one @ other.T / temperature, torch.arange(len(nodes)).to(nodes))
+    return weight * loss
+
+
+graph = SyntheticCommunities(300, 400)[0]
+model = Model(SimGCL(300, 400), DotDecoder())  # compare copies and resets it for each seed.
+entries = {"simgcl": {"recipe": model, "extra_loss": contrast}, "without contrast": model}
+result = pyg_rec.compare(graph, entries, seeds=3, epochs=10, lr=0.02)
+print(result)
