@@ -8,7 +8,7 @@ BIN := .venv/bin
 ADDONS := .venv/addons
 WITH_ADDONS := PYTHONPATH='$(abspath $(ADDONS))' $(BIN)/python
 
-.PHONY: demo test test-sparse lint bench bench-quick
+.PHONY: demo test test-sparse lint reference bench bench-quick
 
 demo: .venv/.base
 	$(BIN)/python examples/demo.py
@@ -27,6 +27,9 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+reference: .venv/.dev
+	$(BIN)/python docs/reference.py build/reference
 
 # The add-ons are among the peers once `make test-sparse` has installed them.
 bench: .venv/.dev

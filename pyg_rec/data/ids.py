@@ -81,6 +81,7 @@ class IdMap:
         return type(self)(self._text.append(new.astype("str")))
 
     def to_tensors(self) -> dict[str, Tensor]:
+        """The ids as plain tensors, which can be saved with no pickle."""
         if self._ids.dtype == np.int64:
             return {"integers": torch.tensor(self._ids.to_numpy())}
         text = pa.chunked_array(pa.array(self._ids, pa.large_string())).chunks
@@ -93,6 +94,7 @@ class IdMap:
 
     @classmethod
     def from_tensors(cls, tensors: Mapping[str, Tensor]) -> Self:
+        """The inverse of :meth:`to_tensors`."""
         return cls(_unpack(tensors))
 
     def _few_indices(self, ids: Any) -> list[int] | None:

@@ -45,6 +45,7 @@ class SplitFolder(InteractionDataset):
 
     @property
     def raw_dir(self) -> str:
+        """The folder itself, which needs no ``raw`` inside it."""
         return self.root
 
 

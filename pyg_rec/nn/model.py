@@ -46,6 +46,7 @@ class Model(nn.Module):
         self.encoder, self.decoder, self.popularity = encoder, decoder, popularity
 
     def reset_parameters(self) -> None:
+        """Reset the encoder and the decoder."""
         reset(self.encoder)
         reset(self.decoder)
 

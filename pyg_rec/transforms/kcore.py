@@ -28,6 +28,7 @@ class KCore(BaseTransform):
         check_count("min_item", self.min_item, minimum=0)
 
     def forward(self, data: HeteroData) -> HeteroData:
+        """The graph of the users and items that remain."""
         return kcore(data, self.min_user, self.min_item)
 
     def __repr__(self) -> str:

@@ -41,6 +41,7 @@ class Split(BaseTransform):
         """Disjoint masks of the validation and the test edges. ``graph`` has no repeats."""
 
     def forward(self, data: HeteroData) -> tuple[HeteroData, HeteroData, HeteroData]:
+        """The training, validation and test graphs."""
         data = with_edge_index(data)
         check_graph(data)
         _check_nothing_held_out(data)

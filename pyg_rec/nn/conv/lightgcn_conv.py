@@ -37,6 +37,7 @@ class LightGCNConv(NeighborSum):
         edge_weight: OptTensor = None,
         size: Size = None,
     ) -> Tensor:
+        """The targets' new features. The class lists the shapes."""
         if isinstance(x, Tensor):
             x = (x, x if size is None else None)
         return self.neighbor_sum(x, edge_index, edge_weight, size)

@@ -30,6 +30,7 @@ class NeighborSum(MessagePassing):
     def neighbor_sum(
         self, x: OptPairTensor, edge_index: Adj, edge_weight: OptTensor, size: Size
     ) -> Tensor:
+        """Each target's weighted sum of its sources, from an adjacency in any form."""
         shape = _size(x, edge_index, size)
         check_size(edge_index, shape)
         if is_sparse(edge_index):

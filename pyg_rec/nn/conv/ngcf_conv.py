@@ -14,9 +14,11 @@ class NGCFConv(NeighborSum):
         \sum_{j \in \mathcal{N}(i)} \frac{e_{j,i}}{\sqrt{\deg(i) \deg(j)}}
         \big( \mathbf{W}_1 \mathbf{x}_j + \mathbf{W}_2 (\mathbf{x}_j \odot \mathbf{x}_i) \big) \Big)
 
-    With :math:`\mathbf{s}_i` the normalised sum of the neighbours, the argument equals
-    :math:`\mathbf{W}_1 (\mathbf{x}_i + \mathbf{s}_i) + \mathbf{W}_2 (\mathbf{s}_i \odot
-    \mathbf{x}_i)`, which takes one sparse product and no tensor per edge.
+    With :math:`\mathbf{s}_i` the normalised sum of the neighbours, the argument takes one sparse
+    product and no tensor per edge, since it equals
+
+    .. math::
+        \mathbf{W}_1 (\mathbf{x}_i + \mathbf{s}_i) + \mathbf{W}_2 (\mathbf{s}_i \odot \mathbf{x}_i)
 
     Args:
         in_channels: The width of both inputs.
@@ -58,6 +60,7 @@ class NGCFConv(NeighborSum):
     def forward(
         self, x: Tensor | PairTensor, edge_index: Adj, edge_weight: OptTensor = None
     ) -> Tensor:
+        """The targets' new features. The class lists the shapes."""
         if isinstance(x, Tensor):
             x = (x, x)
         if any(side is None or side.size(-1) != self.in_channels for side in x):

@@ -23,6 +23,7 @@ class GMFDecoder(PairDecoder):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Start all learned weights afresh."""
         reset_output(self.output)
 
     def score(self, users: Tensor, items: Tensor) -> Tensor:

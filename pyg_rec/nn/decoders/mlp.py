@@ -24,6 +24,7 @@ class MLPDecoder(PairDecoder):
         reset_output(self.output)
 
     def reset_parameters(self) -> None:
+        """Start all learned weights afresh."""
         self.tower.reset_parameters()
         reset_output(self.output)
 

@@ -59,6 +59,7 @@ class NeuMFDecoder(PairDecoder):
         return decoder
 
     def reset_parameters(self) -> None:
+        """Start all learned weights afresh."""
         self.tower.reset_parameters()
         reset_output(self.output)
 

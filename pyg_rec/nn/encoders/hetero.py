@@ -65,12 +65,14 @@ class HeteroEncoder(nn.Module):
         self.convs = nn.ModuleList(_for_each_edge_type(layer, edge_types) for layer in layers)
 
     def reset_parameters(self) -> None:
+        """Start all learned weights afresh."""
         for part in (self.embedding, self.features, self.convs):
             reset(part)
         for table in self.others.values():
             nn.init.normal_(table.weight, std=self.init_std)
 
     def forward(self, graph: HeteroData) -> Pair:
+        """The embeddings of all users, and of all items."""
         x = dict(zip((USER, ITEM), self.embedding(graph), strict=True))
         for node_type, table in self.others.items():
             x[node_type] = table(graph[node_type].n_id) if is_subgraph(graph) else table.weight

@@ -59,6 +59,7 @@ class LightGCN(nn.Module):
         )
 
     def reset_parameters(self) -> None:
+        """Start all learned weights afresh."""
         self.embedding.reset_parameters()
         if self.alpha.requires_grad:
             self.alpha.detach().copy_(self.alpha.new_tensor(self._initial_alpha))

@@ -44,10 +44,12 @@ class MeanGNN(nn.Module):
         )
 
     def reset_parameters(self) -> None:
+        """Start all learned weights afresh."""
         self.embedding.reset_parameters()
         reset(self.lins)
 
     def forward(self, graph: HeteroData) -> Pair:
+        """The embeddings of all users, and of all items."""
         x = dict(zip((USER, ITEM), self.embedding(graph), strict=True))
         edges, raw = edge_indices(graph), edge_weights(graph)
         weights = {

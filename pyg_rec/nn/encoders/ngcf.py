@@ -66,6 +66,7 @@ class NGCF(nn.Module):
             self.convs.append(both_ways(to_items, to_users))
 
     def reset_parameters(self) -> None:
+        """Start all learned weights afresh."""
         self.embedding.reset_parameters()
         for layer in self.convs:
             for conv in _directions(layer):

@@ -59,6 +59,7 @@ class Shallow(nn.Module):
         return joined
 
     def reset_parameters(self) -> None:
+        """Start all learned weights afresh."""
         for table in (self.user, self.item):
             if self.init_std is None:
                 nn.init.xavier_normal_(table)
