@@ -4,7 +4,7 @@ import copy
 from collections.abc import Iterable
 from dataclasses import replace
 from os import PathLike
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -166,7 +166,7 @@ class Recommender:
         return self._lists.for_items(items, Options(k, among, exclude, unknown=unknown))
 
     def score(
-        self, users: Any, items: Any, probability: bool = False, *, unknown: str = "nan"
+        self, users: Any, items: Any, *, probability: bool = False, unknown: str = "nan"
     ) -> np.ndarray:
         """The score of each (user, item) pair. Either side may be a single id.
 
@@ -241,11 +241,13 @@ class Recommender:
 
         save_recommender(self, path)
 
-    def export_embeddings(self, path: str | PathLike[str], **options: Any) -> None:
+    def export_embeddings(
+        self, path: str | PathLike[str], *, of: Literal["items", "users"] = "items"
+    ) -> None:
         """Write the embeddings and their ids as Parquet, for a vector database."""
         from pyg_rec.serving.export import export_embeddings
 
-        export_embeddings(self, path, **options)
+        export_embeddings(self, path, of=of)
 
     @derived
     def _engine(self) -> Engine:

@@ -181,7 +181,9 @@ def test_similarity_is_the_cosine_of_the_embeddings(name):
 
 def test_a_probability_is_the_sigmoid_of_a_binary_models_score():
     expected = 1 / (1 + np.exp(-score_table(fitted("neumf")).loc["u05", ITEMS]))
-    np.testing.assert_allclose(fitted("neumf").score("u05", ITEMS, True), expected, atol=1e-5)
+    np.testing.assert_allclose(
+        fitted("neumf").score("u05", ITEMS, probability=True), expected, atol=1e-5
+    )
     for name in ("lightgcn", "ease"):
         with pytest.raises(ValueError, match=f"probability=True needs .* this {name} model"):
             fitted(name).score("u05", "i01", probability=True)
