@@ -99,7 +99,8 @@ def fit(
         if on_interrupt == "raise" or (best := best_so_far(run.best, graph)) is None:
             raise
         warnings.warn(
-            f"the fit was interrupted; this is the best model so far, from epoch {run.best.epoch}",
+            f"the fit was interrupted; this is the best model so far, from epoch {run.best.epoch} "
+            f"of {best.recipe.name}",
             stacklevel=2,
         )
         fitted = best

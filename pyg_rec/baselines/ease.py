@@ -74,7 +74,7 @@ def fit_ease(
         return ItemSideEASE(seen, weights.float().contiguous())
 
     inverse = _regularised_inverse(seen, l2, dtype).float().contiguous()
-    by_item, leverage = seen.t(), torch.zeros(seen.shape[1])
+    by_item, leverage = seen.t(), inverse.new_zeros(seen.shape[1])
     for items in torch.arange(seen.shape[1]).split(max(TILE_SCORES // side, 1)):
         columns = by_item.take_rows(items)
         positions, users = columns.indices()

@@ -97,7 +97,7 @@ def leading_vectors(seen: SparseMatrix, count: int) -> Tensor:
 
     def solve() -> Tensor:
         if count == 0:
-            return torch.empty(seen.shape[1], 0, device=seen.device)
+            return seen.csr.values.new_empty(seen.shape[1], 0)
         matrix = normalized_matrix(seen)
         return right_singular_vectors(matrix, count, _SUBSPACE_ROUNDS, generator_for(0))
 

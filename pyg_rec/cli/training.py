@@ -69,7 +69,8 @@ def _keep_best(run: Run, graph: HeteroData, out: Path | None) -> None:
         return
     _save(best, graph, run, out)
     tell(
-        f"warning: interrupted; saved the best model so far, from epoch {run.best.epoch}, to {out}"
+        f"warning: interrupted; saved the best model so far, from epoch {run.best.epoch} of "
+        f"{best.recipe.name}, to {out}"
     )
 
 

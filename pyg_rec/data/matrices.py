@@ -41,7 +41,7 @@ def _seen_matrix(graph: HeteroData) -> SparseMatrix:
     if positives_are_edges(graph):
         return edges
     others = pair_matrix(positives[:, ~edges.contains(*positives)], size).indices()
-    weights = torch.cat([edges.csr.values, torch.ones(others.size(1))])
+    weights = torch.cat([edges.csr.values, edges.csr.values.new_ones(others.size(1))])
     return SparseMatrix.from_entries(torch.cat([edges.indices(), others], dim=1), weights, size)
 
 

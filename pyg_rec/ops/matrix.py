@@ -153,6 +153,6 @@ def _in_order(keys: Tensor, values: Tensor | None) -> tuple[Tensor, Tensor]:
     else:
         keys, order = map(torch.from_numpy, sort_keys(keys.numpy()))
     if values is None:
-        return keys, on_huge_pages(torch.empty(len(keys), device=keys.device)).fill_(1)
+        return keys, on_huge_pages(torch.empty_like(keys, dtype=torch.float32)).fill_(1)
     ordered = on_huge_pages(values.new_empty(len(keys)))
     return keys, torch.index_select(values.detach(), 0, order, out=ordered)

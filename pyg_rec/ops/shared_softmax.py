@@ -9,7 +9,7 @@ from torch.autograd.function import once_differentiable
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.ops.product import product
 
-_MASKED = -1e4  # Finite, so that a user who has every negative still has a finite loss.
+_MASKED = -1e4  # Finite, so that a user who has every negative makes no NaN.
 
 
 def shared_softmax(
@@ -23,7 +23,8 @@ def shared_softmax(
     r""":math:`\sum_{u,i} P_{ui} (\mathrm{logsumexp}_j \, s_{uj} - s_{ui})`.
 
     Here :math:`s` is ``scale`` times the dot product, and :math:`j` runs over the row of
-    ``negatives`` of the user's group, less the user's own positives.
+    ``negatives`` of the user's group, less the user's own positives. If that leaves none, the
+    logsumexp counts as 0.
     """
     return _SharedSoftmax.apply(z_user, z_item, positives, negatives, group_sizes, scale)
 
@@ -63,8 +64,9 @@ class _SharedSoftmax(torch.autograd.Function):
             is_own[pairs] = False
             peaks = logits.amax(0)
             sums = logits.sub_(peaks).exp_().sum(0)
-            loss += shares[span] @ (peaks + sums.log())
-            weights = logits.mul_(shares[span] / sums)
+            contested = shares[span] * (peaks > _MASKED)
+            loss += contested @ (peaks + sums.log())
+            weights = logits.mul_(contested / sums)
             grad_user[span].addmm_(weights.T, rivals)
             grad_item.index_add_(0, drawn, weights @ users)
         ctx.save_for_backward(grad_user, grad_item)

@@ -1,4 +1,4 @@
-"""The leading singular vectors of a sparse matrix."""
+"""The leading singular vectors of a sparse float32 matrix."""
 
 import torch
 from torch import Tensor
@@ -18,7 +18,8 @@ def right_singular_vectors(
     There are fewer if the matrix's rank is lower. ``generator`` is on the CPU.
     """
     width = min(count + max(count // 8, _MIN_SPARE_VECTORS), *matrix.shape)
-    basis = torch.randn(matrix.shape[1], width, generator=generator).to(matrix.device)
+    basis = torch.randn(matrix.shape[1], width, generator=generator, dtype=torch.float32)
+    basis = basis.to(matrix.device)
     for _ in range(rounds):
         basis = torch.linalg.qr(gram_product(matrix, gram_product(matrix, basis))).Q
     image = product(matrix, basis)

@@ -54,7 +54,7 @@ class AutoRecipe(Recipe):
         if run.validation is not None:
             return self._contest(graph, run, carved=False)
         fitted = replace(_FOR_LITTLE_DATA, epochs=self.epochs).fit(graph, run)
-        note = "there were too few interactions to choose on"
+        note = "there were too few interactions, beyond each user's first, to choose on"
         row = {"candidate": fitted.recipe.name, "chosen": True, "note": note}
         return replace(fitted, history=[row])
 

@@ -3,7 +3,7 @@
 import warnings
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from torch_geometric.data import HeteroData
 
@@ -44,6 +44,9 @@ class Recipe(ABC):
     def has_open_choices(self) -> bool:
         return False
 
+    def with_settings(self, **settings: Any) -> Self:
+        return replace(self, **settings)
+
     def check_memory(self, graph: HeteroData, run: Run) -> None:  # noqa: B027
         """Raise ``MemoryError`` if the fit could not finish."""
 
@@ -71,8 +74,8 @@ def fit_recipe(recipe: Recipe, graph: HeteroData, run: Run, metric: str) -> Fitt
     carved = carve_validation(graph, run.seed)
     if carved is None:
         warnings.warn(
-            "there are too few interactions to carve a validation set, so the recipe's settings "
-            "are its defaults",
+            "there are too few interactions, beyond each user's first, to carve a validation set, "
+            "so the recipe's settings are its defaults",
             stacklevel=3,
         )
         return recipe.fit(graph, run)

@@ -37,7 +37,7 @@ class Costs:
             "ease": 2e-10 * self.edges * max(self.items / self.users, 1) + 1e-8 * mixed,
             "graph-filter": 3e-9 * self.edges + 1e-8 * self.items,
             "lightgcn-softmax": 3e-9 * self.items,
-            "two-stage": 1e-9 * self.edges
+            "two-stage": 1.2e-9 * self.edges
             + 2e-8 * self.items
             + 1e-5 * self.edges / self.users
             + 3e-4,

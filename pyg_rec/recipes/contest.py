@@ -23,6 +23,7 @@ from pyg_rec.recipes.search import Settings, climb, on_few_users, per_user, stan
 from pyg_rec.recipes.softmax import SoftmaxRecipe
 from pyg_rec.recipes.two_stage import LINEAR, TEACHING_USERS, Stages, TwoStageRecipe
 from pyg_rec.training.loop import Run
+from pyg_rec.training.stopping import BestSoFar
 
 _JUDGING_USERS = 6_000
 _LINEAR_SHARE, _EMBEDDING_SHARE = 0.1, 0.35  # Of the budget, for searching one's settings.
@@ -100,6 +101,8 @@ class Contest:
             grid = {name: (getattr(recipe, name), *more) for name, more in _EMBEDDING_GRID.items()}
             grid["epochs"] = (count,) if epochs else (count, count // 2, max(count // 4, 1))
             cost = overhead + count * epoch
+            if epochs and not self._budget.is_timed:  # They were asked for.
+                self._budget.total = max(self._budget.total, 3 * cost)
             self._embeddings = self._search(recipe, grid, cost, cost, _EMBEDDING_SHARE)
             self._enter(self._embeddings)
 
@@ -143,7 +146,8 @@ class Contest:
         inner = carve_validation(self._graph, seed)
         if inner is None:
             raise _PassedOver("there are too few interactions to teach its ranker")
-        run = replace(self._quiet(cost), validation=replace(self._judging, held_out=inner[1]))
+        validation = replace(self._judging, held_out=inner[1])
+        run = replace(self._quiet(cost), validation=validation, best=BestSoFar())
         taught = recipe.choose(inner[0], run).recipe
         assert isinstance(taught, TwoStageRecipe)
         fitted = taught.assemble(self._graph, stages)
@@ -167,9 +171,13 @@ class Contest:
 
         def judge(settings: Settings) -> Tensor:
             with budget.spending(trial):
-                fitted = replace(recipe, **settings).fit(self._graph, run)
+                # Ctrl-C keeps the first trial as far as it got, and a later one only if it won.
+                own = replace(run, best=BestSoFar()) if best else run
+                fitted = replace(recipe, **settings).fit(self._graph, own)
                 entry = _Entry(fitted, per_user(self._judging, fitted.scorer), refit, settings)
             best[:] = [max([*best, entry], key=lambda kept: kept.figure)]
+            if best[0] is entry and isinstance(fitted.recipe, SoftmaxRecipe) and fitted.model:
+                run.best.adopt(fitted.model, fitted.recipe, fitted.history)
             return entry.figures
 
         def should_stop() -> bool:

@@ -37,7 +37,7 @@ class SoftmaxRecipe(GradientRecipe):
     """LightGCN with a cosine decoder, shared negatives and a popularity term.
 
     The rate anneals over ``epochs``, or else ``max_epochs``, so the last epoch is the best.
-    Validation chooses ``popularity``, and stops training early only if ``patience`` is set.
+    Validation chooses ``popularity``, and with ``patience`` stops early, in place of annealing.
     """
 
     name: ClassVar[str] = "lightgcn-softmax"
@@ -80,14 +80,19 @@ class SoftmaxRecipe(GradientRecipe):
 
     def train(self, model: Model, graph: HeteroData, run: Run) -> Fitted:
         planned = replace(self, epochs=self.epochs or self.max_epochs)
-        stopping = run if self.patience is not None else replace(run, validation=None)
-        fitted = GradientRecipe.train(planned, model, graph, stopping)
+        if self.patience is None:
+            fitted = GradientRecipe.train(planned, model, graph, replace(run, validation=None))
+        else:  # Its end is not known, so there is none to anneal towards.
+            fitted = GradientRecipe.train(replace(planned, anneal=0.0), model, graph, run)
         if self.popularity is None and run.validation is not None:
             figure = _choose_popularity(model, graph, run.validation, run.seed)
             fitted.history[-1][run.validation.metric] = figure
             fitted = replace(fitted, scorer=model_scorer(model, graph))
         assert isinstance(fitted.recipe, SoftmaxRecipe)
-        return replace(fitted, recipe=replace(fitted.recipe, popularity=model.popularity))
+        settled = replace(fitted.recipe, popularity=model.popularity)
+        if run.team is None:
+            run.best.adopt(model, settled, fitted.history)
+        return replace(fitted, recipe=settled)
 
 
 def _choose_popularity(model: Model, graph: HeteroData, validation: Validation, seed: int) -> float:

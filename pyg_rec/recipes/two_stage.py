@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 from torch import Tensor
 from torch_geometric.data import HeteroData
@@ -12,7 +12,7 @@ from pyg_rec._random import generator_for
 from pyg_rec.baselines.linear import LinearScorer
 from pyg_rec.data.graph import EDGE, chronology, is_ordered
 from pyg_rec.data.matrices import seen_matrix
-from pyg_rec.evaluation.validation import Validation
+from pyg_rec.evaluation.validation import Validation, cutoff_of
 from pyg_rec.nn.model import with_popularity
 from pyg_rec.recipes.base import Fitted, Recipe, fit_recipe
 from pyg_rec.recipes.baselines import EASERecipe, ItemKNNRecipe, SolvedRecipe
@@ -47,12 +47,12 @@ class Stages(NamedTuple):
 class TwoStageRecipe(SoftmaxRecipe):
     """``lightgcn-softmax`` retrieves, and a ranker that also reads a linear model orders.
 
-    The ranker always learns from a carve of the training graph, never from ``val``.
+    The ranker always learns from a carve of the training graph, and ``val`` is only reported.
 
     Args:
         linear: ``"graph-filter"``, ``"ease"`` or ``"itemknn"``, whose settings validation then
             chooses; or such a recipe. By default, a graph filter of low order.
-        num_candidates: How many items the ranker orders for a user.
+        num_candidates: How many items the ranker orders for a user, or ``k`` if that is more.
         recency: Whether the ranker also reads the order of each user's interactions.
         ranker: Its weights, once they are learned.
     """
@@ -89,6 +89,11 @@ class TwoStageRecipe(SoftmaxRecipe):
     def linear_recipe(self) -> Recipe:
         return LINEAR[self.linear]() if isinstance(self.linear, str) else self.linear
 
+    def with_settings(self, **settings: Any) -> Self:
+        """A ranker suits only the models that it learned over."""
+        changed = replace(self, **settings)
+        return changed if changed == self or "ranker" in settings else replace(changed, ranker=None)
+
     def check_memory(self, graph: HeteroData, run: Run) -> None:
         check_order(graph, self.recency)
         self.retriever.check_memory(graph, run)
@@ -113,9 +118,10 @@ class TwoStageRecipe(SoftmaxRecipe):
     ) -> tuple[Fitted, Tensor]:
         """A fit with a new ranker; and each user's figure, from a ranker that never saw them."""
         ranker = replace(self, ranker=None)._ranker(graph, stages)
-        lists = candidate_lists(ranker, validation, self.num_candidates)
+        depth = max(self.num_candidates, cutoff_of(validation.metric))
+        lists = candidate_lists(ranker, validation, depth)
         ranker.network, figures = train_network(lists, validation.metric, seed)
-        return self._fitted(ranker, stages), figures
+        return replace(self, ranker=ranker.network.numbers())._fitted(ranker, stages), figures
 
     def assemble(self, graph: HeteroData, stages: Stages) -> Fitted:
         return self._fitted(self._ranker(graph, stages), stages)
@@ -136,6 +142,7 @@ class TwoStageRecipe(SoftmaxRecipe):
         assert isinstance(linear, LinearScorer)
         if retriever.z_item.size(1) == self.embedding_dim:  # Its popularity is 0.
             retriever = with_popularity(retriever, graph, 0.0)
+        retriever = DotScorer(retriever.z_user.float(), retriever.z_item.float())
         seen, ages = seen_matrix(graph), None
         if self.recency:
             ages = entry_ages(seen, graph[EDGE].edge_index.cpu().long()[:, chronology(graph)])
@@ -149,9 +156,7 @@ class TwoStageRecipe(SoftmaxRecipe):
 
     def _fitted(self, ranker: Ranker, stages: Stages) -> Fitted:
         settings = _retriever_settings(stages.retriever.recipe)
-        recipe = replace(
-            self, **settings, linear=stages.linear.recipe, ranker=ranker.network.numbers()
-        )
+        recipe = replace(self, **settings, linear=stages.linear.recipe)
         scorer = TwoStageScorer(ranker.features.retriever, ranker, self.num_candidates)
         history = [dict(row) for row in stages.retriever.history]
         return Fitted(scorer, recipe, history, stages.retriever.model)

@@ -33,15 +33,15 @@ class Features:
         self.retriever, self.linear = retriever, linear
         self._directions = F.normalize(retriever.z_item[:, :-1]).contiguous()
         self._matrix = normalized_matrix(known.rows)
-        degrees = known.item_sums(torch.ones(len(known.items), device=retriever.device))
-        activity = known.item_sums(known.rows.row_lengths().log1p()[known.owners])
+        degrees = known.item_sums(torch.ones_like(known.rows.csr.values))
+        activity = known.item_sums(known.rows.row_lengths().float().log1p()[known.owners])
         self._items = torch.stack([degrees.log1p(), activity / degrees.clamp(min=1)], dim=1)
         self._damping = degrees.clamp(min=1) ** -0.5
         self._order = None if known.ages is None else OrderFeatures(known, self._directions)
 
     def __call__(self, people: People, items: Tensor) -> Tensor:
         """[people, M, features] for their own ``items``. The first is the retriever's score."""
-        ones = torch.ones(len(people.items), device=items.device)
+        ones = torch.ones_like(people.rows.csr.values)
         mainstream = people.mean(self._items[:, :1], ones)
         pools = [(ones, _SHARP), (ones, _SOFT)]
         if self._order is not None:
@@ -51,7 +51,7 @@ class Features:
             *self._linear(people, items),
             (100 * self._two_hops(people, ones, items)).asinh(),
             *self._items[items].unbind(2),
-            people.rows.row_lengths().log1p()[:, None],
+            people.rows.row_lengths().float().log1p()[:, None],
             mainstream,
             *self._nearness(people, items, pools),
         ]
@@ -78,14 +78,10 @@ class Features:
 
     def _two_hops(self, people: People, weights: Tensor, items: Tensor) -> Tensor:
         """How strongly those who share a person's items have each of ``items``."""
-        sent = people.valued(weights * self._damping[people.items])
-        shared = self._matrix.t().take_rows(people.items)
-        entries, users = shared.indices()
-        values = shared.csr.values * sent.csr.values[entries]
-        neighbors = values.new_zeros(shared.shape[1] * len(people))
-        neighbors.index_add_(0, users * len(people) + people.owners[entries], values)
+        sent = weights.new_zeros(self._matrix.shape[1], len(people))
+        sent[people.items, people.owners] = weights * self._damping[people.items]
         distinct, slots = items.unique(return_inverse=True)
-        reached = product(self._matrix.t(), neighbors.view(-1, len(people)), rows=distinct)
+        reached = product(self._matrix.t(), product(self._matrix, sent), rows=distinct)
         return reached.T.gather(1, slots) / self._damping[items]
 
     def _nearness(

@@ -31,6 +31,7 @@ class Network(nn.Module):
         self.bias = nn.Parameter(torch.zeros(MEMBERS, 1, _HIDDEN))
         self.output = nn.Parameter(torch.zeros(MEMBERS, _HIDDEN, 1))
         self.direct = nn.Parameter(torch.zeros(MEMBERS, num_features, 1))
+        self.float()  # Whatever torch's default is.
 
     def calibrate(self, features: Tensor) -> None:
         """To ``features`` [pairs, features]."""
@@ -62,6 +63,8 @@ class Network(nn.Module):
                 f"the ranker has {values.numel()} weights, but these features need {sum(sizes)}; "
                 "give ranker=None to learn it afresh"
             )
+        if not values.isfinite().all():
+            raise ValueError("the ranker's weights are not all finite")
         for part, own in zip(parts, values.split(sizes), strict=True):
             part.copy_(own.view_as(part))
         return network.requires_grad_(False)

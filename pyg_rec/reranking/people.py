@@ -67,4 +67,4 @@ def entry_ages(rows: SparseMatrix, pairs: Tensor) -> Tensor:
     first = torch.full_like(owners, count).scatter_reduce_(0, slots, torch.arange(count), "amin")
     order = (owners * (count + 1) + first).argsort(stable=True)
     later = rows.csr.pointers[owners + 1] - 1 - torch.arange(len(order))
-    return torch.empty(len(order)).index_put_((order,), later.float())
+    return torch.empty_like(later).index_put_((order,), later).float()

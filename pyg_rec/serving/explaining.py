@@ -58,7 +58,7 @@ class Messages:
         z_user, z_item = diffuse(matrix, x, alpha)
         user_scale = z_user.new_ones(len(z_user))
         if isinstance(decoder, CosineDecoder):
-            user_scale = 1 / (decoder.temperature * z_user.norm(dim=1))
+            user_scale = 1 / (decoder.temperature * z_user.norm(dim=1).clamp(min=1e-12))
             z_item = F.normalize(z_item)
         # Its owner may have trained the module further, or replaced a layer.
         if not torch.allclose(z_item, scorer.z_item[:, : z_item.size(1)], rtol=1e-3, atol=1e-5):

@@ -76,7 +76,8 @@ class VectorFoldIn:
         self._personal = ~shared_columns(model.z_user).cpu()
         lengths = (model.z_user.float().cpu()[histories.users] * self._personal).norm(dim=1)
         # A regression shrinks what it predicts, which would tip a cosine towards popularity.
-        self._length = float(lengths[0]) if lengths.allclose(lengths[0], rtol=1e-3) else None
+        longest = lengths.max()
+        self._length = float(longest) if lengths[lengths > 0].allclose(longest, 1e-3) else None
 
     def scorer(self, rows: SparseMatrix) -> Scorer:
         z_user, z_item = self._map(self._histories.features(rows)), self._model.z_item

@@ -60,3 +60,8 @@ class BestSoFar:
             self.weights = stopping.weights or model.state_dict()
             self.settings, self.epoch = replace(settings, epochs=epoch), epoch
             self.history = self.history or history
+
+    def adopt(self, model: nn.Module, settings: TrainingSettings, history: list[Record]) -> None:
+        """A finished fit, whose settings include what was chosen after its last epoch."""
+        self.weights, self.settings, self.history = model.state_dict(), settings, history
+        self.epoch = settings.epochs or len(history)

@@ -5,7 +5,7 @@ import torch
 from pandas.testing import assert_frame_equal
 
 import pyg_rec
-from pyg_rec.recipes import budget
+from pyg_rec.recipes import budget, contest
 from pyg_rec.recipes.search import best_of, climb
 from pyg_rec.transforms import LeaveOneOutSplit, RandomSplit
 from tests.helpers import graph_of, planted, quiet_fit, random_mask, walks
@@ -17,6 +17,11 @@ CANDIDATES = ["popularity", "itemknn", "ease", "lightgcn-softmax", "graph-filter
 @cache
 def default_fit():
     return quiet_fit(TRAIN, epochs=10)
+
+
+@cache
+def with_val():
+    return quiet_fit(TRAIN, val=VAL, epochs=5)
 
 
 def test_it_is_the_default_and_says_what_it_tried_and_why():
@@ -41,7 +46,7 @@ def test_order_is_not_read_after_a_random_split_or_when_refused():
 
 
 def test_with_val_the_winners_figure_is_the_models_own():
-    model = quiet_fit(TRAIN, val=VAL, epochs=5)
+    model = with_val()
     figure = pyg_rec.evaluate(model, VAL)["ndcg@20"]
     assert model.history["ndcg@20"].max() == pytest.approx(figure)
 
@@ -68,6 +73,22 @@ def test_twenty_rows_are_too_few_to_choose_on():
         model = quiet_fit(graph_of(random_mask(6, 8)))
     assert "too few" in model.history.note[0]
     assert len(model.recommend(k=1)) == 6
+
+
+def test_epochs_that_were_asked_for_are_not_passed_over(monkeypatch):
+    monkeypatch.setattr(budget.Costs, "epoch", lambda self, width: 1000.0)
+    assert quiet_fit(planted()[0], epochs=1).history["ndcg@20"].notna().all()
+
+
+def test_ctrl_c_in_the_blend_keeps_the_embeddings_that_won(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    figures = with_val().history.set_index("candidate")["ndcg@20"]
+    monkeypatch.setattr(contest.Contest, "try_blend", interrupt)
+    with pytest.warns(UserWarning, match="of lightgcn-softmax"):
+        kept = quiet_fit(TRAIN, val=VAL, epochs=5)
+    assert pyg_rec.evaluate(kept, VAL)["ndcg@20"] == pytest.approx(figures["lightgcn-softmax"])
 
 
 def test_a_budget_and_a_checkpoint_exclude_each_other(tmp_path):

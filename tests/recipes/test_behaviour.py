@@ -21,6 +21,7 @@ from tests.helpers import (
     planted,
     quiet_fit,
     small_graph,
+    walks,
 )
 
 pytestmark = pytest.mark.parametrize("name", RECIPES)
@@ -106,6 +107,17 @@ def test_weights_and_nodes_without_edges_give_finite_scores(name):
 def test_the_smallest_graph(name):
     model = fit_with(graph_of(torch.eye(1, 2)), name, epochs=1)
     assert model.recommend().item.tolist() == [1]
+
+
+def test_torchs_default_dtype_may_be_double(name):
+    torch.set_default_dtype(torch.float64)
+    try:
+        model = fit_with(walks(), name, epochs=1, recency=True)
+        lists = model.recommend(0), model.recommend_from_history({"guest": [1, 2]})
+        parts = model.explain(0, 1)
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert np.isfinite([*pd.concat(lists).score, *parts.contribution]).all()
 
 
 def test_an_unknown_keyword_is_refused(name):

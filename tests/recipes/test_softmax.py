@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 
 from pyg_rec import evaluate
+from pyg_rec.data import EDGE, from_edge_index
 from pyg_rec.datasets import SyntheticCommunities
 from pyg_rec.nn import CosineDecoder, MLPDecoder, Model, Shallow
 from pyg_rec.sampling import NegativeSampler
@@ -59,6 +60,7 @@ def test_only_patience_validates_every_epoch():
     patient = quiet_fit(train, "lightgcn-softmax", val=val, patience=2)
     assert patient.history["ndcg@20"].notna().all()
     assert len(patient.history) == patient.recipe.epochs + 2
+    assert quiet_fit(train, patient.recipe).recommend().equals(patient.recommend())
 
 
 def test_a_strangers_vector_is_as_long_as_a_known_users():
@@ -67,6 +69,14 @@ def test_a_strangers_vector_is_as_long_as_a_known_users():
     vectors = model._engine.for_histories(rows).z_user
     torch.testing.assert_close(vectors[:, :-1].norm(dim=1), torch.full((5,), 4.0))
     torch.testing.assert_close(vectors[:, -1], torch.full((5,), 0.5))
+
+
+def test_a_user_whose_weights_are_all_zero_can_be_explained():
+    edges = TRAIN[EDGE].edge_index
+    graph = from_edge_index(edges, 200, 80, edge_weight=(edges[0] != 3).float())
+    model = quiet_fit(graph, "lightgcn-softmax", **SMALL)
+    assert model.explain(3, 9).contribution.notna().all()
+    assert model._engine._fold_in._length == pytest.approx(1 / model.recipe.temperature)
 
 
 def test_another_sampler_needs_its_own_batch_size():

@@ -9,10 +9,11 @@ from pandas.testing import assert_frame_equal
 import pyg_rec
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.recipes.ranker_training import Lists, train_network
+from pyg_rec.recipes.registry import make_recipe
 from pyg_rec.reranking.people import entry_ages
 from pyg_rec.storage.file import read_file, write_file
 from pyg_rec.transforms import LeaveOneOutSplit
-from tests.helpers import planted, quiet_fit, randn, rng, walks
+from tests.helpers import dense_graph, graph_of, normalized, planted, quiet_fit, randn, rng, walks
 
 TRAIN, VAL, TEST = LeaveOneOutSplit()(walks())
 SMALL = {"embedding_dim": 16, "epochs": 15, "linear": "ease", "num_candidates": 20}
@@ -69,6 +70,23 @@ def test_order_survives_a_file_and_an_update(tmp_path):
         pyg_rec.load(path)
 
 
+def test_a_ranker_is_kept_only_over_the_models_that_it_learned_over():
+    settled = fitted(False).recipe
+    assert make_recipe(settled, {"temperature": settled.temperature}).ranker == settled.ranker
+    assert make_recipe(settled, {"temperature": 0.5}).ranker is None
+    with pytest.warns(UserWarning, match="too few"):
+        assert quiet_fit(graph_of(torch.eye(3)), "two-stage", epochs=1).recipe.ranker is None
+
+
+def test_two_hops_are_the_dense_product():
+    ranker, users = fitted(False)._fitted.scorer.ranker, torch.tensor([7, 2, 7])
+    items, rows = torch.tensor([[0, 5, 5], [9, 1, 30], [3, 2, 1]]), dense_graph(TRAIN)
+    scale, people = rows.sum(0).sqrt(), ranker.people.take(users)
+    expected = (rows[users] / scale) @ normalized(rows).T @ normalized(rows) * scale
+    hops = ranker.features._two_hops(people, torch.ones(len(people.items)), items)
+    torch.testing.assert_close(hops, expected.gather(1, items))
+
+
 def test_ages_count_a_persons_later_items():
     rows = SparseMatrix.from_entries(torch.tensor([[0, 0, 0, 2, 2], [1, 4, 6, 0, 4]]), None, (3, 7))
     pairs = torch.tensor([[0, 2, 0, 0, 0], [6, 4, 1, 6, 4]])
@@ -91,6 +109,7 @@ def test_the_rankers_own_figure_rewards_a_signal_and_not_its_memory(informative)
         ({"recency": True}, "name their time column"),
         ({"recency": "yes"}, "recency must be"),
         ({"linear": "mf"}, "unknown linear"),
+        ({"ranker": (float("nan"),) * 1888, "epochs": 1}, "not all finite"),
         ({"ranker": (1.0,), "epochs": 1}, "ranker=None"),
     ],
 )

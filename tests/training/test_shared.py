@@ -91,8 +91,9 @@ def test_negatives_follow_the_power_of_popularity(power):
     torch.testing.assert_close(shares, F.normalize(odds, p=1, dim=0), atol=0.004, rtol=0)
 
 
-def test_a_user_who_has_every_item_leaves_the_weights_finite():
+def test_a_user_who_has_every_item_has_only_the_positives_term():
     model = quiet_fit(graph_of(torch.ones(4, 3)), "lightgcn-softmax", epochs=3)
+    assert model.history.loss.between(-1 / 0.1, 1 / 0.1).all()
     assert all(weight.isfinite().all() for weight in model.module.parameters())
 
 

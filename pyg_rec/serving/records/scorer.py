@@ -54,7 +54,7 @@ def scorer_record(scorer: Scorer) -> Tree:
             "type": "two-stage",
             "retriever": scorer_record(scorer.retriever),
             "linear": scorer_record(ranker.features.linear),
-            "ranker": torch.tensor(ranker.network.numbers()),
+            "ranker": torch.tensor(ranker.network.numbers(), dtype=torch.float32),
             "ages": ranker.people.ages,
             "num_candidates": int(scorer.num_candidates),
         }
@@ -115,6 +115,8 @@ def _graph_filter(record: Tree, seen: SparseMatrix) -> Scorer:
         check_number(name, record[name], zero=True)
     coefficients = [float(coefficient) for coefficient in record["coefficients"]]
     check_count("its number of coefficients", len(coefficients))
+    if not torch.tensor(coefficients, dtype=torch.float32).isfinite().all():
+        raise ValueError("its coefficients are not all finite")
     vectors = checked_floats("its vectors", record["vectors"], (seen.shape[1], None), torch.float32)
     return GraphFilter(seen, coefficients, vectors, record["alpha"], record["beta"])
 
