@@ -1,6 +1,7 @@
 """Recall@20 against wall time on Gowalla's published split, for us and for our peers.
 
-Run ``benchmarks.accuracy`` first, with the same ``--out``: its whole commands are drawn too.
+Run ``benchmarks.accuracy`` first, with the same ``--out``: its whole commands are drawn too. Every
+other point is a fit alone, with no reading, validation or evaluation.
 
 PyG's ``LightGCN`` and the authors' code train the same model on the same batches as our
 ``lightgcn``. So their curves are ours at their measured time for a step, and end at the paper's
@@ -88,7 +89,7 @@ def draw(points: pd.DataFrame) -> Figure:
     axes = figure.subplots()
     for label, recall in PUBLISHED.items():
         axes.axhline(recall, color="0.55", linewidth=0.8)
-        axes.annotate(label, (0.005, recall + 0.001), xycoords=("axes fraction", "data"), size=8)
+        axes.annotate(label, (0.42, recall + 0.001), xycoords=("axes fraction", "data"), size=8)
     for name, colour in COLOURS.items():
         own = points[points["name"] == name].sort_values("seconds")
         x, y, real = own["seconds"], own["recall@20"], own["measured"]

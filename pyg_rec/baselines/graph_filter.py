@@ -8,6 +8,7 @@ from torch import Tensor
 from pyg_rec._random import generator_for
 from pyg_rec.baselines.linear import LinearScorer
 from pyg_rec.ops.adjacency import normalized_weights
+from pyg_rec.ops.locality import renumbered
 from pyg_rec.ops.matrix import Csr, SparseMatrix
 from pyg_rec.ops.memo import memoized
 from pyg_rec.ops.product import product
@@ -34,7 +35,9 @@ class GraphFilter(LinearScorer):
     ) -> None:
         super().__init__(seen)
         self.coefficients, self.vectors, self.alpha, self.beta = coefficients, vectors, alpha, beta
-        self._matrix = normalized_matrix(seen)
+        self._matrix, self._places = memoized(
+            seen.csr.values, "local", lambda: renumbered(normalized_matrix(seen)), seen.csr.columns
+        )
         _, items, weights = seen.csr
         degrees = weights.new_zeros(seen.shape[1]).index_add_(0, items, weights)
         self._scale = degrees.masked_fill(degrees == 0, 1) ** beta
@@ -66,6 +69,7 @@ class GraphFilter(LinearScorer):
     def _polynomial(self, signals: SparseMatrix) -> Tensor:
         """[items, rows], by Clenshaw's recurrence in X = 2L - I, which is I - 2N'N."""
         people, items = signals.indices()
+        items = self._places[items]
 
         def plus_signals(term: Tensor, coefficient: float) -> Tensor:
             return term.index_put_((items, people), coefficient * signals.csr.values, True)
@@ -79,7 +83,7 @@ class GraphFilter(LinearScorer):
             by_user = product(self._matrix, term)
             following = product(self._matrix.t(), by_user, alpha=-2 * factor, add=rest, beta=-1)
             previous, term = term, plus_signals(following, self.coefficients[order])
-        return term
+        return term.index_select(0, self._places)
 
 
 def plateau_coefficients(order: int, flatness: float) -> list[float]:

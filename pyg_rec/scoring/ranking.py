@@ -25,9 +25,11 @@ def top_k(scorer: Scorer, users: Tensor, k: int, eligible: Eligible) -> TopK:
             top_k_dot(scorer.z_user[block], scorer.catalogue, k, block, eligible)
             for block in users.split(_DOT_USERS)
         )
+    # A power of two, since a sparse product takes a pass for each bit of its width.
+    block_size = 1 << max((TILE_SCORES // num_items).bit_length() - 1, 0)
     return _joined(
         top_k_scores(_scores(scorer, block, None), k, block, eligible)
-        for block in users.split(max(TILE_SCORES // num_items, 1))
+        for block in users.split(block_size)
     )
 
 
