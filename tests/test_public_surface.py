@@ -17,6 +17,8 @@ PINNED = Path(__file__).with_name("public_surface.txt")
 PACKAGES = ("", ".data", ".datasets", ".nn", ".sampling", ".transforms")
 # Not exported, but callers hold them.
 RESULTS = (Comparison, Metrics, Tuning)
+# PyG adds these to a layer's class when its first instance is made.
+GENERATED = {"collect", "propagate"}
 
 
 def public_objects():
@@ -28,7 +30,7 @@ def public_objects():
         yield name, export
         if inspect.isclass(export):
             ours = [base for base in export.__mro__ if base.__module__.startswith("pyg_rec")]
-            for member in sorted({member for base in ours for member in vars(base)}):
+            for member in sorted({member for base in ours for member in vars(base)} - GENERATED):
                 if member == "__call__" or not member.startswith("_"):
                     yield f"{name}.{member}", getattr(export, member)
 

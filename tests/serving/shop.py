@@ -68,10 +68,12 @@ OWN_MODELS = {
 }
 _QUICK = {"epochs": 30, "lr": 0.02, "batch_size": 512}
 _NCF = _QUICK | {"epochs": 15, "init_std": 0.1}
+# The default temperature suits large graphs, and memorises one as small as this.
+_SOFTMAX = {"embedding_dim": 16, "epochs": 30, "temperature": 0.3}
 _SETTINGS = {
     **{name: _QUICK | {"embedding_dim": 8} for name in ("mf", "ngcf", "lightgcn")},
     **dict.fromkeys(("ncf-mf", "gmf", "mlp", "neumf", "neumf-pretrained"), _NCF),
-    **{name: {"embedding_dim": 8, "epochs": 30} for name in ("lightgcn-softmax", "two-stage")},
+    **dict.fromkeys(("lightgcn-softmax", "two-stage"), _SOFTMAX),
     "auto": {"epochs": 15},
     "mean-gnn": _QUICK | {"embedding_dim": 32},
 }
