@@ -10,8 +10,9 @@ from torch import Tensor
 
 import pyg_rec
 from benchmarks.common import arguments, interleaved, report, tiny_graph
-from pyg_rec.baselines.graph_filter import GraphFilter, normalized_matrix
+from pyg_rec.baselines.graph_filter import GraphFilter
 from pyg_rec.datasets import Gowalla
+from pyg_rec.ops.adjacency import normalized_matrix
 
 PUBLISHED = {"order": 8, "flatness": 1.5, "alpha": 0.2, "beta": 0.4, "num_vectors": 512}
 

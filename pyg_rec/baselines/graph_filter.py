@@ -7,9 +7,9 @@ from torch import Tensor
 
 from pyg_rec._random import generator_for
 from pyg_rec.baselines.linear import LinearScorer
-from pyg_rec.ops.adjacency import normalized_weights
+from pyg_rec.ops.adjacency import normalized_matrix
 from pyg_rec.ops.locality import renumbered
-from pyg_rec.ops.matrix import Csr, SparseMatrix
+from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.ops.memo import memoized
 from pyg_rec.ops.product import product
 from pyg_rec.ops.spectrum import right_singular_vectors
@@ -55,8 +55,8 @@ class GraphFilter(LinearScorer):
         return GraphFilter(seen, self.coefficients, vectors, self.alpha, self.beta)
 
     def row_scores(self, rows: SparseMatrix) -> Tensor:
-        pointers, items, weights = rows.to(self.device).csr
-        signals = SparseMatrix(Csr(pointers, items, weights / self._scale[items]), rows.shape)
+        rows = rows.to(self.device)
+        signals = rows.with_values(rows.csr.values / self._scale[rows.csr.columns])
         scores = self.vectors.new_empty(rows.shape)
         people = torch.arange(rows.shape[0], device=self.device)
         for block in people.split(_BLOCK_USERS if scores.is_cpu else max(len(people), 1)):
@@ -106,11 +106,3 @@ def leading_vectors(seen: SparseMatrix, count: int) -> Tensor:
         return right_singular_vectors(matrix, count, _SUBSPACE_ROUNDS, generator_for(0))
 
     return memoized(seen.csr.values, ("singular vectors", count), solve, seen.csr.columns)
-
-
-def normalized_matrix(seen: SparseMatrix) -> SparseMatrix:
-    def build() -> SparseMatrix:
-        weights = normalized_weights(seen.indices(), seen.csr.values, seen.shape)
-        return SparseMatrix(Csr(*seen.csr[:2], weights), seen.shape)
-
-    return memoized(seen.csr.values, "normalised", build, seen.csr.columns)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from pyg_rec.ops.matrix import SparseMatrix
-from pyg_rec.scoring.ranking import TILE_SCORES
+from pyg_rec.scoring.ranking import users_per_tile
 
 
 class LinearScorer(ABC):
@@ -24,7 +24,7 @@ class LinearScorer(ABC):
     def scores(self, users: Tensor, items: Tensor | None = None) -> Tensor:
         if items is None:
             return self._user_scores(users)
-        block = max(TILE_SCORES // self.size[1], 1)
+        block = users_per_tile(self.size[1])
         blocks = zip(users.split(block), items.split(block), strict=True)
         tiles = ((self._user_scores(rows), columns) for rows, columns in blocks)
         return torch.cat([tile.gather(1, columns.to(tile.device)) for tile, columns in tiles])

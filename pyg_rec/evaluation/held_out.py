@@ -1,12 +1,14 @@
 """A validation or test graph, in the indices of the model that it judges."""
 
 import warnings
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
+from torch_geometric.utils import index_to_mask
 
+from pyg_rec._random import generator_for
 from pyg_rec.data.graph import EDGE, ITEM, USER, has_labels, negative_pairs, positive_pairs
 from pyg_rec.data.ids import IdMap
 from pyg_rec.data.matrices import pair_matrix
@@ -27,6 +29,20 @@ class HeldOut:
     @property
     def users(self) -> Tensor:
         return self.truth.row_lengths().nonzero().flatten()
+
+    def of_users(self, users: Tensor) -> "HeldOut":
+        """With only these users' pairs to find."""
+        pairs, size = self.truth.indices(), self.truth.shape
+        kept = pairs[:, index_to_mask(users, size[0])[pairs[0]]]
+        return replace(self, truth=pair_matrix(kept, size))
+
+    def of_few_users(self, count: int, seed: int) -> "HeldOut":
+        """At most ``count`` of them, drawn at random."""
+        users = self.users
+        if len(users) <= count:
+            return self
+        order = torch.randperm(len(users), generator=generator_for(seed))
+        return self.of_users(users[order[:count]])
 
 
 def align(

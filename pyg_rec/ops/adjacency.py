@@ -68,6 +68,16 @@ def normalized_weights(
     return normalized
 
 
+def normalized_matrix(matrix: SparseMatrix) -> SparseMatrix:
+    """With :func:`normalized_weights`, built once for as long as ``matrix`` lives."""
+    _, columns, values = matrix.csr
+
+    def build() -> SparseMatrix:
+        return matrix.with_values(normalized_weights(matrix.indices(), values, matrix.shape))
+
+    return memoized(values, "normalised", build, columns)
+
+
 def declare_sampled(edge_index: Tensor, weight: Tensor | None, factors: Tensor) -> None:
     """Say that these edges are part of a larger graph, whose degrees gave ``factors``."""
     setattr(edge_index, _SAMPLED, (weight, factors))

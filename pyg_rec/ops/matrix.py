@@ -74,6 +74,9 @@ class SparseMatrix:
         transposed = None if self._transposed is None else self._transposed.to(device)
         return SparseMatrix(csr, self.shape, transposed)
 
+    def with_values(self, values: Tensor) -> "SparseMatrix":
+        return SparseMatrix(self.csr._replace(values=values), self.shape)
+
     def row_lengths(self) -> Tensor:
         return self.csr.pointers.diff().long()
 

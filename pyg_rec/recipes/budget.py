@@ -30,9 +30,8 @@ class Costs:
         }[name]
 
     def ranking(self, name: str, users: int) -> float:
-        mixed = min(self.users, self.items) if self.users < self.items else 0
+        mixed = self.users if self.users < self.items else 0
         each = {
-            "popularity": 0.0,
             "itemknn": 5e-9 * self.items + 1e-6 * self.edges / self.users,
             "ease": 2e-10 * self.edges * max(self.items / self.users, 1) + 1e-8 * mixed,
             "graph-filter": 3e-9 * self.edges + 1e-8 * self.items,

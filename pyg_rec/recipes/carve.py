@@ -1,11 +1,7 @@
 """Hold part of a graph out, in the way that suits it."""
 
-import torch
-from torch import Tensor
 from torch_geometric.data import HeteroData
-from torch_geometric.utils import index_to_mask
 
-from pyg_rec._random import generator_for
 from pyg_rec.data.graph import (
     EDGE,
     graph_size,
@@ -48,11 +44,7 @@ def carve_validation(graph: HeteroData, seed: int) -> tuple[HeteroData, HeldOut]
         ones = positive_pairs(graph)
         ones = ones[:, ~pair_matrix(pairs, size).contains(*ones)]
     train = with_labels(train, ones, negative_pairs(graph))
-    truth = pair_matrix(_of_few_users(pairs, size[0], seed), size)
-    return train, HeldOut(truth, seen_matrix(train), pair_matrix(pairs[:, :0], size))
-
-
-def _of_few_users(pairs: Tensor, num_users: int, seed: int) -> Tensor:
-    users = index_to_mask(pairs[0], num_users).nonzero().flatten()
-    drawn = torch.randperm(len(users), generator=generator_for(seed))[:_MAX_VALIDATION_USERS]
-    return pairs[:, index_to_mask(users[drawn], num_users)[pairs[0]]]
+    held_out = HeldOut(
+        pair_matrix(pairs, size), seen_matrix(train), pair_matrix(pairs[:, :0], size)
+    )
+    return train, held_out.of_few_users(_MAX_VALIDATION_USERS, seed)

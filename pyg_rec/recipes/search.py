@@ -6,10 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch_geometric.utils import index_to_mask
 
-from pyg_rec._random import generator_for
-from pyg_rec.data.matrices import pair_matrix
 from pyg_rec.evaluation.protocols import full_ranking
 from pyg_rec.evaluation.validation import Validation, cutoff_of
 from pyg_rec.scoring.scorer import Scorer
@@ -26,14 +23,7 @@ def per_user(validation: Validation, scorer: Scorer) -> Tensor:
 
 
 def on_few_users(validation: Validation, count: int, seed: int) -> Validation:
-    held_out = validation.held_out
-    users, size = held_out.users, held_out.truth.shape
-    if len(users) <= count:
-        return validation
-    drawn = users[torch.randperm(len(users), generator=generator_for(seed))[:count]]
-    pairs = held_out.truth.indices()
-    truth = pair_matrix(pairs[:, index_to_mask(drawn, size[0])[pairs[0]]], size)
-    return replace(validation, held_out=replace(held_out, truth=truth))
+    return replace(validation, held_out=validation.held_out.of_few_users(count, seed))
 
 
 def standard_error(differences: Tensor) -> float:

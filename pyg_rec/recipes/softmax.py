@@ -13,7 +13,7 @@ from pyg_rec.data.graph import graph_size
 from pyg_rec.evaluation.validation import Validation
 from pyg_rec.nn import CosineDecoder, LightGCN, Model, Shallow
 from pyg_rec.nn.adjacency import user_item_matrix
-from pyg_rec.nn.model import model_scorer
+from pyg_rec.nn.model import model_scorer, with_popularity
 from pyg_rec.ops.product import product
 from pyg_rec.ops.spectrum import right_singular_vectors
 from pyg_rec.recipes.base import Fitted
@@ -21,6 +21,7 @@ from pyg_rec.recipes.gradient import GradientRecipe
 from pyg_rec.recipes.search import Settings, best_of, climb, on_few_users, per_user
 from pyg_rec.sampling.batch import Sampler
 from pyg_rec.sampling.shared import SharedSampler
+from pyg_rec.scoring.scorer import DotScorer
 from pyg_rec.training.loop import Run
 from pyg_rec.training.settings import Loss
 
@@ -98,10 +99,12 @@ class SoftmaxRecipe(GradientRecipe):
 def _choose_popularity(model: Model, graph: HeteroData, validation: Validation, seed: int) -> float:
     """Leaves ``model`` with the best weight, and returns its figure."""
     sample = on_few_users(validation, _TRIAL_USERS, seed)
+    model.popularity = 0.0
+    cosines = model_scorer(model, graph)
+    assert isinstance(cosines, DotScorer)
 
     def judge(settings: Settings) -> torch.Tensor:
-        model.popularity = settings["popularity"]
-        return per_user(sample, model_scorer(model, graph))
+        return per_user(sample, with_popularity(cosines, graph, settings["popularity"]))
 
     best, figures = best_of(climb({"popularity": _POPULARITY}, judge))
     model.popularity = best["popularity"]

@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pyg_rec.baselines.graph_filter import normalized_matrix
 from pyg_rec.baselines.linear import LinearScorer
+from pyg_rec.ops.adjacency import normalized_matrix
 from pyg_rec.ops.pair_dots import pair_dots
 from pyg_rec.ops.product import product
 from pyg_rec.ops.topk import Eligible, top_k_dot, top_k_scores

@@ -6,7 +6,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from pyg_rec.ops.matrix import Csr, SparseMatrix
+from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.ops.product import product
 
 
@@ -36,21 +36,19 @@ class People:
         return self.rows.csr.columns.long()
 
     def take(self, people: Tensor) -> "People":
-        ages = None if self.ages is None else self.valued(self.ages).take_rows(people).csr.values
+        ages = self.ages
+        if ages is not None:
+            ages = self.rows.with_values(ages).take_rows(people).csr.values
         return People(self.rows.take_rows(people), self.vectors[people], ages)
 
     def to(self, device: torch.device) -> "People":
         ages = None if self.ages is None else self.ages.to(device)
         return People(self.rows.to(device), self.vectors.to(device), ages)
 
-    def valued(self, values: Tensor) -> SparseMatrix:
-        """``rows``, with these values in place of its own."""
-        return SparseMatrix(Csr(*self.rows.csr[:2], values), self.rows.shape)
-
     def mean(self, table: Tensor, weights: Tensor) -> Tensor:
         """Each person's weighted mean of their items' rows of ``table``."""
         totals = weights.new_zeros(len(self)).index_add_(0, self.owners, weights)
-        return product(self.valued(weights / totals[self.owners]), table)
+        return product(self.rows.with_values(weights / totals[self.owners]), table)
 
     def item_sums(self, values: Tensor) -> Tensor:
         return values.new_zeros(self.rows.shape[1]).index_add_(0, self.items, values)

@@ -12,7 +12,7 @@ from torch_geometric.typing import EdgeType
 from torch_geometric.utils import select
 
 from pyg_rec._checks import check_edges
-from pyg_rec.data.graph import EDGE, ITEM, LABEL_KEYS, REV_EDGE, graph_size
+from pyg_rec.data.graph import EDGE, ITEM, LABEL_KEYS, REV_EDGE, graph_size, pair_keys
 from pyg_rec.data.subgraphs import FACTOR, declare_factors, directions
 from pyg_rec.sampling.batch import Batch
 
@@ -103,17 +103,14 @@ class _EdgesByPair:
 
     def __init__(self, graph: HeteroData) -> None:
         self._num_items = graph[ITEM].num_nodes
-        self._keys, self._order = self._keys_of(graph[EDGE].edge_index).sort()
+        self._keys, self._order = pair_keys(graph[EDGE].edge_index, self._num_items).sort()
 
     def edges_of(self, pairs: Tensor) -> Tensor:
-        keys = self._keys_of(pairs).unique()
+        keys = pair_keys(pairs, self._num_items).unique()
         starts = torch.searchsorted(self._keys, keys)
         counts = torch.searchsorted(self._keys, keys, right=True) - starts
         places = torch.repeat_interleave(starts - (counts.cumsum(0) - counts), counts)
         return self._order[places + torch.arange(len(places))]
-
-    def _keys_of(self, pairs: Tensor) -> Tensor:
-        return pairs[0] * self._num_items + pairs[1]
 
 
 def _pairs_of(batch: Batch) -> Tensor:

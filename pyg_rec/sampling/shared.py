@@ -14,7 +14,7 @@ from pyg_rec.data.graph import EDGE, LABEL_KEYS, graph_size, positive_pairs
 from pyg_rec.data.matrices import item_degrees, pair_matrix, seen_matrix
 from pyg_rec.data.sparse_graphs import with_edge_index
 from pyg_rec.data.validation import check_graph
-from pyg_rec.ops.matrix import Csr, SparseMatrix
+from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.ops.memo import memoized
 
 GROUP_USERS = 256  # A group's logits stay in cache, and many groups reach many items in one step.
@@ -121,5 +121,4 @@ class SharedEpoch:
 
 
 def _with_shares(matrix: SparseMatrix) -> SparseMatrix:
-    shares = torch.full_like(matrix.csr.values, 1 / matrix.num_entries)
-    return SparseMatrix(Csr(*matrix.csr[:2], shares), matrix.shape)
+    return matrix.with_values(torch.full_like(matrix.csr.values, 1 / matrix.num_entries))

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from pyg_rec.data.matrices import item_degrees
-from pyg_rec.ops.matrix import Csr, SparseMatrix
+from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.ops.product import product
 
 # Histories have unit length, so neither of these depends on the size or the weights of the data.
@@ -46,7 +46,7 @@ class Histories:
         scaled = values * self._item_scale[columns]
         lengths = np.sqrt(np.bincount(owners, scaled**2))
         unit = (scaled / np.where(lengths > 0, lengths, 1)[owners]).astype(np.float32)
-        return SparseMatrix(Csr(*rows.csr[:2], torch.from_numpy(unit)), rows.shape)
+        return rows.with_values(torch.from_numpy(unit))
 
     def regress(self, vectors: Tensor) -> HistoryMap:
         """The map that best gives each user's row of ``vectors``."""

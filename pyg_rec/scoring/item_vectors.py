@@ -5,8 +5,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pyg_rec._random import generator_for
-from pyg_rec.ops.adjacency import normalized_weights
-from pyg_rec.ops.matrix import Csr, SparseMatrix
+from pyg_rec.ops.adjacency import normalized_matrix
+from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.ops.product import product
 from pyg_rec.scoring.scorer import Scorer
 
@@ -31,10 +31,8 @@ def score_vectors(scorer: Scorer, seen: SparseMatrix) -> Tensor:
 
 def audience_vectors(seen: SparseMatrix) -> Tensor:
     """Each item's users, compressed by a truncated SVD of the normalised interactions."""
-    weights = normalized_weights(seen.indices(), seen.csr.values, seen.shape)
-    matrix = SparseMatrix(Csr(*seen.csr[:2], weights), seen.shape)
-    width = min(_WIDTH, *seen.shape)
-    vectors = torch.randn(seen.shape[1], width, generator=generator_for(0), dtype=weights.dtype)
+    matrix, width, dtype = normalized_matrix(seen), min(_WIDTH, *seen.shape), seen.csr.values.dtype
+    vectors = torch.randn(seen.shape[1], width, generator=generator_for(0), dtype=dtype)
     for _ in range(_POWER_STEPS):
         vectors = product(matrix.t(), torch.linalg.qr(product(matrix, vectors)).Q)
     return F.normalize(vectors)

@@ -13,6 +13,11 @@ TILE_CANDIDATES = 1 << 16  # Fewer, since a scorer may gather a vector for each.
 _DOT_USERS = 1 << 13  # Ctrl-C gets through between blocks.
 
 
+def users_per_tile(num_items: int) -> int:
+    """A power of two, since a sparse product takes a pass for each bit of its width."""
+    return 1 << max((TILE_SCORES // num_items).bit_length() - 1, 0)
+
+
 def top_k(scorer: Scorer, users: Tensor, k: int, eligible: Eligible) -> TopK:
     """Each user's best ``min(k, items)`` items. Ties fall in one fixed, shuffled order."""
     num_items = scorer.size[1]
@@ -25,11 +30,9 @@ def top_k(scorer: Scorer, users: Tensor, k: int, eligible: Eligible) -> TopK:
             top_k_dot(scorer.z_user[block], scorer.catalogue, k, block, eligible)
             for block in users.split(_DOT_USERS)
         )
-    # A power of two, since a sparse product takes a pass for each bit of its width.
-    block_size = 1 << max((TILE_SCORES // num_items).bit_length() - 1, 0)
     return _joined(
         top_k_scores(_scores(scorer, block, None), k, block, eligible)
-        for block in users.split(block_size)
+        for block in users.split(users_per_tile(num_items))
     )
 
 

@@ -3,10 +3,11 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pyg_rec.baselines import ease, linear
+from pyg_rec.baselines import ease
 from pyg_rec.baselines.ease import fit_ease
 from pyg_rec.baselines.item_knn import ItemKNN
 from pyg_rec.baselines.popularity import Popularity
+from pyg_rec.scoring import ranking
 from tests.helpers import matrix_of, randn, random_mask
 
 CLOSE = {"atol": 1e-4, "rtol": 1e-3, "check_dtype": False}
@@ -42,7 +43,7 @@ def test_ease_is_the_closed_form_from_either_side(num_users, num_items, l2, seed
 
 @pytest.mark.parametrize("shape", [(9, 30), (30, 9)])
 def test_ease_in_tiles_and_single_precision(shape, monkeypatch):
-    for module in (ease, linear):
+    for module in (ease, ranking):
         monkeypatch.setattr(module, "TILE_SCORES", 20)
     monkeypatch.setattr(ease, "_MAX_DOUBLE_SIDE", 0)
     x = interactions(*shape)

@@ -1,10 +1,7 @@
 """Each rank ranks the items for its share of the validation users."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-import torch
-
-from pyg_rec.data.matrices import pair_matrix
 from pyg_rec.evaluation.validation import Validation
 from pyg_rec.scoring.scorer import Scorer
 from pyg_rec.training.distributed.team import Team
@@ -23,10 +20,7 @@ class TeamValidation(Validation):
 
 
 def shared_out(validation: Validation, team: Team) -> TeamValidation:
-    held_out = validation.held_out
-    users, pairs = held_out.users, held_out.truth.indices()
+    users = validation.held_out.users
     own = users[team.rank :: team.size]  # Not a block, since users are often in order of activity.
-    truth = pair_matrix(pairs[:, torch.isin(pairs[0], own)], held_out.truth.shape)
-    return TeamValidation(
-        replace(held_out, truth=truth), validation.metric, team=team, weight=len(own) / len(users)
-    )
+    held_out = validation.held_out.of_users(own)
+    return TeamValidation(held_out, validation.metric, team=team, weight=len(own) / len(users))
