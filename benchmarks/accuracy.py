@@ -68,8 +68,8 @@ def sharing_stages(
     final = TwoStageRecipe.over(trial, recency=False).stages(train, run)
     yield "lightgcn-softmax", final.retriever.scorer
     for label, recency in (("two-stage", False), ("two-stage, recency", True)):
-        taught = replace(recipe, recency=recency).teach(carved, trial, teaching, seed)[0].recipe
-        yield label, taught.assemble(train, final).scorer
+        taught = replace(recipe, recency=recency).teach(carved, trial, teaching, seed)[0]
+        yield label, taught.for_refit().assemble(train, final).scorer
 
 
 def main() -> None:

@@ -1,9 +1,10 @@
-"""The package's verbs."""
+"""The package's verbs, and what they return."""
 
 from pyg_rec.api.comparing import compare
-from pyg_rec.api.evaluating import evaluate
+from pyg_rec.api.comparison import Comparison
+from pyg_rec.api.evaluating import Metrics, evaluate
 from pyg_rec.api.fitting import fit
-from pyg_rec.api.tuning import tune
+from pyg_rec.api.tuning import Tuning, tune
 from pyg_rec.serving.saving import load_recommender as load
 
-__all__ = ["compare", "evaluate", "fit", "load", "tune"]
+__all__ = ["Comparison", "Metrics", "Tuning", "compare", "evaluate", "fit", "load", "tune"]

@@ -125,9 +125,7 @@ def tune(
     try:
         with tqdm(desc=base.name, total=trials, unit="trial", disable=not progress) as bar:
             for point in islice(chain(as_it_is, proposer), trials):
-                trial = _try(
-                    base.with_settings(**proposer.settings_at(point)), graph, validation, run
-                )
+                trial = _try(replace(base, **proposer.settings_at(point)), graph, validation, run)
                 done.append(trial)
                 tried = point or proposer.point_of(_values(trial.recipe, searched))
                 if tried is not None:

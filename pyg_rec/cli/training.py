@@ -48,7 +48,7 @@ def fit_and_measure(
 
     try:
         fitted = fit_recipe(recipe, train, run, DEFAULT_METRIC)
-        chosen, history = fitted.recipe, fitted.history
+        chosen, again, history = fitted.recipe, fitted.for_refit(), fitted.history
         if out is not None and train is graph:
             _save(fitted, graph, run, out)  # First, so that a bad test table loses nothing.
         metrics = None if test is None else evaluate(_recommender(fitted, train), test, k)
@@ -56,7 +56,7 @@ def fit_and_measure(
             del fitted  # The refit should not have to share memory with it.
             if run.progress:
                 tell(f"Refitting on all {graph[EDGE].num_edges:,} interactions")
-            _save(replace(chosen.fit(graph, run), history=history), graph, run, out)
+            _save(replace(again.fit(graph, run), history=history), graph, run, out)
     except KeyboardInterrupt:
         _keep_best(run, graph, out)
         raise typer.Exit(_INTERRUPTED) from None

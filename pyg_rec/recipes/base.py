@@ -3,7 +3,7 @@
 import warnings
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 from torch_geometric.data import HeteroData
 
@@ -16,7 +16,7 @@ from pyg_rec.training.loop import Run
 
 @dataclass(frozen=True)
 class Fitted:
-    """A scorer, and the recipe that gives it again with no validation data."""
+    """A scorer, and its recipe with the settings that were chosen."""
 
     scorer: Scorer
     recipe: "Recipe"
@@ -27,6 +27,10 @@ class Fitted:
     def num_parameters(self) -> int:
         learned = [] if self.model is None else self.model.parameters()
         return getattr(self.scorer, "num_parameters", 0) + sum(part.numel() for part in learned)
+
+    def for_refit(self) -> "Recipe":
+        """What fits the same to more of the data, with no validation. It keeps no large part."""
+        return self.recipe.taught_by(self.scorer)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,8 +48,9 @@ class Recipe(ABC):
     def has_open_choices(self) -> bool:
         return False
 
-    def with_settings(self, **settings: Any) -> Self:
-        return replace(self, **settings)
+    def taught_by(self, scorer: Scorer) -> "Recipe":
+        """With what ``scorer`` learned from held-out pairs, beyond its settings."""
+        return self
 
     def check_memory(self, graph: HeteroData, run: Run) -> None:  # noqa: B027
         """Raise ``MemoryError`` if the fit could not finish."""
@@ -80,6 +85,6 @@ def fit_recipe(recipe: Recipe, graph: HeteroData, run: Run, metric: str) -> Fitt
         )
         return recipe.fit(graph, run)
     trial = recipe.choose(carved[0], replace(run, validation=Validation(carved[1], metric)))
-    chosen, history = trial.recipe, trial.history
+    chosen, history = trial.for_refit(), trial.history
     del trial, carved  # The refit should not have to share memory with them.
     return replace(chosen.fit(graph, run), history=history)

@@ -148,8 +148,7 @@ class Contest:
             raise _PassedOver("there are too few interactions to teach its ranker")
         validation = replace(self._judging, held_out=inner[1])
         run = replace(self._quiet(cost), validation=validation, best=BestSoFar())
-        taught = recipe.choose(inner[0], run).recipe
-        assert isinstance(taught, TwoStageRecipe)
+        taught = recipe.taught_by(recipe.choose(inner[0], run).scorer)
         fitted = taught.assemble(self._graph, stages)
         return fitted, per_user(self._judging, fitted.scorer)
 
@@ -184,7 +183,11 @@ class Contest:
             late = budget.spent + budget.seconds(trial) > deadline
             return late or not budget.allows(trial + more_to_reserve)
 
-        climb(grid, judge, should_stop)
+        try:
+            climb(grid, judge, should_stop)
+        except MemoryError:
+            if not best:  # Else a larger setting did not fit, and the trials before it stand.
+                raise
         return best[0]
 
     def _quiet(self, cost: float) -> Run:

@@ -1,7 +1,7 @@
 """Recipes by name."""
 
 from collections.abc import Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 from pyg_rec._checks import check_choice
@@ -62,7 +62,7 @@ def make_recipe(recipe: str | Model | Recipe | None, settings: Mapping[str, Any]
         if not known:
             raise ValueError(f"unknown keyword {keyword!r}; {recipe.name} has no settings")
         check_choice(f"{recipe.name} keyword", keyword, known)
-    return recipe.with_settings(**settings)
+    return replace(recipe, **settings)
 
 
 def setting_names(recipe: Recipe) -> list[str]:

@@ -1,8 +1,8 @@
 """Embeddings retrieve, and a small learned ranker orders."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, fields, replace
-from typing import Any, ClassVar, NamedTuple, Self
+import copy
+from dataclasses import dataclass, fields, replace
+from typing import ClassVar, NamedTuple
 
 from torch import Tensor
 from torch_geometric.data import HeteroData
@@ -24,7 +24,7 @@ from pyg_rec.reranking.features import Features, num_features
 from pyg_rec.reranking.network import Network
 from pyg_rec.reranking.people import People, entry_ages
 from pyg_rec.reranking.ranker import Ranker
-from pyg_rec.scoring.scorer import DotScorer
+from pyg_rec.scoring.scorer import DotScorer, Scorer
 from pyg_rec.scoring.two_stage import TwoStageScorer
 from pyg_rec.training.loop import Run
 
@@ -54,7 +54,6 @@ class TwoStageRecipe(SoftmaxRecipe):
             chooses; or such a recipe. By default, a graph filter of low order.
         num_candidates: How many items the ranker orders for a user, or ``k`` if that is more.
         recency: Whether the ranker also reads the order of each user's interactions.
-        ranker: Its weights, once they are learned.
     """
 
     name: ClassVar[str] = "two-stage"
@@ -62,7 +61,6 @@ class TwoStageRecipe(SoftmaxRecipe):
     linear: str | Recipe = _QUICK_FILTER
     num_candidates: int = 200
     recency: bool = False
-    ranker: Sequence[float] | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -79,7 +77,7 @@ class TwoStageRecipe(SoftmaxRecipe):
 
     @property
     def has_open_choices(self) -> bool:
-        return self.ranker is None
+        return True
 
     @property
     def retriever(self) -> SoftmaxRecipe:
@@ -89,19 +87,18 @@ class TwoStageRecipe(SoftmaxRecipe):
     def linear_recipe(self) -> Recipe:
         return LINEAR[self.linear]() if isinstance(self.linear, str) else self.linear
 
-    def with_settings(self, **settings: Any) -> Self:
-        """A ranker suits only the models that it learned over."""
-        changed = replace(self, **settings)
-        return changed if changed == self or "ranker" in settings else replace(changed, ranker=None)
+    def taught_by(self, scorer: Scorer) -> "Taught":
+        assert isinstance(scorer, TwoStageScorer)
+        assert isinstance(scorer.ranker, Ranker)
+        return Taught(settings=self, network=scorer.ranker.network)
 
     def check_memory(self, graph: HeteroData, run: Run) -> None:
-        check_order(graph, self.recency)
         self.retriever.check_memory(graph, run)
         self.linear_recipe.check_memory(graph, run)
 
     def fit(self, graph: HeteroData, run: Run) -> Fitted:
-        if run.validation is None:
-            return self.assemble(graph, self.stages(graph, run))
+        if run.validation is None:  # There is nothing to teach the ranker with.
+            return self.assemble(graph, self.stages(graph, run), None)
         fitted = fit_recipe(self, graph, replace(run, validation=None), run.validation.metric)
         fitted.history[-1][run.validation.metric] = run.validation(fitted.scorer)
         return fitted
@@ -117,26 +114,28 @@ class TwoStageRecipe(SoftmaxRecipe):
         self, graph: HeteroData, stages: Stages, validation: Validation, seed: int
     ) -> tuple[Fitted, Tensor]:
         """A fit with a new ranker; and each user's figure, from a ranker that never saw them."""
-        ranker = replace(self, ranker=None)._ranker(graph, stages)
+        ranker = self._ranker(graph, stages, None)
         depth = max(self.num_candidates, cutoff_of(validation.metric))
         lists = candidate_lists(ranker, validation, depth)
         ranker.network, figures = train_network(lists, validation.metric, seed)
-        return replace(self, ranker=ranker.network.numbers())._fitted(ranker, stages), figures
+        return self._fitted(ranker, stages), figures
 
-    def assemble(self, graph: HeteroData, stages: Stages) -> Fitted:
-        return self._fitted(self._ranker(graph, stages), stages)
+    def assemble(self, graph: HeteroData, stages: Stages, network: Network | None) -> Fitted:
+        """With no ``network``, the retriever's order stands."""
+        return self._fitted(self._ranker(graph, stages, network), stages)
 
     def update(
         self, fitted: Fitted, before: HeteroData, after: HeteroData, run: Run, epochs: int | None
     ) -> Fitted:
         retriever = self.retriever.update(fitted, before, after, run, epochs)
-        return self.assemble(after, Stages(retriever, self.linear_recipe.fit(after, run)))
+        stages = Stages(retriever, self.linear_recipe.fit(after, run))
+        return self.taught_by(fitted.scorer).assemble(after, stages)
 
     def stages(self, graph: HeteroData, run: Run) -> Stages:
         check_order(graph, self.recency)
         return Stages(self.retriever.fit(graph, run), self.linear_recipe.fit(graph, run))
 
-    def _ranker(self, graph: HeteroData, stages: Stages) -> Ranker:
+    def _ranker(self, graph: HeteroData, stages: Stages, network: Network | None) -> Ranker:
         retriever, linear = stages.retriever.scorer, stages.linear.scorer
         assert isinstance(retriever, DotScorer)
         assert isinstance(linear, LinearScorer)
@@ -147,12 +146,10 @@ class TwoStageRecipe(SoftmaxRecipe):
         if self.recency:
             ages = entry_ages(seen, graph[EDGE].edge_index.cpu().long()[:, chronology(graph)])
         people = People(seen, retriever.z_user, ages).to(retriever.device)
-        count = num_features(self.recency)
-        if self.ranker is None:
-            network = Network(count, generator_for(0)).requires_grad_(False)
-        else:
-            network = Network.of(self.ranker, count)
-        return Ranker(Features(retriever, linear, people), network.to(retriever.device), people)
+        if network is None:
+            network = Network(num_features(self.recency), generator_for(0)).requires_grad_(False)
+        network = copy.deepcopy(network).to(retriever.device)
+        return Ranker(Features(retriever, linear, people), network, people)
 
     def _fitted(self, ranker: Ranker, stages: Stages) -> Fitted:
         settings = _retriever_settings(stages.retriever.recipe)
@@ -160,6 +157,21 @@ class TwoStageRecipe(SoftmaxRecipe):
         scorer = TwoStageScorer(ranker.features.retriever, ranker, self.num_candidates)
         history = [dict(row) for row in stages.retriever.history]
         return Fitted(scorer, recipe, history, stages.retriever.model)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Taught(Recipe):
+    """``two-stage`` with a ranker that has learned, for a refit of the models under it."""
+
+    name: ClassVar[str] = TwoStageRecipe.name
+    settings: TwoStageRecipe
+    network: Network
+
+    def fit(self, graph: HeteroData, run: Run) -> Fitted:
+        return self.assemble(graph, self.settings.stages(graph, run))
+
+    def assemble(self, graph: HeteroData, stages: Stages) -> Fitted:
+        return self.settings.assemble(graph, stages, self.network)
 
 
 def check_order(graph: HeteroData, recency: bool) -> None:

@@ -59,12 +59,9 @@ class Network(nn.Module):
         parts = list(network.state_dict().values())
         sizes = [part.numel() for part in parts]
         if values.shape != (sum(sizes),):
-            raise ValueError(
-                f"the ranker has {values.numel()} weights, but these features need {sum(sizes)}; "
-                "give ranker=None to learn it afresh"
-            )
+            raise ValueError(f"its ranker has {values.numel()} weights, and needs {sum(sizes)}")
         if not values.isfinite().all():
-            raise ValueError("the ranker's weights are not all finite")
+            raise ValueError("its ranker's weights are not all finite")
         for part, own in zip(parts, values.split(sizes), strict=True):
             part.copy_(own.view_as(part))
         return network.requires_grad_(False)

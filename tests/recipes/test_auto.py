@@ -6,6 +6,7 @@ from pandas.testing import assert_frame_equal
 
 import pyg_rec
 from pyg_rec.recipes import budget, contest
+from pyg_rec.recipes.baselines import EASERecipe
 from pyg_rec.recipes.search import best_of, climb
 from pyg_rec.transforms import LeaveOneOutSplit, RandomSplit
 from tests.helpers import graph_of, planted, quiet_fit, random_mask, walks
@@ -78,6 +79,18 @@ def test_twenty_rows_are_too_few_to_choose_on():
 def test_epochs_that_were_asked_for_are_not_passed_over(monkeypatch):
     monkeypatch.setattr(budget.Costs, "epoch", lambda self, width: 1000.0)
     assert quiet_fit(planted()[0], epochs=1).history["ndcg@20"].notna().all()
+
+
+def test_a_later_trial_that_does_not_fit_leaves_the_earlier_ones(monkeypatch):
+    def solve_once(recipe, seen):
+        if recipe.l2 != 100:
+            raise MemoryError
+        return solve(recipe, seen)
+
+    solve = EASERecipe.solve
+    monkeypatch.setattr(EASERecipe, "solve", solve_once)
+    history = quiet_fit(planted()[0], epochs=1).history.set_index("candidate")
+    assert history.settings["ease"] == "l2=100"
 
 
 def test_ctrl_c_in_the_blend_keeps_the_embeddings_that_won(monkeypatch):

@@ -7,9 +7,9 @@ import torch
 from pandas.testing import assert_frame_equal
 
 import pyg_rec
+from pyg_rec.data import EDGE
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.recipes.ranker_training import Lists, train_network
-from pyg_rec.recipes.registry import make_recipe
 from pyg_rec.reranking.people import entry_ages
 from pyg_rec.storage.file import read_file, write_file
 from pyg_rec.transforms import LeaveOneOutSplit
@@ -50,7 +50,7 @@ def test_a_score_depends_on_neither_k_nor_the_filters_nor_the_company():
 
 def test_the_ranker_never_learns_from_val():
     with_val = quiet_fit(TRAIN, "two-stage", val=VAL, **SMALL)
-    assert with_val.recipe == fitted(False).recipe
+    assert_frame_equal(with_val.recommend(), fitted(False).recommend())
     figure = pyg_rec.evaluate(with_val, VAL)["ndcg@20"]
     assert with_val.history["ndcg@20"].iloc[-1] == pytest.approx(figure)
 
@@ -63,19 +63,37 @@ def test_order_survives_a_file_and_an_update(tmp_path):
     updated = loaded.update(pyg_rec.read_interactions(rows, time="time", verbose=False))
     assert updated.recommend(999, k=1)["item"].tolist() == [29]
 
+
+@pytest.mark.parametrize(
+    ("part", "damage", "message"),
+    [
+        ("ages", lambda ages: ages + 1, "its order"),
+        ("ranker", lambda weights: weights[1:], "weights, and needs"),
+        ("ranker", lambda weights: weights * torch.nan, "not all finite"),
+    ],
+)
+def test_a_damaged_ranker_is_refused(tmp_path, part, damage, message):
+    fitted(True).save(path := tmp_path / "model.rec")
     content = read_file(path, "model").content
-    content["scorer"]["ages"] = content["scorer"]["ages"] + 1
+    content["scorer"][part] = damage(content["scorer"][part])
     write_file(path, "model", content)
-    with pytest.raises(ValueError, match="its order"):
+    with pytest.raises(ValueError, match=message):
         pyg_rec.load(path)
 
 
-def test_a_ranker_is_kept_only_over_the_models_that_it_learned_over():
-    settled = fitted(False).recipe
-    assert make_recipe(settled, {"temperature": settled.temperature}).ranker == settled.ranker
-    assert make_recipe(settled, {"temperature": 0.5}).ranker is None
+def test_a_recipe_carries_nothing_that_the_ranker_learned_to_other_data():
+    shuffled = walks()
+    shuffled[EDGE].time = torch.randperm(shuffled[EDGE].num_edges, generator=rng())
+    recipe = quiet_fit(shuffled, "two-stage", recency=True, **SMALL).recipe
+    assert pyg_rec.evaluate(quiet_fit(TRAIN, recipe), VAL, k=1)["recall@1"] > 0.9
+
+
+def test_with_too_little_to_learn_from_the_retrievers_order_stands():
+    graph, settings = graph_of(randn(4, 9) > 0.5), {"epochs": 2, "popularity": 0.5}
     with pytest.warns(UserWarning, match="too few"):
-        assert quiet_fit(graph_of(torch.eye(3)), "two-stage", epochs=1).recipe.ranker is None
+        lists = quiet_fit(graph, "two-stage", **settings).recommend()
+    expected = quiet_fit(graph, "lightgcn-softmax", **settings).recommend()
+    assert lists["item"].tolist() == expected["item"].tolist()
 
 
 def test_two_hops_are_the_dense_product():
@@ -109,8 +127,6 @@ def test_the_rankers_own_figure_rewards_a_signal_and_not_its_memory(informative)
         ({"recency": True}, "name their time column"),
         ({"recency": "yes"}, "recency must be"),
         ({"linear": "mf"}, "unknown linear"),
-        ({"ranker": (float("nan"),) * 1888, "epochs": 1}, "not all finite"),
-        ({"ranker": (1.0,), "epochs": 1}, "ranker=None"),
     ],
 )
 def test_a_bad_setting_is_named(settings, message):
