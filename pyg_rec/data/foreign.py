@@ -18,7 +18,7 @@ from pyg_rec.data.graph import (
     positive_pairs,
     same_pairs,
 )
-from pyg_rec.data.ids import IdMap
+from pyg_rec.data.ids import IdMap, set_ids
 from pyg_rec.data.validation import check_reverse
 
 EdgeType = tuple[str, str, str]
@@ -42,7 +42,7 @@ def renamed_graph(
     for node_type, nodes in graph.node_items():
         renamed[names.get(node_type, node_type)].update(nodes)
     for node_type, name in names.items():
-        IdMap.of(graph, node_type).attach(renamed, name)
+        set_ids(renamed, name, IdMap.of(graph, node_type))
     renamed[EDGE].update(graph[edge_type])
     for other, edges in graph.edge_items():
         if other == edge_type or other in mirrors:

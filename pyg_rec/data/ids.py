@@ -43,17 +43,10 @@ class IdMap:
         table = getattr(graph, "id_tables", {}).get(node_type)
         if table is None or "code" not in nodes:
             return cls(np.arange(nodes.num_nodes))
-        return cls(_unpack(table).take(nodes.code.cpu().numpy()))
+        return cls(unpack_ids(table).take(nodes.code.cpu().numpy()))
 
     def attach(self, graph: HeteroData, node_type: str) -> None:
-        """Make these the ids of ``graph``'s nodes of one type.
-
-        Nodes carry a code into a graph-level table of tensors. That is the one layout that
-        survives PyG's loaders, ``subgraph`` and ``torch.load(weights_only=True)``.
-        """
-        graph[node_type].num_nodes = len(self)
-        graph[node_type].code = torch.arange(len(self))
-        graph.id_tables = {**getattr(graph, "id_tables", {}), node_type: self.to_tensors()}
+        set_ids(graph, node_type, self)
 
     def indices(self, ids: Iterable[Any]) -> Tensor:
         """The index of each id, or -1. The number ``196`` and the text ``"196"`` match.
@@ -70,32 +63,15 @@ class IdMap:
             found = self._text.get_indexer(asked.astype("str"))
         return torch.tensor(found, dtype=torch.int64)
 
-    def extended(self, ids: Iterable[Any]) -> Self:
-        """These ids, and then those of ``ids`` that are new. They stay integers if they can."""
-        asked = self._respelled(as_ids(ids))
-        new = asked[self.indices(asked).numpy() < 0].unique()
-        if len(new) == 0:
-            return self
-        if self._ids.dtype == np.int64 and (integers := _as_integers(new)) is not None:
-            return type(self)(self._ids.append(integers))
-        return type(self)(self._text.append(new.astype("str")))
+    def extended(self, ids: Iterable[Any]) -> "IdMap":
+        return extend_ids(self, ids)
 
     def to_tensors(self) -> dict[str, Tensor]:
-        """The ids as plain tensors, which can be saved with no pickle."""
-        if self._ids.dtype == np.int64:
-            return {"integers": torch.tensor(self._ids.to_numpy())}
-        text = pa.chunked_array(pa.array(self._ids, pa.large_string())).chunks
-        _, offsets, utf8 = pa.concat_arrays(text or [pa.array([], pa.large_string())]).buffers()
-        ends = np.frombuffer(offsets, np.int64, len(self) + 1)
-        return {
-            "offsets": torch.tensor(ends),
-            "utf8": torch.tensor(np.frombuffer(utf8, np.uint8, ends[-1])),
-        }
+        return pack_ids(self)
 
     @classmethod
     def from_tensors(cls, tensors: Mapping[str, Tensor]) -> Self:
-        """The inverse of :meth:`to_tensors`."""
-        return cls(_unpack(tensors))
+        return cls(unpack_ids(tensors))
 
     def _few_indices(self, ids: Any) -> list[int] | None:
         """``None`` unless there are few, and all are of this map's own type."""
@@ -132,6 +108,50 @@ class IdMap:
 
     def __repr__(self) -> str:
         return f"IdMap({len(self)} ids)"
+
+
+def set_ids(graph: HeteroData, node_type: str, id_map: IdMap) -> None:
+    """Give ``graph`` one node for each id.
+
+    Nodes carry a code into a graph-level table of tensors. That is the one layout that survives
+    PyG's loaders, ``subgraph`` and ``torch.load(weights_only=True)``.
+    """
+    graph[node_type].num_nodes = len(id_map)
+    graph[node_type].code = torch.arange(len(id_map))
+    graph.id_tables = {**getattr(graph, "id_tables", {}), node_type: pack_ids(id_map)}
+
+
+def extend_ids(known: IdMap, ids: Iterable[Any]) -> IdMap:
+    """The ``known`` ids, and then those of ``ids`` that are new. They stay integers if they can."""
+    asked = known._respelled(as_ids(ids))
+    new = asked[known.indices(asked).numpy() < 0].unique()
+    if len(new) == 0:
+        return known
+    if known.ids.dtype == np.int64 and (integers := _as_integers(new)) is not None:
+        return IdMap(known.ids.append(integers))
+    return IdMap(known._text.append(new.astype("str")))
+
+
+def pack_ids(id_map: IdMap) -> dict[str, Tensor]:
+    """The ids as plain tensors, which can be saved with no pickle."""
+    if id_map.ids.dtype == np.int64:
+        return {"integers": torch.tensor(id_map.ids.to_numpy())}
+    text = pa.chunked_array(pa.array(id_map.ids, pa.large_string())).chunks
+    _, offsets, utf8 = pa.concat_arrays(text or [pa.array([], pa.large_string())]).buffers()
+    ends = np.frombuffer(offsets, np.int64, len(id_map) + 1)
+    return {
+        "offsets": torch.tensor(ends),
+        "utf8": torch.tensor(np.frombuffer(utf8, np.uint8, ends[-1])),
+    }
+
+
+def unpack_ids(tensors: Mapping[str, Tensor]) -> pd.Index:
+    if "integers" in tensors:
+        return pd.Index(tensors["integers"].cpu().numpy())
+    offsets, utf8 = (pa.py_buffer(tensors[name].cpu().numpy()) for name in ("offsets", "utf8"))
+    text = pa.LargeStringArray.from_buffers(len(tensors["offsets"]) - 1, offsets, utf8)
+    text.validate(full=True)
+    return pd.Index(pd.array(text, dtype="str"))
 
 
 def as_ids(values: Any) -> pd.Index:
@@ -181,12 +201,3 @@ def _as_integers(ids: pd.Index) -> pd.Index | None:
     except (ValueError, OverflowError):
         return None
     return integers if integers.astype("str").equals(ids) else None
-
-
-def _unpack(tensors: Mapping[str, Tensor]) -> pd.Index:
-    if "integers" in tensors:
-        return pd.Index(tensors["integers"].cpu().numpy())
-    offsets, utf8 = (pa.py_buffer(tensors[name].cpu().numpy()) for name in ("offsets", "utf8"))
-    text = pa.LargeStringArray.from_buffers(len(tensors["offsets"]) - 1, offsets, utf8)
-    text.validate(full=True)
-    return pd.Index(pd.array(text, dtype="str"))

@@ -6,7 +6,7 @@ from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_count
 from pyg_rec.data.graph import EDGE, ITEM, USER, distinct_pairs, graph_size, has_labels
-from pyg_rec.data.ids import IdMap
+from pyg_rec.data.ids import IdMap, set_ids
 from pyg_rec.data.validation import check_graph
 
 
@@ -46,5 +46,5 @@ def kcore(graph: HeteroData, min_user: int, min_item: int) -> HeteroData:
     # Without an id table, a node's id is its index, which is about to change.
     named = copy.copy(graph)
     for node_type in (USER, ITEM):
-        IdMap.of(graph, node_type).attach(named, node_type)
+        set_ids(named, node_type, IdMap.of(graph, node_type))
     return named.subgraph({USER: keep_user, ITEM: keep_item})

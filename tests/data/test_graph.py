@@ -13,7 +13,6 @@ from pyg_rec.data.graph import (
     negative_pairs,
     pairs_in,
     positive_pairs,
-    seen_pairs,
     with_labels,
 )
 
@@ -76,7 +75,6 @@ def test_labels():
     labelled = with_labels(graph, tensor([[0], [2]]), tensor([[1], [0]]))
     assert positive_pairs(labelled).tolist() == [[0], [2]]
     assert negative_pairs(labelled).tolist() == [[1], [0]]
-    assert seen_pairs(labelled).tolist() == [[0, 0, 1], [0, 2, 1]]
     assert positive_pairs(graph).equal(graph[EDGE].edge_index)
     assert negative_pairs(graph).shape == (2, 0)
 

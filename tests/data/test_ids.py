@@ -11,6 +11,7 @@ from torch_geometric.sampler import BaseSampler, HeteroSamplerOutput
 
 from pyg_rec.data import EDGE, IdMap
 from pyg_rec.data.graph import build_graph
+from pyg_rec.data.ids import pack_ids, unpack_ids
 
 
 def ids(graph, node_type):
@@ -28,7 +29,7 @@ def graph():
     | st.lists(st.integers(-(2**63), 2**63 - 1), unique=True)
 )
 def test_ids_round_trip_through_tensors(values):
-    id_map = IdMap.from_tensors(IdMap(values).to_tensors())
+    id_map = IdMap(unpack_ids(pack_ids(IdMap(values))))
     assert id_map.ids.tolist() == values
     assert id_map.indices(values).tolist() == list(range(len(values)))
 

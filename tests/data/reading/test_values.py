@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pyg_rec.data import EDGE, read_interactions
-from pyg_rec.data.graph import _merge_repeats
+from pyg_rec.data.graph.building import _merge_repeats
 
 
 @pytest.fixture(scope="module")

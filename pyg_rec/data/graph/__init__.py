@@ -1,0 +1,57 @@
+"""The interaction graph: a plain ``HeteroData`` with fixed names.
+
+================================  ==========================================================
+``graph[EDGE].edge_index``        distinct (user, item) pairs that may be seen
+``graph[EDGE].row_order``         the source row of each pair's first occurrence
+``graph[EDGE].time``              optional: its first time
+``graph[EDGE].edge_weight``       optional: the sum of its weights
+``graph[EDGE].edge_label_index``  optional: pairs to predict, where ``edge_label`` is 1
+``graph[REV_EDGE]``               the same edges and attributes, from item to user
+``graph.ordered``                 whether ``time``, or else ``row_order``, is chronological
+``graph.split_at_random``         optional: it is ordered, but what was split off is not its future
+================================  ==========================================================
+"""
+
+from pyg_rec.data.graph.building import build_graph, check_times, is_merged, merge_repeats
+from pyg_rec.data.graph.edges import edge_bytes, keep_edges, set_edges
+from pyg_rec.data.graph.labels import (
+    has_labels,
+    negative_pairs,
+    positive_pairs,
+    positives_are_edges,
+    with_labels,
+    without_labels,
+)
+from pyg_rec.data.graph.names import EDGE, ITEM, LABEL_KEYS, REV_EDGE, USER, graph_size
+from pyg_rec.data.graph.order import chronology, is_ordered, predicts_future
+from pyg_rec.data.graph.pairs import distinct_pairs, pair_keys, pairs_in, same_pairs, take_pairs
+
+__all__ = [
+    "EDGE",
+    "ITEM",
+    "LABEL_KEYS",
+    "REV_EDGE",
+    "USER",
+    "build_graph",
+    "check_times",
+    "chronology",
+    "distinct_pairs",
+    "edge_bytes",
+    "graph_size",
+    "has_labels",
+    "is_merged",
+    "is_ordered",
+    "keep_edges",
+    "merge_repeats",
+    "negative_pairs",
+    "pair_keys",
+    "pairs_in",
+    "positive_pairs",
+    "positives_are_edges",
+    "predicts_future",
+    "same_pairs",
+    "set_edges",
+    "take_pairs",
+    "with_labels",
+    "without_labels",
+]
