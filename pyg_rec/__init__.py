@@ -4,23 +4,26 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from pyg_rec.api import compare, evaluate, fit, load, tune
+    from pyg_rec.api import Comparison, Metrics, Tuning, compare, evaluate, fit, load, tune
     from pyg_rec.data import read_interactions
     from pyg_rec.serving import Recommender
 
 __version__ = "0.1.0"
-__all__ = ["Recommender", "compare", "evaluate", "fit", "load", "read_interactions", "tune"]
+__all__ = [
+    "Comparison",
+    "Metrics",
+    "Recommender",
+    "Tuning",
+    "compare",
+    "evaluate",
+    "fit",
+    "load",
+    "read_interactions",
+    "tune",
+]
 
 # Names load on first use, so that `pyg-rec --help` does not wait for torch.
-_HOMES = {
-    "Recommender": "serving",
-    "compare": "api",
-    "evaluate": "api",
-    "fit": "api",
-    "load": "api",
-    "read_interactions": "data",
-    "tune": "api",
-}
+_HOMES = dict.fromkeys(__all__, "api") | {"Recommender": "serving", "read_interactions": "data"}
 _SUBPACKAGES = ("data", "datasets", "nn", "sampling", "transforms")
 
 
