@@ -53,6 +53,11 @@ class Recommender:
         self._fitted, self._users, self._items = fitted, users, items
         self._seen, self._graph = seen, copy.copy(graph)
 
+    @classmethod
+    def _of(cls, fitted: Fitted, graph: HeteroData) -> "Recommender":
+        users, items = IdMap.of(graph, USER), IdMap.of(graph, ITEM)
+        return Recommender(fitted, users, items, seen_matrix(graph), graph)
+
     @property
     def user_ids(self) -> pd.Index:
         """The users' ids, by node index."""
