@@ -7,6 +7,7 @@ thread count. Nothing here checks a bound: ``SparseMatrix`` and its callers do.
 import numpy as np
 from numba import njit
 
+from pyg_rec.ops.compiling import kernel
 from pyg_rec.ops.simd import claim, load, multiply_add, peek, prefetch, store, zeros
 
 Array = np.ndarray
@@ -40,7 +41,7 @@ def _pull_columns(job: tuple, first: int, stop: int, column: int, lanes: int) ->
     return column
 
 
-@njit(nogil=True, cache=True)
+@kernel()
 def pull(
     counter: Array,
     csr: Csr,
@@ -76,7 +77,7 @@ def transpose_rows(csr: Csr, rows: Array, num_columns: int) -> Csr:
     return starts[:-1], columns, values
 
 
-@njit(nogil=True, cache=True)
+@kernel()
 def _count_columns(csr: Csr, rows: Array, starts: Array) -> None:
     """Leaves the number of entries before column c in ``starts[c + 1]``."""
     pointers, columns, _ = csr
@@ -87,7 +88,7 @@ def _count_columns(csr: Csr, rows: Array, starts: Array) -> None:
         starts[column] += starts[column - 1]
 
 
-@njit(nogil=True, cache=True)
+@kernel()
 def _place_entries(csr: Csr, rows: Array, transposed: Csr) -> None:
     (pointers, columns, values), (slots, new_columns, new_values) = csr, transposed
     last = len(columns) - 1
@@ -102,7 +103,7 @@ def _place_entries(csr: Csr, rows: Array, transposed: Csr) -> None:
             new_columns[slot], new_values[slot] = position, values[entry]
 
 
-@njit(nogil=True, cache=True, fastmath={"reassoc", "contract"})
+@kernel(fastmath={"reassoc", "contract"})
 def gathered_dots(counter: Array, queries: Array, table: Array, rows: Array, out: Array) -> None:
     """``out[b, m] = queries[b] @ table[rows[b, m]]``."""
     while True:
@@ -117,7 +118,7 @@ def gathered_dots(counter: Array, queries: Array, table: Array, rows: Array, out
                 out[query, slot] = total
 
 
-@njit(nogil=True, cache=True)
+@kernel()
 def scatter_rows(table: Array, rows: Array, values: Array, alpha: float) -> None:
     """``table[rows] += alpha * values``, repeats included."""
     scale = np.float32(alpha)

@@ -7,6 +7,7 @@ score. Only the few that pass are checked against the filters.
 import numpy as np
 from numba import njit
 
+from pyg_rec.ops.compiling import kernel
 from pyg_rec.ops.cpu_product import Array, Csr
 from pyg_rec.ops.simd import claim, load, multiply_add, peek, reaches, store, zeros
 
@@ -50,7 +51,7 @@ def _replace_worst(lists: Lists, row: int, size: int, score: float, item: int) -
     scores[row, slot], items[row, slot] = score, item
 
 
-@njit(nogil=True, cache=True)
+@kernel()
 def _offer(lists: Lists, filters: Filters, row: int, score: float, item: int) -> None:
     scores, items, met_nan = lists
     excluded_rows, pointers, columns, allowed = filters
@@ -72,7 +73,7 @@ def _offer(lists: Lists, filters: Filters, row: int, score: float, item: int) ->
     _replace_worst(lists, row, scores.shape[1], score, item)
 
 
-@njit(nogil=True, cache=True)
+@kernel()
 def _sort_best_first(lists: Lists, row: int) -> None:
     scores, items, _ = lists
     for size in range(scores.shape[1] - 1, 0, -1):
@@ -81,7 +82,7 @@ def _sort_best_first(lists: Lists, row: int) -> None:
         _replace_worst(lists, row, size, score, item)
 
 
-@njit(nogil=True, cache=True)
+@kernel()
 def select(counter: Array, tile: Array, candidates: Array, filters: Filters, lists: Lists) -> None:
     """Rank each row of ``tile``; ``candidates`` names its items, or is empty for all in order."""
     scores = lists[0]
@@ -125,7 +126,7 @@ def _score_group(queries: Array, first: int, panels: Array, panel: int, job: tup
     return reached
 
 
-@njit(nogil=True, cache=True)
+@kernel()
 def select_dot(
     counter: Array,
     queries: Array,
@@ -170,7 +171,7 @@ def select_dot(
             _sort_best_first(lists, row)
 
 
-@njit(nogil=True, cache=True)
+@kernel()
 def select_cosine(
     counter: Array,
     by_item: Csr,

@@ -2,8 +2,9 @@
 
 import numpy as np
 import torch
-from numba import njit
 from torch import Tensor
+
+from pyg_rec.ops.compiling import kernel
 
 
 def search_rows(keys: Tensor, pointers: Tensor, rows: Tensor, points: Tensor) -> Tensor:
@@ -18,7 +19,7 @@ def search_rows(keys: Tensor, pointers: Tensor, rows: Tensor, points: Tensor) ->
     return torch.from_numpy(_search(keys.numpy(), pointers.numpy(), *flat)).view(points.shape)
 
 
-@njit(nogil=True, cache=True)
+@kernel()
 def _search(
     keys: np.ndarray, pointers: np.ndarray, rows: np.ndarray, points: np.ndarray
 ) -> np.ndarray:

@@ -2,9 +2,9 @@
 
 import numpy as np
 import torch
-from numba import njit
 from torch import Tensor
 
+from pyg_rec.ops.compiling import kernel
 from pyg_rec.ops.pages import on_huge_pages
 
 Array = np.ndarray
@@ -82,7 +82,7 @@ def places_from_end(groups: Tensor, order: Tensor, num_groups: int) -> Tensor:
     return torch.from_numpy(_places_from_end(*arrays, num_groups)).to(groups.device)
 
 
-@njit(nogil=True, cache=True)
+@kernel()
 def _places_from_end(groups: Array, order: Array, num_groups: int) -> Array:
     met, places = np.zeros(num_groups, np.int32), np.empty(len(groups), np.int32)
     for end in range(len(order), 0, -_BLOCK):
