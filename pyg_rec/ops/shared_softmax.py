@@ -52,16 +52,14 @@ class _SharedSoftmax(torch.autograd.Function):
 
         starts = torch.tensor([0, *group_sizes]).cumsum(0)
         entries = positives.csr.pointers[starts.to(z_user.device)].tolist()
-        is_own = torch.zeros(len(z_item), max(group_sizes), dtype=torch.bool, device=z_user.device)
+        slots = negatives.new_zeros(len(z_item))
         for group, (start, size) in enumerate(zip(starts.tolist(), group_sizes, strict=False)):
             span, drawn = slice(start, start + size), negatives[group]
             own = slice(entries[group], entries[group + 1])
             pairs = items[own], owners[own] - start
             users, rivals = z_user[span], z_item.index_select(0, drawn)
             logits = rivals @ (scale * users).T  # [M, users]
-            is_own[pairs] = True
-            logits.masked_fill_(is_own.index_select(0, drawn)[:, :size], _MASKED)
-            is_own[pairs] = False
+            logits.masked_fill_(_are_own(drawn, pairs, size, slots), _MASKED)
             peaks = logits.amax(0)
             sums = logits.sub_(peaks).exp_().sum(0)
             contested = shares[span] * (peaks > _MASKED)
@@ -78,3 +76,16 @@ class _SharedSoftmax(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         grad_user, grad_item = (part * (ctx.scale * grad) for part in ctx.saved_tensors)
         return grad_user, grad_item, None, None, None, None
+
+
+def _are_own(drawn: Tensor, pairs: tuple[Tensor, Tensor], num_users: int, slots: Tensor) -> Tensor:
+    """[drawn, users]: which are among the (item, user) ``pairs``.
+
+    ``slots`` is scratch, a zero for each item, and is left so. Row 0 takes the items not drawn.
+    """
+    slots[drawn] = torch.arange(1, len(drawn) + 1, device=drawn.device)  # Of repeats, any one.
+    marks = drawn.new_zeros(len(drawn) + 1, num_users, dtype=torch.bool)
+    marks[slots.index_select(0, pairs[0]), pairs[1]] = True
+    own = marks.index_select(0, slots.index_select(0, drawn))
+    slots.index_fill_(0, drawn, 0)
+    return own
