@@ -13,6 +13,7 @@ from torch_geometric.utils import select
 
 from pyg_rec._checks import check_edges
 from pyg_rec.data.graph import EDGE, ITEM, LABEL_KEYS, REV_EDGE, graph_size, pair_keys
+from pyg_rec.data.matrices import item_degrees, seen_matrix
 from pyg_rec.data.subgraphs import FACTOR, declare_factors, directions
 from pyg_rec.sampling.batch import Batch
 
@@ -34,7 +35,8 @@ class Neighborhoods:
         self._orders = {way: orders[stored_as] for way, (stored_as, _) in ways.items()}
         self._graph, self._num_neighbors = _loadable(graph, self._orders), list(num_neighbors)
         self._graph.whole_size, self._graph.num_hops = graph_size(graph), len(num_neighbors)
-        self._degrees = {store._key: _Degrees(store) for store in self._graph.edge_stores}
+        self._graph[ITEM].whole_degree = item_degrees(seen_matrix(graph))
+        self._degrees = {way: _Degrees(store) for way, store in self._graph.edge_items()}
         self._pairs = _EdgesByPair(self._graph) if hide else None
         self._neighbor_sampler = None
 
@@ -62,7 +64,7 @@ class Neighborhoods:
             without = hidden if edge_type in (EDGE, REV_EDGE) else None
             if without is not None:
                 keys = "e_id", *self._graph[edge_type].edge_attrs()
-                _select_edges(store, keys, ~torch.isin(store.e_id, without))
+                _select_edges(subgraph, edge_type, keys, ~torch.isin(store.e_id, without))
             store[FACTOR] = self._degrees[edge_type].factors(store, without)
             store.e_id = self._orders[edge_type][store.e_id]
         declare_factors(subgraph)
@@ -128,14 +130,15 @@ def _loadable(graph: HeteroData, orders: Mapping[EdgeType, Tensor]) -> HeteroDat
         store, (sources, targets) = loadable[edge_type], graph[stored_as].edge_index.long()
         store.update(_tensors(graph[stored_as]))
         store.edge_index = torch.stack([targets, sources] if is_reversed else [sources, targets])
-        _select_edges(store, store.edge_attrs(), orders[edge_type])
+        _select_edges(loadable, edge_type, store.edge_attrs(), orders[edge_type])
     return loadable
 
 
-def _select_edges(store: EdgeStorage, keys: Iterable[str], edges: Tensor) -> None:
+def _select_edges(graph: HeteroData, way: EdgeType, keys: Iterable[str], edges: Tensor) -> None:
     # Not edge_subgraph, which would cut the labels too if they were as many as the edges.
+    store = graph[way]
     for key in keys:
-        store[key] = select(store[key], edges, store._parent().__cat_dim__(key, store[key], store))
+        store[key] = select(store[key], edges, graph.__cat_dim__(key, store[key], store))
 
 
 def _tensors(store: Mapping[str, Any]) -> dict[str, Tensor]:

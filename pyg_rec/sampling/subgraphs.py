@@ -9,6 +9,7 @@ import torch_geometric.typing
 from torch_geometric.data import HeteroData
 
 from pyg_rec._devices import CPU
+from pyg_rec._extras import missing_extra
 from pyg_rec._random import seeded
 from pyg_rec.data.placing import graph_on
 from pyg_rec.data.sparse_graphs import with_edge_index
@@ -57,10 +58,7 @@ class SubgraphSampler:
         self, graph: HeteroData, batch_size: int, generator: torch.Generator | None = None
     ) -> Iterable[Batch]:
         if not (torch_geometric.typing.WITH_TORCH_SPARSE or torch_geometric.typing.WITH_PYG_LIB):
-            raise ImportError(
-                "SubgraphSampler needs torch-sparse: "
-                'pip install --no-build-isolation ".[sparse]" in the clone'
-            )
+            raise missing_extra("sparse", "SubgraphSampler")
         graph = with_edge_index(graph)
         check_graph(graph)
         if generator is None:

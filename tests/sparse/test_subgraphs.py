@@ -231,6 +231,15 @@ def test_a_sampled_fit_learns_repeats_saves_and_updates(tmp_path):
 
 
 @needs_loader
+def test_the_popularity_term_counts_the_whole_graphs_users():
+    graph, model = thin_graph(), Model(Shallow(*SIZE, 4), DotDecoder(), popularity=2.0).eval()
+    subgraph = first_batch(SubgraphSampler([1]), graph).subgraph
+    users, items = local = subgraph[EDGE].edge_label_index
+    whole = torch.stack([subgraph["user"].n_id[users], subgraph["item"].n_id[items]])
+    torch.testing.assert_close(model(subgraph, local), model(graph, whole))
+
+
+@needs_loader
 def test_an_epoch_keeps_its_samplers_length():
     graph = thin_graph()
     assert len(SubgraphSampler(ALL)(graph, 50)) == len(NegativeSampler()(graph, 50))
@@ -260,5 +269,5 @@ def test_num_neighbors_is_checked(counts):
 def test_without_the_extra_the_error_says_how_to_install_it(monkeypatch):
     for add_on in ("WITH_TORCH_SPARSE", "WITH_PYG_LIB"):
         monkeypatch.setattr(torch_geometric.typing, add_on, False)
-    with pytest.raises(ImportError, match=r'pip install .*"\.\[sparse\]"'):
+    with pytest.raises(ImportError, match="needs the sparse extra"):
         quiet_fit(small_graph(), "mf", sampler=SubgraphSampler([5]), epochs=1)
