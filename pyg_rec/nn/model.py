@@ -12,10 +12,11 @@ from torch_geometric.nn.inits import reset
 
 from pyg_rec._checks import check_edge_shape, check_number
 from pyg_rec._devices import module_device
-from pyg_rec.data.graph import EDGE, graph_size
+from pyg_rec.data.graph import EDGE, ITEM, graph_size
 from pyg_rec.data.matrices import item_degrees, seen_matrix
 from pyg_rec.data.placing import graph_on
 from pyg_rec.data.sparse_graphs import with_edge_index
+from pyg_rec.data.subgraphs import is_subgraph
 from pyg_rec.nn.decoders.base import PairDecoder, call_decoder, decoder_scorer, is_plain
 from pyg_rec.nn.decoders.cosine import CosineDecoder
 from pyg_rec.nn.decoders.dot import DotDecoder
@@ -75,8 +76,8 @@ def score_items(model: Model, graph: HeteroData, users: Tensor, items: Tensor) -
         return pair_dots(z_user, z_item, slots)
     z_user, z_item = encode(model, graph, (users, items.flatten()))
     if items.dim() == 1:
-        return decoder.score(z_user, z_item)
-    return decoder.score(z_user.unsqueeze(1), z_item.unflatten(0, items.shape))
+        return decoder.logits(z_user, z_item)
+    return decoder.logits(z_user.unsqueeze(1), z_item.unflatten(0, items.shape))
 
 
 def encode(model: Model, graph: HeteroData, nodes: Pair | None = None) -> Pair:
@@ -105,6 +106,8 @@ def with_popularity(scorer: DotScorer, graph: HeteroData, weight: float) -> DotS
 
 
 def _log_degrees(graph: HeteroData) -> Tensor:
+    if is_subgraph(graph):
+        return graph[ITEM].whole_degree.log1p()
     return item_degrees(seen_matrix(with_edge_index(graph))).log1p()
 
 

@@ -63,7 +63,7 @@ def _is_as_built(module: nn.Module) -> bool:
         type(module) in _REPLAYABLE
         and not is_watched(module)
         and getattr(module, "fuse", True)
-        and not vars(module).keys() & {"forward", "score", "_compiled_call_impl"}
+        and not vars(module).keys() & {"forward", "logits", "_compiled_call_impl"}
     )
 
 

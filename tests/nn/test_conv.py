@@ -267,6 +267,41 @@ def test_message_hooks_and_overrides_take_effect():
         torch.testing.assert_close(conv(x, edges), 2 * LightGCNConv()(x, edges))
 
 
+def test_a_message_of_your_own_can_read_the_target():
+    class Gated(LightGCNConv):
+        def message(self, x_i, x_j, edge_weight):
+            return x_i * super().message(x_j, edge_weight)
+
+    edges, x = small_edges(), features()
+    assert_same_with_gradients(Gated()(x, edges), x[1] * LightGCNConv()(x, edges), x)
+
+
+@pytest.mark.parametrize(
+    "options", [{"aggr": "mean"}, {"aggr": "max"}, {"flow": "target_to_source"}, {"node_dim": 0}]
+)
+def test_message_passing_keywords_act_as_in_lgconv(options):
+    edges, x = small_edges(), randn(ITEMS, WIDTH)
+    arguments = x, edges, weights_for(edges)
+    expected = LGConv(normalize=False, **options)(*arguments)
+    torch.testing.assert_close(LightGCNConv(normalize=False, **options)(*arguments), expected)
+
+
+@each_layer
+def test_the_reverse_flow_and_a_stack_of_features(make):
+    edges, x, conv, back = small_edges(), features(), make(), make(flow="target_to_source")
+    back.load_state_dict(conv.state_dict())
+    torch.testing.assert_close(back(x[1], edges), conv(x[1], edges.flip(0)))
+    with pytest.raises(ValueError, match="flip the edges"):
+        back(x, edges)
+    stacked = conv(tuple(torch.stack([side, -side]) for side in x), edges, size=(USERS, ITEMS))
+    torch.testing.assert_close(stacked[1], conv((-x[0], -x[1]), edges))
+
+
+def test_a_width_is_not_taken_for_normalize():
+    with pytest.raises(TypeError, match="normalize must be True or False, got 64"):
+        LightGCNConv(64)
+
+
 def test_ngcf_options():
     conv, x, edges = NGCFConv(WIDTH, 3, negative_slope=0.5, bias=True), features(), small_edges()
     torch.nn.init.ones_(conv.lin1.bias), torch.nn.init.normal_(conv.lin2.bias)

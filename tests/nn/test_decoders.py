@@ -33,7 +33,7 @@ class Biased(nn.Module):
 
 
 class Distance(DotDecoder):
-    def score(self, users, items):
+    def logits(self, users, items):
         return -(users - items).square().sum(-1)
 
 
@@ -70,7 +70,7 @@ def equation(name, decoder, users, items):
         h = tower(users, items)
     else:
         h = torch.cat([users[:, :2] * items[:, :2], tower(users[:, 2:], items[:, 2:])], dim=1)
-    return h @ decoder.output.weight[0] + decoder.output.bias
+    return h @ decoder.lin.weight[0] + decoder.lin.bias
 
 
 @pytest.mark.parametrize("name", OURS)
@@ -168,7 +168,7 @@ def test_a_hook_on_a_decoder_changes_training_and_ranking_alike(name):
 @pytest.mark.parametrize("name", OURS[1:])
 def test_so_does_a_hook_inside_a_decoder(name):
     graph, model = small_graph(), scrambled(Model(Shallow(USERS, ITEMS, 6), DECODERS[name]()))
-    model.decoder.output.register_forward_hook(lambda _, __, logits: -logits)
+    model.decoder.lin.register_forward_hook(lambda _, __, logits: -logits)
     scores = model_scorer(model, graph).scores(torch.arange(USERS))
     torch.testing.assert_close(scores.flatten(), model(graph, PAIRS))
 

@@ -52,7 +52,7 @@ def test_features_and_genres_reach_the_users(make):
     encoder = HeteroEncoder(graph, [make(), make()], 4, activation=None, readout="mean")
     z_user, z_item = encoder(graph)
     assert (z_user.shape, z_item.shape) == ((USERS, 4), (ITEMS, 4))
-    sources = graph["item"].x, encoder.others["genre"].weight
+    sources = graph["item"].x, encoder.other_embeddings["genre"].weight
     assert all(grad.any() for grad in torch.autograd.grad(z_user.square().sum(), sources))
 
 
@@ -61,7 +61,7 @@ def test_features_of_any_shape(shape):
     graph = small_graph()
     graph["item"].x = randn(*shape)
     encoder = HeteroEncoder(graph, [], 4)
-    expected = encoder.embedding.item + encoder.features["item"](graph["item"].x.view(ITEMS, -1))
+    expected = encoder.embedding.item + encoder.lins["item"](graph["item"].x.view(ITEMS, -1))
     torch.testing.assert_close(encoder(graph)[1], expected)
 
 

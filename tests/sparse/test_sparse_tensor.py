@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
+import torch.nn.functional as F
 
 from pyg_rec.nn import LightGCNConv, NGCFConv
 from pyg_rec.ops.adjacency import adjacency_matrix
@@ -53,7 +54,7 @@ def test_a_sparse_tensor_gives_the_dense_answer(kind, normalize, weighted, fuse)
     conv, matrix = layer(kind, fuse, normalize=normalize), dense(edges, weight=weight)
     expected = (normalized(matrix) if normalize else matrix).T @ x[0]
     if kind is NGCFConv:
-        expected = conv.combine(x[1], expected)
+        expected = F.leaky_relu(conv.lin1(x[1] + expected) + conv.lin2(x[1] * expected), 0.2)
     assert_same_with_gradients(conv(x, adj_t(edges, weight)), expected, [*x, *conv.parameters()])
 
 
@@ -117,7 +118,7 @@ def test_the_message_path_is_torch_scatters(kind):
         sent = norm * (conv.lin1(x[0][users]) + conv.lin2(x[0][users] * x[1][items]))
     expected = torch_scatter.scatter_add(sent, items, dim=0, dim_size=ITEMS)
     if kind is NGCFConv:
-        expected = torch.nn.functional.leaky_relu(conv.lin1(x[1]) + expected, 0.2)
+        expected = F.leaky_relu(conv.lin1(x[1]) + expected, 0.2)
     assert_same_with_gradients(out, expected, [*x, weight, *conv.parameters()])
 
 

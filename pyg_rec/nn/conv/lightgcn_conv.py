@@ -1,3 +1,5 @@
+from typing import Any
+
 from torch import Tensor
 from torch_geometric.typing import Adj, OptPairTensor, OptTensor, Size
 
@@ -18,6 +20,8 @@ class LightGCNConv(NeighborSum):
     Args:
         normalize: If ``False``, the weights are used as they are, as for the output of
             :func:`~pyg_rec.nn.normalized_adjacency`.
+        **kwargs: For ``MessagePassing``, such as ``aggr`` or ``flow``. Any but the usual sum takes
+            a message for each edge.
 
     Shapes:
         - **input:** features ``([sources, F], [targets, F])``, or one tensor for a square graph;
@@ -27,8 +31,8 @@ class LightGCNConv(NeighborSum):
         - **output:** ``[targets, F]``
     """
 
-    def __init__(self, normalize: bool = True) -> None:
-        super().__init__(normalize)
+    def __init__(self, normalize: bool = True, **kwargs: Any) -> None:
+        super().__init__(normalize, **kwargs)
 
     def forward(
         self,
@@ -40,7 +44,7 @@ class LightGCNConv(NeighborSum):
         """The targets' new features. The class lists the shapes."""
         if isinstance(x, Tensor):
             x = (x, x if size is None else None)
-        return self.neighbor_sum(x, edge_index, edge_weight, size)
+        return self._neighbor_sum(x, edge_index, edge_weight, size)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({'' if self.normalize else 'normalize=False'})"

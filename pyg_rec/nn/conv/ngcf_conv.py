@@ -1,6 +1,8 @@
+from typing import Any
+
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch_geometric.typing import Adj, OptTensor, PairTensor
+from torch_geometric.typing import Adj, OptTensor, PairTensor, Size
 
 from pyg_rec._checks import check_count
 from pyg_rec.nn.conv.neighbor_sum import NeighborSum
@@ -27,6 +29,7 @@ class NGCFConv(NeighborSum):
         bias: Whether ``lin1`` (:math:`\mathbf{W}_1`) and ``lin2`` (:math:`\mathbf{W}_2`) each
             add a bias, once for each node.
         normalize: If ``False``, the edge weights are used as they are.
+        **kwargs: As for :class:`LightGCNConv`.
 
     Shapes:
         - **input:** as for :class:`LightGCNConv`; the targets' features are required
@@ -40,8 +43,9 @@ class NGCFConv(NeighborSum):
         negative_slope: float = 0.2,
         bias: bool = False,
         normalize: bool = True,
+        **kwargs: Any,
     ) -> None:
-        super().__init__(normalize)
+        super().__init__(normalize, **kwargs)
         check_count("in_channels", in_channels)
         check_count("out_channels", out_channels)
         self.in_channels, self.out_channels = in_channels, out_channels
@@ -58,17 +62,22 @@ class NGCFConv(NeighborSum):
                 nn.init.zeros_(lin.bias)
 
     def forward(
-        self, x: Tensor | PairTensor, edge_index: Adj, edge_weight: OptTensor = None
+        self,
+        x: Tensor | PairTensor,
+        edge_index: Adj,
+        edge_weight: OptTensor = None,
+        size: Size = None,
     ) -> Tensor:
         """The targets' new features. The class lists the shapes."""
         if isinstance(x, Tensor):
             x = (x, x)
-        if any(side is None or side.size(-1) != self.in_channels for side in x):
-            shapes = [None if side is None else list(side.shape) for side in x]
+        if not all(isinstance(side, Tensor) and side.size(-1) == self.in_channels for side in x):
+            shapes = [list(side.shape) if isinstance(side, Tensor) else side for side in x]
             raise ValueError(f"x must be two tensors of width {self.in_channels}, got {shapes}")
-        return self.combine(x[1], self.neighbor_sum(x, edge_index, edge_weight, None))
+        return combine(self, x[1], self._neighbor_sum(x, edge_index, edge_weight, size))
 
-    def combine(self, x: Tensor, neighbors: Tensor) -> Tensor:
-        """The output for nodes with features ``x``, given their normalised neighbour sum."""
-        out = self.lin1(x + neighbors) + self.lin2(neighbors * x)
-        return F.leaky_relu(out, self.negative_slope, inplace=self.negative_slope >= 0)
+
+def combine(conv: NGCFConv, x: Tensor, neighbors: Tensor) -> Tensor:
+    """The layer's output for nodes with features ``x``, given their normalised neighbour sum."""
+    out = conv.lin1(x + neighbors) + conv.lin2(neighbors * x)
+    return F.leaky_relu(out, conv.negative_slope, inplace=conv.negative_slope >= 0)

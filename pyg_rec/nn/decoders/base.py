@@ -21,11 +21,19 @@ class PairDecoder(nn.Module):
     def forward(self, z_user: Tensor, z_item: Tensor, edge_label_index: Tensor) -> Tensor:
         """One logit for each (user, item) column of ``edge_label_index``."""
         check_edge_shape("edge_label_index", edge_label_index)
-        return self.score(*take_nodes((z_user, z_item), (edge_label_index[0], edge_label_index[1])))
+        nodes = edge_label_index[0], edge_label_index[1]
+        return self.logits(*take_nodes((z_user, z_item), nodes))
 
-    def score(self, users: Tensor, items: Tensor) -> Tensor:
+    def logits(self, z_user: Tensor, z_item: Tensor) -> Tensor:
         """Logits ``[...]`` from vectors ``[..., width]``, whose leading dimensions broadcast."""
         raise NotImplementedError
+
+    def score(self, users: Tensor, items: Tensor) -> Tensor:  # TEMPORARY
+        return self.logits(users, items)
+
+    @property
+    def output(self) -> nn.Linear:  # TEMPORARY
+        return self.lin
 
     def _scorer(self, z_user: Tensor, z_item: Tensor) -> Scorer:
         """The quickest way to rank with these embeddings. It owns all the tensors it needs."""
@@ -40,7 +48,7 @@ class PairDecoder(nn.Module):
 
 
 def is_plain(decoder: nn.Module) -> bool:
-    """Whether ``decoder.score`` can stand in for a call of it."""
+    """Whether ``decoder.logits`` can stand in for a call of it."""
     return type(decoder).forward is PairDecoder.forward and not is_watched(decoder)
 
 

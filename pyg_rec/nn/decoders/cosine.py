@@ -28,9 +28,9 @@ class CosineDecoder(PairDecoder):
     def reset_parameters(self) -> None:
         """It has none."""
 
-    def score(self, users: Tensor, items: Tensor) -> Tensor:
-        self._check_width(users, items, users.size(-1))
-        return (_unit(users) * _unit(items)).sum(-1) / self.temperature
+    def logits(self, z_user: Tensor, z_item: Tensor) -> Tensor:
+        self._check_width(z_user, z_item, z_user.size(-1))
+        return (_unit(z_user) * _unit(z_item)).sum(-1) / self.temperature
 
     def _scorer(self, z_user: Tensor, z_item: Tensor) -> Scorer:
         return DotScorer(_unit(z_user) / self.temperature, _unit(z_item))

@@ -19,23 +19,21 @@ class GMFDecoder(PairDecoder):
         super().__init__()
         check_count("embedding_dim", embedding_dim)
         self.embedding_dim = embedding_dim
-        self.output = nn.Linear(embedding_dim, 1)
+        self.lin = nn.Linear(embedding_dim, 1)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
         """Start all learned weights afresh."""
-        reset_output(self.output)
+        reset_output(self.lin)
 
-    def score(self, users: Tensor, items: Tensor) -> Tensor:
-        self._check_width(users, items, self.embedding_dim)
-        return self.output(users * items).squeeze(-1)
+    def logits(self, z_user: Tensor, z_item: Tensor) -> Tensor:
+        self._check_width(z_user, z_item, self.embedding_dim)
+        return self.lin(z_user * z_item).squeeze(-1)
 
     def _scorer(self, z_user: Tensor, z_item: Tensor) -> Scorer:
         """It is a dot product, with one more column for the bias."""
         self._check_width(z_user, z_item, self.embedding_dim)
         return DotScorer(
-            torch.cat(
-                [z_user * self.output.weight, self.output.bias.expand(len(z_user), 1)], dim=1
-            ),
+            torch.cat([z_user * self.lin.weight, self.lin.bias.expand(len(z_user), 1)], dim=1),
             torch.cat([z_item, z_item.new_ones(len(z_item), 1)], dim=1),
         )

@@ -20,23 +20,23 @@ class MLPDecoder(PairDecoder):
         super().__init__()
         self.embedding_dim, self.hidden_dims = embedding_dim, tuple(hidden_dims)
         self.tower = Tower(embedding_dim, hidden_dims)
-        self.output = nn.Linear(hidden_dims[-1], 1)
-        reset_output(self.output)
+        self.lin = nn.Linear(hidden_dims[-1], 1)
+        reset_output(self.lin)
 
     def reset_parameters(self) -> None:
         """Start all learned weights afresh."""
         self.tower.reset_parameters()
-        reset_output(self.output)
+        reset_output(self.lin)
 
-    def score(self, users: Tensor, items: Tensor) -> Tensor:
-        self._check_width(users, items, self.embedding_dim)
-        return self.output(self.tower(users, items)).squeeze(-1)
+    def logits(self, z_user: Tensor, z_item: Tensor) -> Tensor:
+        self._check_width(z_user, z_item, self.embedding_dim)
+        return self.lin(self.tower(z_user, z_item)).squeeze(-1)
 
     def _scorer(self, z_user: Tensor, z_item: Tensor) -> Scorer:
         self._check_width(z_user, z_item, self.embedding_dim)
         hidden = self.tower.on_indices(z_user, z_item)
 
         def score_pairs(users: Tensor, items: Tensor) -> Tensor:
-            return self.output(hidden(users, items)).squeeze(-1)
+            return self.lin(hidden(users, items)).squeeze(-1)
 
         return TiledScorer(score_pairs, z_user, z_item)

@@ -37,8 +37,8 @@ class NeuMFDecoder(PairDecoder):
         check_count("mlp_dim", mlp_dim)
         self.gmf_dim, self.mlp_dim, self.hidden_dims = gmf_dim, mlp_dim, tuple(hidden_dims)
         self.tower = Tower(mlp_dim, hidden_dims)
-        self.output = nn.Linear(gmf_dim + hidden_dims[-1], 1)
-        reset_output(self.output)
+        self.lin = nn.Linear(gmf_dim + hidden_dims[-1], 1)
+        reset_output(self.lin)
 
     @classmethod
     def from_pretrained(cls, gmf: GMFDecoder, mlp: MLPDecoder, alpha: float = 0.5) -> Self:
@@ -49,34 +49,32 @@ class NeuMFDecoder(PairDecoder):
         if not 0 <= alpha <= 1:
             raise ValueError(f"alpha must be between 0 and 1, got {alpha!r}")
         with torch.random.fork_rng(devices=[]):  # Its random start is overwritten.
-            decoder = cls(gmf.embedding_dim, mlp.embedding_dim, mlp.hidden_dims).to(
-                gmf.output.weight
-            )
+            decoder = cls(gmf.embedding_dim, mlp.embedding_dim, mlp.hidden_dims).to(gmf.lin.weight)
         decoder.tower.load_state_dict(mlp.tower.state_dict())
-        weight = torch.cat([alpha * gmf.output.weight, (1 - alpha) * mlp.output.weight], dim=1)
-        bias = alpha * gmf.output.bias + (1 - alpha) * mlp.output.bias
-        decoder.output.load_state_dict({"weight": weight, "bias": bias})
+        weight = torch.cat([alpha * gmf.lin.weight, (1 - alpha) * mlp.lin.weight], dim=1)
+        bias = alpha * gmf.lin.bias + (1 - alpha) * mlp.lin.bias
+        decoder.lin.load_state_dict({"weight": weight, "bias": bias})
         return decoder
 
     def reset_parameters(self) -> None:
         """Start all learned weights afresh."""
         self.tower.reset_parameters()
-        reset_output(self.output)
+        reset_output(self.lin)
 
-    def score(self, users: Tensor, items: Tensor) -> Tensor:
-        (gmf_users, mlp_users), (gmf_items, mlp_items) = self._branches(users, items)
+    def logits(self, z_user: Tensor, z_item: Tensor) -> Tensor:
+        (gmf_users, mlp_users), (gmf_items, mlp_items) = self._branches(z_user, z_item)
         features = torch.cat([gmf_users * gmf_items, self.tower(mlp_users, mlp_items)], dim=-1)
-        return self.output(features).squeeze(-1)
+        return self.lin(features).squeeze(-1)
 
     def _scorer(self, z_user: Tensor, z_item: Tensor) -> Scorer:
         (gmf_users, mlp_users), (gmf_items, mlp_items) = self._branches(z_user, z_item)
-        gmf_weight, mlp_weight = self.output.weight[0].split([self.gmf_dim, self.hidden_dims[-1]])
+        gmf_weight, mlp_weight = self.lin.weight[0].split([self.gmf_dim, self.hidden_dims[-1]])
         gmf_users, gmf_items = gmf_users * gmf_weight, gmf_items.contiguous()
         hidden = self.tower.on_indices(mlp_users, mlp_items)
 
         def score_pairs(users: Tensor, items: Tensor) -> Tensor:
             products = torch.linalg.vecdot(gmf_users[users], gmf_items[items])
-            return products + hidden(users, items) @ mlp_weight + self.output.bias
+            return products + hidden(users, items) @ mlp_weight + self.lin.bias
 
         return TiledScorer(score_pairs, z_user, z_item)
 

@@ -29,7 +29,7 @@ class HeteroEncoder(nn.Module):
 
     Args:
         graph: Gives the node counts, feature widths and edge types. It is not kept.
-        layers: For each depth, a ``HeteroConv``; or one layer, such as ``SAGEConv(64, 64)``, of
+        convs: For each depth, a ``HeteroConv``; or one layer, such as ``SAGEConv(64, 64)``, of
             which each edge type gets its own copy. Those that take ``edge_weight`` get it.
         embedding_dim: The width of the first layer's input.
         activation: Applied between layers, and not after the last.
@@ -40,7 +40,7 @@ class HeteroEncoder(nn.Module):
     def __init__(
         self,
         graph: HeteroData,
-        layers: Sequence[nn.Module],
+        convs: Sequence[nn.Module],
         embedding_dim: int = 64,
         *,
         activation: Callable[[Tensor], Tensor] | None = torch.relu,
@@ -49,34 +49,38 @@ class HeteroEncoder(nn.Module):
     ) -> None:
         super().__init__()
         check_layout(with_edge_index(graph))
-        if isinstance(layers, nn.Module) and not isinstance(layers, nn.ModuleList):
-            raise TypeError(f"layers must be a list with one for each depth, got {layers!r:.60}")
+        if isinstance(convs, nn.Module) and not isinstance(convs, nn.ModuleList):
+            raise TypeError(f"convs must be a list with one for each depth, got {convs!r:.60}")
         check_choice("readout", readout, ("last", "mean", "concat"))
         self.activation, self.readout, self.init_std = activation, readout, init_std
         self.embedding = Shallow(*graph_size(graph), embedding_dim, init_std=init_std)
-        self.others, self.features = ModuleDict(), ModuleDict()
+        self.other_embeddings, self.lins = ModuleDict(), ModuleDict()
         for node_type, nodes in graph.node_items():
             if node_type not in (USER, ITEM):
-                self.others[node_type] = nn.Embedding(nodes.num_nodes, embedding_dim)
-                nn.init.normal_(self.others[node_type].weight, std=init_std)
+                self.other_embeddings[node_type] = nn.Embedding(nodes.num_nodes, embedding_dim)
+                nn.init.normal_(self.other_embeddings[node_type].weight, std=init_std)
             if "x" in nodes:
-                self.features[node_type] = nn.Linear(nodes.x[0].numel(), embedding_dim, bias=False)
+                self.lins[node_type] = nn.Linear(nodes.x[0].numel(), embedding_dim, bias=False)
         edge_types = list(_edges(graph)[0])
-        self.convs = nn.ModuleList(_for_each_edge_type(layer, edge_types) for layer in layers)
+        self.convs = nn.ModuleList(_for_each_edge_type(conv, edge_types) for conv in convs)
+
+    @property
+    def others(self) -> ModuleDict:  # TEMPORARY
+        return self.other_embeddings
 
     def reset_parameters(self) -> None:
         """Start all learned weights afresh."""
-        for part in (self.embedding, self.features, self.convs):
+        for part in (self.embedding, self.lins, self.convs):
             reset(part)
-        for table in self.others.values():
+        for table in self.other_embeddings.values():
             nn.init.normal_(table.weight, std=self.init_std)
 
     def forward(self, graph: HeteroData) -> Pair:
         """The embeddings of all users, and of all items."""
         x = dict(zip((USER, ITEM), self.embedding(graph), strict=True))
-        for node_type, table in self.others.items():
+        for node_type, table in self.other_embeddings.items():
             x[node_type] = table(graph[node_type].n_id) if is_subgraph(graph) else table.weight
-        for node_type, lin in self.features.items():
+        for node_type, lin in self.lins.items():
             if node_type not in graph.node_types or "x" not in graph[node_type]:
                 raise ValueError(f"the encoder needs graph[{node_type!r}].x, as it was built with")
             features = graph[node_type].x.to(lin.weight.dtype)

@@ -8,7 +8,7 @@ from torch_geometric.nn import HeteroConv
 from pyg_rec.data.graph import EDGE, ITEM, REV_EDGE, USER
 from pyg_rec.data.subgraphs import is_subgraph
 from pyg_rec.nn.adjacency import edge_indices, edge_weights
-from pyg_rec.nn.conv.neighbor_sum import NeighborSum
+from pyg_rec.nn.conv.neighbor_sum import NeighborSum, is_a_product
 from pyg_rec.nn.encoders.shallow import Pair
 from pyg_rec.nn.hooks import is_watched
 
@@ -31,6 +31,6 @@ def can_fuse(layer: HeteroConv, conv_type: type[NeighborSum], graph: HeteroData)
     if (weight is not None and weight.requires_grad) or type(layer) is not HeteroConv:
         return False
     return not is_watched(layer) and all(
-        type(conv) is conv_type and conv.normalize and conv.fuse and not is_watched(conv)
+        type(conv) is conv_type and conv.normalize and is_a_product(conv) and not is_watched(conv)
         for conv in layer.convs.values()
     )

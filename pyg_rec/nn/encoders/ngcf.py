@@ -8,7 +8,7 @@ from torch_geometric.data import HeteroData
 from pyg_rec._checks import check_count, check_number
 from pyg_rec.data.graph import EDGE, REV_EDGE, graph_size
 from pyg_rec.nn.adjacency import edge_indices, edge_weights, user_item_matrix
-from pyg_rec.nn.conv.ngcf_conv import NGCFConv
+from pyg_rec.nn.conv.ngcf_conv import NGCFConv, combine
 from pyg_rec.nn.dropout import dropout
 from pyg_rec.nn.encoders.layers import apply_layer, both_ways, can_fuse
 from pyg_rec.nn.encoders.shallow import Pair, Shallow, distinct_nodes, take_nodes
@@ -110,8 +110,8 @@ class NGCF(nn.Module):
         (users, user_slots), (items, item_slots) = map(distinct_nodes, nodes, matrix.shape)
         own = take_nodes(x, (users, items))
         out = (
-            to_users.combine(own[0], spmm(matrix, self._senders(x[1]), users)),
-            to_items.combine(own[1], spmm(matrix.t(), self._senders(x[0]), items)),
+            combine(to_users, own[0], spmm(matrix, self._senders(x[1]), users)),
+            combine(to_items, own[1], spmm(matrix.t(), self._senders(x[0]), items)),
         )
         return out, (user_slots, item_slots)
 
