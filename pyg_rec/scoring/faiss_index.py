@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pyg_rec._extras import missing_extra
 from pyg_rec._random import generator_for
 from pyg_rec.ops.pair_dots import pair_dots
 from pyg_rec.ops.topk import PADDING, Eligible, TopK, top_k_scores
@@ -122,7 +123,5 @@ def _import_faiss() -> Any:
     try:
         import faiss
     except ImportError as error:
-        raise ImportError(
-            'index="faiss" needs Faiss: pip install ".[faiss]" in the clone'
-        ) from error
+        raise missing_extra("faiss", 'index="faiss"') from error
     return faiss

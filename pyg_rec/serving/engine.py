@@ -18,7 +18,6 @@ from pyg_rec.scoring.faiss_index import FaissIndex
 from pyg_rec.scoring.item_vectors import audience_vectors, embedding_vectors, score_vectors
 from pyg_rec.scoring.ranking import TILE_CANDIDATES, top_k
 from pyg_rec.scoring.scorer import DotScorer, Scorer
-from pyg_rec.scoring.two_stage import TwoStageScorer
 from pyg_rec.serving.explaining import Explanation, Messages
 from pyg_rec.serving.fold_in import ExactFoldIn, FoldIn, fold_in_for, shared_columns
 from pyg_rec.serving.lazy import derived
@@ -138,39 +137,3 @@ class Engine:
                 "let one of those retrieve for this model with retriever.then(model)"
             )
         return FaissIndex(self.scorer, Eligible(self.seen))
-
-
-class TwoStageEngine(Engine):
-    """The retriever finds items, similar ones included. The ranker scores and explains them."""
-
-    def __init__(
-        self, fitted: Fitted, seen: SparseMatrix, graph: HeteroData, stages: tuple[Engine, Engine]
-    ) -> None:
-        super().__init__(fitted, seen, graph)
-        assert isinstance(fitted.scorer, TwoStageScorer)
-        (self._retriever, self._ranker), self._candidates = stages, fitted.scorer.num_candidates
-
-    def for_histories(self, rows: SparseMatrix, order: Tensor | None = None) -> Scorer:
-        retriever, ranker = (e.for_histories(rows, order) for e in (self._retriever, self._ranker))
-        return TwoStageScorer(retriever, ranker, self._candidates)
-
-    def best(self, scorer: Scorer, users: Tensor, k: int, request: Request) -> TopK:
-        assert isinstance(scorer, TwoStageScorer)
-
-        def retrieve(retriever: Scorer, block: Tensor, depth: int, _: Eligible) -> TopK:
-            return self._retriever.best(retriever, block, depth, request)
-
-        return scorer.top_k(users, min(k, scorer.size[1]), request.eligible, retrieve)
-
-    def similar(self, items: Tensor, k: int, allowed: Tensor | None) -> TopK:
-        return self._retriever.similar(items, k, allowed)
-
-    def explain(self, user: int, item: int) -> Explanation:
-        return self._ranker.explain(user, item)
-
-    @derived
-    def item_vectors(self) -> Tensor:
-        return self._retriever.item_vectors
-
-    def _pool_size(self, k: int) -> int:
-        return max(k, self._candidates)

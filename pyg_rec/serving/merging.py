@@ -1,6 +1,7 @@
 """A training graph with new rows appended."""
 
 import copy
+import warnings
 
 import torch
 from torch import Tensor
@@ -20,9 +21,11 @@ from pyg_rec.data.graph import (
     set_edges,
     with_labels,
 )
-from pyg_rec.data.ids import IdMap
+from pyg_rec.data.ids import IdMap, extend_ids, set_ids
 from pyg_rec.data.sparse_graphs import with_edge_index
 from pyg_rec.data.validation import check_graph
+
+_MANY = 20  # That so many ids are all new is more often a mistake than not.
 
 
 def merged_graph(graph: HeteroData, users: IdMap, items: IdMap, new_rows: HeteroData) -> HeteroData:
@@ -32,10 +35,17 @@ def merged_graph(graph: HeteroData, users: IdMap, items: IdMap, new_rows: Hetero
     merged, places = copy.copy(graph), []
     for node_type, known in ((USER, users), (ITEM, items)):
         arriving = IdMap.of(new_rows, node_type).ids
-        ids = known.extended(arriving)
+        ids = extend_ids(known, arriving)
         places.append(ids.indices(arriving))
+        if len(ids) - len(known) == len(arriving) >= _MANY:
+            warnings.warn(
+                f"the model knows none of the {len(arriving):,} {node_type}s in new_rows, such as "
+                f"{arriving[:1].tolist()[0]!r}; its own are like {known.ids[:1].tolist()[0]!r}. "
+                "Unless all are new, check the column and how the ids are spelled",
+                stacklevel=3,
+            )
         _grow_attributes(merged[node_type], new_rows[node_type], places[-1], len(known), len(ids))
-        ids.attach(merged, node_type)
+        set_ids(merged, node_type, ids)
 
     def placed(pairs: Tensor) -> Tensor:
         return torch.stack([places[0][pairs[0]], places[1][pairs[1]]])

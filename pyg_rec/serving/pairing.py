@@ -10,19 +10,20 @@ from pyg_rec._checks import check_count
 from pyg_rec._devices import DeviceName
 from pyg_rec.recipes.gradient import GradientRecipe
 from pyg_rec.scoring.two_stage import TwoStageScorer
-from pyg_rec.serving.engine import Engine, TwoStageEngine
+from pyg_rec.serving.engine import Engine
 from pyg_rec.serving.lazy import derived
 from pyg_rec.serving.recommender import Recommender
+from pyg_rec.serving.two_stage import PairedEngine
 
 
 class Paired(Recommender):
     """Two fitted models. Its recipe, module, history and seen items are the ranker's."""
 
-    def __init__(self, retriever: Recommender, ranker: Recommender, candidates: int) -> None:
-        check_count("candidates", candidates)
+    def __init__(self, retriever: Recommender, ranker: Recommender, num_candidates: int) -> None:
+        check_count("num_candidates", num_candidates)
         _check_ranker(retriever, ranker)
-        self._stages, self._candidates = (retriever, ranker), candidates
-        scorer = TwoStageScorer(retriever._fitted.scorer, ranker._fitted.scorer, candidates)
+        self._stages, self._num_candidates = (retriever, ranker), num_candidates
+        scorer = TwoStageScorer(retriever._fitted.scorer, ranker._fitted.scorer, num_candidates)
         fitted = replace(ranker._fitted, scorer=scorer)
         super().__init__(fitted, ranker._users, ranker._items, ranker._seen, ranker._graph)
 
@@ -47,10 +48,11 @@ class Paired(Recommender):
             )
             for stage in self._stages
         )
-        return retriever.then(ranker, self._candidates)
+        return Paired(retriever, ranker, self._num_candidates)
 
     def to(self, device: DeviceName) -> Recommender:
-        return self._stages[0].to(device).then(self._stages[1].to(device), self._candidates)
+        retriever, ranker = self._stages
+        return Paired(retriever.to(device), ranker.to(device), self._num_candidates)
 
     def save(self, path: str | PathLike[str]) -> NoReturn:
         raise ValueError("a file holds one model; save each stage, and pair them after loading")
@@ -60,11 +62,12 @@ class Paired(Recommender):
 
     @derived
     def _engine(self) -> Engine:
-        stages = self._stages[0]._engine, self._stages[1]._engine
-        return TwoStageEngine(self._fitted, self._seen, self._graph, stages)
+        retriever, ranker = (stage._engine for stage in self._stages)
+        return PairedEngine(self._fitted, self._seen, self._graph, retriever, ranker)
 
     def __repr__(self) -> str:
-        return f"{self._stages[0]!r}.then({self._stages[1]!r}, candidates={self._candidates})"
+        retriever, ranker = self._stages
+        return f"{retriever!r}.then({ranker!r}, num_candidates={self._num_candidates})"
 
 
 def _check_ranker(retriever: Recommender, ranker: Recommender) -> None:

@@ -28,7 +28,6 @@ from pyg_rec.serving.lazy import derived
 from pyg_rec.serving.lists import Lists
 from pyg_rec.serving.merging import merged_graph
 from pyg_rec.serving.pair_scores import pair_scores
-from pyg_rec.serving.ranker_engine import engine_for
 from pyg_rec.serving.requests import (
     IndexKind,
     NewPeople,
@@ -37,6 +36,7 @@ from pyg_rec.serving.requests import (
     indices_of,
     one_index,
 )
+from pyg_rec.serving.two_stage import engine_for
 from pyg_rec.training.loop import Run
 
 
@@ -102,7 +102,7 @@ class Recommender:
                 recipe = replace(recipe, model=model)
             fitted = replace(fitted, model=model, recipe=recipe)
         fitted = replace(fitted, scorer=scorer_on(fitted.scorer, device))
-        return Recommender(fitted, self._users, self._items, self._seen, self._graph)
+        return self._of(fitted, self._graph)
 
     def recommend(
         self,
@@ -121,8 +121,8 @@ class Recommender:
         Args:
             users: One id or many. By default, all.
             k: The most items for a user.
-            items: Only these may be recommended.
-            exclude: These may not be.
+            items: The ids of the only items that may be recommended, such as those in stock.
+            exclude: The ids of items that may not be, to anyone.
             exclude_seen: Nor may a user's own training items.
             unknown: What a user with no training interactions gets: ``"popular"`` items, marked
                 as ``fallback``; no rows (``"skip"``); or an ``"error"``. Unknown ids in ``items``
@@ -171,7 +171,12 @@ class Recommender:
         return self._lists.for_items(items, Options(k, among, exclude, unknown=unknown))
 
     def score(
-        self, users: Any, items: Any, *, probability: bool = False, unknown: str = "nan"
+        self,
+        users: Any,
+        items: Any,
+        *,
+        probability: bool = False,
+        unknown: Literal["nan", "error"] = "nan",
     ) -> np.ndarray:
         """The score of each (user, item) pair. Either side may be a single id.
 
@@ -228,17 +233,16 @@ class Recommender:
         run = Run(seed=seed, device=self.device, progress=progress)
         fitted = self.recipe.update(self._fitted, self._graph, graph, run, epochs)
         fitted = replace(fitted, scorer=scorer_on(fitted.scorer, self.device))
-        users, items = IdMap.of(graph, USER), IdMap.of(graph, ITEM)
-        return Recommender(fitted, users, items, seen_matrix(graph), graph)
+        return self._of(fitted, graph)
 
-    def then(self, ranker: "Recommender", candidates: int = 100) -> "Recommender":
-        """Two stages: this model retrieves ``candidates`` items, and ``ranker`` orders them.
+    def then(self, ranker: "Recommender", *, num_candidates: int = 100) -> "Recommender":
+        """Two stages: this model retrieves ``num_candidates`` items, and ``ranker`` orders them.
 
         Both must have been fitted to the same ids. The scores are the ranker's.
         """
         from pyg_rec.serving.pairing import Paired
 
-        return Paired(self, ranker, candidates)
+        return Paired(self, ranker, num_candidates)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one file, which ``pyg_rec.load`` opens with no training data."""

@@ -1,5 +1,6 @@
 """A caller's ids and options, checked and turned into indices."""
 
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from numbers import Real
@@ -55,6 +56,12 @@ class Options:
                 indices = items.indices(ids).numpy()
                 allowed[indices[indices >= 0]] = verdict
                 unknown += int((indices < 0).sum())
+                if verdict and len(indices) and indices.max() < 0:
+                    warnings.warn(
+                        f"the lists are empty, since the model knows none of the {len(indices):,} "
+                        f"allowed items; its own are like {items.ids[:1].tolist()[0]!r}",
+                        stacklevel=4,
+                    )
         return torch.from_numpy(allowed), unknown
 
     def request(self, eligible: Eligible) -> Request:

@@ -44,7 +44,7 @@ NEW_ROWS = pd.DataFrame(
 @cache
 def model_for(name):
     if name == "paired":
-        return fitted("lightgcn").then(fitted("neumf"), candidates=len(ITEMS))
+        return fitted("lightgcn").then(fitted("neumf"), num_candidates=len(ITEMS))
     return fitted(name)
 
 

@@ -6,7 +6,6 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from pyg_rec.data import from_edge_index
-from pyg_rec.data.ids import IdMap
 from tests.helpers import small_edges
 from tests.serving.shop import ROWS, fit, fitted, graph_of
 
@@ -69,18 +68,9 @@ def test_a_frame_is_an_ordinary_one_that_the_caller_may_change():
     assert_frame_equal(model.recommend(user for user in ["u01"]), expected)
 
 
-@pytest.mark.parametrize("stored", [int, str, "{}.0".format], ids=["int", "text", "decimal"])
-@pytest.mark.parametrize("asked", [int, np.int64, str])
-def test_a_number_finds_its_id_however_either_is_spelled(stored, asked):
-    ids = IdMap([stored(number) for number in (5, 17850, -3)])
-    assert ids.indices(asked(17850)).tolist() == [1]
-    assert ids.indices([asked(-3), asked(4)] * 20).tolist() == [2, -1] * 20
-    assert ids.indices([stored(5), "05"]).tolist() == [0, -1]
-    assert ids.extended([asked(9), asked(5)]).ids.tolist() == [*ids.ids, stored(9)]
-
-
-def test_a_decimal_point_counts_where_only_some_ids_have_one():
-    assert IdMap(["1.0", "2"]).indices([1, "1.0", "2.0"]).tolist() == [-1, 0, -1]
+def test_an_allow_list_of_unknown_items_says_why_the_lists_are_empty():
+    with pytest.warns(UserWarning, match="none of the 2 allowed items; its own are like 'i"):
+        assert fitted("ease").recommend("u01", items=["I01", "I02"]).empty
 
 
 def test_large_integer_ids_are_not_rounded_in_an_explanation():

@@ -25,7 +25,7 @@ from tests.serving.shop import ITEMS, ROWS, USERS, fit, fitted, graph_of, histor
 def test_the_ranker_orders_the_retrievers_best_eligible_items(stages, user, k, candidates, blocked):
     retriever, ranker = map(fitted, stages)
     shortlist = retriever.recommend(user, max(k, candidates), exclude=blocked)["item"]
-    frame = retriever.then(ranker, candidates).recommend(user, k, exclude=blocked)
+    frame = retriever.then(ranker, num_candidates=candidates).recommend(user, k, exclude=blocked)
     expected = score_table(ranker).loc[user, shortlist].nlargest(k)
     assert set(frame["item"]) <= set(shortlist)
     np.testing.assert_allclose(frame.score, expected, atol=1e-4)
@@ -35,7 +35,7 @@ def test_a_history_goes_through_both_stages():
     retriever, ranker, history = fitted("popularity"), fitted("neumf"), {"g": history_of("u01")}
     shortlist = retriever.recommend_from_history(history, 8)["item"]
     assert_frame_equal(
-        retriever.then(ranker, 8).recommend_from_history(history, 3),
+        retriever.then(ranker, num_candidates=8).recommend_from_history(history, 3),
         ranker.recommend_from_history(history, 3, items=shortlist),
     )
 
@@ -44,7 +44,7 @@ def test_evaluate_measures_the_lists_that_a_pair_recommends():
     held = ROWS.groupby("user").tail(2)
     train = graph_of(ROWS.drop(held.index))
     ranker = fit(train, "ease", l2=5)
-    pair = fit(train, "popularity").then(ranker, candidates=8)
+    pair = fit(train, "popularity").then(ranker, num_candidates=8)
     recall = len(pair.recommend(k=4).merge(held)) / len(held)
     assert pyg_rec.evaluate(pair, graph_of(held), 4)["recall@4"] == pytest.approx(recall)
     assert recall < pyg_rec.evaluate(ranker, graph_of(held), 4)["recall@4"]
@@ -57,7 +57,7 @@ def test_what_a_pair_refuses(tmp_path):
     with pytest.raises(TypeError, match="ranker must be what fit returned, got str"):
         model.then("neumf")
     with pytest.raises(ValueError, match="candidates must be"):
-        model.then(model, 0)
+        model.then(model, num_candidates=0)
     with pytest.raises(ValueError, match="save each stage"):
         model.then(model).save(tmp_path / "pair.rec")
 
@@ -97,7 +97,7 @@ def test_the_index_finds_nearly_all_of_the_exact_list_with_exact_scores(rules):
 def test_the_index_serves_histories_and_pairs():
     pytest.importorskip("faiss")
     model = large_model()
-    pair = model.then(fit(model._graph, "popularity"), 30)
+    pair = model.then(fit(model._graph, "popularity"), num_candidates=30)
     history = {"guest": model.recommend(3, 5, exclude_seen=False)["item"]}
     for ask in (
         lambda index: model.recommend_from_history(history, 20, index=index),
@@ -114,5 +114,5 @@ def test_a_small_catalogue_is_searched_exactly():
 
 def test_a_missing_extra_gives_its_install_line(monkeypatch):
     monkeypatch.setitem(sys.modules, "faiss", None)
-    with pytest.raises(ImportError, match=r'pip install "\.\[faiss\]"'):
+    with pytest.raises(ImportError, match="needs the faiss extra"):
         fitted("gmf").recommend("u01", index="faiss")

@@ -51,6 +51,13 @@ def test_integer_and_text_ids_align(old, new, expected):
     assert model.recommend(2)["item"].tolist() == ["z"]
 
 
+def test_rows_whose_ids_are_all_new_are_called_out():
+    swapped = {"user": ROWS["item"], "item": ROWS.user}
+    with pytest.warns(UserWarning, match="knows none of the") as caught:
+        updated(fitted("popularity"), swapped)
+    assert ["48 users" in str(w.message) for w in caught] == [True, False]
+
+
 def test_a_seed_fixes_the_update_and_the_recipe_keeps_its_epochs():
     model, rows, state = fitted("ngcf"), graph_of(ARRIVAL), torch.get_rng_state()
     first, again, other = (model.update(rows, seed=seed, progress=False) for seed in (1, 1, 2))
