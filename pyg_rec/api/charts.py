@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from pyg_rec._checks import check_choice
+from pyg_rec._extras import missing_extra
+from pyg_rec.storage.atomic import check_output_path
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -18,15 +20,14 @@ def figure_class() -> type["Figure"]:
     try:
         from matplotlib.figure import Figure
     except ImportError as error:
-        raise ImportError('plots need matplotlib: pip install ".[plot]" in the clone') from error
+        raise missing_extra("plot", "a chart") from error
     return Figure
 
 
 def check_plot_path(path: Path) -> None:
     formats = figure_class()().canvas.get_supported_filetypes()
     check_choice("ending of a plot's name", path.suffix[1:].lower(), formats)
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"there is no folder {str(path.parent)!r} for the plot")
+    check_output_path(path)
 
 
 def comparison_figure(

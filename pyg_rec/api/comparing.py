@@ -1,7 +1,6 @@
 import copy
 import sys
 import time
-import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -14,21 +13,18 @@ from pyg_rec._devices import CPU, DeviceName, module_device
 from pyg_rec._random import seeded
 from pyg_rec.api.comparison import Comparison
 from pyg_rec.api.evaluating import cutoffs, evaluate
-from pyg_rec.api.fitting import fit
-from pyg_rec.api.holdout import hold_out
-from pyg_rec.data.graph import EDGE, ITEM, USER
-from pyg_rec.data.ids import IdMap
-from pyg_rec.data.matrices import seen_matrix
+from pyg_rec.api.fitting import fit, usual_device
+from pyg_rec.api.holdout import check_test, hold_out
 from pyg_rec.data.placing import graph_on
 from pyg_rec.data.sparse_graphs import with_edge_index
 from pyg_rec.data.validation import check_graph
-from pyg_rec.evaluation.held_out import align
-from pyg_rec.evaluation.protocols import PROTOCOLS
 from pyg_rec.evaluation.validation import DEFAULT_METRIC, cutoff_of
 from pyg_rec.recipes.gradient import Custom
 from pyg_rec.recipes.registry import make_recipe, setting_names
 
 _FIT_KEYWORDS = ("metric", "callback")
+# These recipes each mean something else by the setting than all others do.
+_OWN_MEANINGS = {"l2": ("ease",), "alpha": ("graph-filter", "neumf-pretrained")}
 
 
 def compare(
@@ -56,24 +52,22 @@ def compare(
             sampled protocol: the latest if the graph is ordered, else random ones.
         val: As for ``fit``. It needs ``test``.
         protocol: As for ``evaluate``.
-        k: As for ``evaluate``. By default 20, or 10 for the sampled protocol.
+        k: As for ``evaluate``.
         device: As for ``fit``.
         progress: Whether to report on standard error.
         **settings: Keywords of ``fit``, for each recipe that has them and does not set them itself.
+            One that would mean different things, as ``l2`` does to ease and to mf, is refused.
     """
     graph = with_edge_index(graph)
     check_graph(graph)
-    if device is None and not graph[EDGE].edge_index.is_cpu:
-        device = graph[EDGE].edge_index.device
-    graph = graph_on(graph, CPU)
-    check_choice("protocol", protocol, PROTOCOLS)
+    as_given, graph = graph, graph_on(graph, CPU)
     if val is not None and test is None:
         raise ValueError("val needs the test graph of the same split; pass test too")
-    ks = cutoffs((20 if protocol == "full" else 10) if k is None else k)
+    ks = cutoffs(k, protocol)
     entries, runs, curves = _entries(recipes, settings), [], []
     seeds = _seeds(seeds)
     if test is not None:
-        _check_test(graph, test)
+        check_test(graph, test)
     for seed in seeds:
         train, held, split = (graph, test, "the given test split")
         if held is None:
@@ -87,7 +81,7 @@ def compare(
                 train,
                 val=val,
                 seed=seed,
-                device=device,
+                device=usual_device(fresh["recipe"], as_given) if device is None else device,
                 distributed=False,
                 on_interrupt="raise",
                 progress=progress,
@@ -99,12 +93,6 @@ def compare(
             curves.append(model.history.assign(recipe=label, seed=seed))
     history = pd.concat(curves, ignore_index=True)
     return Comparison(pd.DataFrame(runs), history, metrics.protocol, split)
-
-
-def _check_test(graph: HeteroData, test: HeteroData) -> None:
-    """Raise now what ``evaluate`` would raise after the first fit; it gives the warnings."""
-    with warnings.catch_warnings(action="ignore"):
-        align(test, IdMap.of(graph, USER), IdMap.of(graph, ITEM), seen_matrix(graph), "test")
 
 
 def _seeds(seeds: int | Iterable[int]) -> list[int]:
@@ -128,18 +116,32 @@ def _entries(
     if not recipes:
         raise ValueError("recipes is empty")
     entries, taken = {}, {"seeds", *_FIT_KEYWORDS}
+    takers: dict[str, list[str]] = {name: [] for name in settings}
     for label, entry in recipes.items():
         own = dict(entry) if isinstance(entry, Mapping) else {"recipe": entry}
         recipe = own.pop("recipe", label)
-        known = {*setting_names(make_recipe(recipe, {})), *_FIT_KEYWORDS}
+        plain = make_recipe(recipe, {})
+        known = {*setting_names(plain), *_FIT_KEYWORDS}
         keywords = {name: value for name, value in settings.items() if name in known} | own
+        for name in keywords.keys() - own.keys():
+            takers[name].append(plain.name)
         make_recipe(recipe, {name: v for name, v in keywords.items() if name not in _FIT_KEYWORDS})
         cutoff_of(keywords.get("metric", DEFAULT_METRIC))
         entries[label] = {"recipe": recipe, **keywords}
         taken |= known
     for name in settings:
         check_choice("keyword", name, sorted(taken))
+        _check_one_meaning(name, takers[name])
     return entries
+
+
+def _check_one_meaning(setting: str, recipes: list[str]) -> None:
+    for apart in _OWN_MEANINGS.get(setting, ()):
+        if apart in recipes and (others := [name for name in recipes if name != apart]):
+            raise ValueError(
+                f"{setting} means one thing to {apart} and another to {others[0]}; set it for "
+                f"each recipe, as {{{apart!r}: {{{setting!r}: ...}}}}"
+            )
 
 
 def _fresh(keywords: dict[str, Any], seed: int) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -58,7 +59,7 @@ class Comparison:
             check_choice("metric", name, list(self.runs.columns[2:]))
         figure = comparison_figure(self.runs, self.history, metrics, self._caption())
         if path is not None:
-            figure.savefig(path, dpi=130)
+            figure.savefig(Path(path).expanduser(), dpi=130)
         return figure
 
     def _headline(self) -> list[str]:

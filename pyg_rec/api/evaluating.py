@@ -40,10 +40,10 @@ class Metrics(dict[str, float]):
 def evaluate(
     model: Recommender | Model | Scorer,
     test: HeteroData,
-    k: int | Iterable[int] = ...,
+    k: int | Iterable[int] | None = ...,
     *,
     protocol: str = ...,
-    negatives: int | None = ...,
+    num_negatives: int | None = ...,
     seed: int = ...,
     device: DeviceName | None = ...,
     per_user: Literal[False] = ...,
@@ -52,10 +52,10 @@ def evaluate(
 def evaluate(
     model: Recommender | Model | Scorer,
     test: HeteroData,
-    k: int | Iterable[int] = ...,
+    k: int | Iterable[int] | None = ...,
     *,
     protocol: str = ...,
-    negatives: int | None = ...,
+    num_negatives: int | None = ...,
     seed: int = ...,
     device: DeviceName | None = ...,
     per_user: Literal[True],
@@ -63,10 +63,10 @@ def evaluate(
 def evaluate(
     model: Recommender | Model | Scorer,
     test: HeteroData,
-    k: int | Iterable[int] = 20,
+    k: int | Iterable[int] | None = None,
     *,
     protocol: str = "full",
-    negatives: int | None = None,
+    num_negatives: int | None = None,
     seed: int = 0,
     device: DeviceName | None = None,
     per_user: bool = False,
@@ -79,28 +79,25 @@ def evaluate(
             ``size`` and a ``scores(users, items=None)`` over ``test``'s indices.
         test: Its pairs labelled 1 are held out, and its edges are excluded from the ranking. If it
             has no labels, its edges are held out and the model's training pairs are excluded.
-        k: One cutoff or several.
+            Users that a fitted model has no interactions of are left out, and counted.
+        k: One cutoff or several. By default 20, or 10 for the sampled protocol.
         protocol: ``"full"`` ranks all items. ``"sampled"`` ranks each held-out item against a few.
-        negatives: How many to sample. By default ``test``'s own lists if it has them, or else 99.
+        num_negatives: How many. By default ``test``'s own lists if it has them, or else 99.
         seed: Fixes that sample.
         device: Where to score and rank. By default, where the model is. The model is not moved.
         per_user: Return a frame with a row for each user, indexed by id, in place of the means.
     """
-    ks, test = cutoffs(k), with_edge_index(test)
+    check_count("seed", seed, minimum=0)
+    ks, test = cutoffs(k, protocol), with_edge_index(test)
     device = None if device is None else checked_device(device)
-    check_choice("protocol", protocol, PROTOCOLS)
-    if negatives is not None:
-        check_count("negatives", negatives)
+    if num_negatives is not None:
+        check_count("num_negatives", num_negatives)
         if protocol == "full":
-            raise ValueError("negatives applies only with protocol='sampled'")
+            raise ValueError("num_negatives applies only with protocol='sampled'")
 
     if isinstance(model, Recommender):
-        scorer, users, items, trained = (
-            model._fitted.scorer,
-            model._users,
-            model._items,
-            model._seen,
-        )
+        scorer, trained = model._fitted.scorer, model._seen
+        users, items = model._users, model._items
     else:
         scorer, trained = _scorer_on(model, test), None
         users, items = IdMap.of(test, USER), IdMap.of(test, ITEM)
@@ -112,7 +109,7 @@ def evaluate(
     if protocol == "full":
         measured = full_ranking(scorer, held_out, ks)
     else:
-        measured = sampled_ranking(scorer, held_out, ks, negatives, seed)
+        measured = sampled_ranking(scorer, held_out, ks, num_negatives, seed)
 
     if per_user:
         index = users.ids.take(measured.users.numpy()).rename("user")
@@ -125,7 +122,10 @@ def evaluate(
     return metrics
 
 
-def cutoffs(k: int | Iterable[int]) -> list[int]:
+def cutoffs(k: int | Iterable[int] | None, protocol: str) -> list[int]:
+    check_choice("protocol", protocol, PROTOCOLS)
+    if k is None:
+        return [20 if protocol == "full" else 10]
     if isinstance(k, Tensor):
         k = k.tolist()
     ks = list(dict.fromkeys(k)) if isinstance(k, Iterable) and not isinstance(k, str) else [k]

@@ -1,8 +1,13 @@
-"""The test set that is held out when the user brings none."""
+"""The test set of a fit that is to be measured: the user's own, or one that is held out."""
+
+import warnings
 
 from torch_geometric.data import HeteroData
 
-from pyg_rec.data.graph import is_ordered, predicts_future
+from pyg_rec.data.graph import ITEM, USER, is_ordered, predicts_future
+from pyg_rec.data.ids import IdMap
+from pyg_rec.data.matrices import seen_matrix
+from pyg_rec.evaluation.held_out import align
 from pyg_rec.recipes.carve import carve
 from pyg_rec.transforms import LeaveOneOutSplit
 
@@ -18,3 +23,9 @@ def hold_out(graph: HeteroData, protocol: str, seed: int) -> tuple[HeteroData, H
     which = "latest" if predicts_future(graph) else "random"
     description = f"a carve of each user's {which} {TEST_SHARE:.0%}"
     return *carve(graph, TEST_SHARE, seed), description
+
+
+def check_test(graph: HeteroData, test: HeteroData) -> None:
+    """Raise now what ``evaluate`` would raise after the fit; it gives the warnings."""
+    with warnings.catch_warnings(action="ignore"):
+        align(test, IdMap.of(graph, USER), IdMap.of(graph, ITEM), seen_matrix(graph), "test")

@@ -51,7 +51,8 @@ def align(
     """Match ``graph`` by id to a model that was fitted to the pairs ``trained``.
 
     A graph with labels holds those out and excludes its edges. One without, such as a table that
-    was read separately, holds its edges out and excludes ``trained``.
+    was read separately, holds its edges out and excludes ``trained``. A user with no pair in
+    ``trained`` is unknown, as in serving, where such a user is not given the model's own list.
     """
     graph = with_edge_index(graph)
     check_graph(graph, name)
@@ -74,6 +75,8 @@ def align(
         excluded = trained
     asked = positive_pairs(graph)
     matched = known(asked)
+    if trained is not None:
+        matched = matched[:, trained.row_lengths()[matched[0]] > 0]
     truth = matched[:, ~excluded.contains(*matched)]
     dropped = {"unknown": asked.size(1) - matched.size(1), "seen": matched.size(1) - truth.size(1)}
     _report(name, asked.size(1), **dropped)
@@ -83,8 +86,8 @@ def align(
         and (leaked := int(trained.contains(*truth).sum()))
     ):
         warnings.warn(
-            f"the model trains on {leaked} of {name}'s {truth.size(1)} held-out pairs, so its "
-            "figures are too high; fit it to the training graph of the same split",
+            f"the model trains on {leaked:,} of {name}'s {truth.size(1):,} held-out pairs, so "
+            "its figures are too high; fit it to the training graph of the same split",
             stacklevel=3,
         )
     listed = pair_matrix(known(negative_pairs(graph)), size)
@@ -94,9 +97,9 @@ def align(
 def _report(name: str, total: int, unknown: int, seen: int) -> None:
     if total == 0:
         raise ValueError(f"{name} holds out no pair with the label 1")
-    causes = [f"{unknown} have a user or item that the model does not know"] * bool(unknown)
-    causes += [f"{seen} are among the seen pairs, which are never ranked"] * bool(seen)
-    message = f"of {name}'s {total} held-out pairs, {' and '.join(causes)}"
+    causes = [f"{unknown:,} have a user or item that the model does not know"] * bool(unknown)
+    causes += [f"{seen:,} are among the seen pairs, which are never ranked"] * bool(seen)
+    message = f"of {name}'s {total:,} held-out pairs, {' and '.join(causes)}"
     if unknown + seen == total:
         raise ValueError(f"nothing is left to measure: {message}")
     if causes:

@@ -18,6 +18,7 @@ from pyg_rec.scoring.scorer import Scorer, device_of
 
 PROTOCOLS = ("full", "sampled")
 DEFAULT_NEGATIVES = 99
+_SAMPLED_METRICS = ("hit_ratio", "ndcg", "mrr")  # With one positive, the rest repeat these.
 _LIST_ENTRIES = 1 << 20  # Held at once, however many users there are and however deep k is.
 
 
@@ -51,19 +52,19 @@ def full_ranking(scorer: Scorer, held_out: HeldOut, ks: Sequence[int]) -> Measur
 
 
 def sampled_ranking(
-    scorer: Scorer, held_out: HeldOut, ks: Sequence[int], negatives: int | None, seed: int
+    scorer: Scorer, held_out: HeldOut, ks: Sequence[int], num_negatives: int | None, seed: int
 ) -> Measurements:
     """Rank each held-out item against its own negatives, and average within each user.
 
-    With ``negatives=None``, a test graph that lists negatives for its users is held to those.
+    With ``num_negatives=None``, a test graph that lists negatives for its users is held to those.
     They are drawn on the CPU, so that a seed gives the same ones whatever device scores them.
     """
     users, positives = held_out.truth.indices()
-    count = _listed_count(held_out) if negatives is None else 0
+    count = _listed_count(held_out) if num_negatives is None else 0
     if count:
         protocol, unseen = f"1 + {count} listed items", None
     else:
-        count = negatives or DEFAULT_NEGATIVES
+        count = num_negatives or DEFAULT_NEGATIVES
         protocol, unseen = f"1 + {count} sampled items", UnseenItems(_known_pairs(held_out))
     generator, blocks = generator_for(seed), []
     for cases in torch.arange(len(users)).split(max(_LIST_ENTRIES // count, 1)):
@@ -80,9 +81,7 @@ def sampled_ranking(
     per_user = {
         name: values.new_zeros(len(distinct)).index_add_(0, slots, values) / num_cases
         for name, values in _joined(blocks).items()
-        if name.startswith(
-            ("hit_ratio", "ndcg", "mrr")
-        )  # With one positive, the rest repeat these.
+        if name.startswith(_SAMPLED_METRICS)
     }
     return Measurements(protocol, distinct, per_user)
 

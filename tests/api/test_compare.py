@@ -107,6 +107,8 @@ def test_an_interrupted_run_is_not_tabulated_as_a_finished_one():
         ({"recipes": {"mf": {}, "gmf": {"metric": "auc@1"}}}, ValueError, "unknown metric"),
         ({"recipes": [Model(Shallow(90, 60), DotDecoder())]}, TypeError, "label"),
         ({"epoch": 1}, ValueError, "did you mean 'epochs'"),
+        ({"recipes": ["mf", "ease"], "l2": 1}, ValueError, "one thing to ease and another to mf"),
+        ({"recipes": ["lightgcn", "graph-filter"], "alpha": 1}, ValueError, "alpha means one"),
         ({"seed": 1}, ValueError, "did you mean 'seeds'"),
         ({"seeds": 0}, ValueError, "seeds"),
         ({"seeds": [0, -1]}, ValueError, "seeds"),

@@ -6,6 +6,7 @@ from pyg_rec import evaluate, read_interactions
 from pyg_rec.data import EDGE
 from pyg_rec.data.graph import with_labels
 from pyg_rec.nn import DotDecoder, LightGCN, Model
+from pyg_rec.transforms import TimeSplit
 from tests.helpers import TableScorer, communities, planted, quiet_fit, randn
 
 TRAIN, VAL, TEST = planted()
@@ -30,6 +31,20 @@ def test_a_separate_table_is_aligned_by_id_and_its_strays_are_reported(shop):
     assert (metrics["recall@1"], metrics.users) == (0.5, 2)
     assert metrics.dropped == {"unknown": 2, "seen": 1}
     assert "full ranking" in repr(metrics)
+
+
+def test_users_who_first_come_after_the_cut_are_left_out_as_in_a_separate_table():
+    rows = pd.DataFrame(communities()[EDGE].edge_index.T.numpy(), columns=["user", "item"])
+    is_late = (rows.user < 30) | (rows.index % 4 == 0)
+    rows["day"] = is_late.map({False: "2024-01-01", True: "2024-01-02"})
+    train, _, test = TimeSplit(val=0, test="2024-01-02")(read_interactions(rows, time="day"))
+    model = quiet_fit(train, "ease", l2=5)
+    with pytest.warns(UserWarning, match="240 have a user or item"):
+        metrics = evaluate(model, test, k=5)
+    held = rows[is_late & (rows.user >= 30)]
+    hits = model.recommend(k=5).merge(held).user.value_counts()
+    recall = (hits / held.user.value_counts()).fillna(0).mean()
+    assert (metrics["recall@5"], metrics.users) == (pytest.approx(recall), held.user.nunique())
 
 
 def test_per_user_rows_carry_ids_and_average_to_the_figures(shop):
@@ -83,8 +98,8 @@ def test_a_cutoff_far_beyond_the_catalogue():
         ({"k": "20"}, ValueError, "got '20'"),
         ({"k": []}, ValueError, "k is empty"),
         ({"protocol": "sample"}, ValueError, "did you mean 'sampled'"),
-        ({"negatives": 5}, ValueError, "only with protocol='sampled'"),
-        ({"negatives": 0, "protocol": "sampled"}, ValueError, "negatives"),
+        ({"num_negatives": 5}, ValueError, "only with protocol='sampled'"),
+        ({"num_negatives": 0, "protocol": "sampled"}, ValueError, "negatives"),
         ({"model": LightGCN(90, 60)}, TypeError, "what fit returned"),
         ({"model": TableScorer(randn(60, 90))}, ValueError, r"\(60, 90\)"),
         ({"test": TRAIN}, ValueError, "nothing is left to measure"),

@@ -40,7 +40,7 @@ def test_sampling_every_item_is_full_ranking():
 
 def test_the_seed_fixes_the_sample():
     table, test = randn(200, 150), leave_one_out()[2]
-    first, again, other = (sampled(table, test, negatives=30, seed=seed) for seed in (0, 0, 1))
+    first, again, other = (sampled(table, test, num_negatives=30, seed=seed) for seed in (0, 0, 1))
     assert first == again != other
 
 
@@ -58,4 +58,4 @@ def test_listed_negatives_are_used_and_the_positive_among_them_counts_once():
     metrics = sampled(table, test, k=3)
     assert metrics.protocol == "1 + 2 listed items"
     assert metrics["ndcg@3"] == pytest.approx((1 / math.log2(3) + 1) / 2)
-    assert sampled(table, test, k=3, negatives=4)["mrr@3"] == pytest.approx(1 / 3)
+    assert sampled(table, test, k=3, num_negatives=4)["mrr@3"] == pytest.approx(1 / 3)
