@@ -1,13 +1,13 @@
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
 import pyg_rec
 from pyg_rec.cli import options
-from pyg_rec.cli.messages import tell
-from pyg_rec.cli.options import TableOptions, blaming_settings, parse_settings, with_table_options
+from pyg_rec.cli.options import TableOptions, with_table_options
+from pyg_rec.cli.settings import applicable, blaming_settings, parse_settings
 
 
 @with_table_options
@@ -18,9 +18,19 @@ def compare(
     seeds: Annotated[int, Option(min=1, help="How many seeds to run each with.")] = 3,
     protocol: options.Protocol = "full",
     test: options.Test = None,
+    test_from: options.TestFrom = None,
+    metric: options.Metric = None,
     epochs: options.Epochs = None,
-    settings: options.Settings = None,
-    k: options.Cutoff = None,
+    time_budget: options.TimeBudget = None,
+    settings: Annotated[
+        list[str] | None,
+        Option(
+            "--set",
+            metavar="NAME=VALUE",
+            help="Override a setting: lr=0.01 for all recipes that have it, ease.l2=300 for one.",
+        ),
+    ] = None,
+    k: options.Cutoffs = None,
     plot: Annotated[Path | None, Option(metavar="FILE", help="Save a chart here.")] = None,
     device: options.Device = "cpu",
     as_json: options.Json = False,
@@ -28,39 +38,53 @@ def compare(
     table: TableOptions,
 ) -> None:
     """Fit several recipes on the same splits, and tabulate them over seeds."""
-    from pyg_rec._checks import check_choice
     from pyg_rec._devices import checked_device
     from pyg_rec.api.charts import check_plot_path
     from pyg_rec.cli.sources import load_source
-    from pyg_rec.recipes.registry import make_recipe, setting_names
 
     place = checked_device(device)
     if plot is not None:
         check_plot_path(plot)  # Now, and not after an hour of training.
-    names = [name.strip() for name in recipes.split(",") if name.strip()]
-    known = sorted({key for name in names for key in setting_names(make_recipe(name, {}))})
-    keywords = parse_settings(settings)
-    for key in keywords:
-        check_choice("setting", key, [*known, "metric"])
-    if epochs is not None and "epochs" in known:
-        keywords["epochs"] = epochs
-    elif epochs is not None:
-        tell("note: no recipe has epochs, so --epochs changes nothing")
-    loaded = load_source(source, test, table, quiet=quiet)
+    entries, shared = _recipes(recipes, settings, epochs=epochs, time_budget=time_budget)
+    if metric is not None:
+        shared["metric"] = metric
+    loaded = load_source(source, table, test=test, test_from=test_from, quiet=quiet, to_fit=True)
     with blaming_settings(settings):
         result = pyg_rec.compare(
-            loaded.graph,
-            names,
+            loaded.train,
+            entries,
             seeds=seeds,
             test=loaded.test,
             protocol=protocol,
-            k=k,
+            k=k or None,
             device=place,
             progress=not quiet,
-            **keywords,
+            **shared,
         )
     if loaded.test is not None:
         result = replace(result, measured_on=loaded.test_name)
     print(result.to_json() if as_json else result)
     if plot is not None:
         result.plot(plot)
+
+
+def _recipes(
+    names: str, assignments: list[str] | None, **limits: Any
+) -> tuple[dict[str, dict[str, Any]], dict[str, Any]]:
+    """Each recipe's own settings, which are given as ``RECIPE.NAME``; and those for all."""
+    from pyg_rec._checks import check_choice
+    from pyg_rec.recipes.registry import make_recipe, setting_names
+
+    recipes = [make_recipe(name.strip(), {}) for name in names.split(",") if name.strip()]
+    known = sorted({name for recipe in recipes for name in setting_names(recipe)})
+    own: dict[str, dict[str, Any]] = {recipe.name: {} for recipe in recipes}
+    shared = {}
+    for key, value in parse_settings(assignments).items():
+        prefix, _, name = key.rpartition(".")
+        if prefix:
+            check_choice("recipe in --set", owner := prefix.replace("_", "-"), own)
+            own[owner][name] = value
+        else:
+            check_choice("setting", name, known)
+            shared[name] = value
+    return own, shared | applicable(known, "these recipes", **limits)

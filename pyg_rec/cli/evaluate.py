@@ -15,10 +15,13 @@ if TYPE_CHECKING:
 def evaluate(
     model_file: options.ModelFile,
     source: Annotated[
-        str, Argument(help="A table of held-out interactions, or a dataset with a test split.")
+        str,
+        Argument(
+            metavar="SOURCE", help="A table of held-out rows, or a dataset with a test split."
+        ),
     ],
     *,
-    k: options.Cutoff = None,
+    k: options.Cutoffs = None,
     protocol: options.Protocol = "full",
     seed: Annotated[int, Option(min=0, help="Fixes the sampled protocol's items.")] = 0,
     device: options.Device = "cpu",
@@ -29,20 +32,14 @@ def evaluate(
     """Measure a model on interactions that it did not see."""
     from pyg_rec.cli.sources import load_source
 
-    model, loaded = (
-        pyg_rec.load(model_file, device=device),
-        load_source(source, None, table, quiet=quiet),
-    )
+    model = pyg_rec.load(model_file, device=device)
+    loaded = load_source(source, table, quiet=quiet)
     test, split = (loaded.graph, source) if loaded.test is None else (loaded.test, loaded.test_name)
-    k = k or (20 if protocol == "full" else 10)
-    metrics = pyg_rec.evaluate(model, test, k, protocol=protocol, seed=seed)
+    metrics = pyg_rec.evaluate(model, test, k or None, protocol=protocol, seed=seed)
     if as_json:
         where = {"protocol": metrics.protocol, "measured_on": split}
-        echo(
-            json.dumps(
-                {"metrics": metrics, **where, "users": metrics.users, "dropped": metrics.dropped}
-            )
-        )
+        counts = {"users": metrics.users, "dropped": metrics.dropped}
+        echo(json.dumps({"metrics": metrics, **where, **counts}))
     else:
         print_metrics(metrics, split)
 

@@ -27,9 +27,7 @@ def model_facts(path: str) -> Facts:
     stored = read_file(path, KIND)
     with reading(path, KIND):
         recipe, module = stored.content["recipe"], stored.content["module"]
-        # A ranker's thousands of weights are no setting that anyone would read.
-        settings = {name: value for name, value in recipe["settings"].items() if name != "ranker"}
-        facts = {"kind": KIND, "recipe": recipe["name"], "settings": settings}
+        facts = {"kind": KIND, "recipe": recipe["name"], "settings": recipe["settings"]}
         for role in ("encoder", "decoder") if module else ():
             facts[role] = module[role].get("type") or f"{module[role]['own']} (not in the file)"
         facts |= _graph_facts(restore_graph(stored.content["graph"]))

@@ -8,8 +8,9 @@ from typer import Option, echo
 from pyg_rec.cli import options
 from pyg_rec.cli.evaluate import print_metrics
 from pyg_rec.cli.messages import tell
-from pyg_rec.cli.options import TableOptions, blaming_settings, parse_settings, with_table_options
+from pyg_rec.cli.options import TableOptions, with_table_options
 from pyg_rec.cli.outputs import check_out
+from pyg_rec.cli.settings import applicable, blaming_settings, parse_settings
 
 
 @with_table_options
@@ -19,18 +20,21 @@ def fit(
     recipe: Annotated[
         str | None, Option(metavar="NAME", help="Such as lightgcn or ease. By default, auto.")
     ] = None,
-    time_budget: Annotated[
-        float | None, Option(metavar="SECONDS", help="How long auto should take to fit.")
-    ] = None,
+    time_budget: options.TimeBudget = None,
     out: Annotated[Path | None, Option(metavar="MODEL", help="Save the model here.")] = None,
     test: options.Test = None,
+    test_from: options.TestFrom = None,
+    metric: options.Metric = None,
     epochs: options.Epochs = None,
-    settings: options.Settings = None,
+    settings: Annotated[
+        list[str] | None,
+        Option("--set", metavar="NAME=VALUE", help="Override a setting, such as lr=0.01."),
+    ] = None,
     seed: Annotated[int, Option(min=0, help="Fixes the carve, the weights and the batches.")] = 0,
     checkpoint: Annotated[
         Path | None, Option(metavar="FILE", help="Write each epoch here, and resume from it.")
     ] = None,
-    k: options.Cutoff = None,
+    k: options.Cutoffs = None,
     device: options.Device = "cpu",
     as_json: options.Json = False,
     quiet: options.Quiet = False,
@@ -43,23 +47,25 @@ def fit(
     from pyg_rec.cli.sources import load_source
     from pyg_rec.cli.training import fit_and_measure
     from pyg_rec.data.graph import EDGE, graph_size
+    from pyg_rec.evaluation.validation import DEFAULT_METRIC, cutoff_of
     from pyg_rec.recipes.registry import make_recipe, setting_names
     from pyg_rec.training.distributed.team import join_team
     from pyg_rec.training.loop import Run
 
-    start = time.perf_counter()
+    start, metric = time.perf_counter(), metric or DEFAULT_METRIC
+    cutoff_of(metric)
     team = join_team(None, device)  # First, since it decides which card "cuda" means.
     run = Run(seed=seed, device=checked_device(device), team=team, progress=not quiet)
     with blaming_settings(settings):
         chosen = recipe_for(team, recipe, parse_settings(settings))
-        if time_budget is not None:
-            chosen = make_recipe(chosen, {"time_budget": time_budget})
-        if epochs is not None and "epochs" in setting_names(chosen):
-            chosen = make_recipe(chosen, {"epochs": epochs})
-        elif epochs is not None:
-            tell(f"note: {chosen.name} has no epochs, so --epochs changes nothing")
-        loaded = load_source(source, test, table, quiet=quiet)
-        settled, measured = fit_and_measure(chosen, loaded, run, k or 20, checkpoint, out)
+        limits = {"epochs": epochs, "time_budget": time_budget}
+        chosen = make_recipe(chosen, applicable(setting_names(chosen), chosen.name, **limits))
+        loaded = load_source(
+            source, table, test=test, test_from=test_from, quiet=quiet, to_fit=True
+        )
+        settled, measured = fit_and_measure(
+            chosen, loaded, run, metric=metric, k=k or None, checkpoint=checkpoint, out=out
+        )
 
     users, items = graph_size(loaded.graph)
     interactions, seconds = loaded.graph[EDGE].num_edges, time.perf_counter() - start

@@ -9,7 +9,9 @@ from pyg_rec.cli.options import TableOptions, with_table_options
 
 @with_table_options
 def info(
-    source: Annotated[str, Argument(help="A model file, a table, a folder or a dataset's name.")],
+    source: Annotated[
+        str, Argument(metavar="SOURCE", help="A model file, a table, a folder or a dataset's name.")
+    ],
     *,
     as_json: options.Json = False,
     table: TableOptions,
@@ -21,7 +23,7 @@ def info(
     if is_stored(source):
         facts = model_facts(source)
     else:
-        facts = source_facts(load_source(source, None, table, quiet=True))
+        facts = source_facts(load_source(source, table, quiet=True, to_fit=True))
     if as_json:
         echo(json.dumps(facts))
         return

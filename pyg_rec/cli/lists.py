@@ -15,12 +15,23 @@ from pyg_rec.serving import Recommender
 BLOCK_ROWS = 1 << 18
 
 
-def read_filter(model: Recommender, path: Path | None, encoding: str | None) -> pd.Index | None:
-    if path is None:
-        return None
-    ids = as_ids(read_id_list(path, encoding=encoding or "utf-8"))
-    warn_of_unknown_items(model, ids, path)
-    return ids
+def read_filters(
+    model: Recommender, only: Path | None, never: Path | None, encoding: str | None
+) -> tuple[pd.Index | None, pd.Index | None]:
+    def read(path: Path | None, *, needs_one: bool) -> pd.Index | None:
+        if path is None:
+            return None
+        ids = as_ids(read_id_list(path, encoding=encoding or "utf-8"))
+        # A failed export of the stock must not replace yesterday's lists with empty ones.
+        if needs_one and not (model._items.indices(ids) >= 0).any():
+            raise ValueError(
+                f"nothing could be listed: {path.name} has {len(ids):,} ids, and none is among "
+                f"the model's items, which are like {model.item_ids[:1].tolist()[0]!r}"
+            )
+        warn_of_unknown_items(model, ids, path)
+        return ids
+
+    return read(only, needs_one=True), read(never, needs_one=False)
 
 
 def warn_of_unknown_items(model: Recommender, ids: pd.Index, path: Path) -> None:
@@ -39,6 +50,7 @@ def write_lists(
     length: int,
     out: Path | None,
     *,
+    raw_ids: bool,
     typed: bool = False,
 ) -> None:
     """``lists_for`` takes a slice of ``owners``, and gives each at most ``length`` rows.
@@ -54,7 +66,7 @@ def write_lists(
             num_fallbacks += int((block["fallback"] & (block["rank"] == 1)).sum())
             yield block
 
-    write_table(blocks(), out, max_rows=len(owners) * length)
+    write_table(blocks(), out, max_rows=len(owners) * length, raw_ids=raw_ids)
     if num_fallbacks:
         warnings.warn(
             f"the model knows nothing of {num_fallbacks:,} of the {len(owners):,} ids; their "
@@ -64,4 +76,4 @@ def write_lists(
 
 
 def list_length(model: Recommender, k: int, allowed: pd.Index | None) -> int:
-    return min(k, len(model.item_ids), k if allowed is None else max(len(allowed), 1))
+    return min(k, len(model.item_ids), k if allowed is None else len(allowed))

@@ -16,6 +16,7 @@ _WORDS = {
     "KCore": "--min-interactions",
 }
 _WORD = re.compile(rf"(?<![\w'\"/-])({'|'.join(_WORDS)})(?![\w'\"]|\.\w)")
+_OWN_SETTING = re.compile(r"\{'([\w-]+)': \{'(\w+)': \.\.\.\}\}")
 
 
 def tell(text: str) -> None:
@@ -28,7 +29,8 @@ def one_line(message: object) -> str:
 
 def with_flags(text: str) -> str:
     """``text`` with each Python ``keyword=`` spelled as its flag."""
-    return _WORD.sub(lambda match: _WORDS[match[1]], _ASSIGNMENT.sub(_flag, text))
+    text = _WORD.sub(lambda match: _WORDS[match[1]], _ASSIGNMENT.sub(_flag, text))
+    return _OWN_SETTING.sub(r"--set \1.\2=VALUE", text)
 
 
 def _flag(match: re.Match[str]) -> str:

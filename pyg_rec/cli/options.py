@@ -1,10 +1,9 @@
 """Arguments and flags that several commands share."""
 
 import inspect
-import json
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, fields
+from datetime import datetime
 from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -14,29 +13,41 @@ from typer import Argument, Option
 Source = Annotated[
     str,
     Argument(
+        metavar="SOURCE",
         help="A table of interactions, a folder with train.txt and test.txt, or a dataset: "
         "ml-100k, ml-1m, ml-latest-small, ml-1m-ncf, gowalla, yelp2018, synthetic.",
     ),
 ]
 Test = Annotated[str | None, Option(metavar="FILE", help="A table of held-out interactions.")]
-Epochs = Annotated[int | None, Option(min=1, help="Train this many, and do not validate.")]
-Settings = Annotated[
-    list[str] | None,
+TestFrom = Annotated[
+    datetime | None,
     Option(
-        "--set", metavar="NAME=VALUE", help="Override a setting of the recipe, such as lr=0.01."
+        metavar="DATE",
+        formats=["%Y-%m-%d", "%Y-%m-%d %H:%M", "%Y-%m-%d %H:%M:%S", "%Y-%m-%dT%H:%M:%S"],
+        help="Hold out the rows from this date on, such as 2024-03-01, in UTC. It needs --time.",
     ),
 ]
-Protocol = Annotated[str, Option(help="Rank all items (full), or each against 99 (sampled).")]
-Cutoff = Annotated[
-    int | None, Option("-k", min=1, help="The metrics' cutoff: 20, or 10 if sampled, by default.")
+Epochs = Annotated[int | None, Option(min=1, help="Train this many, and do not validate.")]
+TimeBudget = Annotated[
+    float | None, Option(metavar="SECONDS", help="How long auto should take to fit.")
+]
+Metric = Annotated[
+    str | None, Option(metavar="NAME@K", help="What validation maximises; ndcg@20 by default.")
+]
+Protocol = Annotated[
+    Literal["full", "sampled"], Option(help="Rank all items, or each held-out one against 99.")
+]
+Cutoffs = Annotated[
+    list[int] | None,
+    Option("-k", min=1, help="The metrics' cutoff: 20, or 10 if sampled. Repeat it for several."),
 ]
 Device = Annotated[str, Option(help="cpu, cuda, or one GPU such as cuda:1.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
-Quiet = Annotated[bool, Option("--quiet", help="Show no progress.")]
+Quiet = Annotated[bool, Option("--quiet", help="Show no progress. Warnings still show.")]
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file that fit --out wrote.")]
 Length = Annotated[int, Option("-k", min=1, help="The most items in a list.")]
-Allow = Annotated[Path | None, Option(metavar="FILE", help="List only these items, one id a line.")]
-Block = Annotated[Path | None, Option(metavar="FILE", help="Never list these, one id a line.")]
+Only = Annotated[Path | None, Option(metavar="FILE", help="List only these items, one id a line.")]
+Never = Annotated[Path | None, Option(metavar="FILE", help="Never list these, one id a line.")]
 Unknown = Annotated[
     Literal["popular", "skip", "error"],
     Option(help="What an unknown id gets: popular items marked as fallback, no rows, or an error."),
@@ -44,6 +55,9 @@ Unknown = Annotated[
 TableOut = Annotated[
     Path | None,
     Option(metavar="FILE", help="A .csv, .parquet or .xlsx file, in place of standard output."),
+]
+RawIds = Annotated[
+    bool, Option("--raw-ids", help="In CSV, put no ' before ids that start with = + - or @.")
 ]
 Encoding = Annotated[str | None, Option(help="Of a text file; UTF-8 by default.")]
 
@@ -58,6 +72,11 @@ class _LayoutOptions:
     separator: Annotated[str | None, Option(help="What parts cells; \\t is a tab.")] = None
     header: Annotated[bool | None, Option(help="Whether a row names the columns.")] = None
     sheet: Annotated[str | None, Option(help="A workbook's sheet.")] = None
+    decimal: Annotated[str | None, Option(help="The decimal mark.")] = None
+    day_first: Annotated[bool | None, Option(help="Whether 01/02/2024 is in February.")] = None
+    drop_invalid: Annotated[
+        bool, Option("--drop-invalid", help="Drop rows with a bad time, weight or rating.")
+    ] = False
 
     def given(self) -> dict[str, Any]:
         """As the reader's keywords."""
@@ -71,10 +90,12 @@ class _LayoutOptions:
 
 @dataclass(frozen=True)
 class HistoryOptions(_LayoutOptions):
-    """The keywords of ``read_pairs``, for a command whose ``--user`` is an id."""
+    """How to read ``--history``, in a command whose ``--user`` is an id."""
 
     user_column: Annotated[str | None, _column("The column of people in --history")] = None
     item_column: Annotated[str | None, _column("The column of items in --history")] = None
+    time_column: Annotated[str | None, _column("The column of times in --history")] = None
+    weight_column: Annotated[str | None, _column("The column of weights in --history")] = None
 
 
 @dataclass(frozen=True)
@@ -89,11 +110,6 @@ class TableOptions(_LayoutOptions):
     min_rating: Annotated[float | None, Option(help="Drop rows rated below this.")] = None
     min_interactions: Annotated[int | None, Option(help="Keep the k-core of the graph.")] = None
     ordered: Annotated[bool, Option("--ordered", help="The rows are in order of time.")] = False
-    drop_invalid: Annotated[
-        bool, Option("--drop-invalid", help="Drop rows with a bad time, weight or rating.")
-    ] = False
-    decimal: Annotated[str | None, Option(help="The decimal mark.")] = None
-    day_first: Annotated[bool | None, Option(help="Whether 01/02/2024 is in February.")] = None
 
 
 def with_table_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -112,33 +128,3 @@ def with_table_options(command: Callable[..., None]) -> Callable[..., None]:
     gathered.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     gathered.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return gathered
-
-
-def parse_settings(assignments: list[str] | None) -> dict[str, Any]:
-    """Values are JSON, or else plain words."""
-    settings = {}
-    for assignment in assignments or []:
-        name, equals, text = assignment.partition("=")
-        if not equals:
-            raise ValueError(f"--set takes NAME=VALUE, got {assignment!r}")
-        if text.lower() in ("true", "false", "none"):
-            text = text.lower().replace("none", "null")
-        try:
-            value = json.loads(f"0{text}" if text.startswith(".") else text)
-        except json.JSONDecodeError:
-            value = text
-        settings[name.strip().replace("-", "_")] = value
-    return settings
-
-
-@contextmanager
-def blaming_settings(assignments: list[str] | None) -> Iterator[None]:
-    """``--set`` takes a value of any type, so with it a ``TypeError`` is the user's mistake."""
-    try:
-        yield
-    except TypeError as error:
-        if not assignments:
-            raise
-        raise ValueError(
-            f"--set has a value of the wrong type ({error}): {' '.join(assignments)}"
-        ) from error

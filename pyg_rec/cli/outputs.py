@@ -1,7 +1,9 @@
 """What ``--out`` may name."""
 
+from importlib.util import find_spec
 from pathlib import Path
 
+from pyg_rec._extras import missing_extra
 from pyg_rec._launch import launched_rank
 from pyg_rec.storage.atomic import check_output_path
 
@@ -14,3 +16,12 @@ def check_out(out: Path | None, *inputs: str | Path | None) -> None:
     others = [Path(path).expanduser().resolve() for path in inputs if path is not None]
     if out.expanduser().resolve() in others:
         raise ValueError(f"--out {str(out)!r} is a file that this command reads; name another")
+
+
+def check_table_out(out: Path | None, *inputs: Path | None) -> None:
+    check_out(out, *inputs)
+    suffix = ".csv" if out is None else out.suffix.lower()
+    if suffix not in (".csv", ".parquet", ".xlsx"):
+        raise ValueError(f"--out must end in .csv, .parquet or .xlsx, got {str(out)!r}")
+    if suffix == ".xlsx" and find_spec("openpyxl") is None:
+        raise missing_extra("excel", "an .xlsx file")

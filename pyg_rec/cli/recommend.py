@@ -1,17 +1,13 @@
-import re
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Option
 
 import pyg_rec
 from pyg_rec.cli import options
 from pyg_rec.cli.options import HistoryOptions, with_table_options
-from pyg_rec.cli.outputs import check_out
-
-if TYPE_CHECKING:
-    import pandas as pd
+from pyg_rec.cli.outputs import check_table_out
 
 
 @with_table_options
@@ -25,47 +21,37 @@ def recommend(
         Path | None, Option(metavar="FILE", help="A table of new people and their items.")
     ] = None,
     k: options.Length = 10,
-    allow: options.Allow = None,
-    block: options.Block = None,
+    items: options.Only = None,
+    exclude: options.Never = None,
     include_seen: Annotated[
         bool, Option("--include-seen", help="A list may have the user's own items.")
     ] = False,
     unknown: options.Unknown = "popular",
+    diversity: Annotated[
+        float, Option(min=0, max=1, help="How much to prefer items unlike those above them.")
+    ] = 0.0,
     device: options.Device = "cpu",
     out: options.TableOut = None,
+    raw_ids: options.RawIds = False,
     table: HistoryOptions,
 ) -> None:
     """List each user's best items."""
     if user and history is not None:
         raise ValueError("--user and --history both say whom to recommend to; give one of them")
-    check_out(out, model_file, history, allow, block)
-    from pyg_rec.cli.lists import list_length, read_filter, warn_of_unknown_items, write_lists
-    from pyg_rec.data.ids import as_ids
+    if history is None and table != HistoryOptions(encoding=table.encoding):
+        raise ValueError("the flags for columns and layout describe --history, which is not given")
+    check_table_out(out, model_file, history, items, exclude)
+    from pyg_rec.cli.histories import people_of, read_histories
+    from pyg_rec.cli.lists import list_length, read_filters, write_lists
 
     model = pyg_rec.load(model_file, device=device)
-    allowed, blocked = (read_filter(model, path, table.encoding) for path in (allow, block))
-    rules: dict[str, Any] = {"items": allowed, "exclude": blocked, "unknown": unknown}
-    rules["exclude_seen"] = not include_seen
-    length = list_length(model, k, allowed)
+    allowed, blocked = read_filters(model, items, exclude, table.encoding)
+    rules: dict[str, Any] = {"k": k, "items": allowed, "exclude": blocked, "unknown": unknown}
+    rules |= {"exclude_seen": not include_seen, "diversity": diversity}
+    write = partial(write_lists, length=list_length(model, k, allowed), out=out, raw_ids=raw_ids)
     if history is None:
-        users = user or model.user_ids
-        write_lists(partial(model.recommend, k=k, **rules), users, length, out, typed=bool(user))
+        write(partial(model.recommend, **rules), user or model.user_ids, typed=bool(user))
         return
-    pairs = _read_history(history, table)
-    warn_of_unknown_items(model, as_ids(pairs["item"].unique()), history)
-    people = list(pairs.groupby("user", sort=False)["item"].agg(list).items())
-    write_lists(
-        lambda some: model.recommend_from_history(dict(some), k, **rules), people, length, out
-    )
-
-
-def _read_history(path: Path, table: HistoryOptions) -> "pd.DataFrame":
-    from pyg_rec.data.reading import read_pairs
-
-    try:
-        pairs = read_pairs(path, **table.given())
-    except ValueError as error:
-        raise ValueError(re.sub(r"\b(user|item)= ?", r"--\1-column ", str(error))) from error
-    if pairs.empty:
-        raise ValueError(f"--history {str(path)!r} has no row with both a person and an item")
-    return pairs
+    graph = read_histories(model, history, table)
+    people = range(graph["user"].num_nodes)
+    write(lambda some: model.recommend_from_history(people_of(graph, some), **rules), people)

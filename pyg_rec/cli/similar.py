@@ -5,7 +5,7 @@ from typer import Option
 
 import pyg_rec
 from pyg_rec.cli import options
-from pyg_rec.cli.outputs import check_out
+from pyg_rec.cli.outputs import check_table_out
 
 
 def similar(
@@ -15,18 +15,19 @@ def similar(
         list[str] | None, Option(metavar="ID", help="Repeat it for several. By default, all.")
     ] = None,
     k: options.Length = 10,
-    allow: options.Allow = None,
-    block: options.Block = None,
+    among: options.Only = None,
+    exclude: options.Never = None,
     unknown: options.Unknown = "popular",
     out: options.TableOut = None,
+    raw_ids: options.RawIds = False,
     encoding: options.Encoding = None,
 ) -> None:
     """List each item's nearest others."""
-    check_out(out, model_file, allow, block)
-    from pyg_rec.cli.lists import list_length, read_filter, write_lists
+    check_table_out(out, model_file, among, exclude)
+    from pyg_rec.cli.lists import list_length, read_filters, write_lists
 
     model = pyg_rec.load(model_file)
-    allowed, blocked = (read_filter(model, path, encoding) for path in (allow, block))
+    allowed, blocked = read_filters(model, among, exclude, encoding)
     nearest = partial(model.similar_items, k=k, among=allowed, exclude=blocked, unknown=unknown)
     length = list_length(model, k, allowed)
-    write_lists(nearest, item or model.item_ids, length, out, typed=bool(item))
+    write_lists(nearest, item or model.item_ids, length, out, raw_ids=raw_ids, typed=bool(item))

@@ -1,41 +1,63 @@
-"""What SOURCE and ``--test`` name."""
+"""What SOURCE, ``--test`` and ``--test-from`` name."""
 
 from dataclasses import dataclass, replace
+from datetime import datetime
 from pathlib import Path
 
 from torch_geometric.data import HeteroData
 
 from pyg_rec.cli.messages import tell, with_flags
 from pyg_rec.cli.options import TableOptions
-from pyg_rec.data import read_interactions
+from pyg_rec.data import EDGE, read_interactions
 from pyg_rec.data.reading.report import describe
 from pyg_rec.datasets import SplitFolder
 from pyg_rec.datasets.catalogue import NAMES, named_dataset
 from pyg_rec.storage.file import looks_stored
+from pyg_rec.transforms import TimeSplit
 
 
 @dataclass(frozen=True)
 class Loaded:
-    """A training graph and, if there is one, its test graph and what to call that."""
+    """All that may be trained on and, if there is one, a test graph and what to call that.
+
+    ``train`` is ``graph`` itself, unless the test graph was cut out of it.
+    """
 
     graph: HeteroData
+    train: HeteroData
     test: HeteroData | None = None
     test_name: str = ""
 
 
-def load_source(source: str, test: str | None, table: TableOptions, *, quiet: bool) -> Loaded:
-    loaded = _load(source, table, quiet, flags_are_used=test is not None)
+def load_source(
+    source: str,
+    table: TableOptions,
+    *,
+    test: str | None = None,
+    test_from: datetime | None = None,
+    quiet: bool,
+    to_fit: bool = False,
+) -> Loaded:
+    if test is not None and test_from is not None:
+        raise ValueError("--test and --test-from both say what to measure on; give one of them")
+    loaded = _load(source, table, quiet, to_fit, flags_are_used=test is not None)
+    if test_from is not None:
+        return _cut_at(test_from, loaded)
     if test is None:
         return loaded
     # The k-core shapes what is trained on; a test table is too sparse to have one.
     held_out = read_table(test, replace(table, min_interactions=None), quiet=quiet)
-    return Loaded(loaded.graph, held_out, "the given test split")
+    return replace(loaded, test=held_out, test_name="the given test split")
 
 
-def read_table(path: str | Path, table: TableOptions, *, quiet: bool) -> HeteroData:
+def read_table(
+    path: str | Path, table: TableOptions, *, quiet: bool, to_fit: bool = False
+) -> HeteroData:
     if is_stored(path):
         raise ValueError(f"{str(path)!r} is a model or a checkpoint, and a table is needed here")
     graph = read_interactions(path, verbose=False, **table.given())
+    if not to_fit:  # Its advice is about validation.
+        graph.read_report.pop("unused_time_column", None)
     if not quiet:
         tell(with_flags(describe(graph)))
     return graph
@@ -46,11 +68,14 @@ def is_stored(source: str | Path) -> bool:
     return path.is_file() and looks_stored(path)
 
 
-def _load(source: str, table: TableOptions, quiet: bool, flags_are_used: bool) -> Loaded:
+def _load(
+    source: str, table: TableOptions, quiet: bool, to_fit: bool, flags_are_used: bool
+) -> Loaded:
     path = Path(source).expanduser()
     is_split_folder = (path / "train.txt").is_file()
     if path.is_file() or (path.exists() and not is_split_folder and source.lower() not in NAMES):
-        return Loaded(read_table(path, table, quiet=quiet))
+        graph = read_table(path, table, quiet=quiet, to_fit=to_fit)
+        return Loaded(graph, graph)
     if not is_split_folder and source.lower() not in NAMES:
         raise FileNotFoundError(
             f"{source!r} is no file, folder or dataset; the datasets are {', '.join(NAMES)}"
@@ -62,4 +87,16 @@ def _load(source: str, table: TableOptions, quiet: bool, flags_are_used: bool) -
     graph, test = dataset.published_split() if dataset.has_published_split else (dataset[0], None)
     if table.ordered:
         graph.ordered = True
-    return Loaded(graph, test, "the published test split")
+    return Loaded(graph, graph, test, "the published test split")
+
+
+def _cut_at(moment: datetime, loaded: Loaded) -> Loaded:
+    if loaded.test is not None:
+        raise ValueError("--test-from does not apply: this source has a test split of its own")
+    if "time" not in loaded.graph[EDGE]:
+        raise ValueError("--test-from needs the rows' times; name their column with --time")
+    try:
+        train, _, test = TimeSplit(val=0.0, test=moment)(loaded.graph)
+    except ValueError as error:
+        raise ValueError(str(error).replace("test=", "--test-from ")) from error
+    return Loaded(loaded.graph, train, test, f"the rows from {moment}".removesuffix(" 00:00:00"))

@@ -1,5 +1,6 @@
 """Write a table a block at a time, as CSV, Parquet or Excel."""
 
+import warnings
 from collections.abc import Callable, Iterable
 from itertools import chain
 from pathlib import Path
@@ -14,25 +15,44 @@ from pyg_rec.storage.atomic import atomic_write
 
 EXCEL_ROWS = 2**20 - 1  # Below the header.
 _EXCEL_EXACT = 10**15  # Excel rounds a number from here on.
+_FORMULA, _NEGATIVE_NUMBER = r"\s*[-=+@]", r"-[0-9]+(\.[0-9]+)?"
 
 Blocks = Iterable[pd.DataFrame]
 
 
-def write_table(blocks: Blocks, out: Path | None, max_rows: int) -> None:
+def write_table(blocks: Blocks, out: Path | None, max_rows: int, *, raw_ids: bool) -> None:
     """``blocks`` has at least one frame, and is not started if ``out`` cannot hold the result."""
-    if out is None:
-        _write_csv(blocks, typer.get_binary_stream("stdout"))
-        return
-    write = _WRITERS.get(out.suffix.lower())
-    if write is None:
-        raise ValueError(f"--out must end in .csv, .parquet or .xlsx, got {str(out)!r}")
+    write = _WRITERS[".csv" if out is None else out.suffix.lower()]
     if write is _write_excel and max_rows > EXCEL_ROWS:
         raise ValueError(
             f"the lists have up to {max_rows:,} rows, and an Excel sheet holds {EXCEL_ROWS:,}; "
             "lower -k, or give --out a .csv or .parquet file"
         )
+    if write is _write_csv and not raw_ids:
+        blocks = _without_formulas(blocks)
+    if out is None:
+        write(blocks, typer.get_binary_stream("stdout"))
+        return
     with atomic_write(out) as draft, draft.open("wb") as file:
         write(blocks, file)
+
+
+def _without_formulas(blocks: Blocks) -> Blocks:
+    """An apostrophe is the one way in which CSV can keep a spreadsheet from running a cell."""
+    example = None
+    for block in blocks:
+        for name, ids in block.items():
+            if isinstance(ids.dtype, pd.StringDtype):
+                risky = ids.str.match(_FORMULA) & ~ids.str.fullmatch(_NEGATIVE_NUMBER)
+                if risky.any():
+                    example, block[name] = ids[risky].iloc[0], ids.mask(risky, "'" + ids)
+        yield block
+    if example is not None:
+        warnings.warn(
+            f"a spreadsheet would take ids such as {example!r} for formulas, so they are written "
+            "with a ' in front; for the ids as they are, pass --raw-ids",
+            stacklevel=2,
+        )
 
 
 def _write_csv(blocks: Blocks, file: BinaryIO) -> None:
@@ -50,11 +70,9 @@ def _write_parquet(blocks: Blocks, file: BinaryIO) -> None:
 
 
 def _write_excel(blocks: Blocks, file: BinaryIO) -> None:
-    try:
-        from openpyxl import Workbook
-        from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
-    except ImportError as error:
-        raise ImportError('.xlsx needs openpyxl: pip install ".[excel]" in the clone') from error
+    from openpyxl import Workbook
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
+
     workbook = Workbook(write_only=True)
     sheet = workbook.create_sheet()
 

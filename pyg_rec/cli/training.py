@@ -7,15 +7,12 @@ import typer
 from torch_geometric.data import HeteroData
 
 from pyg_rec.api.evaluating import Metrics, evaluate
-from pyg_rec.api.holdout import hold_out
+from pyg_rec.api.holdout import check_test, hold_out
 from pyg_rec.api.interruption import best_so_far, open_checkpoint
 from pyg_rec.cli.messages import tell
 from pyg_rec.cli.ranks import explaining_termination
 from pyg_rec.cli.sources import Loaded
-from pyg_rec.data.graph import EDGE, ITEM, USER, positive_pairs
-from pyg_rec.data.ids import IdMap
-from pyg_rec.data.matrices import seen_matrix
-from pyg_rec.evaluation.validation import DEFAULT_METRIC
+from pyg_rec.data.graph import EDGE, positive_pairs
 from pyg_rec.recipes.base import Fitted, Recipe, fit_recipe
 from pyg_rec.serving import Recommender
 from pyg_rec.training.loop import Run
@@ -25,33 +22,42 @@ _INTERRUPTED = 130  # What a shell reports for Ctrl-C.
 
 @explaining_termination()
 def fit_and_measure(
-    recipe: Recipe, loaded: Loaded, run: Run, k: int, checkpoint: Path | None, out: Path | None
+    recipe: Recipe,
+    loaded: Loaded,
+    run: Run,
+    *,
+    metric: str,
+    k: list[int] | None,
+    checkpoint: Path | None,
+    out: Path | None,
 ) -> tuple[Recipe, tuple[Metrics, str] | None]:
     """The settled recipe; and the figures and where they were measured, if any were."""
     graph = loaded.graph
-    train, test, split = graph, loaded.test, loaded.test_name
+    train, test, split = loaded.train, loaded.test, loaded.test_name
     if test is None:
         carved, held_out, split = hold_out(graph, "full", run.seed)
         if positive_pairs(held_out).size(1):
             train, test = carved, held_out
+    else:
+        check_test(train, test)
     if checkpoint is not None:
         opened = open_checkpoint(
             checkpoint,
             recipe,
             train,
             refit_on=None if train is graph else graph,
-            metric=DEFAULT_METRIC,
+            metric=metric,
             seed=run.seed,
             team=run.team,
         )
         run = replace(run, checkpoint=opened)
 
     try:
-        fitted = fit_recipe(recipe, train, run, DEFAULT_METRIC)
+        fitted = fit_recipe(recipe, train, run, metric)
         chosen, again, history = fitted.recipe, fitted.for_refit(), fitted.history
         if out is not None and train is graph:
-            _save(fitted, graph, run, out)  # First, so that a bad test table loses nothing.
-        metrics = None if test is None else evaluate(_recommender(fitted, train), test, k)
+            _save(fitted, graph, run, out)  # First, so that a failure in measuring loses nothing.
+        metrics = None if test is None else evaluate(Recommender._of(fitted, train), test, k)
         if out is not None and train is not graph:
             del fitted  # The refit should not have to share memory with it.
             if run.progress:
@@ -76,9 +82,4 @@ def _keep_best(run: Run, graph: HeteroData, out: Path | None) -> None:
 
 def _save(fitted: Fitted, graph: HeteroData, run: Run, out: Path) -> None:
     if run.team is None or run.team.leads:
-        _recommender(fitted, graph).save(out)
-
-
-def _recommender(fitted: Fitted, graph: HeteroData) -> Recommender:
-    users, items = IdMap.of(graph, USER), IdMap.of(graph, ITEM)
-    return Recommender(fitted, users, items, seen_matrix(graph), graph)
+        Recommender._of(fitted, graph).save(out)

@@ -5,8 +5,10 @@ from typer import Argument, Option, echo
 
 import pyg_rec
 from pyg_rec.cli import options
+from pyg_rec.cli.messages import tell
 from pyg_rec.cli.options import TableOptions, with_table_options
 from pyg_rec.cli.outputs import check_out
+from pyg_rec.cli.settings import applicable
 
 
 @with_table_options
@@ -26,11 +28,15 @@ def update(
     """Add new interactions, users and items to a model."""
     check_out(out, rows)
     from pyg_rec.cli.sources import read_table
+    from pyg_rec.data.graph import EDGE
+    from pyg_rec.recipes.registry import setting_names
 
     old = pyg_rec.load(model_file, device=device)
-    new = old.update(
-        read_table(rows, table, quiet=quiet), epochs=epochs, seed=seed, progress=not quiet
-    )
+    new_rows = read_table(rows, table, quiet=quiet)
+    if "time" in old._graph[EDGE] and table.time is None and not table.ordered:
+        tell("note: the model has times; with no --time, these rows are its latest, in their order")
+    training = applicable(setting_names(old.recipe), old.recipe.name, epochs=epochs)
+    new = old.update(new_rows, seed=seed, progress=not quiet, **training)
     new.save(out)
     echo(
         f"saved {out}, with {len(new.user_ids) - len(old.user_ids):,} new users, "

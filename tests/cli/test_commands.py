@@ -50,16 +50,34 @@ def test_all_users_are_listed_a_block_at_a_time(model, capsys, monkeypatch):
         return recommend(self, users, *arguments, **keywords)
 
     monkeypatch.setattr(Recommender, "recommend", watched)
-    status, out, err = run(capsys, "recommend", "m", "-k", 5)
+    status, out, err = run(capsys, "recommend", "m", "-k", 5, "--raw-ids")
     assert (status, err, asked) == (0, "", [6, 6, 6, 2])
     assert_prints(out, expected)
 
 
 def test_csv_and_parquet_files_hold_the_same_lists(model, capsys):
     for name in ("lists.csv", "lists.parquet"):
-        assert run(capsys, "recommend", "m", "--out", name) == (0, "", "")
+        assert run(capsys, "recommend", "m", "--out", name, "--raw-ids") == (0, "", "")
     assert_prints(Path("lists.csv").read_text("utf-8"), model.recommend())
     assert_frame_equal(pd.read_parquet("lists.parquet"), model.recommend())
+
+
+@pytest.mark.parametrize("command", ["recommend t", "similar t", "explain t --user u --item b"])
+def test_csv_has_no_cell_that_a_spreadsheet_would_run(command, capsys):
+    ids = ["=1+1", "+1", "-A1", "@a", "-5", "a=b", "b"]
+    rows = pd.DataFrame({"user": ["u"] * 6 + ["=v"], "item": ids})
+    quiet_fit(pyg_rec.read_interactions(rows), "ease", l2=1).save("t")
+    (_, out, err), raw = (run(capsys, *command.split(), *flag) for flag in ([], ["--raw-ids"]))
+    cells = set(pd.read_csv(io.StringIO(out), dtype=str)["item"]) - {"b"}
+    assert cells == {"'=1+1", "'+1", "'-A1", "'@a", "-5", "a=b"}
+    assert "\n=" not in out
+    assert "--raw-ids" in err
+    assert raw[1] == out.replace("'", "")
+
+
+def test_a_missing_extra_is_named_before_the_model_is_opened(capsys, monkeypatch):
+    monkeypatch.setitem(sys.modules, "openpyxl", None)
+    assert "needs the excel extra" in run(capsys, "recommend", "absent", "--out", "l.xlsx")[2]
 
 
 def test_excel_keeps_every_id_as_it_is(model, capsys):
@@ -104,25 +122,27 @@ def test_unknown_users_fall_back_or_are_skipped(capsys):
 def test_filters_come_from_files(model, capsys):
     Path("allow.txt").write_text("007\ni1\ni2\ngone\n")
     Path("block.txt").write_text("sku\ni2\n")
-    filters = "--allow", "allow.txt", "--block", "block.txt"
-    _, out, err = run(capsys, "recommend", "m", *filters)
+    filters = "allow.txt", "--exclude", "block.txt", "--raw-ids"
+    _, out, err = run(capsys, "recommend", "m", "--items", *filters)
     assert_prints(out, model.recommend(items=["007", "i1"]))
     assert "1 of the 4 items in allow.txt, such as 'gone'" in err
     assert_prints(
-        run(capsys, "similar", "m", *filters)[1], model.similar_items(among=["007", "i1"])
+        run(capsys, "similar", "m", "--among", *filters)[1],
+        model.similar_items(among=["007", "i1"]),
     )
 
 
 def test_histories_are_read_by_their_own_flags(model, capsys):
     Path("guests.txt").write_text("what\twho\n007\tb\ni1\ta\ni2\tb\ngone\tc\n")
     flags = "--user-column", "who", "--item-column", "what", "--separator", r"\t"
-    _, out, _ = run(capsys, "recommend", "m", "--history", "guests.txt", *flags)
+    rules = "--diversity", 0.7, "-k", 12, "--raw-ids"
+    _, out, _ = run(capsys, "recommend", "m", "--history", "guests.txt", *flags, *rules)
     histories = {"b": ["007", "i2"], "a": ["i1"], "c": ["gone"]}
-    assert_prints(out, model.recommend_from_history(histories))
+    assert_prints(out, model.recommend_from_history(histories, 12, diversity=0.7))
 
 
 def test_similar_and_explain(model, capsys):
-    _, out, _ = run(capsys, "similar", "m", "--item", "007", "-k", 3)
+    _, out, _ = run(capsys, "similar", "m", "--item", "007", "-k", 3, "--raw-ids")
     assert_prints(out, model.similar_items(["007"], 3))
     _, out, _ = run(capsys, "explain", "m", "--user", USERS[0], "--item", "7")
     parts = pd.read_csv(io.StringIO(out))
@@ -161,7 +181,10 @@ def test_info_describes_a_table_and_a_model(capsys):
         ("recommend m --user 1 --history log.csv", 1, "give one"),
         ("recommend m --history odd.csv", 1, "--user-column its"),
         ("recommend m --history log.csv --out log.csv", 1, "name another"),
-        ("recommend m --allow absent.txt", 1, "no file 'absent.txt'"),
+        ("recommend m --items absent.txt", 1, "no file 'absent.txt'"),
+        ("recommend m --items gone.txt", 1, "nothing could be listed"),
+        ("recommend m --user-column who", 1, "--history, which is not given"),
+        ("recommend m --history log.csv --time-column day", 1, "--time-column"),
         ("explain m --user 1 --item gone", 1, "'gone'"),
         ("evaluate m log.csv --quiet", 1, "nothing is left to measure"),
         ("update m log.csv", 2, "--out"),
@@ -173,6 +196,7 @@ def test_info_describes_a_table_and_a_model(capsys):
     ],
 )
 def test_a_mistake_is_one_line(command, status, advice, capsys):
+    Path("gone.txt").write_text("gone\n")
     Path("odd.csv").write_text("a,b,c\n1,2,3\n")
     result = run(capsys, *command.split())
     assert result[:2] == (status, "")

@@ -13,10 +13,10 @@ def log(tmp_path):
 
 def test_each_run_equals_the_fit_command_at_its_seed(log, capsys):
     flags = "--epochs", 2, "--set", "lr=0.05", "--json"
-    status, out, _ = run(
-        capsys, "compare", log, "--recipes", "popularity, mf", "--seeds", 2, *flags
-    )
-    alone = json.loads(run(capsys, "fit", log, "--recipe", "mf", "--seed", 1, *flags)[1])
+    both = "--recipes", "popularity, mf", "--seeds", 2, "--set", "mf.l2=0.1"
+    status, out, _ = run(capsys, "compare", log, *both, *flags)
+    one = "--recipe", "mf", "--seed", 1, "--set", "l2=0.1"
+    alone = json.loads(run(capsys, "fit", log, *one, *flags)[1])
     report = json.loads(out)
     assert (status, list(report["table"])) == (0, ["popularity", "mf"])
     assert alone["metrics"].items() < report["runs"][-1].items()
@@ -43,7 +43,9 @@ def test_epochs_that_no_recipe_has_get_a_note_as_in_fit(log, capsys):
     [
         ("--recipes mf,eas", "did you mean 'ease'"),
         ("--recipes ,", "empty"),
-        ("--recipes mf --protocol loo", "protocol"),
+        ("--recipes mf,ease --set l2=1", "as --set ease.l2=VALUE"),
+        ("--recipes mf --set ease.l2=1", "unknown recipe in --set 'ease'"),
+        ("--recipes mf --metric auc@5", "unknown metric"),
         ("--recipes mf --plot chart.xyz", "xyz"),
         ("--recipes mf --plot missing/chart.png", "no folder"),
         ("--recipes mf --set seeds=2", "seeds"),

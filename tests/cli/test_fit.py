@@ -76,6 +76,9 @@ def test_the_seed_fixes_the_carve_and_epochs_do_not_move_it(log, capsys):
         ("--recipe mf --set sampler=hard", "sampler"),
         ("--user customer", "customer"),
         ("--test missing.csv", "missing.csv"),
+        ("--test-from 2024-01-01", "with --time"),
+        ("--test-from 2024-01-01 --test other.csv", "give one"),
+        ("--metric recall", "needs a cutoff"),
     ],
 )
 def test_a_mistake_is_one_line(log, capsys, flags, cause):

@@ -1,6 +1,9 @@
+import io
 import json
 
+import pandas as pd
 import pytest
+import torch
 
 import pyg_rec
 from pyg_rec.training import loop
@@ -45,6 +48,49 @@ def test_a_test_table_is_never_trained_on_and_evaluate_agrees(log, capsys):
     measured = json.loads(run(capsys, "evaluate", "m", test, "--json")[1])
     assert measured["metrics"] == json.loads(fitted)["metrics"]
     assert measured["dropped"] == {"unknown": 0, "seen": 0}
+
+
+def test_a_date_splits_as_two_tables_would_and_the_model_has_all_rows(log, capsys):
+    rows = pd.read_csv(log)
+    is_late = rows.index % 4 == 0
+    rows.assign(day=is_late.choose(["2024-02-29 23:59", "2024-03-01 00:00"])).to_csv(log)
+    flags = log, "--time", "day", "--test-from", "2024-03-01", "-k", 3, "-k", 2, "--json"
+    one = "--recipe", "ease", "--set", "l2=5", "--out", "m"
+    report = json.loads(run(capsys, "fit", *flags, *one)[1])
+    model = quiet_fit(pyg_rec.read_interactions(rows[~is_late]), "ease", l2=5)
+    expected = pyg_rec.evaluate(model, pyg_rec.read_interactions(rows[is_late]), [3, 2])
+    assert report["metrics"] == pytest.approx(expected)
+    assert report["measured_on"] == "the rows from 2024-03-01"
+    assert len(pyg_rec.load("m").recommend(k=60)) == 90 * 60 - 720
+    out = run(capsys, "compare", *flags, "--recipes", "ease", "--set", "l2=5", "--seeds", 1)[1]
+    assert report["metrics"].items() < json.loads(out)["runs"][0].items()
+
+
+def test_a_test_table_with_nothing_to_measure_is_refused_before_training(log, capsys, monkeypatch):
+    epochs = count_epochs(monkeypatch)
+    log.with_name("other.csv").write_text("user,item\nann,tea\n")
+    status, _, err = run(capsys, "fit", log, *QUICK, "--test", "other.csv")
+    assert (status, epochs) == (1, [])
+    assert "nothing is left to measure" in err
+
+
+def test_two_stage_keeps_what_its_ranker_learned_and_reads_histories_by_time(log, capsys):
+    flags = "--recipe two-stage --ordered --epochs 2 --set recency=true --metric recall@5 --out m"
+    assert run(capsys, "fit", log, *flags.split())[0] == 0
+    model = pyg_rec.load("m")
+    untaught = model.recipe.fit(model._graph, loop.Run(progress=False)).scorer
+    assert not model._fitted.scorer.scores(torch.arange(3)).allclose(
+        untaught.scores(torch.arange(3))
+    )
+    log.write_text("user,item,at\ng,i1,3\ng,i2,2\ng,i30,1\n")
+    out = run(capsys, "recommend", "m", "--history", log, "--time-column", "at")[1]
+    by_time, by_row = (
+        model.recommend_from_history({"g": items}).score.tolist()
+        for items in (["i30", "i2", "i1"], ["i1", "i2", "i30"])
+    )
+    printed = pd.read_csv(io.StringIO(out)).score.tolist()
+    assert printed == pytest.approx(by_time, abs=1e-5)
+    assert printed != pytest.approx(by_row, abs=1e-5)
 
 
 @pytest.mark.filterwarnings("default")
