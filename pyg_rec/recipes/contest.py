@@ -30,10 +30,8 @@ _LINEAR_SHARE, _EMBEDDING_SHARE = 0.1, 0.35  # Of the budget, for searching one'
 _MIN_EPOCHS = 5
 _TEACHING_SECONDS = 5.0
 _SHOWN_SECONDS = 10.0  # Shorter work gets no progress bar.
-_EMBEDDING_GRID = {
-    "temperature": (0.06, 0.08, 0.14, 0.19, 0.26, 0.36),
-    "embedding_dim": (16, 32, 64),
-}
+_TEMPERATURES = (0.06, 0.08, 0.14, 0.19, 0.26, 0.36)
+_NARROWER = (64, 32, 16)
 
 
 class _PassedOver(Exception):
@@ -93,13 +91,19 @@ class Contest:
     def try_embeddings(self, epochs: int | None) -> None:
         with self._candidate(SoftmaxRecipe.name):
             recipe = SoftmaxRecipe()
-            epoch = self._costs.epoch(recipe.embedding_dim)
-            overhead = 8 * epoch + 5 * self._costs.ranking(recipe.name, self._num_judging)
             # It trains twice, and leaves a third of the time for the blend.
-            affordable = int((self._budget.left / self._budget.seconds(3.0) - overhead) / epoch)
+            allowance = self._budget.left / self._budget.seconds(3.0)
+            for width in (recipe.embedding_dim, *_NARROWER):
+                epoch = self._costs.epoch(width)
+                overhead = 8 * epoch + 5 * self._costs.ranking(recipe.name, self._num_judging)
+                if (affordable := int((allowance - overhead) / epoch)) >= _MIN_EPOCHS:
+                    break
             count = epochs or max(min(recipe.max_epochs, affordable), _MIN_EPOCHS)
-            grid = {name: (getattr(recipe, name), *more) for name, more in _EMBEDDING_GRID.items()}
-            grid["epochs"] = (count,) if epochs else (count, count // 2, max(count // 4, 1))
+            grid = {
+                "temperature": (recipe.temperature, *_TEMPERATURES),
+                "embedding_dim": (width, *(less for less in _NARROWER if less < width)),
+                "epochs": (count,) if epochs else (count, count // 2, max(count // 4, 1)),
+            }
             cost = overhead + count * epoch
             if epochs and not self._budget.is_timed:  # They were asked for.
                 self._budget.total = max(self._budget.total, 3 * cost)

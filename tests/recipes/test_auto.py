@@ -81,6 +81,13 @@ def test_epochs_that_were_asked_for_are_not_passed_over(monkeypatch):
     assert quiet_fit(planted()[0], epochs=1).history["ndcg@20"].notna().all()
 
 
+def test_short_of_time_it_narrows_the_embeddings_before_it_drops_them(monkeypatch):
+    monkeypatch.setattr(budget.Costs, "usual_budget", 1000.0)
+    monkeypatch.setattr(budget.Costs, "epoch", lambda self, width: width / 2)
+    history = quiet_fit(planted()[0]).history.set_index("candidate")
+    assert "embedding_dim=32" in history.settings["lightgcn-softmax"]
+
+
 def test_a_later_trial_that_does_not_fit_leaves_the_earlier_ones(monkeypatch):
     def solve_once(recipe, seen):
         if recipe.l2 != 100:
