@@ -1,6 +1,8 @@
 """Ids are the user's names for things; indices are our row numbers."""
 
+import re
 from collections.abc import Iterable, Mapping
+from decimal import Decimal
 from functools import cached_property
 from numbers import Integral
 from threading import Lock
@@ -15,6 +17,7 @@ from torch_geometric.data import HeteroData
 
 _INT64_MIN, _INT64_MAX = -(2**63), 2**63 - 1
 _FEW = 32  # Up to here, looking ids up one by one is quicker than making an index of them.
+_WHOLE = "-?[0-9]+"
 _HASHING = Lock()
 
 
@@ -51,7 +54,8 @@ class IdMap:
     def indices(self, ids: Iterable[Any]) -> Tensor:
         """The index of each id, or -1. The number ``196`` and the text ``"196"`` match.
 
-        Where every id was exported with a decimal point, both also match ``"196.0"``.
+        pandas writes ``"196.0"`` for a column with gaps. Where all ids are whole numbers, that
+        spelling matches too.
         """
         few = [ids] if isinstance(ids, str | int | np.int64) else ids
         if type(few) in (list, tuple) and (plain := self._few_indices(few)) is not None:
@@ -74,23 +78,32 @@ class IdMap:
         return cls(unpack_ids(tensors))
 
     def _few_indices(self, ids: Any) -> list[int] | None:
-        """``None`` unless there are few, and all are of this map's own type."""
+        """``None`` unless there are few, all of this map's own type and with no other spelling."""
         types = (int, np.int64) if self._ids.dtype == np.int64 else (str,)
-        if len(ids) > _FEW or self._has_points or not all(type(one) in types for one in ids):
+        if len(ids) > _FEW or not all(type(one) in types for one in ids):
             return None
         known = self._hashed
-        return [known.get_loc(one) if one in known else -1 for one in ids]
+        found = [known.get_loc(one) if one in known else -1 for one in ids]
+        return None if -1 in found and types == (str,) and self._ending is not None else found
 
     def _respelled(self, ids: pd.Index) -> pd.Index:
-        if not self._has_points:
+        if self._ending is None:
             return ids
-        return ids.astype("str").str.replace(r"^(-?[0-9]+)$", r"\1.0", regex=True)
+        if not self._ending and (ids.dtype == np.int64 or not ids.str.endswith(".0").any()):
+            return ids
+        return ids.astype("str").str.replace(
+            rf"^({_WHOLE})(\.0)?$", rf"\1{self._ending}", regex=True
+        )
 
     @cached_property
-    def _has_points(self) -> bool:
-        if self._ids.dtype == np.int64 or len(self) == 0 or not self._ids[0].endswith(".0"):
-            return False
-        return bool(self._ids.str.fullmatch(r"-?[0-9]+\.0").all())
+    def _ending(self) -> str | None:
+        """What follows the digits, ``""`` or ``".0"``, if all ids are whole numbers alike."""
+        if self._ids.dtype == np.int64:
+            return ""
+        ending = ".0" if len(self) and self._ids[0].endswith(".0") else ""
+        pattern = _WHOLE + re.escape(ending)
+        alike = all(part.str.fullmatch(pattern).all() for part in (self._ids[:1], self._ids))
+        return ending if alike and len(self) else None
 
     @cached_property
     def _hashed(self) -> pd.Index:
@@ -158,10 +171,14 @@ def as_ids(values: Any) -> pd.Index:
     """One id or many, as an index of ``int64`` or of ``str``."""
     if type(values) is list and values and all(type(value) is str for value in values):
         return pd.Index(values, dtype="str")
+    if isinstance(values, Mapping) or getattr(values, "columns", None) is not None:
+        raise TypeError(f"ids must be a list or one column, got a {type(values).__name__}")
     if isinstance(values, Tensor):
         values = values.cpu().numpy()
     if isinstance(values, np.ndarray):
         values = np.atleast_1d(values)
+        if values.ndim > 1:
+            raise TypeError(f"ids must be a list or one column, got the shape {list(values.shape)}")
     elif not pd.api.types.is_list_like(values):
         values = [values]
     if isinstance(values, np.ndarray | pd.Index | pd.Series | pd.api.extensions.ExtensionArray):
@@ -179,10 +196,20 @@ def as_ids(values: Any) -> pd.Index:
         return index.astype(np.int64)
     if len(index) and index.inferred_type == "string":
         return index.astype("str")
-    plain = [int(v) if isinstance(v, float) and v.is_integer() else v for v in index.tolist()]
+    if index.inferred_type == "boolean" and len(index):
+        raise TypeError(
+            "ids cannot be True or False; in place of a mask, give the ids that it picks"
+        )
+    plain = [int(v) if _is_whole(v) else v for v in index.tolist()]
     if all(isinstance(v, Integral) and _INT64_MIN <= int(v) <= _INT64_MAX for v in plain):
         return pd.Index(plain, dtype=np.int64)
     return pd.Index([str(v) for v in plain], dtype="str")
+
+
+def _is_whole(value: object) -> bool:
+    if isinstance(value, Decimal):  # As databases give their numbers.
+        return value.is_finite() and value == value.to_integral_value()
+    return isinstance(value, float) and value.is_integer()
 
 
 def _with_hash_table(ids: pd.Index) -> pd.Index:

@@ -97,6 +97,6 @@ def _read_lines(path: Path, user_codes: dict[str, int], item_codes: dict[str, in
 def _id_map(codes: dict[str, int]) -> tuple[IdMap, Tensor]:
     """The ids, and each code's index. Integers are sorted, so ids 0 to n - 1 are the indices."""
     if not all(map(_PLAIN_INTEGER.fullmatch, codes)):
-        return IdMap(codes), torch.arange(len(codes))
+        return IdMap(list(codes)), torch.arange(len(codes))
     ids, indices = torch.tensor([int(text) for text in codes]).unique(return_inverse=True)
     return IdMap(ids), indices

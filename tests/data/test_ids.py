@@ -1,3 +1,5 @@
+from decimal import Decimal
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,7 +13,7 @@ from torch_geometric.sampler import BaseSampler, HeteroSamplerOutput
 
 from pyg_rec.data import EDGE, IdMap
 from pyg_rec.data.graph import build_graph
-from pyg_rec.data.ids import pack_ids, unpack_ids
+from pyg_rec.data.ids import extend_ids, pack_ids, unpack_ids
 
 
 def ids(graph, node_type):
@@ -40,6 +42,7 @@ def test_ids_round_trip_through_tensors(values):
         (np.array([17850.0, 3.0]), [17850, 3]),
         ([2**53 + 1, 2.0], [2**53 + 1, 2]),
         ([1, "a"], ["1", "a"]),
+        ([Decimal("12.00")], [12]),
         (np.array([2**64 - 1], np.uint64), [str(2**64 - 1)]),
         (pd.Series(["b", "a"], dtype="category"), ["b", "a"]),
     ],
@@ -51,6 +54,33 @@ def test_ids_are_all_integers_or_all_text(given_ids, kept):
 def test_text_is_opaque():
     assert IdMap(["007", "7"]).indices([7, "007", "07"]).tolist() == [1, 0, -1]
     assert IdMap([7, 196]).indices(["196", "007"]).tolist() == [1, -1]
+
+
+SPELLINGS = [int, str, "{}.0".format]
+
+
+@pytest.mark.parametrize("stored", SPELLINGS)
+@pytest.mark.parametrize("asked", SPELLINGS)
+def test_whole_numbers_match_with_or_without_a_point(stored, asked):
+    known = IdMap([stored(5), stored(-7)])
+    for copies in (1, 50):
+        found = known.indices([asked(-7), asked(9)] * copies)
+        assert found.tolist() == [1, -1] * copies
+    assert extend_ids(known, [asked(9), asked(5)]).ids.tolist() == [stored(n) for n in (5, -7, 9)]
+
+
+def test_among_other_text_a_point_counts():
+    assert IdMap(["2", "Heat"]).indices(["2.0"]).tolist() == [-1]
+    assert IdMap(["2.0", "2"]).indices(["2", "2.0"]).tolist() == [1, 0]
+
+
+@pytest.mark.parametrize(
+    "values",
+    [pd.DataFrame({"a": [1]}), {"a": [1]}, pd.Series([True]), [False], np.ones((2, 2), int)],
+)
+def test_tables_and_masks_are_not_ids(values):
+    with pytest.raises(TypeError, match="ids"):
+        IdMap(["a"]).indices(values)
 
 
 @pytest.mark.parametrize(
