@@ -19,8 +19,15 @@ from pyg_rec.cli.similar import similar
 from pyg_rec.cli.update import update
 
 _MISTAKES = (ValueError, KeyError, OSError, ImportError, MemoryError, FloatingPointError)
+# Click's UsageError. Older Typers use Click's own and newer ones a copy, and neither exports it.
+_UsageError: Any = typer.BadParameter.__base__
 
-app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+app = typer.Typer(
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
 for command in (fit, recommend, similar, explain, update, evaluate, compare, info):
     app.command()(command)
 
@@ -39,7 +46,15 @@ def _root(
         typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
     ] = False,
 ) -> None:
-    """From a table of interactions to recommendations."""
+    """From a table of interactions to recommendations.
+
+    \b
+    pyg-rec fit orders.csv --user customer --item sku --out shop.rec
+    pyg-rec recommend shop.rec --out lists.csv
+
+    To try it with no file, put `synthetic` in place of the table and its columns. Each command has
+    a --help of its own.
+    """
     check_command(context.invoked_subcommand)
 
 
@@ -50,7 +65,7 @@ def main(args: list[str] | None = None) -> None:
         try:
             with silent_unless_leading():
                 status = app(args or ["--help"], prog_name="pyg-rec", standalone_mode=False)
-        except typer.TyperException as error:
+        except _UsageError as error:
             tell_error(f"{' '.join(error.format_message().split())} (see --help)", error)
             status = error.exit_code
         except _MISTAKES as error:

@@ -1,0 +1,29 @@
+import subprocess
+import sys
+
+import typer
+
+import pyg_rec
+from pyg_rec.cli.app import app
+
+COMMANDS = list(typer.main.get_command(app).commands)
+EACH_IN_TURN = """
+import contextlib, sys
+from pyg_rec.cli import main
+for line in sys.argv[1:]:
+    with contextlib.suppress(SystemExit):
+        main(line.split())
+print(*sys.modules)
+"""
+
+
+def test_help_the_version_and_a_wrong_flag_import_nothing_slow():
+    lines = ["", "-h", *(f"{name} --help" for name in COMMANDS), "--version"]
+    wrong = ["fot", "fit", "fit a.csv --epochs 0", "recommend m --users 1"]
+    script = [sys.executable, "-c", EACH_IN_TURN, *lines, *wrong]
+    result = subprocess.run(script, capture_output=True, text=True, check=True)
+    *helps, version, modules = result.stdout.splitlines()
+    assert sum(line.startswith("Usage: pyg-rec") for line in helps) == len(COMMANDS) + 2
+    assert version == pyg_rec.__version__
+    assert [line[:6] for line in result.stderr.splitlines()] == ["error:"] * len(wrong)
+    assert {"typer", "torch", "pandas", "pyarrow", "numpy"} & set(modules.split()) == {"typer"}
