@@ -1,12 +1,15 @@
-"""Recommender models for PyTorch Geometric."""
+"""Recommender models for PyTorch Geometric.
+
+`read_interactions` makes a graph of your table, and `fit` makes a `Recommender` of the graph.
+`evaluate`, `compare` and `tune` measure models, and `load` opens a saved one.
+
+The parts are in `pyg_rec.nn` (layers, encoders, decoders and losses), `pyg_rec.sampling`
+(negatives and batches), `pyg_rec.transforms` (splits), `pyg_rec.data` (graphs and ids) and
+`pyg_rec.datasets`.
+"""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from pyg_rec.api import Comparison, Metrics, Tuning, compare, evaluate, fit, load, tune
-    from pyg_rec.data import read_interactions
-    from pyg_rec.serving import Recommender
+from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
 __all__ = [
@@ -22,17 +25,27 @@ __all__ = [
     "tune",
 ]
 
-# Names load on first use, so that `pyg-rec --help` does not wait for torch.
 _HOMES = dict.fromkeys(__all__, "api") | {"Recommender": "serving", "read_interactions": "data"}
 _SUBPACKAGES = ("data", "datasets", "nn", "sampling", "transforms")
 
-
-def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(import_module(f"pyg_rec.{_HOMES[name]}"), name)
-    if name in _SUBPACKAGES:
-        return import_module(f"pyg_rec.{name}")
-    raise AttributeError(f"module 'pyg_rec' has no attribute {name!r}")
+if TYPE_CHECKING:
+    from pyg_rec import data as data
+    from pyg_rec import datasets as datasets
+    from pyg_rec import nn as nn
+    from pyg_rec import sampling as sampling
+    from pyg_rec import transforms as transforms
+    from pyg_rec.api import Comparison, Metrics, Tuning, compare, evaluate, fit, load, tune
+    from pyg_rec.data import read_interactions
+    from pyg_rec.serving import Recommender
+else:
+    # Names load on first use, so that `pyg-rec --help` does not wait for torch. A type checker
+    # that saw this function would accept any name.
+    def __getattr__(name: str) -> object:
+        if name in _HOMES:
+            return getattr(import_module(f"pyg_rec.{_HOMES[name]}"), name)
+        if name in _SUBPACKAGES:
+            return import_module(f"pyg_rec.{name}")
+        raise AttributeError(f"module 'pyg_rec' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
