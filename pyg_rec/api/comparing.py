@@ -19,6 +19,7 @@ from pyg_rec.data.placing import graph_on
 from pyg_rec.data.sparse_graphs import with_edge_index
 from pyg_rec.data.validation import check_graph
 from pyg_rec.evaluation.validation import DEFAULT_METRIC, cutoff_of
+from pyg_rec.ops.modes import training_mode
 from pyg_rec.recipes.gradient import Custom
 from pyg_rec.recipes.registry import make_recipe, setting_names
 
@@ -27,6 +28,7 @@ _FIT_KEYWORDS = ("metric", "callback")
 _OWN_MEANINGS = {"l2": ("ease",), "alpha": ("graph-filter", "neumf-pretrained")}
 
 
+@training_mode()
 def compare(
     graph: HeteroData,
     recipes: Iterable[str] | Mapping[str, Any],

@@ -14,6 +14,7 @@ from pyg_rec.data.validation import check_graph
 from pyg_rec.evaluation.held_out import align
 from pyg_rec.evaluation.protocols import PROTOCOLS, full_ranking, sampled_ranking
 from pyg_rec.nn.model import Model, model_scorer
+from pyg_rec.ops.modes import full_precision
 from pyg_rec.scoring.scorer import Scorer, scorer_on
 from pyg_rec.serving import Recommender
 
@@ -60,6 +61,7 @@ def evaluate(
     device: DeviceName | None = ...,
     per_user: Literal[True],
 ) -> pd.DataFrame: ...
+@full_precision()
 def evaluate(
     model: Recommender | Model | Scorer,
     test: HeteroData,

@@ -65,7 +65,7 @@ class Messages:
             return None
         sent = diffuse(matrix, x, alpha[1:])[1] if len(alpha) > 2 else alpha[1] * x[1]
         if isinstance(decoder, GMFDecoder):
-            sent = sent * decoder.output.weight[0]
+            sent = sent * decoder.lin.weight[0]
         return cls(matrix, sent, scorer, user_scale, model.popularity)
 
     def explain(self, user: int, item: int, score: float) -> Explanation:

@@ -121,8 +121,8 @@ class DecoderFoldIn:
         along = (torch.arange(_PATH_POINTS).to(shifts)[:, None] + 0.5) / _PATH_POINTS
         path = (start + along * shifts.sum(0)).requires_grad_()
         with torch.enable_grad():
-            (slopes,) = torch.autograd.grad(self._decoder.score(path, target[None]).sum(), path)
-        baseline = float(self._decoder.score(start[None], target[None]))
+            (slopes,) = torch.autograd.grad(self._decoder.logits(path, target[None]).sum(), path)
+        baseline = float(self._decoder.logits(start[None], target[None]))
         return Parts((shifts @ slopes.mean(0)).cpu(), baseline)
 
 

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.api.internals import create_dataframe_from_blocks
 
 from pyg_rec.ops.topk import PADDING, TopK
 from pyg_rec.serving.explaining import Explanation
@@ -26,12 +25,10 @@ def list_frame(
         lists.scores.numpy()[rows, ranks],
         fallback[rows],
     )
-    # The usual constructor takes longer to check its input than a small request takes to rank.
-    blocks = [
-        (column[None] if isinstance(column, np.ndarray) else column, np.array([position]))
-        for position, column in enumerate(columns)
-    ]
-    return create_dataframe_from_blocks(blocks, pd.RangeIndex(len(rows)), names.view())
+    # pandas takes longer to make an index of names than a small request takes to rank.
+    frame = pd.DataFrame(dict(enumerate(columns)), index=pd.RangeIndex(len(rows)), copy=False)
+    frame.columns = names.view()
+    return frame
 
 
 def id_array(ids: pd.Index) -> Any:

@@ -18,7 +18,7 @@ from pyg_rec.data.graph import ITEM, USER
 from pyg_rec.data.ids import IdMap
 from pyg_rec.data.matrices import seen_matrix
 from pyg_rec.nn.model import Model
-from pyg_rec.ops.matrix import SparseMatrix
+from pyg_rec.ops.modes import full_precision, training_mode
 from pyg_rec.recipes.base import Fitted, Recipe
 from pyg_rec.recipes.gradient import Custom
 from pyg_rec.scoring.scorer import device_of, scorer_on
@@ -41,22 +41,25 @@ from pyg_rec.training.loop import Run
 
 
 class Recommender:
-    """A fitted model that takes and gives the user's own ids. ``pyg_rec.fit`` makes one.
+    """A fitted model that takes and gives the user's own ids. ``fit`` and ``load`` return one.
 
     No method changes it, and several threads may ask it for results at once.
     """
 
-    def __init__(
-        self, fitted: Fitted, users: IdMap, items: IdMap, seen: SparseMatrix, graph: HeteroData
-    ) -> None:
-        # The whole state, and all that is saved. Everything else is derived on first use.
-        self._fitted, self._users, self._items = fitted, users, items
-        self._seen, self._graph = seen, copy.copy(graph)
+    def __init__(self, *args: object, **kwargs: object) -> None:
+        raise TypeError("a Recommender comes from pyg_rec.fit(graph) or pyg_rec.load(path)")
 
-    @classmethod
-    def _of(cls, fitted: Fitted, graph: HeteroData) -> "Recommender":
-        users, items = IdMap.of(graph, USER), IdMap.of(graph, ITEM)
-        return Recommender(fitted, users, items, seen_matrix(graph), graph)
+    @staticmethod
+    def _of(fitted: Fitted, graph: HeteroData) -> "Recommender":
+        model = object.__new__(Recommender)
+        model._hold(fitted, graph)
+        return model
+
+    def _hold(self, fitted: Fitted, graph: HeteroData) -> None:
+        # These two are all that is saved. Everything else is derived from them.
+        self._fitted, self._graph = fitted, copy.copy(graph)
+        self._users, self._items = IdMap.of(graph, USER), IdMap.of(graph, ITEM)
+        self._seen = seen_matrix(graph)
 
     @property
     def user_ids(self) -> pd.Index:
@@ -104,6 +107,7 @@ class Recommender:
         fitted = replace(fitted, scorer=scorer_on(fitted.scorer, device))
         return self._of(fitted, self._graph)
 
+    @full_precision()
     def recommend(
         self,
         users: Any = None,
@@ -134,6 +138,7 @@ class Recommender:
         options = Options(k, items, exclude, exclude_seen, unknown, diversity, index)
         return self._lists.for_users(users, options)
 
+    @full_precision()
     def recommend_from_history(
         self,
         histories: NewPeople,
@@ -155,6 +160,7 @@ class Recommender:
         options = Options(k, items, exclude, exclude_seen, unknown, diversity, index)
         return self._lists.for_histories(histories, options)
 
+    @full_precision()
     def similar_items(
         self,
         items: Any = None,
@@ -170,6 +176,7 @@ class Recommender:
         """
         return self._lists.for_items(items, Options(k, among, exclude, unknown=unknown))
 
+    @full_precision()
     def score(
         self,
         users: Any,
@@ -199,6 +206,7 @@ class Recommender:
         )
         return expit(scores) if probability else scores
 
+    @full_precision()
     def explain(self, user: Any, item: Any) -> pd.DataFrame:
         """Which of a user's own items led to ``item``: the columns source, item and contribution.
 
@@ -209,6 +217,7 @@ class Recommender:
         pair = one_index(self._users, user, USER), one_index(self._items, item, ITEM)
         return explanation_frame(self._engine.explain(*pair), self.item_ids)
 
+    @training_mode()
     def update(
         self,
         new_rows: HeteroData,

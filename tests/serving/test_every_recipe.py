@@ -177,3 +177,16 @@ def test_threads_on_a_freshly_loaded_model_get_the_original_answers(name, tmp_pa
     assert torch.get_rng_state().equal(states[0])
     assert random.getstate() == states[1]
     assert (np.random.get_state()[1] == states[2]).all()
+
+
+@pytest.mark.parametrize("name", ["neumf", "two-stage"])
+def test_the_callers_autocast_and_inference_mode_change_nothing(name):
+    def answers(model):
+        model, rows = model.to("cpu"), graph_of(NEW_ROWS)  # A copy that has derived nothing yet.
+        newer = model.update(rows, epochs=1, progress=False)
+        lists = model.recommend_from_history(GUESTS), model.similar_items(), newer.recommend()
+        return np.concatenate([model.score(USERS, "i01"), *(frame.score for frame in lists)])
+
+    expected = answers(fitted(name))
+    with torch.autocast("cpu"), torch.inference_mode():
+        np.testing.assert_array_equal(answers(fitted(name)), expected)

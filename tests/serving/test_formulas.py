@@ -72,7 +72,7 @@ def test_fold_in_is_ridge_regression_of_user_vectors_on_histories(name):
     z_user, z_item = embeddings(model)
     row = pd.DataFrame([model.item_ids.isin(history)], columns=model.item_ids)
     vector = z_user.mean() + features(model, row) @ ridge(model, z_user)
-    expected = model.module.decoder.score(
+    expected = model.module.decoder.logits(
         *(torch.tensor(z.values).float() for z in (vector, z_item))
     )
     frame = model.recommend_from_history({"guest": history}, len(ITEMS), exclude_seen=False)

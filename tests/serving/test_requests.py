@@ -61,7 +61,7 @@ def test_asking_for_nobody_or_only_strangers(name, diversity):
 def test_a_frame_is_an_ordinary_one_that_the_caller_may_change():
     model = fitted("ease")
     frame = model.recommend("u01")
-    expected = pd.DataFrame({name: frame[name].to_numpy(copy=True) for name in frame})
+    expected = pd.DataFrame({name: frame[name].array.copy() for name in frame})
     assert_frame_equal(frame, expected)
     frame.loc[0] = "x", "y", 0, 0.0, True
     frame.columns.name = "mine"
@@ -82,6 +82,8 @@ def test_large_integer_ids_are_not_rounded_in_an_explanation():
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
+        (lambda m: type(m)("ease"), TypeError, "comes from pyg_rec.fit"),
+        (lambda m: m.recommend("u01", exclude={"u01": ["i01"]}), TypeError, "dict"),
         (lambda m: m.recommend("u01", 0), ValueError, "k must be .* got 0"),
         (lambda m: m.recommend("u01", diversity=2), ValueError, "diversity .* got 2"),
         (lambda m: m.recommend("u01", index="fais"), ValueError, "did you mean 'faiss'"),
