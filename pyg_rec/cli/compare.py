@@ -14,8 +14,8 @@ from pyg_rec.cli.settings import applicable, blaming_settings, parse_settings
 def compare(
     source: options.Source,
     *,
-    recipes: Annotated[str, Option(metavar="A,B,C", help="The recipes' names.")],
-    seeds: Annotated[int, Option(min=1, help="How many seeds to run each with.")] = 3,
+    recipes: Annotated[str, Option(metavar="A,B,C", help=f"Some of {options.RECIPE_NAMES}.")],
+    seeds: Annotated[int, Option(min=1, metavar="N", help="How many seeds to run each with.")] = 3,
     protocol: options.Protocol = "full",
     test: options.Test = None,
     test_from: options.TestFrom = None,
@@ -37,7 +37,7 @@ def compare(
     quiet: options.Quiet = False,
     table: TableOptions,
 ) -> None:
-    """Fit several recipes on the same splits, and tabulate them over seeds."""
+    """Measure several recipes on the same splits."""
     from pyg_rec._devices import checked_device
     from pyg_rec.api.charts import check_plot_path
     from pyg_rec.cli.sources import load_source

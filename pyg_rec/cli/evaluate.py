@@ -1,7 +1,7 @@
 import json
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option, echo
+from typer import Argument, echo
 
 import pyg_rec
 from pyg_rec.cli import options
@@ -23,7 +23,7 @@ def evaluate(
     *,
     k: options.Cutoffs = None,
     protocol: options.Protocol = "full",
-    seed: Annotated[int, Option(min=0, help="Fixes the sampled protocol's items.")] = 0,
+    seed: options.Seed = 0,
     device: options.Device = "cpu",
     as_json: options.Json = False,
     quiet: options.Quiet = False,

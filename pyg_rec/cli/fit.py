@@ -18,7 +18,7 @@ def fit(
     source: options.Source,
     *,
     recipe: Annotated[
-        str | None, Option(metavar="NAME", help="Such as lightgcn or ease. By default, auto.")
+        str | None, Option(metavar="NAME", help=f"One of {options.RECIPE_NAMES} (the default).")
     ] = None,
     time_budget: options.TimeBudget = None,
     out: Annotated[Path | None, Option(metavar="MODEL", help="Save the model here.")] = None,
@@ -30,7 +30,7 @@ def fit(
         list[str] | None,
         Option("--set", metavar="NAME=VALUE", help="Override a setting, such as lr=0.01."),
     ] = None,
-    seed: Annotated[int, Option(min=0, help="Fixes the carve, the weights and the batches.")] = 0,
+    seed: options.Seed = 0,
     checkpoint: Annotated[
         Path | None, Option(metavar="FILE", help="Write each epoch here, and resume from it.")
     ] = None,

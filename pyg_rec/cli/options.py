@@ -18,6 +18,10 @@ Source = Annotated[
         "ml-100k, ml-1m, ml-latest-small, ml-1m-ncf, gowalla, yelp2018, synthetic.",
     ),
 ]
+RECIPE_NAMES = (
+    "popularity, itemknn, ease, graph-filter, mf, ncf-mf, gmf, mlp, neumf, neumf-pretrained, "
+    "mean-gnn, ngcf, lightgcn, lightgcn-softmax, two-stage, auto"
+)
 Test = Annotated[str | None, Option(metavar="FILE", help="A table of held-out interactions.")]
 TestFrom = Annotated[
     datetime | None,
@@ -27,7 +31,9 @@ TestFrom = Annotated[
         help="Hold out the rows from this date on, such as 2024-03-01, in UTC. It needs --time.",
     ),
 ]
-Epochs = Annotated[int | None, Option(min=1, help="Train this many, and do not validate.")]
+Epochs = Annotated[
+    int | None, Option(min=1, metavar="N", help="Train this many, and do not validate.")
+]
 TimeBudget = Annotated[
     float | None, Option(metavar="SECONDS", help="How long auto should take to fit.")
 ]
@@ -39,13 +45,16 @@ Protocol = Annotated[
 ]
 Cutoffs = Annotated[
     list[int] | None,
-    Option("-k", min=1, help="The metrics' cutoff: 20, or 10 if sampled. Repeat it for several."),
+    Option(
+        "-k", min=1, metavar="N", help="Measure the top N: 20, or 10 if sampled. It may repeat."
+    ),
 ]
-Device = Annotated[str, Option(help="cpu, cuda, or one GPU such as cuda:1.")]
+Seed = Annotated[int, Option(min=0, metavar="N", help="Fixes every random choice.")]
+Device = Annotated[str, Option(metavar="NAME", help="cpu, cuda, or one GPU such as cuda:1.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Quiet = Annotated[bool, Option("--quiet", help="Show no progress. Warnings still show.")]
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file that fit --out wrote.")]
-Length = Annotated[int, Option("-k", min=1, help="The most items in a list.")]
+Length = Annotated[int, Option("-k", min=1, metavar="N", help="The most items in a list.")]
 Only = Annotated[Path | None, Option(metavar="FILE", help="List only these items, one id a line.")]
 Never = Annotated[Path | None, Option(metavar="FILE", help="Never list these, one id a line.")]
 Unknown = Annotated[
@@ -59,7 +68,7 @@ TableOut = Annotated[
 RawIds = Annotated[
     bool, Option("--raw-ids", help="In CSV, put no ' before ids that start with = + - or @.")
 ]
-Encoding = Annotated[str | None, Option(help="Of a text file; UTF-8 by default.")]
+Encoding = Annotated[str | None, Option(metavar="NAME", help="Of a text file; UTF-8 by default.")]
 
 
 def _column(what: str) -> Any:
@@ -69,10 +78,14 @@ def _column(what: str) -> Any:
 @dataclass(frozen=True)
 class _LayoutOptions:
     encoding: Encoding = None
-    separator: Annotated[str | None, Option(help="What parts cells; \\t is a tab.")] = None
+    separator: Annotated[
+        str | None, Option(metavar="TEXT", help="What is between cells; \\t is a tab.")
+    ] = None
     header: Annotated[bool | None, Option(help="Whether a row names the columns.")] = None
-    sheet: Annotated[str | None, Option(help="A workbook's sheet.")] = None
-    decimal: Annotated[str | None, Option(help="The decimal mark.")] = None
+    sheet: Annotated[str | None, Option(metavar="NAME", help="A workbook's sheet.")] = None
+    decimal: Annotated[str | None, Option(metavar="MARK", help="The decimal point or comma.")] = (
+        None
+    )
     day_first: Annotated[bool | None, Option(help="Whether 01/02/2024 is in February.")] = None
     drop_invalid: Annotated[
         bool, Option("--drop-invalid", help="Drop rows with a bad time, weight or rating.")
@@ -107,8 +120,12 @@ class TableOptions(_LayoutOptions):
     time: Annotated[str | None, _column("The column of times")] = None
     weight: Annotated[str | None, _column("The column of weights")] = None
     rating: Annotated[str | None, _column("The column for --min-rating")] = None
-    min_rating: Annotated[float | None, Option(help="Drop rows rated below this.")] = None
-    min_interactions: Annotated[int | None, Option(help="Keep the k-core of the graph.")] = None
+    min_rating: Annotated[
+        float | None, Option(metavar="NUMBER", help="Drop rows rated below this.")
+    ] = None
+    min_interactions: Annotated[
+        int | None, Option(metavar="N", help="Keep only users and items that have this many.")
+    ] = None
     ordered: Annotated[bool, Option("--ordered", help="The rows are in order of time.")] = False
 
 

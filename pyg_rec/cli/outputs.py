@@ -1,11 +1,16 @@
-"""What ``--out`` may name."""
+"""The file that ``--out`` names."""
 
 from importlib.util import find_spec
 from pathlib import Path
+from tempfile import mkdtemp
+from typing import TYPE_CHECKING
 
 from pyg_rec._extras import missing_extra
 from pyg_rec._launch import launched_rank
 from pyg_rec.storage.atomic import check_output_path
+
+if TYPE_CHECKING:
+    from pyg_rec.serving import Recommender
 
 
 def check_out(out: Path | None, *inputs: str | Path | None) -> None:
@@ -25,3 +30,17 @@ def check_table_out(out: Path | None, *inputs: Path | None) -> None:
         raise ValueError(f"--out must end in .csv, .parquet or .xlsx, got {str(out)!r}")
     if suffix == ".xlsx" and find_spec("openpyxl") is None:
         raise missing_extra("excel", "an .xlsx file")
+
+
+def save_model(model: "Recommender", out: Path) -> None:
+    """A disk that has filled up during training must not cost the model."""
+    try:
+        model.save(out)
+    except OSError as error:
+        spare = Path(mkdtemp(prefix="pyg-rec-"), out.name)
+        try:
+            model.save(spare)
+        except OSError:
+            spare.parent.rmdir()
+            raise error from None
+        raise OSError(f"{error}; the model was saved as {str(spare)!r} instead") from error

@@ -28,7 +28,8 @@ def recommend(
     ] = False,
     unknown: options.Unknown = "popular",
     diversity: Annotated[
-        float, Option(min=0, max=1, help="How much to prefer items unlike those above them.")
+        float,
+        Option(min=0, max=1, metavar="SHARE", help="From 0 to 1, how much to prefer variety."),
     ] = 0.0,
     device: options.Device = "cpu",
     out: options.TableOut = None,

@@ -10,6 +10,7 @@ from pyg_rec.api.evaluating import Metrics, evaluate
 from pyg_rec.api.holdout import check_test, hold_out
 from pyg_rec.api.interruption import best_so_far, open_checkpoint
 from pyg_rec.cli.messages import tell
+from pyg_rec.cli.outputs import save_model
 from pyg_rec.cli.ranks import explaining_termination
 from pyg_rec.cli.sources import Loaded
 from pyg_rec.data.graph import EDGE, positive_pairs
@@ -82,4 +83,4 @@ def _keep_best(run: Run, graph: HeteroData, out: Path | None) -> None:
 
 def _save(fitted: Fitted, graph: HeteroData, run: Run, out: Path) -> None:
     if run.team is None or run.team.leads:
-        Recommender._of(fitted, graph).save(out)
+        save_model(Recommender._of(fitted, graph), out)

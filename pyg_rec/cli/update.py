@@ -7,7 +7,7 @@ import pyg_rec
 from pyg_rec.cli import options
 from pyg_rec.cli.messages import tell
 from pyg_rec.cli.options import TableOptions, with_table_options
-from pyg_rec.cli.outputs import check_out
+from pyg_rec.cli.outputs import check_out, save_model
 from pyg_rec.cli.settings import applicable
 
 
@@ -18,9 +18,10 @@ def update(
     *,
     out: Annotated[Path, Option(metavar="MODEL", help="Save the result here; it may be MODEL.")],
     epochs: Annotated[
-        int | None, Option(min=1, help="Train this many more; by default a share of the fit's.")
+        int | None,
+        Option(min=1, metavar="N", help="Train this many more; by default a share of the fit's."),
     ] = None,
-    seed: Annotated[int, Option(min=0, help="Fixes the batches.")] = 0,
+    seed: options.Seed = 0,
     device: options.Device = "cpu",
     quiet: options.Quiet = False,
     table: TableOptions,
@@ -37,7 +38,7 @@ def update(
         tell("note: the model has times; with no --time, these rows are its latest, in their order")
     training = applicable(setting_names(old.recipe), old.recipe.name, epochs=epochs)
     new = old.update(new_rows, seed=seed, progress=not quiet, **training)
-    new.save(out)
+    save_model(new, out)
     echo(
         f"saved {out}, with {len(new.user_ids) - len(old.user_ids):,} new users, "
         f"{len(new.item_ids) - len(old.item_ids):,} new items and "

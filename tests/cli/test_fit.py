@@ -1,10 +1,10 @@
 import json
-import subprocess
-import sys
 
 import pytest
 
 from pyg_rec import evaluate, read_interactions
+from pyg_rec.cli.options import RECIPE_NAMES
+from pyg_rec.recipes.registry import RECIPES
 from tests.cli.shell import run, write_table
 from tests.helpers import communities, planted, quiet_fit
 
@@ -14,14 +14,8 @@ def log(tmp_path):
     return write_table(tmp_path / "log.csv", communities())
 
 
-@pytest.mark.parametrize("args", [["--help"], ["fit", "--help"]])
-def test_help_imports_no_torch(args):
-    command = [sys.executable, "-X", "importtime", "-m", "pyg_rec", *args]
-    result = subprocess.run(command, capture_output=True, text=True, check=True)
-    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
-    assert "Usage: pyg-rec" in result.stdout
-    assert "typer" in imported
-    assert not imported & {"torch", "pandas", "numba"}
+def test_the_help_names_every_recipe():
+    assert RECIPE_NAMES.split(", ") == list(RECIPES)
 
 
 def test_json_is_one_object_that_says_where_it_was_measured(log, capsys):

@@ -1,11 +1,13 @@
 import io
 import json
+import tempfile
 
 import pandas as pd
 import pytest
 import torch
 
 import pyg_rec
+from pyg_rec.cli import training
 from pyg_rec.training import loop
 from tests.cli.shell import run, write_table
 from tests.helpers import communities, planted, quiet_fit, same_weights
@@ -108,6 +110,17 @@ def test_a_bad_out_is_refused_before_any_training(out, log, capsys, monkeypatch)
     status, _, err = run(capsys, "fit", log, *QUICK, "--out", out)
     assert (status, epochs) == (1, [])
     assert repr(out) in err
+
+
+def test_a_model_whose_folder_went_during_training_is_saved_elsewhere(log, capsys, monkeypatch):
+    folder = log.with_name("models")
+    folder.mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(log.parent))
+    monkeypatch.setattr(training, "evaluate", lambda *_: folder.rmdir())
+    status, _, err = run(capsys, "fit", log, "--recipe", "popularity", "--out", "models/m")
+    (spare,) = log.parent.glob("pyg-rec-*/m")
+    assert (status, len(pyg_rec.load(spare).user_ids)) == (1, 90)
+    assert str(spare) in err
 
 
 def test_one_checkpoint_covers_the_trial_and_both_refits(log, capsys, monkeypatch):
