@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
 
+from pyg_rec._extras import missing_extra
 from pyg_rec._random import derived_seed
 
 if TYPE_CHECKING:
@@ -117,5 +118,5 @@ def _optuna() -> Any:
     try:
         import optuna
     except ImportError as error:
-        raise ImportError('tune needs Optuna: pip install ".[tune]" in the clone') from error
+        raise missing_extra("tune", "tune") from error
     return optuna

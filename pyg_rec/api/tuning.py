@@ -24,6 +24,7 @@ from pyg_rec.data.validation import check_graph
 from pyg_rec.evaluation.held_out import HeldOut, align
 from pyg_rec.evaluation.validation import DEFAULT_METRIC, Validation, cutoff_of
 from pyg_rec.nn.model import Model
+from pyg_rec.ops.modes import training_mode
 from pyg_rec.recipes.base import Recipe, fit_recipe
 from pyg_rec.recipes.carve import carve_validation
 from pyg_rec.recipes.gradient import Custom
@@ -65,6 +66,7 @@ class _Trial:
     error: Exception | None = None
 
 
+@training_mode()
 def tune(
     graph: HeteroData,
     recipe: str | Model | Recipe,
@@ -138,7 +140,7 @@ def tune(
     except KeyboardInterrupt:
         if all(trial.error for trial in done):
             raise
-        warnings.warn(f"the search was interrupted after {len(done)} trials", stacklevel=2)
+        warnings.warn(f"the search was interrupted after {len(done)} trials", stacklevel=3)
     return _result(done, searched, metric)
 
 
@@ -198,7 +200,7 @@ def _result(trials: list[_Trial], space: Space, metric: str) -> Tuning:
         raise errors[0]
     if errors:
         warnings.warn(
-            f"{len(errors)} of {len(trials)} trials failed; the first: {errors[0]}", stacklevel=3
+            f"{len(errors)} of {len(trials)} trials failed; the first: {errors[0]}", stacklevel=4
         )
     names = [*space, "epochs"] if hasattr(trials[0].recipe, "epochs") else space
     table = pd.DataFrame([_values(trial.recipe, names) for trial in trials]).rename_axis("trial")

@@ -120,7 +120,8 @@ def test_a_fixed_keyword_leaves_the_usual_space():
 def test_an_own_model_is_left_untrained_for_fit():
     model = Model(Shallow(90, 60, 8), DotDecoder())
     start = copy.deepcopy(model)
-    tuned = tune(model, trials=3, max_epochs=3)
+    with torch.inference_mode():  # The caller's, which its copies must not inherit.
+        tuned = tune(model, trials=3, max_epochs=3)
     assert same_weights(model, start)
     fitted = quiet_fit(TRAIN, tuned.recipe)
     assert fitted.module is model
@@ -209,5 +210,5 @@ def test_optuna_loads_on_first_use_and_its_lack_gives_the_install_line(monkeypat
     script = "import sys, pyg_rec; pyg_rec.tune; sys.exit('optuna' in sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)
     monkeypatch.setitem(sys.modules, "optuna", None)
-    with pytest.raises(ImportError, match=r'pip install "\.\[tune\]"'):
+    with pytest.raises(ImportError, match="tune extra: pip install optuna"):
         tune("ease")
