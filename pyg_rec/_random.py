@@ -1,14 +1,19 @@
 """Randomness that leaves the caller's generators as they were."""
 
+import os
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
+from threading import RLock
 
 import numpy as np
 import torch
 
 from pyg_rec._checks import check_count
 from pyg_rec._devices import CPU
+
+# By process, since a fork leaves behind the thread that held its parent's.
+_TURNS: dict[int, RLock] = {}
 
 
 def generator_for(seed: int, device: torch.device = CPU) -> torch.Generator:
@@ -32,7 +37,14 @@ def derived_seed(seed: int, *path: int) -> int:
 
 @contextmanager
 def seeded(seed: int, device: torch.device = CPU) -> Iterator[None]:
-    """Seed the global generators for code that takes none, such as dropout and PyG's splits."""
+    """Seed the global generators for code that takes none, such as dropout. Threads take turns."""
+    with _TURNS.setdefault(os.getpid(), RLock()), reseeded(seed, device):
+        yield
+
+
+@contextmanager
+def reseeded(seed: int, device: torch.device = CPU) -> Iterator[None]:
+    """As ``seeded``, for a part of an epoch: that has the turn, and may wait for this thread."""
     fresh = {place: generator_for(seed, place).get_state() for place in {CPU, device}}
     states = {place: default_generator(place).get_state() for place in fresh}
     python_state = random.getstate()

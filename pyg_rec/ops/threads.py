@@ -4,7 +4,7 @@ import ctypes
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ import torch
 # In multiply-adds. Below it, waking a thread costs more than the thread saves.
 _MIN_THREADED_WORK = 1 << 20
 _Task = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
-_IMPORTING_PROCESS = os.getpid()
+_PAUSE_SOFT = 1  # omp_pause_soft
 
 
 def run_kernel(kernel: Callable[..., None], *args: Any, work: int) -> None:
@@ -23,8 +23,7 @@ def run_kernel(kernel: Callable[..., None], *args: Any, work: int) -> None:
     if threads == 1 or work < _MIN_THREADED_WORK:
         kernel(counter, *args)
         return
-    # An OpenMP team does not survive a fork, so children get plain threads.
-    if os.getpid() == _IMPORTING_PROCESS and _torch_team() is not None:
+    if _torch_team() is not None:
         _on_torch_team(lambda: kernel(counter, *args), threads)
         return
     helpers = [
@@ -53,13 +52,23 @@ def _on_torch_team(task: Callable[[], None], threads: int) -> None:
 @cache
 def _torch_team() -> Any:
     """The entry to a parallel region of the OpenMP runtime that torch links, if it has one."""
-    enter = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+    enter = _openmp("GOMP_parallel")
     if enter is not None:
         enter.argtypes = (_Task, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint)
         enter.restype = None
     return enter
 
 
+def _openmp(name: str) -> Any:
+    return getattr(ctypes.CDLL(torch._C.__file__), name, None)
+
+
 @cache
 def _pool(process: int, workers: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(workers, thread_name_prefix=f"pyg_rec-{process}")
+
+
+# A forked child would wait for ever for its parent's team, in any large torch operation. So the
+# team is let go first, and each process starts another when it needs one.
+if hasattr(os, "register_at_fork") and (_release_team := _openmp("omp_pause_resource_all")):
+    os.register_at_fork(before=partial(_release_team, _PAUSE_SOFT))

@@ -6,8 +6,8 @@ from typing import Any, ClassVar, Literal
 
 from torch_geometric.data import HeteroData
 
-from pyg_rec._checks import check_count
-from pyg_rec._random import derived_seed
+from pyg_rec._checks import check_count, check_number
+from pyg_rec._random import derived_seed, seeded
 from pyg_rec.data.graph import graph_size
 from pyg_rec.nn import DotDecoder, GMFDecoder, MLPDecoder, Model, NeuMFDecoder, Shallow
 from pyg_rec.recipes.base import Fitted
@@ -90,7 +90,8 @@ class PretrainedNeuMFRecipe(NeuMFRecipe):
         super().__post_init__()
         if self.pretrain_epochs is not None:
             check_count("pretrain_epochs", self.pretrain_epochs)
-        if not 0 <= self.alpha <= 1:
+        check_number("alpha", self.alpha, zero=True)
+        if self.alpha > 1:
             raise ValueError(f"alpha must be between 0 and 1, got {self.alpha!r}")
 
     def fit(self, graph: HeteroData, run: Run) -> Fitted:
@@ -107,8 +108,9 @@ class PretrainedNeuMFRecipe(NeuMFRecipe):
             for stage, branch in enumerate(branches)
         ]
         gmf, mlp = trained
-        model = Model(
-            Shallow.concat(gmf.encoder, mlp.encoder),
-            NeuMFDecoder.from_pretrained(gmf.decoder, mlp.decoder, self.alpha),
-        )
+        with seeded(run.seed):  # They put the global generator back, which another fit may have.
+            model = Model(
+                Shallow.concat(gmf.encoder, mlp.encoder),
+                NeuMFDecoder.from_pretrained(gmf.decoder, mlp.decoder, self.alpha),
+            )
         return replace(self, pretrain_epochs=epochs).train(model, graph, run)
