@@ -1,26 +1,37 @@
 """Replace a file in one step."""
 
 import os
+import shutil
 import stat
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, TemporaryFile
+from typing import IO
+
+if sys.platform != "win32":
+    import fcntl
 
 StrPath = str | os.PathLike[str]
+
+_PREFIX = ".pyg-rec-"
+_LOCK = ".pyg-rec-lock"
 
 
 def check_output_path(path: StrPath) -> None:
     """Refuse a path that cannot be written, before the work that would be lost with it."""
     target = Path(path).expanduser().resolve()
-    if target.exists() and not target.is_file():
+    if str(path).endswith(("/", os.sep)) or (target.exists() and not target.is_file()):
         raise ValueError(f"cannot write {str(path)!r}: it is a folder or a device; name a file")
     if not target.parent.is_dir():
         raise FileNotFoundError(
             f"cannot write {str(path)!r}: there is no folder {str(target.parent)!r}"
         )
-    if not os.access(target.parent, os.W_OK):
-        raise PermissionError(f"cannot write {str(path)!r}: its folder is read-only")
+    if target.exists() and not os.access(target, os.W_OK):  # To replace it would succeed.
+        raise PermissionError(f"cannot write {str(path)!r}: it is read-only")
+    with _naming(path):
+        TemporaryFile(prefix=_PREFIX, dir=target.parent).close()
 
 
 @contextmanager
@@ -28,8 +39,14 @@ def atomic_write(path: StrPath) -> Iterator[Path]:
     """Gives a draft's path, which takes the place of ``path`` if the block ends without error."""
     check_output_path(path)
     target = Path(path).expanduser().resolve()  # Through a link, as `open` would write.
+    _remove_abandoned_drafts(target)
     # A folder, so that whatever a writer puts beside its draft is removed too.
-    with TemporaryDirectory(prefix=".pyg-rec-", dir=target.parent) as folder:
+    with (
+        _naming(path),
+        TemporaryDirectory(prefix=_PREFIX, dir=target.parent) as folder,
+        Path(folder, _LOCK).open("wb") as lock,
+    ):
+        _take(lock)
         draft = Path(folder, target.name)
         draft.touch()
         mode = stat.S_IMODE((target if target.exists() else draft).stat().st_mode)
@@ -38,3 +55,29 @@ def atomic_write(path: StrPath) -> Iterator[Path]:
             os.fsync(file.fileno())
         draft.chmod(mode)  # safetensors makes its files private.
         draft.replace(target)
+
+
+def _remove_abandoned_drafts(target: Path) -> None:
+    """Those of killed writers. A live one has its lock from before it has a draft."""
+    for folder in target.parent.glob(f"{_PREFIX}*"):
+        with suppress(OSError), (folder / _LOCK).open("rb+") as lock:
+            if (folder / target.name).exists() and _take(lock):
+                shutil.rmtree(folder)
+
+
+def _take(lock: IO[bytes]) -> bool:
+    """Whether this process got the lock, which the system frees when it ends."""
+    if sys.platform != "win32":
+        with suppress(OSError):
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return True
+    return False
+
+
+@contextmanager
+def _naming(path: StrPath) -> Iterator[None]:
+    """The system's error names the draft, or no file at all."""
+    try:
+        yield
+    except OSError as error:
+        raise type(error)(f"cannot write {str(path)!r}: {error.strerror or error}") from error
