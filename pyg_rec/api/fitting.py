@@ -23,6 +23,7 @@ from pyg_rec.recipes.base import Recipe, fit_recipe
 from pyg_rec.scoring.scorer import scorer_on
 from pyg_rec.serving import Recommender
 from pyg_rec.storage.atomic import StrPath
+from pyg_rec.storage.values import plain
 from pyg_rec.training.distributed.team import join_team
 from pyg_rec.training.loop import Record, Run
 
@@ -89,7 +90,7 @@ def fit(
         device=device,
         team=team,
         validation=validation,
-        callback=callback,
+        callback=None if callback is None else lambda model, row: plain(callback(model, row)),
         progress=progress,
         checkpoint=opened,
     )
@@ -104,8 +105,7 @@ def fit(
             stacklevel=2,
         )
         fitted = best
-    fitted = replace(fitted, scorer=scorer_on(fitted.scorer, device))
-    return Recommender(fitted, users, items, seen, graph)
+    return Recommender._of(replace(fitted, scorer=scorer_on(fitted.scorer, device)), graph)
 
 
 def usual_device(recipe: object, graph: HeteroData) -> torch.device:

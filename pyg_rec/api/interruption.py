@@ -7,6 +7,7 @@ from torch_geometric.data import HeteroData
 from pyg_rec._random import seeded
 from pyg_rec.data.graph import positive_pairs
 from pyg_rec.nn.model import model_scorer
+from pyg_rec.ops.modes import training_mode
 from pyg_rec.recipes.base import Fitted, Recipe
 from pyg_rec.recipes.gradient import Custom, GradientRecipe
 from pyg_rec.serving.records.graph import graph_record
@@ -20,6 +21,7 @@ from pyg_rec.training.distributed.team import Team
 from pyg_rec.training.stopping import BestSoFar
 
 
+@training_mode()
 def open_checkpoint(
     path: StrPath,
     recipe: Recipe,
@@ -46,6 +48,7 @@ def open_checkpoint(
     return checkpoint
 
 
+@training_mode()
 def best_so_far(best: BestSoFar, graph: HeteroData) -> Fitted | None:
     """The best weights on the whole of ``graph``, or ``None`` if no epoch had ended."""
     recipe = best.settings

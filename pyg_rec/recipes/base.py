@@ -7,8 +7,10 @@ from typing import Any, ClassVar
 
 from torch_geometric.data import HeteroData
 
+from pyg_rec.data.graph import EDGE
 from pyg_rec.evaluation.validation import Validation
 from pyg_rec.nn.model import Model
+from pyg_rec.ops.modes import training_mode
 from pyg_rec.recipes.carve import carve_validation
 from pyg_rec.scoring.scorer import Scorer
 from pyg_rec.training.loop import Run
@@ -71,8 +73,11 @@ class Recipe(ABC):
         return self.fit(after, run)
 
 
+@training_mode()
 def fit_recipe(recipe: Recipe, graph: HeteroData, run: Run, metric: str) -> Fitted:
     """Where choices are open and there is no validation data, carve some, and then refit."""
+    if graph[EDGE].edge_index.is_inference():  # Its matrices would be built again in every step.
+        graph = graph.clone()
     recipe.check_memory(graph, run)
     if run.validation is not None or not recipe.has_open_choices:
         return recipe.fit(graph, run)
@@ -81,7 +86,7 @@ def fit_recipe(recipe: Recipe, graph: HeteroData, run: Run, metric: str) -> Fitt
         warnings.warn(
             "there are too few interactions, beyond each user's first, to carve a validation set, "
             "so the recipe's settings are its defaults",
-            stacklevel=3,
+            stacklevel=4,
         )
         return recipe.fit(graph, run)
     trial = recipe.choose(carved[0], replace(run, validation=Validation(carved[1], metric)))

@@ -10,10 +10,12 @@ import torch
 from torch_geometric.data import HeteroData
 
 from pyg_rec._random import derived_seed, seeded
+from pyg_rec.data.graph import EDGE
 from pyg_rec.nn.model import Model, materialize, model_scorer
 from pyg_rec.recipes.base import Fitted, Recipe
 from pyg_rec.recipes.growing import grown_model
 from pyg_rec.recipes.sizing import check_training_memory
+from pyg_rec.scoring.scorer import Scorer
 from pyg_rec.training.distributed.together import train_together
 from pyg_rec.training.loop import Run, train
 from pyg_rec.training.settings import TrainingSettings
@@ -22,6 +24,7 @@ from pyg_rec.training.stopping import snapshot
 _UNVALIDATED_EPOCHS = 200
 _UPDATE_SHARE = 0.14  # Of the epochs of the first fit.
 _UPDATE_LR = 3e-3
+_CHECKED_PAIRS = 1000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +55,9 @@ class GradientRecipe(TrainingSettings, Recipe):
             settings = replace(self, epochs=min(_UNVALIDATED_EPOCHS, self.max_epochs))
         loop = train if run.team is None else train_together
         history, epochs = loop(model, graph, settings, run)
-        return Fitted(model_scorer(model, graph), replace(self, epochs=epochs), history, model)
+        scorer = model_scorer(model, graph)
+        _check_last_step(scorer, graph, self.lr)
+        return Fitted(scorer, replace(self, epochs=epochs), history, model)
 
     def update(
         self, fitted: Fitted, before: HeteroData, after: HeteroData, run: Run, epochs: int | None
@@ -114,6 +119,17 @@ class Custom(GradientRecipe):
         fitted = self.fit(graph, run)
         self.model.load_state_dict(start)
         return fitted
+
+
+def _check_last_step(scorer: Scorer, graph: HeteroData, lr: float) -> None:
+    """A step that diverges shows in the next one's loss, and the last has none after it."""
+    edges = graph[EDGE].edge_index
+    users, items = edges[:, :: max(edges.size(1) // _CHECKED_PAIRS, 1)].long().contiguous()
+    if not scorer.scores(users, items[:, None]).isfinite().all():
+        raise FloatingPointError(
+            f"the trained model's scores are not finite; lower lr (now {lr:g}), or check the loss, "
+            "the weights and the features"
+        )
 
 
 @contextmanager

@@ -69,7 +69,7 @@ def _node_tables(model: Model, size: tuple[int, int]) -> Iterator[tuple[nn.Modul
         table
         for module in model.modules()
         if isinstance(module, HeteroEncoder)
-        for table in module.others.values()
+        for table in module.other_embeddings.values()
     }
     for path, module in model.named_modules():
         if isinstance(module, Shallow):

@@ -1,7 +1,7 @@
 """What one training step sees."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 import torch
 from torch import Tensor
@@ -28,6 +28,7 @@ class Batch:
     users: Tensor
     positives: Tensor
     negatives: Tensor
+    _: KW_ONLY
     negative_users: Tensor | None = None
     subgraph: HeteroData | None = None
 

@@ -4,7 +4,7 @@ import math
 import warnings
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
-from typing import ClassVar, Literal
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -41,7 +41,6 @@ class NegativeSampler:
         use_labels: Take negatives from the pairs that the graph labels 0.
     """
 
-    draws_on_device: ClassVar[bool] = True
     num_negatives: int = 1
     _: KW_ONLY
     by: Literal["user", "edge", "pair"] = "user"
@@ -97,7 +96,10 @@ class _Population:
         active = self.positives.row_lengths() > 0
         self.users = (active & self.negatives.available).nonzero().flatten()
         if len(self.users) == 0:
-            raise ValueError(f"no negative can be drawn: all users {lack}")
+            raise ValueError(
+                f"no negative can be drawn: all users {lack}, and training needs items to rank "
+                "below a user's own; add data, or use a recipe such as itemknn"
+            )
         self.lack, self.num_skipped = lack, int(active.sum()) - len(self.users)
 
     def pairs(self, *, skip: bool = True) -> Tensor:
@@ -129,7 +131,8 @@ class Epoch:
             self._num_rows *= 1 + sampler.num_negatives
         if population.num_skipped:
             warnings.warn(
-                f"skipping {population.num_skipped} users who {population.lack}", stacklevel=3
+                f"skipping {population.num_skipped:,} of the users, who {population.lack}",
+                stacklevel=3,
             )
 
     def __len__(self) -> int:
@@ -190,4 +193,5 @@ class Epoch:
             for mask in (is_positive, ~is_positive)
         )
         parts = users.split(ones), positives.split(ones), negatives.split(zeros)
-        return (Batch(*batch) for batch in zip(*parts, negative_users.split(zeros), strict=True))
+        for *batch, owners in zip(*parts, negative_users.split(zeros), strict=True):
+            yield Batch(*batch, negative_users=owners)

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
-from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -43,12 +42,14 @@ class SharedSampler:
     matrix products. It needs ``loss="softmax"``, and a dot or cosine decoder. An epoch takes each
     user once, in steps of about ``batch_size`` positives.
 
+    It is for ``fit``: the form of its batches is private. An ``extra_loss`` gets a :class:`Batch`
+    with a row for each positive, and one of the shared negatives, which the user may have seen.
+
     Args:
         num_negatives: Negatives for each group of 256 users.
         popularity: Draw items in proportion to (1 + their number of users) to this power.
     """
 
-    draws_on_device: ClassVar[bool] = True
     num_negatives: int = 512
     _: KW_ONLY
     popularity: float = 0.0

@@ -7,10 +7,9 @@ from torch import Tensor
 from torch_geometric.data import HeteroData
 
 from pyg_rec._devices import DeviceName, checked_device
-from pyg_rec.data.graph import ITEM, USER
-from pyg_rec.data.ids import IdMap
 from pyg_rec.data.matrices import seen_matrix
 from pyg_rec.nn.model import Model
+from pyg_rec.ops.modes import full_precision
 from pyg_rec.recipes.base import Fitted
 from pyg_rec.sampling.batch import Batch, Sampler
 from pyg_rec.scoring.scorer import scorer_on
@@ -67,7 +66,7 @@ def load_recommender(
     supplied = {name: function for name, function in functions.items() if function is not None}
     device = checked_device(device)
     content = read_file(path, KIND).content
-    with reading(path, KIND), torch.inference_mode(False):
+    with reading(path, KIND), torch.inference_mode(False), full_precision():
         if module is not None:
             module.cpu()
         graph = restore_graph(content["graph"])
@@ -79,9 +78,8 @@ def load_recommender(
             raise ValueError(f"module= was given, but {content['recipe']['name']} has no module")
         recipe = restore_recipe(content["recipe"], model, supplied)
         history = plain_rows(content["history"])
-        users, items = IdMap.of(graph, USER), IdMap.of(graph, ITEM)
     with torch.inference_mode(False):  # A full card is no fault of the file's.
         if model is not None:
             model.to(device)
         fitted = Fitted(scorer_on(scorer, device), recipe, history, model)
-    return Recommender(fitted, users, items, seen, graph)
+        return Recommender._of(fitted, graph)

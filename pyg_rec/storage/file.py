@@ -1,5 +1,6 @@
 """The safetensors file that models and checkpoints are kept in. See docs/model-files.md."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,12 +12,14 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 import pyg_rec
+from pyg_rec.ops.memory import require_memory
 from pyg_rec.storage.atomic import StrPath, atomic_write
 from pyg_rec.storage.tree import PackedTree, Tree, checksum, tensor_digest, unpack
 
 FORMAT_VERSION = 1
 _FORMAT_PREFIX = "pyg-rec "
 _LENGTH_BYTES = 8  # A safetensors file starts with the length of its JSON header.
+_MORE_MEMORY = "free some, or use a larger machine"
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,7 @@ def write_file(path: StrPath, kind: str, content: Tree) -> None:
         try:
             save_file(packed.tensors, draft, metadata)
         except SafetensorError as error:
-            raise OSError(f"cannot write {str(path)!r}: {error}") from error
+            raise OSError(error) from error
 
 
 def read_file(path: StrPath, kind: str) -> Stored:
@@ -51,6 +54,7 @@ def read_file(path: StrPath, kind: str) -> Stored:
     with reading(path, kind), torch.inference_mode(False):
         if not looks_stored(source):
             raise ValueError(f"it is not a pyg-rec {kind} file, or it is cut short")
+        require_memory(source.stat().st_size, f"loading {str(path)!r}", _MORE_MEMORY)
         try:
             # Not mapped, so that a file which shrinks meanwhile is an error and not a crash.
             with safe_open(source, "pt", backend="pread") as file:
@@ -74,6 +78,8 @@ def reading(path: StrPath, kind: str) -> Iterator[None]:
     except ValueError as error:
         raise ValueError(f"{prefix}: {error}") from error
     except (LookupError, TypeError, AttributeError, ArithmeticError, RuntimeError) as error:
+        if "can't allocate memory" in str(error):  # torch's words, and no fault of the file's.
+            raise MemoryError(f"{prefix}: the memory ran out; {_MORE_MEMORY}") from error
         raise ValueError(f"{prefix}: it is damaged ({type(error).__name__}: {error})") from error
 
 
@@ -90,19 +96,23 @@ def _read(file: safe_open, kind: str) -> Stored:
             f"pyg-rec {package_version} wrote it in format version {version}, and pyg-rec "
             f"{pyg_rec.__version__} reads up to {FORMAT_VERSION}; upgrade pyg-rec"
         )
-    digests: dict[str, str] = {}
-
-    def tensor_named(name: str) -> Tensor:
-        # Each use gets its own copy, aligned as torch's are, since sums depend on alignment.
-        tensor = file.get_tensor(name).clone()
-        if name not in digests:
-            digests[name] = tensor_digest(tensor)
-        return tensor
-
-    try:
-        content = unpack(metadata["content"], tensor_named)
-    except ValueError as error:
-        raise ValueError(f"it is damaged ({error})") from error
+    # Copies are aligned as torch's own tensors are, and sums depend on alignment.
+    tensors = {name: file.get_tensor(name).clone() for name in file.offset_keys()}
+    digests = {name: tensor_digest(tensor) for name, tensor in tensors.items()}
     if checksum(metadata["content"], digests) != metadata["sha256"]:
         raise ValueError("it is damaged: its checksum does not match; copy or save it again")
-    return Stored(content, version, package_version)
+    return Stored(_unpacked(metadata["content"], tensors), version, package_version)
+
+
+def _unpacked(text: str, tensors: dict[str, Tensor]) -> Tree:
+    """Each use of a tensor gets a copy of its own."""
+    uses: Counter[str] = Counter()
+    unpack(text, lambda name: uses.update([name]))
+    copies = sum((count - 1) * tensors[name].nbytes for name, count in uses.items())
+    require_memory(copies, "unpacking the file", _MORE_MEMORY)
+
+    def tensor_named(name: str) -> Tensor:
+        uses[name] -= 1
+        return tensors[name].clone() if uses[name] else tensors[name]
+
+    return unpack(text, tensor_named)

@@ -44,7 +44,7 @@ class PackedTree:
         return value
 
 
-def unpack(text: str, tensor_named: Callable[[str], Tensor]) -> Tree:
+def unpack(text: str, tensor_named: Callable[[str], Tensor | None]) -> Tree:
     def restore(node: Tree) -> Any:
         if "$tensor" in node:
             return tensor_named(node["$tensor"])

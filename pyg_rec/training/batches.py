@@ -15,6 +15,8 @@ from pyg_rec.data.graph import graph_size
 from pyg_rec.data.placing import graph_on
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.sampling.batch import Batch
+from pyg_rec.sampling.sampler import NegativeSampler
+from pyg_rec.sampling.shared import SharedSampler
 from pyg_rec.training.settings import TrainingSettings
 
 
@@ -23,11 +25,10 @@ def epoch_batches(
 ) -> tuple[Iterable[Any], int | None]:
     """The batches, and their number if it is known.
 
-    A sampler that does not say that it ``draws_on_device`` works on the CPU as ever, and its
-    batches are moved.
+    Any sampler but these two works on the CPU, and its batches are moved.
     """
     sampler = settings.batch_sampler()
-    source = device if getattr(sampler, "draws_on_device", False) else CPU
+    source = device if type(sampler) in (NegativeSampler, SharedSampler) else CPU
     batches = sampler(graph, settings.batch_size, generator_for(seed, source))
     count = len(batches) if isinstance(batches, Sized) else None
     return batches if source == device else _moved(batches, graph_size(graph), device), count

@@ -1,6 +1,7 @@
 """Where a fit has got to, kept in a file after every epoch."""
 
 import json
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from pyg_rec._checks import check_count, check_number
 from pyg_rec.storage.atomic import StrPath, check_output_path
 from pyg_rec.storage.file import read_file, reading, write_file
 from pyg_rec.storage.tree import Tree
@@ -36,7 +38,8 @@ class Stage:
 class Checkpoint:
     """A fit is a fixed series of stages, such as pre-training, a trial and a refit.
 
-    A resumed fit goes through the same series, and each stage takes up its own record.
+    A resumed fit goes through the same series, and each stage takes up its own record. Where the
+    series has changed, as when ``auto`` finds less memory free, it trains afresh from there.
 
     Args:
         path: The file, which is read if it is there.
@@ -50,7 +53,11 @@ class Checkpoint:
         if Path(path).expanduser().exists():
             self._content = read_file(path, _KIND).content
             with reading(path, _KIND):
-                _check_same_fit(self._content["identity"], identity)
+                if differences := _differences(self._content["identity"], identity):
+                    raise ValueError(
+                        f"it is of another fit, whose {differences[0]}; delete it to start "
+                        "afresh, or name another file"
+                    )
 
     def share_start(self, model: nn.Module) -> None:
         """Keep the weights that a user's own model starts from, or put the kept ones back."""
@@ -60,26 +67,34 @@ class Checkpoint:
             else:
                 load_weights(model, self._content["start"])
 
-    def resume(self, stage: Stage) -> None:
-        """Bring the fit's next stage to where it was, if it had begun."""
-        self._position += 1
+    def resume(self, stage: Stage, plan: Tree) -> None:
+        """Bring the fit's next stage to where it was, if it had begun with the same ``plan``."""
+        self._position, self._plan = self._position + 1, plan
         with reading(self.path, _KIND):
             record = self._take_record()
             if record is not None:
                 _restore(stage, record)
 
     def save(self, stage: Stage) -> None:
-        self._write_record(_stage_record(stage))
+        self._write_record({"plan": self._plan, **_stage_record(stage)})
 
     def _take_record(self) -> Tree | None:
         stages = self._content["stages"]
         if self._position >= len(stages):
             return None
+        if _differences(stages[self._position]["plan"], self._plan):
+            del stages[self._position :]
+            return None
         return stages[self._position] if _is_finished(stages[self._position]) else stages.pop()
 
     def _write_record(self, record: Tree) -> None:
         stages = [*self._content["stages"][: self._position], record]
-        write_file(self.path, _KIND, self._content | {"stages": stages})
+        try:
+            write_file(self.path, _KIND, self._content | {"stages": stages})
+        except OSError as error:  # To stop would lose the very work that it is there to keep.
+            warnings.warn(
+                f"the checkpoint is out of date, but training goes on: {error}", stacklevel=1
+            )
         # Only a finished stage is written again, so no other is worth its memory.
         self._content["stages"] = stages if _is_finished(record) else stages[:-1]
 
@@ -88,15 +103,14 @@ def _is_finished(record: Tree) -> bool:
     return "optimizer" not in record
 
 
-def _check_same_fit(saved: Tree, identity: Tree) -> None:
-    current = json.loads(json.dumps(identity))  # Tuples become lists, as in the file.
-    # A setting that a later release adds is not in an older file, and is not held against it.
-    for name, value in saved.items():
-        if current.get(name) != value:
-            raise ValueError(
-                f"it is of another fit, whose {name} was {_shown(value)} and not "
-                f"{_shown(current.get(name))}; delete it to start afresh, or name another file"
-            )
+def _differences(saved: Tree, current: Tree) -> list[str]:
+    """A setting that a later release adds is not in an older file, and is not held against it."""
+    current = json.loads(json.dumps(current))  # Tuples become lists, as in the file.
+    return [
+        f"{name} was {_shown(value)} and not {_shown(current.get(name))}"
+        for name, value in saved.items()
+        if current.get(name) != value
+    ]
 
 
 def _shown(value: Any) -> str:
@@ -121,7 +135,11 @@ def _stage_record(stage: Stage) -> Tree:
 def _restore(stage: Stage, record: Tree) -> None:
     stopping = stage.stopping
     stage.history, stage.finished = list(record["history"]), _is_finished(record)
-    stopping.best_epoch = int(record["best_epoch"])
+    stopping.best_epoch, last = record["best_epoch"], stage.history[-1]
+    check_number("its seconds", last["seconds"], zero=True)
+    check_count("its best epoch", stopping.best_epoch, minimum=0)
+    if stopping.best_epoch > len(stage.history):
+        raise ValueError("its best epoch is not in its history")
     if stopping.best_epoch:
         load_weights(stage.model, record["weights" if stage.finished else "best_weights"])
         stopping.weights = snapshot(stage.model)
@@ -131,11 +149,12 @@ def _restore(stage: Stage, record: Tree) -> None:
     stopping.best, stopping.idle_steps = float(record["best"]), int(record["idle_steps"])
     state = stage.optimizer.state_dict()
     for position, (name, parameter) in enumerate(_trained(stage)):
-        # The fused update checks no shapes.
-        for key, tensor in record["optimizer"][name].items():
-            checked_floats(f"its {key} of {name}", tensor, () if key == "step" else parameter.shape)
-        if record["optimizer"][name]:
-            state["state"][position] = record["optimizer"][name]
+        if saved := record["optimizer"][name]:  # The fused update checks no shapes.
+            shapes = {"step": (), "exp_avg": parameter.shape, "exp_avg_sq": parameter.shape}
+            state["state"][position] = {
+                key: checked_floats(f"its {key} of {name}", saved[key], shape)
+                for key, shape in shapes.items()
+            }
     stage.optimizer.load_state_dict(state)
 
 

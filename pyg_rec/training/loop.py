@@ -11,9 +11,12 @@ from tqdm import tqdm
 
 from pyg_rec._devices import CPU, fast_gpu_path
 from pyg_rec._random import derived_seed, seeded
+from pyg_rec.data.graph import EDGE
 from pyg_rec.data.placing import graph_on
 from pyg_rec.evaluation.validation import Validation
 from pyg_rec.nn.model import Model, model_scorer
+from pyg_rec.storage.tree import Tree
+from pyg_rec.storage.values import is_scalar, plain
 from pyg_rec.training.batches import epoch_batches
 from pyg_rec.training.capture import Replayer
 from pyg_rec.training.checkpoint import Checkpoint, Stage
@@ -23,7 +26,7 @@ from pyg_rec.training.settings import TrainingSettings
 from pyg_rec.training.step import make_optimizer, train_epoch
 from pyg_rec.training.stopping import BestSoFar, EarlyStopping, Record
 
-_SAMPLING, _DROPOUT = range(2)
+_SAMPLING, _DROPOUT, _OWN_SAMPLING = range(3)  # The last is for one that ignores its generator.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,7 +61,7 @@ def train(
     replayer = Replayer(run.device) if may_replay else None
     stage = Stage(model, make_optimizer(model, settings), EarlyStopping(settings.patience))
     if run.checkpoint is not None:
-        run.checkpoint.resume(stage)
+        run.checkpoint.resume(stage, _plan(graph, settings, run))
     stopping, history, start = stage.stopping, stage.history, time.perf_counter()
     if history:
         start -= history[-1]["seconds"]
@@ -71,7 +74,8 @@ def train(
             epoch = len(history) + 1
             # Each epoch has its own streams, so none depends on what ran in between.
             seed = derived_seed(run.seed, _SAMPLING, epoch)
-            batches, num_batches = epoch_batches(graph, settings, seed, run.device)
+            with seeded(derived_seed(run.seed, _OWN_SAMPLING, epoch), run.device):
+                batches, num_batches = epoch_batches(graph, settings, seed, run.device)
             if run.validation is None and num_batches is not None:
                 bar.total = epochs_left * num_batches
             bar.set_description(f"epoch {epoch}", refresh=False)
@@ -97,6 +101,13 @@ def train(
         model.load_state_dict(stopping.weights)
     model.eval()
     return history, stopping.best_epoch or len(history)
+
+
+def _plan(graph: HeteroData, settings: TrainingSettings, run: Run) -> Tree:
+    """What tells this stage from the others of its fit."""
+    numbers = {name: plain(value) for name, value in vars(settings).items() if is_scalar(value)}
+    validated = run.validation is not None
+    return numbers | {"seed": int(run.seed), "edges": graph[EDGE].num_edges, "val": validated}
 
 
 def _progress_bar(shown: bool) -> tqdm:

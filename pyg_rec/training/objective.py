@@ -14,7 +14,7 @@ from pyg_rec.ops.rows import take_rows
 from pyg_rec.sampling.batch import Batch
 from pyg_rec.sampling.shared import SharedBatch
 from pyg_rec.training.settings import TrainingSettings
-from pyg_rec.training.shared_objective import shared_loss, shared_vectors
+from pyg_rec.training.shared_objective import as_batch, shared_loss, shared_vectors
 
 
 class Objective:
@@ -39,7 +39,8 @@ class Objective:
             users, items = nodes if isinstance(batch, Batch) else _shared_nodes(batch)
             loss = loss + self.settings.l2 * self.penalty(batch, users, items)
         if self.settings.extra_loss is not None:
-            loss = loss + self.settings.extra_loss(self.model, self.graph, batch)
+            plain = batch if isinstance(batch, Batch) else as_batch(batch)
+            loss = loss + self.settings.extra_loss(self.model, self.graph, plain)
         if not isinstance(loss, Tensor) or loss.dim() != 0:
             raise ValueError(f"the loss must be a tensor of one number, got {loss!r:.80}")
         return loss

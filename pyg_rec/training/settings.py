@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal
+from typing import Literal
 
 from torch import Tensor
 from torch_geometric.data import HeteroData
@@ -11,7 +11,7 @@ from torch_geometric.data import HeteroData
 from pyg_rec._checks import check_choice, check_count, check_number
 from pyg_rec.nn.losses import binary_loss, bpr_loss, softmax_loss, warp_loss
 from pyg_rec.nn.model import Model
-from pyg_rec.sampling.batch import Sampler
+from pyg_rec.sampling.batch import Batch, Sampler
 from pyg_rec.sampling.sampler import NegativeSampler
 
 Loss = Callable[[Tensor, Tensor], Tensor]
@@ -53,7 +53,7 @@ class TrainingSettings:
 
     loss: str | Loss = "bpr"
     sampler: Sampler | None = None
-    extra_loss: Callable[[Model, HeteroData, Any], Tensor] | None = None
+    extra_loss: Callable[[Model, HeteroData, Batch], Tensor] | None = None
     optimizer: Literal["adam", "sgd"] = "adam"
     lr: float = 1e-3
     anneal: float = 0.0

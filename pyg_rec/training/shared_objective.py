@@ -11,6 +11,7 @@ from pyg_rec.nn.decoders.dot import DotDecoder
 from pyg_rec.nn.encoders.shallow import Pair
 from pyg_rec.nn.model import Model, encode
 from pyg_rec.ops.shared_softmax import shared_softmax
+from pyg_rec.sampling.batch import Batch
 from pyg_rec.sampling.shared import GROUP_USERS, SharedBatch
 from pyg_rec.training.settings import TrainingSettings
 
@@ -42,6 +43,13 @@ def shared_loss(
     groups = range(start // GROUP_USERS, (stop - 1) // GROUP_USERS + 1)
     sizes = [min(stop, (g + 1) * GROUP_USERS) - max(start, g * GROUP_USERS) for g in groups]
     return shared_softmax(z_user, z_item, positives, batch.negatives[groups[0] :], sizes, scale)
+
+
+def as_batch(batch: SharedBatch) -> Batch:
+    """A row for each positive. A group's rows take its negatives in turn."""
+    rows, items = batch.positives.indices()
+    turns = torch.arange(len(rows), device=rows.device) % batch.negatives.size(1)
+    return Batch(batch.users[rows], items, batch.negatives[rows // GROUP_USERS, turns, None])
 
 
 def _logit_scale(decoder: nn.Module, settings: TrainingSettings) -> float:

@@ -82,6 +82,11 @@ def make_optimizer(model: Model, settings: TrainingSettings) -> torch.optim.Opti
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
     if not parameters:
         raise ValueError("the model has no parameter to train")
+    if any(parameter.is_inference() for parameter in parameters):
+        raise ValueError(
+            "the model was built under torch.inference_mode(), so it cannot be trained; "
+            "build it outside"
+        )
     model.zero_grad()
     if settings.optimizer == "adam":
         return FusedAdam(parameters, settings.lr, settings.betas)

@@ -68,7 +68,9 @@ def test_distributions(power):
 @pytest.mark.parametrize("by", WAYS)
 def test_a_user_with_every_item_is_skipped_with_a_warning(by):
     graph = graph_of(torch.tensor([[1, 1, 1], [0, 1, 0]]))
-    with pytest.warns(UserWarning, match="skipping 1 users who have interacted with every item"):
+    with pytest.warns(
+        UserWarning, match="skipping 1 of the users, who have interacted with every item"
+    ):
         positives, negatives = drawn(NegativeSampler(by=by)(graph, 8, rng()))
     assert positives[0].unique().tolist() == negatives[0].unique().tolist() == [1]
 

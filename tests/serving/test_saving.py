@@ -186,7 +186,7 @@ def test_an_own_encoder_is_needed_only_to_train_further(encoder, path):
 
 def hooked_mlp():
     decoder = MLPDecoder(4, [3])
-    decoder.output.register_forward_hook(lambda module, inputs, logits: -logits)
+    decoder.lin.register_forward_hook(lambda module, inputs, logits: -logits)
     return decoder
 
 

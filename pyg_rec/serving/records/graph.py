@@ -10,7 +10,7 @@ from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_edges
 from pyg_rec.data.graph import EDGE, ITEM, LABEL_KEYS, REV_EDGE, USER, set_edges
-from pyg_rec.data.ids import IdMap
+from pyg_rec.data.ids import IdMap, pack_ids, set_ids, unpack_ids
 from pyg_rec.data.validation import check_graph
 from pyg_rec.storage.tree import Tree
 from pyg_rec.storage.values import is_scalar, plain
@@ -25,7 +25,7 @@ def graph_record(graph: HeteroData) -> Tree:
     nodes = {}
     for node_type, store in graph.node_items():
         if node_type in (USER, ITEM):
-            ids = IdMap.of(graph, node_type).to_tensors()
+            ids = pack_ids(IdMap.of(graph, node_type))
             nodes[node_type] = {"ids": ids, "attributes": _attributes(store, skip=_FROM_IDS)}
         else:
             nodes[node_type] = {"attributes": _attributes(store)}
@@ -44,7 +44,7 @@ def restore_graph(record: Tree) -> HeteroData:
     for node_type, nodes in record["nodes"].items():
         graph[node_type].update(_restored(nodes["attributes"]))
         if node_type in (USER, ITEM):
-            _restore_ids(node_type, nodes["ids"]).attach(graph, node_type)
+            set_ids(graph, node_type, _restore_ids(node_type, nodes["ids"]))
     for edges in record["edges"]:
         edge_type, attributes = tuple(edges["type"]), _restored(edges["attributes"])
         if "edge_index" in attributes:
@@ -90,4 +90,4 @@ def _restore_ids(node_type: str, tensors: Mapping[str, Tensor]) -> IdMap:
     as_text = {"offsets": (torch.int64, 1), "utf8": (torch.uint8, 1)}
     if layout not in ({"integers": (torch.int64, 1)}, as_text):
         raise ValueError(f"its {node_type} ids are neither integers nor text")
-    return IdMap.from_tensors(tensors)
+    return IdMap(unpack_ids(tensors))

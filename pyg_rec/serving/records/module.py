@@ -88,7 +88,7 @@ def architecture_record(model: Model) -> Tree:
 
 def restore_module(record: Tree, size: tuple[int, int], supplied: Model | None) -> Model:
     """The ``supplied`` model with the file's weights, or else as much as can be built."""
-    popularity = record.get("popularity", 0.0)
+    popularity = record["popularity"]
     check_number("popularity", popularity, zero=True)
     if supplied is not None:
         load_weights(supplied, record["weights"])
@@ -102,8 +102,7 @@ def restore_module(record: Tree, size: tuple[int, int], supplied: Model | None) 
                 role, record[role]["own"], weights, _under(role, record["trainable"])
             )
         else:
-            part = build_part(role, record[role], size)
-            load_weights(part, weights, assign=True)  # So that they keep their type.
+            part = restore_part(role, record[role], size, weights)
         parts.append(part)
     model = Model(*parts)
     model.popularity = popularity
@@ -121,7 +120,7 @@ def part_record(role: str, part: nn.Module) -> Tree:
         with suppress(AttributeError):  # A layer that held an argument may have been replaced.
             arguments = {key: plain(value) for key, value in arguments_of(part).items()}
             record = {"type": name, "arguments": arguments}
-            if _outline(build_part(role, record, (1, 1))) == _outline(part):
+            if _outline(_empty_part(role, record, (1, 1))) == _outline(part):
                 return record
     return {"own": name_of(part)}
 
@@ -143,12 +142,23 @@ def _options(layer: nn.Module) -> Tree:
     }
 
 
-def build_part(role: str, record: Tree, size: tuple[int, int]) -> nn.Module:
+def restore_part(role: str, record: Tree, size: tuple[int, int], weights: Tree) -> nn.Module:
+    """One of our own encoders or decoders, whose weights keep their type."""
+    # Every layer has a weight, or a place in alpha. Each takes time to build, even when empty.
+    if record["arguments"].get("num_layers", 0) > max(len(weights), len(weights.get("alpha", ()))):
+        raise ValueError(f"its {role} has more layers than weights")
+    part = _empty_part(role, record, size)
+    load_weights(part, weights, assign=True)
+    return part
+
+
+def _empty_part(role: str, record: Tree, size: tuple[int, int]) -> nn.Module:
+    """Shapes alone, which take no memory and draw no random number."""
     kind, arguments = look_up(role, record["type"], _PARTS[role])[0], dict(record["arguments"])
     if arguments.pop("learned_alpha", False):
         count = arguments["num_layers"] + 1
         arguments["alpha"] = nn.Parameter(torch.full((count,), 1 / count))
-    with torch.random.fork_rng(devices=[]):  # Its random start is overwritten.
+    with torch.device("meta"):
         return kind(*size, **arguments) if role == "encoder" else kind(**arguments)
 
 

@@ -1,16 +1,15 @@
 """A recipe: its name and every setting, so that a later change of a default changes no model."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import fields, is_dataclass
+from dataclasses import fields
 from functools import partial
 from typing import Any
 
-from pyg_rec import sampling
 from pyg_rec.nn.model import Model
 from pyg_rec.recipes.base import Recipe
 from pyg_rec.recipes.gradient import Custom
 from pyg_rec.recipes.registry import RECIPES, setting_names
-from pyg_rec.sampling.sampler import NegativeSampler
+from pyg_rec.sampling import NegativeSampler, SharedSampler, SubgraphSampler
 from pyg_rec.serving.records.missing import MissingFunction, name_of
 from pyg_rec.serving.records.tables import look_up
 from pyg_rec.storage.tree import Tree
@@ -19,9 +18,9 @@ from pyg_rec.training.settings import LOSSES
 
 _RECIPES: dict[str, type[Recipe]] = {**RECIPES, Custom.name: Custom}
 _SAMPLERS: dict[str, Any] = {
-    name: kind
-    for name in sampling.__all__
-    if is_dataclass(kind := getattr(sampling, name)) and name.endswith("Sampler")
+    "NegativeSampler": NegativeSampler,
+    "SharedSampler": SharedSampler,
+    "SubgraphSampler": SubgraphSampler,
 }
 
 
@@ -35,16 +34,18 @@ def recipe_record(recipe: Recipe) -> Tree:
 def restore_recipe(record: Tree, model: Model | None, supplied: Mapping[str, Any]) -> Recipe:
     """``supplied`` settings take the place of the file's."""
     kind = look_up("recipe", record["name"], _RECIPES)
-    known = dict.fromkeys(field.name for field in fields(kind))
-    for name in record["settings"]:
-        look_up("setting", name, known)
+    settings = _restore_settings(kind, record["settings"], model)
     for name in supplied:
-        if name not in known:
+        if name not in settings:
             raise ValueError(f"{name}= was given, but the recipe {kind.name} has no {name}")
-    settings = {
-        name: _restore_setting(name, value, model) for name, value in record["settings"].items()
-    }
     return kind(**settings | dict(supplied) | ({"model": model} if kind is Custom else {}))
+
+
+def _restore_settings(kind: Any, settings: Tree, model: Model | None) -> Tree:
+    known = dict.fromkeys(field.name for field in fields(kind))
+    for name in settings:
+        look_up("setting", name, known)
+    return {name: _restore_setting(name, value, model) for name, value in settings.items()}
 
 
 def _setting_record(value: Any) -> Any:
@@ -55,10 +56,10 @@ def _setting_record(value: Any) -> Any:
         return [_setting_record(part) for part in value]
     if isinstance(value, Recipe):
         return {"recipe": recipe_record(value)}
-    if type(value) in _SAMPLERS.values():
-        options = {part.name: _setting_record(getattr(value, part.name)) for part in fields(value)}
-        kind = {} if type(value) is NegativeSampler else {"kind": type(value).__name__}
-        return {"sampler": options, **kind}
+    for name, kind in _SAMPLERS.items():
+        if type(value) is kind:
+            settings = {one.name: _setting_record(getattr(value, one.name)) for one in fields(kind)}
+            return {"sampler": {"name": name, "settings": settings}}
     if isinstance(value, MissingFunction):
         return {"own": value.name}
     return _loss_record(value) or {"own": name_of(value)}
@@ -84,9 +85,8 @@ def _restore_setting(name: str, value: Any, model: Model | None) -> Any:
     if "recipe" in value:
         return restore_recipe(value["recipe"], model, {})
     if "sampler" in value:
-        kind = look_up("sampler", value.get("kind", NegativeSampler.__name__), _SAMPLERS)
-        options = value["sampler"].items()
-        return kind(**{key: _restore_setting(key, option, model) for key, option in options})
+        kind = look_up("sampler", value["sampler"]["name"], _SAMPLERS)
+        return kind(**_restore_settings(kind, value["sampler"]["settings"], model))
     if "loss" in value:
         return partial(look_up("loss", value["loss"], LOSSES), **value["keywords"])
     return MissingFunction(name, value["own"])

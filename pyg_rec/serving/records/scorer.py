@@ -22,7 +22,7 @@ from pyg_rec.reranking.ranker import Ranker
 from pyg_rec.scoring.scorer import DotScorer, Scorer
 from pyg_rec.scoring.two_stage import TwoStageScorer
 from pyg_rec.serving.records.missing import name_of, not_supplied
-from pyg_rec.serving.records.module import build_part, part_record
+from pyg_rec.serving.records.module import part_record, restore_part
 from pyg_rec.serving.records.tables import look_up
 from pyg_rec.storage.tree import Tree
 from pyg_rec.storage.values import checked_floats
@@ -54,7 +54,7 @@ def scorer_record(scorer: Scorer) -> Tree:
             "type": "two-stage",
             "retriever": scorer_record(scorer.retriever),
             "linear": scorer_record(ranker.features.linear),
-            "ranker": torch.tensor(ranker.network.numbers(), dtype=torch.float32),
+            "ranker": weights_of(ranker.network),
             "ages": ranker.people.ages,
             "num_candidates": int(scorer.num_candidates),
         }
@@ -69,12 +69,12 @@ def restore_scorer(record: Tree, seen: SparseMatrix, supplied: Model | None) -> 
 
 def _decoded(record: Tree, seen: SparseMatrix, supplied: Model | None) -> Scorer:
     if "own" not in record["decoder"]:
-        decoder = build_part("decoder", record["decoder"], seen.shape)
+        decoder = restore_part("decoder", record["decoder"], seen.shape, record["weights"])
     elif supplied is None:
         raise not_supplied("decoder", record["decoder"]["own"], "module")
     else:
         decoder = copy.deepcopy(supplied.decoder)
-    load_weights(decoder, record["weights"], assign="own" not in record["decoder"])
+        load_weights(decoder, record["weights"])
     return decoder_scorer(decoder, *_embeddings(record, seen))
 
 
@@ -131,7 +131,8 @@ def _two_stage(record: Tree, seen: SparseMatrix) -> Scorer:
         checked_floats("its order", people.ages, (seen.num_entries,), torch.float32)
         if not entry_ages(seen, seen.indices()[:, (-people.ages).argsort()]).equal(people.ages):
             raise ValueError("its order does not give each of a user's items one place")
-    network = Network.of(record["ranker"], num_features(people.ages is not None))
+    network = Network(num_features(people.ages is not None), torch.Generator())
+    load_weights(network.requires_grad_(False), record["ranker"])
     ranker = Ranker(Features(retriever, linear, people), network, people)
     return TwoStageScorer(retriever, ranker, record["num_candidates"])
 
