@@ -10,7 +10,7 @@ from torch_geometric.data import HeteroData
 
 from pyg_rec._devices import CPU
 from pyg_rec._extras import missing_extra
-from pyg_rec._random import seeded
+from pyg_rec._random import reseeded
 from pyg_rec.data.placing import graph_on
 from pyg_rec.data.sparse_graphs import with_edge_index
 from pyg_rec.data.validation import check_graph
@@ -67,7 +67,7 @@ class SubgraphSampler:
         spare = generator.clone_state()
         seed = int(torch.randint(2**31, (), generator=spare, device=spare.device))
         batches = self.sampler(graph, batch_size, generator)
-        with seeded(seed):
+        with reseeded(seed):
             neighborhoods = Neighborhoods(
                 graph_on(graph, CPU), self.num_neighbors, self.hide_positives
             )
@@ -87,7 +87,7 @@ class _Epoch:
                 raise TypeError(
                     f"the inner sampler must yield Batch objects, got {type(batch).__name__}"
                 )
-            with seeded(self.seed + step):
+            with reseeded(self.seed + step):
                 subgraph = self.neighborhoods.around(batch)
             yield replace(batch, subgraph=subgraph)
 

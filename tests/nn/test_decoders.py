@@ -1,3 +1,5 @@
+import pickle
+
 import pytest
 import torch
 from torch import nn
@@ -98,6 +100,8 @@ def test_a_scorer_is_a_snapshot_of_the_logits_at_any_tile_size(name, tile, monke
     graph, model = small_graph(), scrambled(Model(Shallow(USERS, ITEMS, 6), DECODERS[name]()))
     table, scorer = model(graph, PAIRS).detach().view(USERS, ITEMS), model_scorer(model, graph)
     scrambled(model)
+    if name in OURS:  # A spawned process gets a fitted model this way.
+        scorer = pickle.loads(pickle.dumps(scorer))
     users, items = torch.tensor([4, 0, 4]), torch.tensor([[1, 9], [3, 3], [10, 0]])
     torch.testing.assert_close(scorer.scores(users), table[users])
     torch.testing.assert_close(scorer.scores(users, items), table[users].gather(1, items))

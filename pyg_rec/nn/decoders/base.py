@@ -28,13 +28,6 @@ class PairDecoder(nn.Module):
         """Logits ``[...]`` from vectors ``[..., width]``, whose leading dimensions broadcast."""
         raise NotImplementedError
 
-    def score(self, users: Tensor, items: Tensor) -> Tensor:  # TEMPORARY
-        return self.logits(users, items)
-
-    @property
-    def output(self) -> nn.Linear:  # TEMPORARY
-        return self.lin
-
     def _scorer(self, z_user: Tensor, z_item: Tensor) -> Scorer:
         """The quickest way to rank with these embeddings. It owns all the tensors it needs."""
         raise NotImplementedError
@@ -55,18 +48,14 @@ def is_plain(decoder: nn.Module) -> bool:
 def decoder_scorer(decoder: nn.Module, z_user: Tensor, z_item: Tensor) -> Scorer:
     """A snapshot of ``decoder`` on fixed embeddings, which later training does not change."""
     frozen = copy.deepcopy(decoder).eval().requires_grad_(False)
+    if isinstance(frozen, PairDecoder) and _has_shortcut(frozen):
+        return frozen._scorer(z_user, z_item)
 
     def score_pairs(users: Tensor, items: Tensor) -> Tensor:
         pairs = torch.stack(torch.broadcast_tensors(users, items))
         return call_decoder(frozen, z_user, z_item, pairs.flatten(1)).view(pairs.shape[1:])
 
-    if isinstance(frozen, PairDecoder) and _has_shortcut(frozen):
-        scorer = frozen._scorer(z_user, z_item)
-    else:
-        scorer = TiledScorer(score_pairs, z_user, z_item)
-    if isinstance(scorer, TiledScorer):
-        scorer.decoder = frozen
-    return scorer
+    return TiledScorer(frozen, z_user, z_item, score_pairs)
 
 
 def _has_shortcut(decoder: PairDecoder) -> bool:
@@ -86,15 +75,23 @@ def call_decoder(decoder: nn.Module, z_user: Tensor, z_item: Tensor, pairs: Tens
 
 
 class TiledScorer:
-    """Calls ``score_pairs(users [b, 1], items [b or 1, m])`` on a bounded tile at a time."""
+    """Calls ``score_pairs(users [b, 1], items [b or 1, m])`` on a bounded tile at a time.
 
-    decoder: nn.Module  # With the embeddings, what it was made from, and what a model file keeps.
+    A copy, or a model file, makes that function again from the ``decoder`` and the ``embeddings``.
+    """
 
     def __init__(
-        self, score_pairs: Callable[[Tensor, Tensor], Tensor], z_user: Tensor, z_item: Tensor
+        self,
+        decoder: nn.Module,
+        z_user: Tensor,
+        z_item: Tensor,
+        score_pairs: Callable[[Tensor, Tensor], Tensor],
     ) -> None:
-        self._score_pairs, self.embeddings = score_pairs, (z_user, z_item)
+        self.decoder, self.embeddings, self._score_pairs = decoder, (z_user, z_item), score_pairs
         self.size, self.device = (len(z_user), len(z_item)), z_user.device
+
+    def __reduce__(self) -> tuple[Callable[..., Scorer], tuple[object, ...]]:
+        return decoder_scorer, (self.decoder, *self.embeddings)
 
     def to(self, device: torch.device) -> Scorer:
         z_user, z_item = (z.to(device) for z in self.embeddings)

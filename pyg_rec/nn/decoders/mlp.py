@@ -39,4 +39,4 @@ class MLPDecoder(PairDecoder):
         def score_pairs(users: Tensor, items: Tensor) -> Tensor:
             return self.lin(hidden(users, items)).squeeze(-1)
 
-        return TiledScorer(score_pairs, z_user, z_item)
+        return TiledScorer(self, z_user, z_item, score_pairs)

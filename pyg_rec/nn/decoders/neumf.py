@@ -76,7 +76,7 @@ class NeuMFDecoder(PairDecoder):
             products = torch.linalg.vecdot(gmf_users[users], gmf_items[items])
             return products + hidden(users, items) @ mlp_weight + self.lin.bias
 
-        return TiledScorer(score_pairs, z_user, z_item)
+        return TiledScorer(self, z_user, z_item, score_pairs)
 
     def _branches(self, users: Tensor, items: Tensor) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
         self._check_width(users, items, self.gmf_dim + self.mlp_dim)

@@ -64,10 +64,6 @@ class HeteroEncoder(nn.Module):
         edge_types = list(_edges(graph)[0])
         self.convs = nn.ModuleList(_for_each_edge_type(conv, edge_types) for conv in convs)
 
-    @property
-    def others(self) -> ModuleDict:  # TEMPORARY
-        return self.other_embeddings
-
     def reset_parameters(self) -> None:
         """Start all learned weights afresh."""
         for part in (self.embedding, self.lins, self.convs):
