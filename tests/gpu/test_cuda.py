@@ -16,14 +16,25 @@ from torch import nn
 from torch_geometric.nn import SAGEConv
 
 import pyg_rec
-from pyg_rec.data import EDGE
+from pyg_rec.data import EDGE, from_edge_index, from_hetero_data
 from pyg_rec.data.placing import graph_on
-from pyg_rec.nn import NGCF, DotDecoder, LightGCN, MeanGNN, Model, NeuMFDecoder, Shallow
+from pyg_rec.nn import (
+    NGCF,
+    DotDecoder,
+    HeteroEncoder,
+    LightGCN,
+    MeanGNN,
+    Model,
+    NeuMFDecoder,
+    Shallow,
+    bpr_loss,
+)
 from pyg_rec.ops.product import product, spmm
 from pyg_rec.ops.topk import top_k_scores
 from pyg_rec.recipes.registry import RECIPES, setting_names
-from pyg_rec.sampling import NegativeSampler
+from pyg_rec.sampling import NegativeSampler, SubgraphSampler
 from pyg_rec.training import step
+from pyg_rec.transforms import KCore, LeaveOneOutSplit, RandomSplit, TimeSplit
 from tests.cli.shell import run, write_table
 from tests.gpu.cases import ranking_case, uneven
 from tests.helpers import (
@@ -37,6 +48,7 @@ from tests.helpers import (
     quiet_fit,
     randn,
     rng,
+    walks,
 )
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
@@ -64,26 +76,29 @@ def no_sync():
         torch.cuda.set_sync_debug_mode("default")
 
 
-@pytest.fixture(autouse=True)
-def _fast_path(monkeypatch):
-    monkeypatch.setenv("PYG_REC_FAST_GPU", "1")
+@pytest.fixture(params=["0", "1"], ids=["default", "fast"])
+def each_path(request, monkeypatch):
+    monkeypatch.setenv("PYG_REC_FAST_GPU", request.param)
+    return request.param
 
 
 @pytest.fixture
 def replays(monkeypatch):
-    """The CUDA graphs that were replayed, once for each time."""
+    """The CUDA graphs that the fast path replayed, once for each time."""
+    monkeypatch.setenv("PYG_REC_FAST_GPU", "1")
     graphs, replay = [], torch.cuda.CUDAGraph.replay
     monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda g: (graphs.append(g), replay(g)))
     return graphs
 
 
 @pytest.mark.parametrize("width", [1, 24, 64, 300])
-def test_the_product_and_its_gradient_equal_dense_ones(width):
+def test_the_product_and_its_gradient_equal_dense_ones(width, each_path):
     values, x, add = uneven(300, 5000), randn(width, 5000).T, randn(300, width, seed=1)
     matrix, on_gpu = matrix_of(values).to(GPU), x.to(GPU).requires_grad_()
     out = product(matrix, on_gpu, alpha=0.5, add=add.to(GPU), beta=-2)
     torch.testing.assert_close(out.cpu(), 0.5 * values @ x - 2 * add, rtol=1e-4, atol=1e-4)
-    assert out.equal(product(matrix, on_gpu, alpha=0.5, add=add.to(GPU), beta=-2))
+    again = product(matrix, on_gpu, alpha=0.5, add=add.to(GPU), beta=-2)
+    assert each_path == "0" or out.equal(again)
     spmm(matrix, on_gpu).backward(add.to(GPU))
     torch.testing.assert_close(on_gpu.grad.cpu(), values.T @ add, rtol=1e-4, atol=1e-4)
 
@@ -110,10 +125,8 @@ def test_draws_are_on_the_device_and_reach_exactly_the_unseen_items(by, populari
     assert drawn.equal(~seen & seen.any(1, keepdim=True))
 
 
-@pytest.mark.parametrize("fast", ["0", "1"])
 @pytest.mark.parametrize("name", MODELS)
-def test_the_same_batches_give_the_cpus_weights(name, fast, monkeypatch):
-    monkeypatch.setenv("PYG_REC_FAST_GPU", fast)
+def test_the_same_batches_give_the_cpus_weights(name, each_path):
     batches, model = list(NegativeSampler(2)(larger_graph(), 8, rng()))[:12], MODELS[name]()
     settings = {"sampler": lambda *_: batches, "epochs": 1, "optimizer": "sgd", "lr": 0.5}
     expected = quiet_fit(larger_graph(), copy.deepcopy(model), **settings)
@@ -214,7 +227,7 @@ def test_mistakes_are_named_and_leave_the_card_usable():
     assert torch.ones(2, device=GPU).sum() == 2
 
 
-def test_memory_does_not_grow_from_epoch_to_epoch():
+def test_memory_does_not_grow_from_epoch_to_epoch(each_path):
     def record(model, row):
         row["reserved"] = torch.cuda.memory_reserved()
 
@@ -222,7 +235,7 @@ def test_memory_does_not_grow_from_epoch_to_epoch():
     assert model.history.reserved[19] == model.history.reserved[5]
 
 
-def test_a_checkpoint_resumes_on_either_device(tmp_path):
+def test_a_checkpoint_resumes_on_either_device(tmp_path, each_path):
     def interrupt(model, row):
         if row["epoch"] == 3:
             raise KeyboardInterrupt
@@ -269,13 +282,96 @@ def test_every_recipe_learns_and_serves_as_its_copy_on_the_cpu_does(name, tmp_pa
         lambda m: m.similar_items(items[0], 5).score,
         lambda m: m.explain(user, items[5]).contribution,
         lambda m: m.score(user, items),
-        lambda m: m.then(m, 20).to(m.device).recommend(user, 5).score,
+        lambda m: m.then(m, num_candidates=20).to(m.device).recommend(user, 5).score,
     ):
         assert list(ask(model)) == pytest.approx(list(ask(host)), rel=1e-2, abs=1e-3)
     news = pyg_rec.read_interactions(pd.DataFrame({"user": 10**6, "item": [*items[:3], 10**6]}))
     updated = model.update(news, progress=False)
     assert updated.device == model.device
     assert not updated.recommend(10**6).fallback.any()
+
+
+class BiasedDot(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.bias = nn.Embedding(40, 1)
+
+    def forward(self, z_user, z_item, pairs):
+        return (z_user[pairs[0]] * z_item[pairs[1]]).sum(1, keepdim=True) + self.bias(pairs[1])
+
+
+def with_features(graph):
+    graph["item"].x = randn(40, 3).to(graph[EDGE].edge_index.device)
+    encoder = HeteroEncoder(graph, [SAGEConv((-1, -1), 8)], 8)
+    return {"recipe": Model(encoder, BiasedDot())}
+
+
+def small_vectors(model, graph, batch):
+    return model.encoder(graph, nodes=(batch.users, batch.positives))[1].square().mean()
+
+
+COMPOSED = {
+    "auto": lambda _: {},
+    "ease under a ranker": lambda _: {"recipe": "two-stage", "linear": "ease", "recency": True},
+    "shared, in parts": lambda _: {
+        "recipe": "lightgcn-softmax",
+        "batch_size": 900,
+        "l2": 1e-4,
+        "extra_loss": small_vectors,
+    },
+    "subgraphs": lambda _: {"recipe": "ngcf", "sampler": SubgraphSampler([3, 3, 3])},
+    "features and a decoder of the user's": with_features,
+}
+
+
+@pytest.mark.parametrize("name", COMPOSED)
+@pytest.mark.parametrize("home", ["cpu", "cuda"])
+def test_composed_fits_serve_and_update_wherever_the_graph_is(name, home, tmp_path):
+    if name == "subgraphs":
+        pytest.importorskip("torch_sparse")
+    train, val, test = (part.to(home) for part in TimeSplit(per_user=True)(walks()))
+    settings = COMPOSED[name](train) | {"epochs": 2}
+    model = quiet_fit(train, val=val, device="cuda", **settings)
+    host = model.to("cpu")
+    assert pyg_rec.evaluate(model, test) == pytest.approx(pyg_rec.evaluate(host, test), abs=0.02)
+    for ask in (
+        lambda m: m.recommend_from_history({"guest": [1, 2, 3]}, 5, diversity=0.2).score,
+        lambda m: m.explain(0, 5).contribution,
+        lambda m: m.similar_items(3, 5).score,
+    ):
+        assert list(ask(model)) == pytest.approx(list(ask(host)), rel=1e-2, abs=1e-3)
+    model.save(tmp_path / "model.rec")
+    news = from_edge_index(torch.tensor([[300], [7]]), 301, 40, time=torch.tensor([9])).to(home)
+    assert not model.update(news, progress=False).recommend(300).fallback.any()
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [
+        *(kind(per_user=each) for kind in (RandomSplit, TimeSplit) for each in (False, True)),
+        LeaveOneOutSplit(),
+        lambda graph: [KCore(9)(graph)],
+        lambda graph: [from_hetero_data(graph, EDGE, time="time")],
+        lambda graph: [from_edge_index(graph[EDGE].edge_index, time=graph[EDGE].time)],
+    ],
+)
+def test_a_graph_on_the_card_is_transformed_as_on_the_cpu(transform):
+    for actual, expected in zip(transform(walks().to(GPU)), transform(walks()), strict=True):
+        assert actual[EDGE].edge_index.device == GPU
+        torch.testing.assert_close(actual.cpu()[EDGE].to_dict(), expected[EDGE].to_dict())
+
+
+@pytest.mark.parametrize("home", ["cpu", "cuda"])
+def test_compare_and_tune_train_on_the_card(home):
+    def on_card(pos, neg):
+        devices.add(pos.device)
+        return bpr_loss(pos, neg)
+
+    devices, graph = set(), communities().to(home)
+    settings = {"epochs": 1, "loss": on_card, "device": "cuda", "progress": False}
+    pyg_rec.compare(graph, ["mf", "itemknn"], seeds=1, **settings)
+    pyg_rec.tune(graph, "mf", {"lr": [0.01, 0.1]}, trials=2, **settings)
+    assert devices == {GPU}
 
 
 def test_the_command_trains_on_a_gpu_and_its_file_serves_without_one(tmp_path, capsys):
