@@ -12,12 +12,13 @@ from pyg_rec._checks import check_choice, check_count, check_counts
 from pyg_rec._devices import CPU, DeviceName, module_device
 from pyg_rec._random import seeded
 from pyg_rec.api.comparison import Comparison
-from pyg_rec.api.evaluating import cutoffs, evaluate
+from pyg_rec.api.evaluating import cutoffs
 from pyg_rec.api.fitting import fit, usual_device
-from pyg_rec.api.holdout import check_test, hold_out
+from pyg_rec.api.holdout import aligned_test, hold_out
 from pyg_rec.data.placing import graph_on
 from pyg_rec.data.sparse_graphs import with_edge_index
 from pyg_rec.data.validation import check_graph
+from pyg_rec.evaluation.protocols import measure
 from pyg_rec.evaluation.validation import DEFAULT_METRIC, cutoff_of
 from pyg_rec.ops.modes import training_mode
 from pyg_rec.recipes.gradient import Custom
@@ -28,7 +29,6 @@ _FIT_KEYWORDS = ("metric", "callback")
 _OWN_MEANINGS = {"l2": ("ease",), "alpha": ("graph-filter", "neumf-pretrained")}
 
 
-@training_mode()
 def compare(
     graph: HeteroData,
     recipes: Iterable[str] | Mapping[str, Any],
@@ -69,11 +69,11 @@ def compare(
     entries, runs, curves = _entries(recipes, settings), [], []
     seeds = _seeds(seeds)
     if test is not None:
-        check_test(graph, test)
+        train, held_out, split = graph, aligned_test(graph, test), "the given test split"
     for seed in seeds:
-        train, held, split = (graph, test, "the given test split")
-        if held is None:
-            train, held, split = hold_out(graph, protocol, seed)
+        if test is None:
+            train, carved, split = hold_out(graph, protocol, seed)
+            held_out = aligned_test(train, carved)
         for label, keywords in entries.items():
             if progress:
                 print(f"{label}, seed {seed}", file=sys.stderr)
@@ -90,11 +90,11 @@ def compare(
                 **fresh,
             )
             cost = {"parameters": model.num_parameters, "seconds": time.perf_counter() - start}
-            metrics = evaluate(model, held, ks, protocol=protocol, seed=seed)
-            runs.append({"recipe": label, "seed": seed, **metrics, **cost})
+            measured = measure(model._fitted.scorer, held_out, ks, protocol, seed)
+            runs.append({"recipe": label, "seed": seed, **measured.means(), **cost})
             curves.append(model.history.assign(recipe=label, seed=seed))
     history = pd.concat(curves, ignore_index=True)
-    return Comparison(pd.DataFrame(runs), history, metrics.protocol, split)
+    return Comparison(pd.DataFrame(runs), history, measured.protocol, split)
 
 
 def _seeds(seeds: int | Iterable[int]) -> list[int]:
@@ -146,6 +146,7 @@ def _check_one_meaning(setting: str, recipes: list[str]) -> None:
             )
 
 
+@training_mode()
 def _fresh(keywords: dict[str, Any], seed: int) -> dict[str, Any]:
     recipe = make_recipe(keywords["recipe"], {})
     if not isinstance(recipe, Custom):

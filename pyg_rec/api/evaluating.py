@@ -12,7 +12,7 @@ from pyg_rec.data.ids import IdMap
 from pyg_rec.data.sparse_graphs import with_edge_index
 from pyg_rec.data.validation import check_graph
 from pyg_rec.evaluation.held_out import align
-from pyg_rec.evaluation.protocols import PROTOCOLS, full_ranking, sampled_ranking
+from pyg_rec.evaluation.protocols import PROTOCOLS, Measurements, measure
 from pyg_rec.nn.model import Model, model_scorer
 from pyg_rec.ops.modes import full_precision
 from pyg_rec.scoring.scorer import Scorer, scorer_on
@@ -61,7 +61,6 @@ def evaluate(
     device: DeviceName | None = ...,
     per_user: Literal[True],
 ) -> pd.DataFrame: ...
-@full_precision()
 def evaluate(
     model: Recommender | Model | Scorer,
     test: HeteroData,
@@ -108,19 +107,19 @@ def evaluate(
         raise ValueError(f"the model has {scorer.size} (users, items), test {held_out.truth.shape}")
     if device is not None:
         scorer = scorer_on(scorer, device)
-    if protocol == "full":
-        measured = full_ranking(scorer, held_out, ks)
-    else:
-        measured = sampled_ranking(scorer, held_out, ks, num_negatives, seed)
+    measured = measure(scorer, held_out, ks, protocol, seed, num_negatives)
+    if not per_user:
+        return summary(measured)
+    index = users.ids.take(measured.users.numpy()).rename("user")
+    frame = pd.DataFrame({name: v.numpy() for name, v in measured.per_user.items()}, index)
+    frame.attrs.update(protocol=measured.protocol, dropped=measured.dropped)
+    return frame
 
-    if per_user:
-        index = users.ids.take(measured.users.numpy()).rename("user")
-        frame = pd.DataFrame({name: v.numpy() for name, v in measured.per_user.items()}, index)
-        frame.attrs.update(protocol=measured.protocol, dropped=held_out.dropped)
-        return frame
+
+def summary(measured: Measurements) -> Metrics:
     metrics = Metrics(measured.means())
     metrics.protocol, metrics.users = measured.protocol, len(measured.users)
-    metrics.dropped = held_out.dropped
+    metrics.dropped = dict(measured.dropped)
     return metrics
 
 
@@ -141,4 +140,5 @@ def _scorer_on(model: Model | Scorer, test: HeteroData) -> Scorer:
             f"model must be what fit returned, a Model or a scorer, got {type(model).__name__}"
         )
     check_graph(test, "test")
-    return model_scorer(model, test) if isinstance(model, Model) else model
+    with full_precision():
+        return model_scorer(model, test) if isinstance(model, Model) else model

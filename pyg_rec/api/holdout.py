@@ -1,13 +1,11 @@
 """The test set of a fit that is to be measured: the user's own, or one that is held out."""
 
-import warnings
-
 from torch_geometric.data import HeteroData
 
 from pyg_rec.data.graph import ITEM, USER, is_ordered, predicts_future
 from pyg_rec.data.ids import IdMap
 from pyg_rec.data.matrices import seen_matrix
-from pyg_rec.evaluation.held_out import align
+from pyg_rec.evaluation.held_out import HeldOut, align
 from pyg_rec.recipes.carve import carve
 from pyg_rec.transforms import LeaveOneOutSplit
 
@@ -25,7 +23,6 @@ def hold_out(graph: HeteroData, protocol: str, seed: int) -> tuple[HeteroData, H
     return *carve(graph, TEST_SHARE, seed), description
 
 
-def check_test(graph: HeteroData, test: HeteroData) -> None:
-    """Raise now what ``evaluate`` would raise after the fit; it gives the warnings."""
-    with warnings.catch_warnings(action="ignore"):
-        align(test, IdMap.of(graph, USER), IdMap.of(graph, ITEM), seen_matrix(graph), "test")
+def aligned_test(train: HeteroData, test: HeteroData) -> HeldOut:
+    """As ``evaluate`` would align it, so that its errors and warnings come before any fit."""
+    return align(test, IdMap.of(train, USER), IdMap.of(train, ITEM), seen_matrix(train), "test")

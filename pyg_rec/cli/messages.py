@@ -12,6 +12,8 @@ _ASSIGNMENT = re.compile(rf"(?<![\w'\"-])({_KEYWORDS})=(True|False|[^\s,;.)]?)")
 _WORDS = {
     "min_rating": "--min-rating",
     "min_interactions": "--min-interactions",
+    "drop_users": "--drop-users",
+    "drop_items": "--drop-items",
     "new_rows": "the new table",
     "KCore": "--min-interactions",
 }

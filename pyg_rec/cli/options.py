@@ -75,6 +75,10 @@ def _column(what: str) -> Any:
     return Option(metavar="COL", help=f"{what}: a name, or a position from 0.")
 
 
+def _ids(what: str) -> Any:
+    return Option(metavar="ID", help=f"Leave out the rows of this {what}. It may repeat.")
+
+
 @dataclass(frozen=True)
 class _LayoutOptions:
     encoding: Encoding = None
@@ -126,6 +130,8 @@ class TableOptions(_LayoutOptions):
     min_interactions: Annotated[
         int | None, Option(metavar="N", help="Keep only users and items that have this many.")
     ] = None
+    drop_users: Annotated[list[str] | None, _ids("user, such as NULL or guest")] = None
+    drop_items: Annotated[list[str] | None, _ids("item, such as postage")] = None
     ordered: Annotated[bool, Option("--ordered", help="The rows are in order of time.")] = False
 
 

@@ -6,14 +6,15 @@ from pathlib import Path
 import typer
 from torch_geometric.data import HeteroData
 
-from pyg_rec.api.evaluating import Metrics, evaluate
-from pyg_rec.api.holdout import check_test, hold_out
+from pyg_rec.api.evaluating import Metrics, cutoffs, summary
+from pyg_rec.api.holdout import aligned_test, hold_out
 from pyg_rec.api.interruption import best_so_far, open_checkpoint
 from pyg_rec.cli.messages import tell
 from pyg_rec.cli.outputs import save_model
 from pyg_rec.cli.ranks import explaining_termination
 from pyg_rec.cli.sources import Loaded
 from pyg_rec.data.graph import EDGE, positive_pairs
+from pyg_rec.evaluation.protocols import measure
 from pyg_rec.recipes.base import Fitted, Recipe, fit_recipe
 from pyg_rec.serving import Recommender
 from pyg_rec.training.loop import Run
@@ -36,11 +37,10 @@ def fit_and_measure(
     graph = loaded.graph
     train, test, split = loaded.train, loaded.test, loaded.test_name
     if test is None:
-        carved, held_out, split = hold_out(graph, "full", run.seed)
-        if positive_pairs(held_out).size(1):
-            train, test = carved, held_out
-    else:
-        check_test(train, test)
+        carved, rest, split = hold_out(graph, "full", run.seed)
+        if positive_pairs(rest).size(1):
+            train, test = carved, rest
+    held_out = None if test is None else aligned_test(train, test)
     if checkpoint is not None:
         opened = open_checkpoint(
             checkpoint,
@@ -58,9 +58,11 @@ def fit_and_measure(
         chosen, again, history = fitted.recipe, fitted.for_refit(), fitted.history
         if out is not None and train is graph:
             _save(fitted, graph, run, out)  # First, so that a failure in measuring loses nothing.
-        metrics = None if test is None else evaluate(Recommender._of(fitted, train), test, k)
+        metrics = None
+        if held_out is not None:
+            metrics = summary(measure(fitted.scorer, held_out, cutoffs(k, "full")))
         if out is not None and train is not graph:
-            del fitted  # The refit should not have to share memory with it.
+            del fitted, held_out  # The refit should not have to share memory with them.
             if run.progress:
                 tell(f"Refitting on all {graph[EDGE].num_edges:,} interactions")
             _save(replace(again.fit(graph, run), history=history), graph, run, out)

@@ -11,6 +11,7 @@ from pyg_rec.data.matrices import item_degrees, pair_matrix
 from pyg_rec.evaluation.held_out import HeldOut
 from pyg_rec.evaluation.metrics import accuracy, diversity, exposure_of
 from pyg_rec.ops.matrix import SparseMatrix
+from pyg_rec.ops.modes import full_precision
 from pyg_rec.ops.topk import PADDING, Eligible
 from pyg_rec.sampling.negatives import UnseenItems
 from pyg_rec.scoring.ranking import top_k, top_k_among
@@ -27,10 +28,25 @@ class Measurements:
     protocol: str
     users: Tensor
     per_user: dict[str, Tensor]
+    dropped: dict[str, int]
     overall: dict[str, float] = field(default_factory=dict)
 
     def means(self) -> dict[str, float]:
         return {name: float(values.mean()) for name, values in self.per_user.items()} | self.overall
+
+
+@full_precision()
+def measure(
+    scorer: Scorer,
+    held_out: HeldOut,
+    ks: Sequence[int],
+    protocol: str = "full",
+    seed: int = 0,
+    num_negatives: int | None = None,
+) -> Measurements:
+    if protocol == "full":
+        return full_ranking(scorer, held_out, ks)
+    return sampled_ranking(scorer, held_out, ks, num_negatives, seed)
 
 
 def full_ranking(scorer: Scorer, held_out: HeldOut, ks: Sequence[int]) -> Measurements:
@@ -48,7 +64,7 @@ def full_ranking(scorer: Scorer, held_out: HeldOut, ks: Sequence[int]) -> Measur
             exposure[k] += exposure_of(lists[:, :k], num_items)
     degrees = item_degrees(excluded)
     overall = {f"{name}@{k}": v for k in ks for name, v in diversity(exposure[k], degrees).items()}
-    return Measurements("full ranking", users, _joined(blocks), overall)
+    return Measurements("full ranking", users, _joined(blocks), held_out.dropped, overall)
 
 
 def sampled_ranking(
@@ -83,7 +99,7 @@ def sampled_ranking(
         for name, values in _joined(blocks).items()
         if name.startswith(_SAMPLED_METRICS)
     }
-    return Measurements(protocol, distinct, per_user)
+    return Measurements(protocol, distinct, per_user, held_out.dropped)
 
 
 def _listed_count(held_out: HeldOut) -> int:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pyg_rec.data.ids import TEXT
 from pyg_rec.ops.topk import PADDING, TopK
 from pyg_rec.serving.explaining import Explanation
 
@@ -43,7 +44,7 @@ def explanation_frame(explanation: Explanation, item_ids: pd.Index) -> pd.DataFr
     items = items.astype("Int64") if items.dtype == np.int64 else items
     frame = pd.DataFrame(
         {
-            "source": pd.array(["history"] * len(terms) + list(remainders), dtype="str"),
+            "source": pd.array(["history"] * len(terms) + list(remainders), dtype=TEXT),
             "item": pd.Series(items).reindex(range(len(terms) + len(remainders))),
             "contribution": np.array([*terms.tolist(), *remainders.values()], np.float64),
         }

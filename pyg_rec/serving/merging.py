@@ -42,7 +42,7 @@ def merged_graph(graph: HeteroData, users: IdMap, items: IdMap, new_rows: Hetero
                 f"the model knows none of the {len(arriving):,} {node_type}s in new_rows, such as "
                 f"{arriving[:1].tolist()[0]!r}; its own are like {known.ids[:1].tolist()[0]!r}. "
                 "Unless all are new, check the column and how the ids are spelled",
-                stacklevel=3,
+                stacklevel=4,
             )
         _grow_attributes(merged[node_type], new_rows[node_type], places[-1], len(known), len(ids))
         set_ids(merged, node_type, ids)

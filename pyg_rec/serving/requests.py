@@ -14,7 +14,7 @@ from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_choice, check_count
 from pyg_rec.data.graph import EDGE, ITEM, USER, chronology
-from pyg_rec.data.ids import IdMap, as_ids
+from pyg_rec.data.ids import TEXT, IdMap, as_ids
 from pyg_rec.data.matrices import pair_matrix
 from pyg_rec.data.validation import check_graph
 from pyg_rec.ops.matrix import Csr, SparseMatrix
@@ -60,7 +60,7 @@ class Options:
                     warnings.warn(
                         f"the lists are empty, since the model knows none of the {len(indices):,} "
                         f"allowed items; its own are like {items.ids[:1].tolist()[0]!r}",
-                        stacklevel=4,
+                        stacklevel=5,
                     )
         return torch.from_numpy(allowed), unknown
 
@@ -78,7 +78,7 @@ def look_up(known: IdMap, asked: Any) -> tuple[Any, np.ndarray]:
     if indices.min(initial=0) >= 0:
         return own.take(indices), indices
     asked = as_ids(asked)
-    return id_array(asked if known.ids.dtype == np.int64 else asked.astype("str")), indices
+    return id_array(asked if known.ids.dtype == np.int64 else asked.astype(TEXT)), indices
 
 
 class HistoryRows(NamedTuple):

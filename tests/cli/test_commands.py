@@ -1,3 +1,4 @@
+import inspect
 import io
 import json
 import subprocess
@@ -11,6 +12,7 @@ from pandas.testing import assert_frame_equal
 
 import pyg_rec
 from pyg_rec.cli import lists, tables
+from pyg_rec.cli.options import TableOptions
 from pyg_rec.serving import Recommender
 from tests.cli.shell import run
 from tests.helpers import quiet_fit, random_mask
@@ -166,6 +168,13 @@ def test_info_describes_a_table_and_a_model(capsys):
     assert table["user_column"] == "user"
     assert (saved["recipe"], saved["settings"]["epochs"]) == ("lightgcn", 2)
     assert "LightGCN" in run(capsys, "info", "m")[1]
+
+
+def test_every_keyword_of_the_reader_is_a_flag(capsys):
+    keywords = set(inspect.signature(pyg_rec.read_interactions).parameters) - {"source", "verbose"}
+    assert keywords == set(inspect.signature(TableOptions).parameters)
+    out = run(capsys, "info", "log.csv", "--drop-users", 1, "--drop-users", 2, "--json")[1]
+    assert json.loads(out)["interactions"] == (~ROWS.user.isin([1, 2])).sum()
 
 
 @pytest.mark.parametrize(

@@ -116,7 +116,7 @@ def test_a_model_whose_folder_went_during_training_is_saved_elsewhere(log, capsy
     folder = log.with_name("models")
     folder.mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(log.parent))
-    monkeypatch.setattr(training, "evaluate", lambda *_: folder.rmdir())
+    monkeypatch.setattr(training, "summary", lambda *_: folder.rmdir())
     status, _, err = run(capsys, "fit", log, "--recipe", "popularity", "--out", "models/m")
     (spare,) = log.parent.glob("pyg-rec-*/m")
     assert (status, len(pyg_rec.load(spare).user_ids)) == (1, 90)
