@@ -14,7 +14,12 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
+from torch_geometric.data.storage import NodeStorage
 
+from pyg_rec._checks import check_choice
+
+# What pandas 3 calls "str". To pandas 2, that word means objects.
+TEXT = pd.StringDtype("pyarrow", na_value=np.nan)
 _INT64_MIN, _INT64_MAX = -(2**63), 2**63 - 1
 _FEW = 32  # Up to here, looking ids up one by one is quicker than making an index of them.
 _WHOLE = "-?[0-9]+"
@@ -42,13 +47,23 @@ class IdMap:
     @classmethod
     def of(cls, graph: HeteroData, node_type: str) -> Self:
         """The ids of ``graph``'s ``"user"`` or ``"item"`` nodes; their indices if it has none."""
-        nodes = graph[node_type]
+        nodes = _nodes(graph, node_type)
         table = getattr(graph, "id_tables", {}).get(node_type)
         if table is None or "code" not in nodes:
             return cls(np.arange(nodes.num_nodes))
         return cls(unpack_ids(table).take(nodes.code.cpu().numpy()))
 
     def attach(self, graph: HeteroData, node_type: str) -> None:
+        """Make these the ids of ``graph``'s nodes of one type, in place.
+
+        They follow the nodes through PyG's loaders, ``subgraph`` and ``torch.save``.
+        """
+        nodes = _nodes(graph, node_type)
+        if nodes.can_infer_num_nodes and nodes.num_nodes != len(self):
+            raise ValueError(
+                f"there are {len(self)} ids for {nodes.num_nodes} {node_type} nodes; give one id "
+                "for each node, in order of index"
+            )
         set_ids(graph, node_type, self)
 
     def indices(self, ids: Iterable[Any]) -> Tensor:
@@ -64,18 +79,8 @@ class IdMap:
         if asked.dtype == self._ids.dtype:
             found = self._hashed.get_indexer(asked)
         else:
-            found = self._text.get_indexer(asked.astype("str"))
+            found = self._text.get_indexer(asked.astype(TEXT))
         return torch.tensor(found, dtype=torch.int64)
-
-    def extended(self, ids: Iterable[Any]) -> "IdMap":
-        return extend_ids(self, ids)
-
-    def to_tensors(self) -> dict[str, Tensor]:
-        return pack_ids(self)
-
-    @classmethod
-    def from_tensors(cls, tensors: Mapping[str, Tensor]) -> Self:
-        return cls(unpack_ids(tensors))
 
     def _few_indices(self, ids: Any) -> list[int] | None:
         """``None`` unless there are few, all of this map's own type and with no other spelling."""
@@ -91,7 +96,7 @@ class IdMap:
             return ids
         if not self._ending and (ids.dtype == np.int64 or not ids.str.endswith(".0").any()):
             return ids
-        return ids.astype("str").str.replace(
+        return ids.astype(TEXT).str.replace(
             rf"^({_WHOLE})(\.0)?$", rf"\1{self._ending}", regex=True
         )
 
@@ -111,7 +116,7 @@ class IdMap:
 
     @cached_property
     def _text(self) -> pd.Index:
-        return _with_hash_table(self._ids.astype("str"))
+        return _with_hash_table(self._ids.astype(TEXT))
 
     def __len__(self) -> int:
         return len(self._ids)
@@ -142,7 +147,7 @@ def extend_ids(known: IdMap, ids: Iterable[Any]) -> IdMap:
         return known
     if known.ids.dtype == np.int64 and (integers := _as_integers(new)) is not None:
         return IdMap(known.ids.append(integers))
-    return IdMap(known._text.append(new.astype("str")))
+    return IdMap(known._text.append(new.astype(TEXT)))
 
 
 def pack_ids(id_map: IdMap) -> dict[str, Tensor]:
@@ -164,13 +169,13 @@ def unpack_ids(tensors: Mapping[str, Tensor]) -> pd.Index:
     offsets, utf8 = (pa.py_buffer(tensors[name].cpu().numpy()) for name in ("offsets", "utf8"))
     text = pa.LargeStringArray.from_buffers(len(tensors["offsets"]) - 1, offsets, utf8)
     text.validate(full=True)
-    return pd.Index(pd.array(text, dtype="str"))
+    return pd.Index(pd.array(text, dtype=TEXT))
 
 
 def as_ids(values: Any) -> pd.Index:
     """One id or many, as an index of ``int64`` or of ``str``."""
     if type(values) is list and values and all(type(value) is str for value in values):
-        return pd.Index(values, dtype="str")
+        return pd.Index(values, dtype=TEXT)
     if isinstance(values, Mapping) or getattr(values, "columns", None) is not None:
         raise TypeError(f"ids must be a list or one column, got a {type(values).__name__}")
     if isinstance(values, Tensor):
@@ -195,7 +200,7 @@ def as_ids(values: Any) -> pd.Index:
     if pd.api.types.is_signed_integer_dtype(index.dtype):
         return index.astype(np.int64)
     if len(index) and index.inferred_type == "string":
-        return index.astype("str")
+        return index.astype(TEXT)
     if index.inferred_type == "boolean" and len(index):
         raise TypeError(
             "ids cannot be True or False; in place of a mask, give the ids that it picks"
@@ -203,7 +208,12 @@ def as_ids(values: Any) -> pd.Index:
     plain = [int(v) if _is_whole(v) else v for v in index.tolist()]
     if all(isinstance(v, Integral) and _INT64_MIN <= int(v) <= _INT64_MAX for v in plain):
         return pd.Index(plain, dtype=np.int64)
-    return pd.Index([str(v) for v in plain], dtype="str")
+    return pd.Index([str(v) for v in plain], dtype=TEXT)
+
+
+def _nodes(graph: HeteroData, node_type: str) -> NodeStorage:
+    check_choice("node type", node_type, graph.node_types)  # Indexing would add it.
+    return graph[node_type]
 
 
 def _is_whole(value: object) -> bool:
@@ -227,4 +237,4 @@ def _as_integers(ids: pd.Index) -> pd.Index | None:
         integers = ids.astype(np.int64)
     except (ValueError, OverflowError):
         return None
-    return integers if integers.astype("str").equals(ids) else None
+    return integers if integers.astype(TEXT).equals(ids) else None

@@ -56,7 +56,7 @@ def test_text_is_opaque():
     assert IdMap([7, 196]).indices(["196", "007"]).tolist() == [1, -1]
 
 
-SPELLINGS = [int, str, "{}.0".format]
+SPELLINGS = [int, np.int64, str, "{}.0".format]
 
 
 @pytest.mark.parametrize("stored", SPELLINGS)
@@ -89,6 +89,15 @@ def test_tables_and_masks_are_not_ids(values):
 def test_bad_ids(values, message):
     with pytest.raises(ValueError, match=message):
         IdMap(values)
+
+
+def test_attach_takes_one_id_for_each_node(graph):
+    IdMap([20, 10]).attach(graph, "item")
+    assert ids(graph, "item") == [20, 10]
+    with pytest.raises(ValueError, match="2 ids for 3 user nodes"):
+        IdMap([20, 10]).attach(graph, "user")
+    with pytest.raises(ValueError, match="did you mean 'user'"):
+        IdMap.of(graph, "users")
 
 
 def test_ids_follow_a_subgraph(graph):

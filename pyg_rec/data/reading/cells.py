@@ -6,21 +6,22 @@ import pyarrow.compute as pc
 
 # The value of each row, and whether it has one.
 Parsed = tuple[np.ndarray, np.ndarray]
+# Each row's code, and the values that the codes stand for, in order of first appearance.
+Coded = tuple[np.ndarray, pa.Array]
 
 
 def is_text(column: pa.ChunkedArray | pa.Array) -> bool:
     return bool(pa.types.is_string(column.type) or pa.types.is_large_string(column.type))
 
 
-def distinct(column: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
-    """Each row's code, and the values that the codes stand for, in order of first appearance."""
+def distinct(column: pa.ChunkedArray) -> Coded:
     chunks = column.dictionary_encode(null_encoding="encode").chunks
     if not chunks:
         return np.empty(0, np.int32), pa.array([], column.type)
     return np.concatenate([chunk.indices.to_numpy() for chunk in chunks]), chunks[-1].dictionary
 
 
-def distinct_ids(column: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
+def distinct_ids(column: pa.ChunkedArray) -> Coded:
     """``distinct`` for text with no nulls, whose trailing spaces do not count."""
     if len(column) == 0 or pc.max(pc.binary_length(column)).as_py() > 8:
         return distinct(column)
@@ -30,7 +31,7 @@ def distinct_ids(column: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
     return codes, pc.ascii_rtrim(words.view(pa.binary(8)).cast(pa.string()), " ")
 
 
-def distinct_text(column: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
+def distinct_text(column: pa.ChunkedArray) -> Coded:
     """``distinct`` for numbers and dates, with full-width digits and odd spaces made plain."""
     codes, values = distinct(column)
     return codes, pc.utf8_trim_whitespace(pc.utf8_normalize(values.fill_null(""), "NFKC"))

@@ -68,6 +68,11 @@ def matches(names: Sequence[str], role: str, column: Column | None = None) -> li
     return []
 
 
+def is_id_name(name: str, role: str) -> bool:
+    """Whether ``name`` is like ``sku``, and not a plain word like ``Game``."""
+    return any(_key(name) in group for group in _USUAL[role][:2])
+
+
 def is_name(column: Column | None) -> bool:
     return isinstance(column, str) and not column.isdecimal()
 
@@ -80,7 +85,13 @@ def _key(name: str) -> str:
 def _locate(table: Table, role: str, column: Column | None) -> int:
     if isinstance(column, bool) or not isinstance(column, str | Integral | None):
         raise ValueError(f"{role} must be a column's name or position, got {shorten(column)}")
-    found = matches(table.names or [], role, column)
+    names = table.names or []
+    if isinstance(column, Integral) and str(column) in names and names.index(str(column)) != column:
+        raise ValueError(
+            f"{role}={column} could be a position or a name; pass {role}='{column}' for the column "
+            f"of that name, or another's name in quotes; {_describe(table)}"
+        )
+    found = matches(names, role, column)
     if len(found) == 1:
         return found[0]
     if found:

@@ -3,77 +3,75 @@
 import csv
 import io
 import re
-from collections import Counter
-from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from pyg_rec.data.reading.header import HEAD_ROWS, find_start, named_row
-from pyg_rec.data.reading.table import Request, Table, check_rows, shorten
+from pyg_rec.data.reading.cells import matching
+from pyg_rec.data.reading.dialect import Dialect, find_dialect
+from pyg_rec.data.reading.header import find_start
+from pyg_rec.data.reading.table import MAX_COLUMNS, Request, Table, check_rows, shorten
 from pyg_rec.data.reading.text import check_length, inner_name, open_text, read_block
+from pyg_rec.ops.memory import require_memory
 
-_SEPARATORS = ("\t", "::", ";", ",", "|")  # a tie goes to the one less often found inside cells
-_UNIT_SEPARATOR = "\x1f"  # stands in for a longer separator, as the parsers take one character
 _MOVIELENS_FILES = re.compile(r"u\.data|u[1-5ab]\.(base|test)|.*\.(train|test)\.rating")
 _MOVIELENS_COLUMNS = ["user", "item", "rating", "timestamp"]
 
 
-@dataclass(frozen=True)
-class _Dialect:
-    separator: str
-    quoted: bool = True
-
-    @property
-    def delimiter(self) -> str:
-        return self.separator if len(self.separator.encode()) == 1 else _UNIT_SEPARATOR
-
-    def translate(self, text: str) -> str:
-        return text.replace(self.separator, self.delimiter)
-
-    def reader(self, lines: Iterable[str], strict: bool = True) -> Any:
-        return csv.reader(
-            map(self.translate, lines),
-            delimiter=self.delimiter,
-            quoting=csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE,
-            skipinitialspace=True,
-            strict=strict,
-        )
-
-    def sample(self, head: str) -> list[list[str]]:
-        rows: list[list[str]] = []
-        with suppress(csv.Error):  # the full read reports it, with its row
-            rows.extend(islice(self.reader(io.StringIO(head), strict=False), HEAD_ROWS))
-        return rows
+class _QuoteError(ValueError):
+    pass
 
 
 def open_delimited(path: Path, request: Request) -> Table:
     with open_text(path, request.encoding) as text:
         head = read_block(path.name, text, 2**18)
-    check_length(path, request.encoding, head)
-    dialect = _find_dialect(head, request)
-    start = find_start(path.name, dialect.sample(head), request)
-    names, width = start.names, len(start.names or start.first_row)
-    if width < len(request.id_roles):
+    if "\0" in head.partition("\n")[0]:
         raise ValueError(
-            f"{path.name} has one column, starting {shorten((names or start.first_row)[0])}; "
+            f"{path.name} is not {request.encoding} text, as its first line holds NUL characters; "
+            "pass the encoding that it was saved in, such as encoding='utf-16-le'"
+        )
+    check_length(path, request.encoding, head)
+    dialect = find_dialect(head, request)
+    rows = dialect.sample(head)
+    if any(len(row) > MAX_COLUMNS for row in rows):
+        raise ValueError(
+            f"{path.name} is past the limit of {MAX_COLUMNS:,} columns; write one interaction a row"
+        )
+    start = find_start(path.name, rows, request)
+    names, first_row, num_ids = start.names, start.first_row, len(request.id_roles)
+    width = len(names or first_row)
+    if width < num_ids:
+        raise ValueError(
+            f"{path.name} has one column, starting {shorten((names or first_row)[0])}; "
             "it needs a user and an item on each row, or separator= if it has them"
         )
+    if not any("".join(row[num_ids:]).strip() for row in rows[start.data_row :]):
+        first_row = first_row[:num_ids]  # A separator at the end of each line makes no column.
     movielens = dialect.separator == "::" or _MOVIELENS_FILES.fullmatch(inner_name(path))
     if names is None and width == 4 and movielens:
         names = _MOVIELENS_COLUMNS
+
+    def load(positions: list[int]) -> list[pa.ChunkedArray]:
+        read = partial(_load, path, request.encoding, start.data_row, width, positions)
+        try:
+            return read(dialect)
+        except _QuoteError as error:
+            for rival in dialect.rivals(head):  # From the top, so that all ids are spelled alike.
+                with suppress(ValueError):
+                    return read(rival)
+            raise ValueError(*error.args) from None
+
     return Table(
         path.name,
         names,
-        partial(_load, path, request.encoding, dialect, start.data_row, width),
-        first_row=start.first_row,
+        load,
+        first_row=first_row,
         first_number=start.data_row + 1,
         title_rows=start.title_rows,
         hand_typed=True,
@@ -81,38 +79,14 @@ def open_delimited(path: Path, request: Request) -> Table:
     )
 
 
-def _find_dialect(head: str, request: Request) -> _Dialect:
-    dialect = _Dialect(request.separator or _find_separator(head, request))
-    if dialect.separator in ("\t", "::"):  # these are often written with no quoting at all
-        try:
-            list(islice(dialect.reader(io.StringIO(head)), head.count("\n") // 2 + HEAD_ROWS))
-        except csv.Error:
-            return replace(dialect, quoted=False)
-    return dialect
-
-
-def _find_separator(head: str, request: Request) -> str:
-    """The one that gives a header with the id columns, or else the most rows of one width."""
-    agreeing = {}
-    for separator in _SEPARATORS:
-        rows = _Dialect(separator).sample(head)
-        if (at := named_row(rows, request)) is not None and len(rows[at]) > 1:
-            return separator
-        agreeing[separator] = max(Counter(len(r) for r in rows if r[1:]).values(), default=0)
-    best = max(agreeing, key=agreeing.__getitem__)
-    num_rows = sum(map(any, rows))
-    if len(request.id_roles) == 1:  # a list, whose ids may hold commas
-        return best if agreeing[best] == num_rows > 1 else _UNIT_SEPARATOR
-    return best if agreeing[best] >= min(num_rows, 2) else " "
-
-
 def _load(
-    path: Path, encoding: str, dialect: _Dialect, skip: int, width: int, positions: list[int]
+    path: Path, encoding: str, skip: int, width: int, positions: list[int], dialect: Dialect
 ) -> list[pa.ChunkedArray]:
     parts, number = [], skip + 1
     with open_text(path, encoding) as text:
         list(islice(dialect.reader(text, strict=False), skip))
         while block := read_block(path.name, text):
+            require_memory(16 * len(block), f"reading on from row {number:,}", "read a part of it")
             columns = _parse_regular(block, dialect, width, positions)
             if columns is None:
                 rows = _parse_irregular(path.name, number, block, text, dialect, width)
@@ -127,10 +101,10 @@ def _load(
 
 
 def _parse_regular(
-    block: str, dialect: _Dialect, width: int, positions: list[int]
+    block: str, dialect: Dialect, width: int, positions: list[int]
 ) -> list[pa.ChunkedArray] | None:
     """Arrow's parse, if every line is one whole row."""
-    if '"' in block and f'{dialect.separator} "' in block:  # Arrow would keep these quotes
+    if dialect.quotes != "bare" and '"' in block and not _suits_arrow(block, dialect):
         return None
     data = (dialect.translate(block) + "\n").encode()  # an open quote swallows the extra row
     names = [str(at) for at in range(width)]
@@ -141,7 +115,7 @@ def _parse_regular(
             pyarrow.csv.ReadOptions(column_names=names),
             pyarrow.csv.ParseOptions(
                 delimiter=dialect.delimiter,
-                quote_char=dialect.quoted and '"',
+                quote_char=dialect.quotes != "bare" and '"',
                 ignore_empty_lines=False,
             ),
             pyarrow.csv.ConvertOptions(
@@ -156,8 +130,19 @@ def _parse_regular(
     return parsed[:-1].columns if len(parsed) == lines else None
 
 
+def _suits_arrow(block: str, dialect: Dialect) -> bool:
+    """Arrow keeps quotes that follow a space, and never objects to text after a closing quote."""
+    if f'{dialect.separator} "' in block:
+        return False
+    if not (dialect.may_be_bare or '\\"' in block):
+        return True
+    end = rf"\x{ord(dialect.delimiter):02x}\n"
+    cell = rf'"([^"]|"")*"|[^"{end}][^{end}]*|'
+    return matching(pa.array([dialect.translate(block)]), rf"^(({cell})[{end}])*$")[0]
+
+
 def _parse_irregular(
-    name: str, number: int, block: str, rest: IO[str], dialect: _Dialect, width: int
+    name: str, number: int, block: str, rest: IO[str], dialect: Dialect, width: int
 ) -> list[list[str]]:
     """Rows that are short or span lines; the last may run on into ``rest``."""
     reader, lines = dialect.reader(chain(io.StringIO(block), rest)), block.count("\n")
@@ -173,7 +158,7 @@ def _parse_irregular(
                 )
             rows.append(row + [""] * (width - len(row)))
     except csv.Error as error:
-        raise ValueError(
+        raise _QuoteError(
             f"row {number + len(rows)} of {name} has a stray quote or an overlong cell "
             f"({error}); close the quote, and double any quote inside a quoted value"
         ) from None

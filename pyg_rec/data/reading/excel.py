@@ -1,26 +1,25 @@
 """Workbooks."""
 
+import zipfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
+from pyg_rec._extras import missing_extra
 from pyg_rec.data.reading.header import HEAD_ROWS, find_start, named_row
 from pyg_rec.data.reading.table import Request, Table
 
-MAX_WORKBOOK = 2**30
+MAX_WORKBOOK = 2**31
 
 
 def open_workbook(path: Path, request: Request) -> Table:
     try:
         from python_calamine import CalamineError, CalamineWorkbook
     except ImportError:
-        raise ImportError(
-            f'reading {path.name} needs the excel extra: run pip install ".[excel]" in your '
-            "clone of pyg-rec"
-        ) from None
-    if path.stat().st_size > MAX_WORKBOOK:
-        raise ValueError(f"{path.name} is past the 1 GiB limit of a workbook; save it as CSV")
+        raise missing_extra("excel", f"reading {path.name}") from None
+    _check_size(path)
     try:
         with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
             sheet = _choose_sheet(path.name, book, request)
@@ -30,7 +29,7 @@ def open_workbook(path: Path, request: Request) -> Table:
     start = find_start(name, _head(sheet), request)
 
     def load(positions: list[int]) -> list[pa.ChunkedArray]:
-        rows = sheet.to_python()[start.data_row :]
+        rows = _unmerged(sheet, positions)[start.data_row :]
         return [
             pa.chunked_array([[_text(row[at]) for row in rows]], pa.string()) for at in positions
         ]
@@ -40,10 +39,28 @@ def open_workbook(path: Path, request: Request) -> Table:
         start.names,
         load,
         first_row=start.first_row,
-        first_number=sheet.start[0] + start.data_row + 1,
+        first_number=(sheet.start or (0, 0))[0] + start.data_row + 1,
         title_rows=start.title_rows,
         hand_typed=True,
     )
+
+
+def _check_size(path: Path) -> None:
+    size = path.stat().st_size
+    with suppress(zipfile.BadZipFile, NotImplementedError), zipfile.ZipFile(path) as archive:
+        size = sum(member.file_size for member in archive.infolist())  # All but .xls are zipped.
+    if size > MAX_WORKBOOK:
+        raise ValueError(f"{path.name} unpacks to more than the limit of 2 GiB; save it as CSV")
+
+
+def _unmerged(sheet: Any, positions: list[int]) -> list[list[Any]]:
+    """The rows, where a cell that is merged over several of them has its value in each."""
+    rows, (top, left) = sheet.to_python(), sheet.start or (0, 0)
+    for (first, column), (last, _) in sheet.merged_cell_ranges or []:
+        if column - left in positions and first >= top:
+            for row in rows[first - top + 1 : last - top + 1]:
+                row[column - left] = rows[first - top][column - left]
+    return rows
 
 
 def _choose_sheet(name: str, book: Any, request: Request) -> Any:
@@ -54,7 +71,12 @@ def _choose_sheet(name: str, book: Any, request: Request) -> Any:
         if str(asked).casefold() not in by_key:
             raise ValueError(f"sheet={asked!r} is not in {name}, whose sheets are {titles}")
         return book.get_sheet_by_name(by_key[str(asked).casefold()])
-    sheets = [book.get_sheet_by_name(title) for title in titles]
+    shown = [
+        each.name for each in book.sheets_metadata if each.visible == type(each.visible).Visible
+    ]
+    sheets = [book.get_sheet_by_name(title) for title in shown or titles]
+    if not sheets:
+        raise ValueError(f"{name} has no sheets")
     wide = [sheet for sheet in sheets if sheet.width >= len(request.id_roles)]
     likely = [sheet for sheet in wide if named_row(_head(sheet), request) is not None] or wide
     if len(likely) > 1:
@@ -69,4 +91,8 @@ def _head(sheet: Any) -> list[list[str]]:
 
 def _text(cell: object) -> str:
     """A workbook keeps every number as a float, so 17850.0 was typed as 17850."""
-    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
+    if not isinstance(cell, float):
+        return str(cell)
+    if abs(cell) >= 2**53:  # Its last digits are lost. Spelled so, it is doubted as an id.
+        return f"{cell:.15E}"
+    return str(int(cell) if cell.is_integer() else cell)

@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.dataset
 
-from pyg_rec.data.ids import as_ids
+from pyg_rec.data.ids import TEXT, as_ids
 from pyg_rec.data.reading.table import Table, check_rows
 
 
@@ -29,7 +29,13 @@ def open_pandas(frame: pd.DataFrame) -> Table:
 
 def open_arrow(frame: Any) -> Table:
     """Anything that offers Arrow's stream interface, as Polars does."""
-    data = pa.table(frame)
+    try:
+        data = pa.table(frame)
+    except pa.ArrowException as error:
+        raise ValueError(
+            f"cannot read the {type(frame).__name__} as a table ({error}); give a frame of just "
+            "the columns that are needed, as text, numbers or dates"
+        ) from None
     check_rows("the frame", len(data))
     return Table("the frame", data.column_names, lambda at: [_plain(data[i]) for i in at])
 
@@ -48,21 +54,36 @@ def open_columnar(path: Path, file_format: str) -> Table:
         return [_plain(data[name]) for name in wanted]
 
     try:
-        dataset = pyarrow.dataset.dataset(path.resolve(), format=file_format, partitioning="hive")
+        dataset = _open_dataset(path.resolve(), file_format)
         check_rows(path.name, dataset.count_rows())
     except (pa.ArrowException, OSError) as error:
         raise unreadable(error) from None
+    if not dataset.files:
+        raise ValueError(f"the folder {path.name} has no {file_format} files")
     return Table(path.name, dataset.schema.names, load)
+
+
+def _open_dataset(path: Path, file_format: str) -> pyarrow.dataset.Dataset:
+    """Values in the names of subfolders stay text. Left to itself, Arrow reads user=007 as 7."""
+    folders = (part.relative_to(path).parts for part in path.glob("*=*/**/"))
+    keys = {
+        name.partition("=")[0]: pa.string() for names in folders for name in names if "=" in name
+    }
+    parts = pyarrow.dataset.partitioning(pa.schema(keys), flavor="hive")
+    return pyarrow.dataset.dataset(path, format=file_format, partitioning=parts)
 
 
 def _from_pandas(column: pd.Series) -> pa.ChunkedArray:
     if isinstance(column.dtype, pd.PeriodDtype):
         column = column.dt.start_time
+    elif column.dtype == object and pd.api.types.infer_dtype(column) == "date":
+        # Arrow goes by the first value, and would cut the clock off datetimes that follow a date.
+        column = pd.to_datetime(column, utc=True)
     try:
         return _plain(pa.table({"cells": pa.array(column, from_pandas=True)})[0])
     except (pa.ArrowException, OverflowError):  # mixed types, or integers past 64 bits
         missing = column.isna().to_numpy()
-        text = as_ids(column.astype(object).mask(missing, "")).astype("str")
+        text = as_ids(column.astype(object).mask(missing, "")).astype(TEXT)
         return pa.chunked_array([pa.array(text.to_numpy(), pa.string(), mask=missing)])
 
 
@@ -77,4 +98,6 @@ def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
         return pa.chunked_array([[cell and str(cell) for cell in column.to_pylist()]], pa.string())
     if pa.types.is_string_view(column.type) or pa.types.is_null(column.type):
         return column.cast(pa.large_string())
+    if pa.types.is_binary_view(column.type):
+        return column.cast(pa.large_binary())
     return column

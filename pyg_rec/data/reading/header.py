@@ -4,7 +4,7 @@ import re
 from statistics import multimode
 from typing import NamedTuple
 
-from pyg_rec.data.reading.columns import is_name, matches
+from pyg_rec.data.reading.columns import is_id_name, is_name, matches
 from pyg_rec.data.reading.table import Request, shorten
 
 HEAD_ROWS = 200
@@ -52,10 +52,14 @@ def find_start(name: str, rows: list[list[str]], request: Request) -> Start:
 
 def named_row(rows: list[list[str]], request: Request) -> int | None:
     """The first row that names every id column."""
-    found = (at for at, row in enumerate(rows) if all(_names_ids(row, request)))
-    # A list of titles may well hold one called "Game", so a lone name counts only at the top.
-    at = next(found, None)
-    return None if len(request.id_roles) == 1 and any(map(any, rows[:at])) else at
+    for at, row in enumerate(rows):
+        # A list of titles may well hold one called "Game", so such a name counts only at the top.
+        if len(request.id_roles) == 1 and any(map(any, rows[:at])):
+            if any(is_id_name(cell, request.id_roles[0]) for cell in row):
+                return at
+        elif all(_names_ids(row, request)):
+            return at
+    return None
 
 
 def _is_remark(row: list[str], data: list[str], width: int) -> bool:

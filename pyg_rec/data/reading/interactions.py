@@ -2,6 +2,7 @@
 
 import math
 import sys
+from collections.abc import Iterable
 from numbers import Real
 from typing import Any
 
@@ -15,6 +16,7 @@ from pyg_rec._checks import check_choice, check_count
 from pyg_rec.data.graph import EDGE, build_graph
 from pyg_rec.data.ids import IdMap
 from pyg_rec.data.kcore import kcore
+from pyg_rec.data.reading.doubts import doubts
 from pyg_rec.data.reading.numbers import parse_numbers
 from pyg_rec.data.reading.report import LEFT_OUT, describe, make_report
 from pyg_rec.data.reading.rows import Rows
@@ -24,7 +26,7 @@ from pyg_rec.data.reading.times import parse_times
 _NEEDS = {
     "rating": "a number",
     "weight": "a number of at least 0",
-    "time": "a date or a number, like the other rows",
+    "time": "a date such as 2024-01-31 09:30+01:00 or a number, like the other rows",
 }
 
 
@@ -40,6 +42,8 @@ def read_interactions(
     min_interactions: int | None = None,
     ordered: bool = False,
     drop_invalid: bool = False,
+    drop_users: Iterable[Any] = (),
+    drop_items: Iterable[Any] = (),
     encoding: str = "utf-8",
     separator: str | None = None,
     header: bool | None = None,
@@ -67,6 +71,8 @@ def read_interactions(
         ordered: Whether the rows are in order of time.
         drop_invalid: Leave out the rows whose time, weight or rating is missing or unreadable,
             or whose weight is negative. By default the first such row is an error.
+        drop_users: An id or ids whose rows are left out, such as ``"NULL"`` or ``"guest"``.
+        drop_items: Likewise for items, such as postage.
         encoding: The encoding of a text file. UTF-8 may have a byte-order mark.
         separator: What parts the cells of a text file.
         header: Whether a text file or a sheet has a row of column names.
@@ -86,10 +92,14 @@ def read_interactions(
         check_count("min_interactions", min_interactions)
     if decimal is not None:
         check_choice("decimal", decimal, (".", ","))
+    if day_first not in (None, True, False):
+        raise ValueError(f"day_first must be True or False, got {day_first!r}")
 
     columns = {"user": user, "item": item} | ({} if min_rating is None else {"rating": rating})
     columns |= {role: c for role, c in (("weight", weight), ("time", time)) if c is not None}
     rows = Rows(source, Request(columns, encoding, separator, header, sheet))
+    rows.drop_ids("user", drop_users)
+    rows.drop_ids("item", drop_items)
     _check_not_empty(rows)
     values = {}
     for role in list(rows.cells):  # the rating first, so that only wanted rows need be valid
@@ -100,13 +110,14 @@ def read_interactions(
     _check_not_empty(rows)
 
     tensors = {role: torch.from_numpy(rows.kept(values.pop(role))) for role in list(values)}
-    graph = build_graph(
-        *_edges(rows), weight=tensors.get("weight"), time=tensors.get("time"), ordered=ordered
-    )
+    edge_index, users, items = _edges(rows)
+    graph = build_graph(edge_index, users, items, ordered=ordered, **tensors)
+    user_index, item_index = edge_index.numpy()
+    doubted = [*doubts("user", users.ids, user_index), *doubts("item", items.ids, item_index)]
     num_pairs = graph[EDGE].num_edges
     if min_interactions is not None:
         graph = kcore(graph, min_interactions, min_interactions)
-    graph.read_report = make_report(rows, graph, num_pairs)
+    graph.read_report = make_report(rows, graph, num_pairs, doubted)
     if verbose:
         print(describe(graph), file=sys.stderr)
     return graph

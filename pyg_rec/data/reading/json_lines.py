@@ -14,7 +14,7 @@ from pyg_rec.data.reading.text import check_length, open_text, read_block
 MAX_ARRAY = 2**30
 _BATCH = 10_000
 # Numbers stay text: a float would round long ids, and a key may hold both 7 and "7b".
-_decode = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str).decode
+_decode = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None).decode
 
 
 def open_json(path: Path, request: Request) -> Table:
@@ -64,13 +64,20 @@ def _parse(name: str, text: str, first_line: int) -> Any:
             f"line {first_line + error.lineno - 1} of {name} is not valid JSON ({error.msg} at "
             f"{shorten(text[error.pos : error.pos + 40])}); write one object on each line"
         ) from None
+    except RecursionError:
+        raise ValueError(f"line {first_line} of {name} is nested too deeply") from None
 
 
 def _cells(name: str, key: str, values: list[Any]) -> pa.Array:
     try:
         return pa.array(values, pa.string())
+    except UnicodeEncodeError as error:
+        raise ValueError(
+            f"{key!r} in {name} holds {shorten(error.object)}, which has half of a character"
+        ) from None
     except pa.ArrowTypeError:
         value = next(value for value in values if not isinstance(value, str | None))
         raise ValueError(
-            f"{key!r} in {name} holds {shorten(value)}; it must be one number or text"
+            f"{key!r} in {name} holds {shorten(value)}; it must be one number or text, in "
+            "one flat object for each interaction"
         ) from None

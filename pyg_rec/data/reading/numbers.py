@@ -21,6 +21,9 @@ def parse_numbers(
             numbers = _punctuated(values, where, decimal)[codes]
             return numbers, np.isfinite(numbers)
         column = plain
+    if pa.types.is_duration(column.type):
+        seconds = column.to_numpy() / np.timedelta64(1, "s")
+        return seconds, np.isfinite(seconds)
     if pa.types.is_integer(column.type):
         integers = column.fill_null(0) if column.null_count else column
         numbers = np.concatenate([c.to_numpy() for c in integers.chunks], dtype=np.int64)
@@ -33,7 +36,8 @@ def parse_numbers(
 
 
 def _punctuated(values: pa.Array, where: str, decimal: str | None) -> np.ndarray:
-    values = pc.replace_substring(pc.utf8_trim(values, "$€£¥ "), "\N{MINUS SIGN}", "-")
+    values = pc.replace_substring(values, "\N{MINUS SIGN}", "-")
+    values = pc.utf8_trim_whitespace(pc.replace_substring_regex(values, r"\p{Sc}", ""))  # Currency.
     if decimal is not None:
         return _with_mark(values, decimal)
     point, comma = _with_mark(values, "."), _with_mark(values, ",")

@@ -2,25 +2,26 @@
 
 from torch_geometric.data import HeteroData
 
-from pyg_rec.data.graph import EDGE, ITEM, USER, graph_size
-from pyg_rec.data.ids import IdMap
+from pyg_rec.data.graph import EDGE, graph_size
 from pyg_rec.data.reading.columns import matches
 from pyg_rec.data.reading.rows import Rows
 
-Report = dict[str, int | str]
+Report = dict[str, int | str | list[str]]
 LEFT_OUT = {
     "title_rows": "rows above the table",
     "dropped_empty": "empty rows, or rows with neither user nor item",
     "dropped_no_id": "rows with no user or no item",
     "dropped_repeated_header": "repeats of the header",
-    "dropped_totals": "rows of totals",
+    "dropped_totals": "totals and footers",
+    "dropped_users": "rows of drop_users",
+    "dropped_items": "rows of drop_items",
     "dropped_invalid": "rows with an invalid time, weight or rating",
     "dropped_low_rating": "rows below min_rating",
     "dropped_rare": "interactions below min_interactions",
 }
 
 
-def make_report(rows: Rows, graph: HeteroData, num_pairs: int) -> Report:
+def make_report(rows: Rows, graph: HeteroData, num_pairs: int, doubts: list[str]) -> Report:
     """``num_pairs`` is the number of edges before the k-core."""
     table, edges = rows.table, graph[EDGE].num_edges
     report: Report = {"source": table.name, "rows": len(rows.keep)}
@@ -32,6 +33,7 @@ def make_report(rows: Rows, graph: HeteroData, num_pairs: int) -> Report:
         **{f"dropped_{reason}": count for reason, count in rows.dropped.items()},
         "merged_repeats": int(rows.keep.sum()) - num_pairs,
         "dropped_rare": num_pairs - edges,
+        "doubts": doubts,
     }
     if "time" not in rows.positions and (times := matches(table.names or [], "time")):
         optional["unused_time_column"] = table.label(times[0])
@@ -54,10 +56,7 @@ def describe(graph: HeteroData) -> str:
     ]
     if "merged_repeats" in report:
         lines.append(f"repeats of a pair merged: {report['merged_repeats']:,}")
-    for role in (USER, ITEM):
-        first = IdMap.of(graph, role).ids[0]
-        if isinstance(first, str) and first.endswith(".0") and first[:-2].isdecimal():
-            lines.append(f"{role} ids such as {first!r} keep their '.0', as typed")
+    lines += report.get("doubts", [])
     if "unused_time_column" in report and not graph.ordered:
         lines.append(f"pass time={report['unused_time_column']!r} to validate on the latest items")
     return "\n  ".join(lines)

@@ -1,5 +1,6 @@
 """The rows of a table as codes and values, and an account of those left out."""
 
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -9,12 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pyg_rec.data.ids import as_ids
-from pyg_rec.data.reading.cells import distinct, distinct_ids, is_text, matching
+from pyg_rec.data.reading import strays
+from pyg_rec.data.reading.cells import Coded, distinct, distinct_ids, is_text, matching
 from pyg_rec.data.reading.columns import choose_columns
 from pyg_rec.data.reading.sources import open_table
 from pyg_rec.data.reading.table import Request, shorten
 
-_TOTALS = ("total", "totals", "grand total")
+# Spaces, the NULs of fixed-width exports, and the invisible marks that come with pasted text.
+_PADDING = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\0\u200b\u200e\u200f\ufeff"
 
 
 class Rows:
@@ -34,12 +37,11 @@ class Rows:
         pa.default_memory_pool().release_unused()
 
         blank = [_is_blank(values)[codes] for codes, values in self._ids.values()]
-        self.drop("empty", np.logical_and.reduce(blank))
+        self.drop("empty", empty := np.logical_and.reduce(blank))
         self.drop("no_id", np.logical_or.reduce(blank))
-        if self.table.hand_typed and self.table.names:
-            named = [self._is_header(role) for role in roles]  # as in files joined end to end
-            self.drop("repeated_header", np.logical_and.reduce(named))
-            self._drop_totals()
+        # In a list, a stray row is only an unknown id, while a dropped one could be a real id.
+        if self.table.hand_typed and len(roles) > 1:
+            self._drop_strays(empty)
 
     def where(self, role: str) -> str:
         at, names = self.positions[role], self.table.names
@@ -49,6 +51,12 @@ class Rows:
         if count := int(np.count_nonzero(mask & self.keep)):
             self.dropped[reason] = self.dropped.get(reason, 0) + count
             self.keep &= ~mask
+
+    def drop_ids(self, role: str, ids: Iterable[Any]) -> None:
+        if spelled := [f"{one}{ending}" for one in as_ids(ids) for ending in ("", ".0")]:
+            codes, values = self._ids[role]
+            named = pc.is_in(values.cast(pa.large_string()), pa.array(spelled))
+            self.drop(f"{role}s", named.to_numpy(zero_copy_only=False)[codes])
 
     def refuse(self, role: str, mask: np.ndarray, need: str) -> None:
         """Raise if a wanted row is in ``mask``."""
@@ -80,38 +88,55 @@ class Rows:
                 )
         return codes, as_ids(values.to_pandas())
 
-    def _encode(self, role: str) -> tuple[np.ndarray, pa.Array]:
+    def _encode(self, role: str) -> Coded:
         column = self.cells.pop(role)
-        if pa.types.is_nested(column.type):
-            raise ValueError(f"{self.where(role)} must hold one id a row, got {column.type}")
-        if column.type in (pa.binary(), pa.large_binary()):  # older Parquet writers' text
+        if column.type in (pa.binary(), pa.large_binary()):  # Older Parquet writers' text.
             try:
                 column = column.cast(pa.large_string())
             except pa.ArrowInvalid:
                 raise ValueError(f"{self.where(role)} holds raw bytes; make them text") from None
+        if not (is_text(column) or _is_number_or_date(column.type)):
+            raise ValueError(
+                f"{self.where(role)} must hold one id a row, as text or a number, got {column.type}"
+            )
         if self.table.hand_typed:
             return _merge_lookalikes(*distinct_ids(column))
         return distinct(column)
 
-    def _is_header(self, role: str) -> np.ndarray:
-        codes, values = self._ids[role]
-        name = self.table.label(self.positions[role])
-        return codes == pc.index(values, name).as_py()
+    def _drop_strays(self, empty: np.ndarray) -> None:
+        self.drop("empty", strays.rules(self._ids))
+        if self.table.names:
+            again = strays.headers(self._ids, self.table.names) & self.keep
+            self._check_same_columns(np.flatnonzero(again))
+            self.drop("repeated_header", again)
+        self.drop("totals", strays.totals(self._ids, self.keep, empty))
 
-    def _drop_totals(self) -> None:
-        """A spreadsheet's last row may sum every column of numbers, the ids among them."""
-        if not self.keep.any():
+    def _check_same_columns(self, header_rows: np.ndarray) -> None:
+        if len(header_rows) == 0:
             return
-        last = len(self.keep) - 1 - self.keep[::-1].argmax()
-        for codes, values in self._ids.values():
-            if values[codes[last]].as_py().lower().rstrip(":") in _TOTALS:
-                rows = codes == codes[last]
-                self.drop("totals", rows & (rows.sum() == 1))
+        cells = {
+            role: values.take(codes[header_rows]) for role, (codes, values) in self._ids.items()
+        }
+        cells |= {role: column.take(header_rows) for role, column in self.cells.items()}
+        for role, found in cells.items():
+            name = self.table.label(self.positions[role]).lower()
+            for row, cell in zip(header_rows, found.to_pylist(), strict=True):
+                if cell.strip().lower() != name:
+                    raise ValueError(
+                        f"row {self.table.first_number + row} of {self.table.name} is a second "
+                        f"header, with {shorten(cell)} in place of {name!r}; give the joined "
+                        "files their columns in one order"
+                    )
 
 
-def _merge_lookalikes(codes: np.ndarray, values: pa.Array) -> tuple[np.ndarray, pa.Array]:
+def _is_number_or_date(kind: pa.DataType) -> bool:
+    tests = (pa.types.is_integer, pa.types.is_decimal, pa.types.is_date, pa.types.is_timestamp)
+    return kind in (pa.float32(), pa.float64()) or any(test(kind) for test in tests)
+
+
+def _merge_lookalikes(codes: np.ndarray, values: pa.Array) -> Coded:
     """Ids that differ in padding, kind of space or form of accent take their first spelling."""
-    keys = trimmed = pc.utf8_trim_whitespace(values)
+    keys = trimmed = pc.utf8_trim(values, _PADDING)
     if not pc.all(pc.string_is_ascii(keys), min_count=0).as_py():
         keys = pc.replace_substring_regex(pc.utf8_normalize(keys, "NFD"), "[\xa0\u202f]", " ")
     if keys == values:

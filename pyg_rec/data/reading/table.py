@@ -7,6 +7,7 @@ import pyarrow as pa
 
 Column = str | int
 MAX_ROWS = 250_000_000
+MAX_COLUMNS = 16_384  # As in a spreadsheet.
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,13 @@ class Request:
     separator: str | None = None
     header: bool | None = None
     sheet: str | int | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.header, bool | None):  # To pandas, header=0 means True.
+            raise ValueError(f"header must be True or False, got {self.header!r}")
+        separator = "," if self.separator is None else self.separator
+        if not isinstance(separator, str) or not separator or set(separator) & set('"\r\n'):
+            raise ValueError(f"separator must be text such as ';', got {self.separator!r}")
 
     @property
     def id_roles(self) -> list[str]:

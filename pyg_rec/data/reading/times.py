@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pandas.tseries.api import guess_datetime_format
 
+from pyg_rec.data.ids import TEXT
 from pyg_rec.data.reading.cells import Parsed, distinct_text, is_text, matching, try_cast
 from pyg_rec.data.reading.numbers import parse_numbers
 
@@ -15,6 +16,20 @@ _YEAR_LAST = r"(?P<before>^|\s)(?P<a>\d\d?)[./-](?P<b>\d\d?)[./-](?P<year>\d{4}|
 _YEAR_FIRST = r"(^|\s)\d{4}[./-](0?[1-9]|1[0-2])(\D|$)|^\d{8}[T ]\d"
 _MONTH_NAME = r"(?i)jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 _MAX_SPELLINGS = 8
+_DATE = r"^([^:]*?\d[./-]\w+[./-]\d+)"
+# What pandas refuses or misreads, and a spelling that it reads rightly.
+_RESPELLINGS = (
+    (r"^(\d{4})[年년] ?(\d\d?)[月월] ?(\d\d?)[日일]", r"\1-\2-\3"),
+    (r"^(\d\d?)/([A-Za-z]{3})/(\d{4}):", r"\1 \2 \3 "),  # Web servers' logs.
+    (rf"{_DATE}[ T](\d\d?)[.-](\d\d)[.-](\d\d)", r"\1 \2:\3:\4"),
+    (rf"{_DATE}[ T](\d\d?)[.:](\d\d)", r"\1 \2:\3"),
+    (r" ?(?:GMT|UTC)([+-]\d[\d:]*)(?: \(.*\))?$", r" \1"),  # It takes GMT+2 to be west.
+)
+# CST, IST and BST each name several zones.
+_ZONES = {"EST": -5, "EDT": -4, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7}
+_ZONES |= {"CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9, "KST": 9, "AEST": 10, "AEDT": 11}
+_DAY_OR_MONTH = "[1-9]|[0-2][0-9]|3[01]"
+_PACKED_YEAR_LAST = rf"^({_DAY_OR_MONTH})([0-2][0-9]|3[01]|\.)(19[7-9]|20[0-6])[0-9]$"
 
 
 def parse_times(
@@ -31,12 +46,37 @@ def parse_times(
             return seconds[codes], valid[codes]
     if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
         return _seconds(column.cast(pa.timestamp("us"), safe=False).to_numpy())
-    return parse_numbers(column, where, decimal, None)
+    numbers, valid = parse_numbers(column, where, decimal, None)
+    _check_in_order(column, numbers if valid.all() else numbers[valid], where)
+    return numbers, valid
+
+
+def _check_in_order(column: pa.ChunkedArray, numbers: np.ndarray, where: str) -> None:
+    """Refuse numbers that stand for dates, but do not sort as those dates do."""
+    if len(numbers) == 0:
+        return
+    sample = _sample(column).cast(pa.large_string())
+    if len(sample) and matching(sample, _PACKED_YEAR_LAST).all():
+        raise ValueError(
+            f"{where} holds {sample[0].as_py()}, a date with the year last, which would not sort "
+            "as a number; write it as 2024-01-31"
+        )
+    low, high = numbers.min(), numbers.max()
+    if 5e8 < low < 4e9 and high > 5e11 and not ((numbers > 4e9) & (numbers < 5e11)).any():
+        raise ValueError(
+            f"{where} holds {low:.0f} and {high:.0f}, which look like Unix times in seconds and "
+            "in a smaller unit; write them in one unit"
+        )
+
+
+def _sample(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    return column.take(np.linspace(0, len(column) - 1, 200).astype(int)).drop_null()
 
 
 def _holds_numbers(column: pa.ChunkedArray) -> bool:
-    sample = column.take(np.linspace(0, len(column) - 1, 200).astype(int)).drop_null()
-    numbers = matching(sample, r"^\s*[-+]?(\d+|\d{1,3}([, ]\d{3})+)([.,]\d+)?([eE][-+]?\d+)?\s*$")
+    sample = _sample(column)
+    whole = r"\d+|\d{1,3}([,. \x{a0}\x{202f}]\d{3})+"
+    numbers = matching(sample, rf"^\s*[-+]?({whole})([.,]\d+)?([eE][-+]?\d+)?\s*$")
     return bool(2 * numbers.sum() > matching(sample, r"\d").sum())
 
 
@@ -48,9 +88,9 @@ def _seconds(dates: np.ndarray) -> Parsed:
 
 
 def _parse_dates(values: pa.Array, where: str, day_first: bool | None) -> np.ndarray:
-    values = _put_year_first(values, where, day_first)
+    values = _put_year_first(_respelled(values), where, day_first)
     values = _with_century(values, r"^\d\d?[ -][A-Za-z]+[ -]")
-    text = pd.Series(values, dtype="str")
+    text = pd.Series(values, dtype=TEXT)
     dates = np.full(len(text), np.datetime64("NaT", "us"))
 
     def parse(at: np.ndarray, spelling: str) -> np.ndarray:
@@ -72,6 +112,15 @@ def _parse_dates(values: pa.Array, where: str, day_first: bool | None) -> np.nda
     return dates
 
 
+def _respelled(values: pa.Array) -> pa.Array:
+    zones = [(rf"\b{zone}\b", f"{hours:+03}:00") for zone, hours in _ZONES.items()]
+    has_zones = matching(values, rf"\b({'|'.join(_ZONES)})\b").any()
+    for pattern, replacement in (*_RESPELLINGS, *zones * bool(has_zones)):
+        if matching(values, pattern).any():  # Far quicker than replacing.
+            values = pc.replace_substring_regex(values, pattern, replacement)
+    return values
+
+
 def _put_year_first(values: pa.Array, where: str, day_first: bool | None) -> pa.Array:
     """Rewrite 31/01/2024 and 1/31/24 as 2024-01-31, with one order for the whole column."""
     found = values.filter(matching(values, _YEAR_LAST))
@@ -79,6 +128,7 @@ def _put_year_first(values: pa.Array, where: str, day_first: bool | None) -> pa.
         return values
     if day_first is None:
         day_first = _is_day_first(found, where)
+        _check_not_half_converted(values, found, where)
     values = _with_century(values, r"(?:^|\s)\d\d?[./-]\d\d?[./-]")
     order = r"\1\4-\3-\2" if day_first else r"\1\4-\2-\3"
     return pc.replace_substring_regex(values, _YEAR_LAST, order)
@@ -111,3 +161,19 @@ def _is_day_first(dates: pa.Array, where: str) -> bool:
             "either way round; pass day_first=True or day_first=False"
         )
     return day_first
+
+
+def _check_not_half_converted(values: pa.Array, year_last: pa.Array, where: str) -> None:
+    """A spreadsheet set to the other order swaps the dates that it can, and leaves the rest."""
+    converted = values.filter(matching(values, r"^\d{4}-\d\d-\d\d"))
+    over_12 = r"(1[3-9]|[23]\d)\b"
+    if (
+        min(len(converted), len(year_last)) >= 10
+        and not matching(converted, rf"^.{{8}}{over_12}").any()
+        and matching(year_last, rf"^(\d\d?[./-])?{over_12}").all()
+    ):
+        raise ValueError(
+            f"{where} has dates like {converted[0].as_py()!r} up to the 12th of a month, and like "
+            f"{year_last[0].as_py()!r} after it, so a spreadsheet has probably swapped days and "
+            "months; export the dates again, or pass day_first= to take them as they are"
+        )

@@ -8,6 +8,8 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
+from pyg_rec.data.reading import excel
+
 FRAME = pd.DataFrame(
     {
         "userId": pd.array([2**53 + 1, None, 7], "Int64"),
@@ -68,8 +70,21 @@ def test_a_frame_of_two_unnamed_columns(edges):
     assert edges(pd.DataFrame([(1, 2), (3, 4)])) == [(1, 2), (3, 4)]
 
 
+def test_a_number_that_is_both_a_position_and_a_name_is_refused(edges):
+    frame = pd.DataFrame([(1, 2)])[[1, 0]]
+    with pytest.raises(ValueError, match="position or a name"):
+        edges(frame, user=0, item=1)
+    assert edges(frame, user="0", item="1") == [(1, 2)]
+
+
+def test_a_folder_of_parts_keeps_the_ids_in_its_names(tmp_path, edges):
+    pd.DataFrame({"user": ["007", "7"], "item": 5}).to_parquet(tmp_path, partition_cols=["user"])
+    assert edges(tmp_path) == [("007", 5), ("7", 5)]
+
+
 def test_json(write, edges):
     rows = ['{"user": 18446744073709551617, "item": "007"}', '{"item": 5, "user": "b"}', "{}"]
+    rows.append('{"user": NaN, "item": 5}')
     expected = [("18446744073709551617", "007"), ("b", "5")]
     assert edges(write("\n\n".join(rows), "log.jsonl")) == expected
     assert edges(write(f"[{','.join(rows)}]", "log.json")) == expected
@@ -97,9 +112,30 @@ def test_workbooks(tmp_path, edges):
         edges(path, sheet=2, time="date")
 
 
+def test_merged_cells_hidden_sheets_and_rounded_ids(tmp_path, edges):
+    book, path = openpyxl.Workbook(), tmp_path / "log.xlsx"
+    for row in ([], [None, "user", "item"], [None, 1, "a"], [None, None, 2**62]):
+        book.active.append(row)
+    book.active.merge_cells("B3:B4")
+    book.copy_worksheet(book.active).sheet_state = "hidden"
+    book.save(path)
+    assert edges(path) == [("1", "a"), ("1", "4.611686018427388E+18")]
+
+
+def test_workbook_limits(tmp_path, edges, monkeypatch):
+    book, path = openpyxl.Workbook(), tmp_path / "log.xlsx"
+    book.active["A1"] = book.active["XFD1048576"] = "x"
+    book.save(path)
+    with pytest.raises(ValueError, match="Cell limit"):
+        edges(path)
+    monkeypatch.setattr(excel, "MAX_WORKBOOK", 2 * path.stat().st_size)
+    with pytest.raises(ValueError, match="unpacks to more than"):
+        edges(path)
+
+
 def test_a_missing_extra_gives_its_install_line(write, edges, monkeypatch):
     monkeypatch.setitem(sys.modules, "python_calamine", None)
-    with pytest.raises(ImportError, match=r'pip install "\.\[excel\]"'):
+    with pytest.raises(ImportError, match="needs the excel extra"):
         edges(write("", "log.xlsx"))
 
 
@@ -109,6 +145,9 @@ def test_sources_that_are_refused(tmp_path, write, edges):
     for source, message in [
         (write("user,item\na,b\n").as_uri(), "local path"),
         (write("", "log.pkl.gz"), "pickle"),
+        (write("", "log.mtx"), "from_scipy"),
+        (write("[" * 10**5, "log.json"), "nested too deeply"),
+        (pd.DataFrame({"user": [True], "item": "a"}), "as text or a number, got bool"),
         (tmp_path, "folder"),
         ([("a", "b")], "got list"),
     ]:

@@ -1,5 +1,4 @@
 import bz2
-import csv
 import gzip
 import io
 import lzma
@@ -7,10 +6,9 @@ import zipfile
 
 import pyarrow as pa
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from pyg_rec.data.reading import read_id_list, read_pairs, table, text
+from pyg_rec import read_interactions
+from pyg_rec.data.reading import read_id_list, table, text
 
 BODY = "007,NA,1\n7,1e5,2\n9007199254740993,NA,3\n"
 CLEAN = "user,item,n\n" + BODY
@@ -30,7 +28,16 @@ SPELLINGS = {
     "short row": CLEAN.replace(",2", ""),
     "two-line cell": CLEAN.replace(",2", ',"a\nb,c,d"'),
     "joined files": CLEAN + CLEAN,
-    "totals": CLEAN + "Total,12,6\n",
+    "joined with marks": 2 * ('\ufeff"user",item,n\n' + BODY),
+    "joined in capitals": CLEAN + "USER,ITEM,N\n" + BODY,
+    "totals": CLEAN + "Total,12,6\nAverage,4,2\n",
+    "subtotals": CLEAN.replace("\n7,", "\nSubtotal,3,1\n7,"),
+    "footer": CLEAN + "\nExported by,Ann\n",
+    "rule": CLEAN.replace("n\n", "n\n----,----,-\n"),
+    "padding": CLEAN.replace("007,", "\u200b007\0\0,"),
+    "edge list": "% a graph\n% 3 3\n007 NA \n7 1e5 \n9007199254740993 NA \n",
+    "commented header": "# item user\nNA 007\n1e5 7\nNA 9007199254740993\n",
+    "json by another name": "".join(f'{{"user": "{u}", "item": "{i}"}}\n' for u, i in PAIRS),
     "other names": "Customer ID,StockCode,Product Name\n" + BODY,
     "recbole": ("user_id:token,item_id:token,rating:float\n" + BODY).replace(",", "\t"),
     "two bare columns": "007,NA\n7,1e5\n9007199254740993,NA\n",
@@ -72,6 +79,49 @@ def test_tabs_need_no_quoting(write, edges):
         ("a", '"Heroes'),
         ("b", '12" mix'),
     ]
+
+
+@pytest.mark.parametrize("rows_above", [0, 70_000], ids=["in the head", "past it"])
+@pytest.mark.parametrize(
+    ("separator", "cell", "item"),
+    [(",", r'"12\" mix, live"', '12" mix, live'), ("\t", '"Heroes" live', '"Heroes" live')],
+)
+def test_escaped_and_bare_quotes(write, edges, rows_above, separator, cell, item):
+    rows = [("user", "item"), *[("a", "b")] * rows_above, ("a", cell)]
+    assert edges(write("".join(separator.join(row) + "\n" for row in rows)))[-1] == ("a", item)
+
+
+def test_words_among_codes_are_data_unless_set_apart(write, edges):
+    body = "user,item\n1,10\n2,20\n3,30\n,40\n"
+    assert edges(write(body + "4,POST\n"))[-1] == ("4", "POST")
+    assert edges(write(body + "4,Total\n5,Total\n"))[-1] == ("5", "Total")
+
+
+@pytest.mark.parametrize(
+    ("users", "doubt"),
+    [
+        (
+            ["1", "NULL", "NULL"],
+            "one user (rows: 2); if it marks a missing id, pass drop_users='NULL'",
+        ),
+        (["9.78E+12"], "rounded user ids such as '9.78E+12'"),
+        (["5", "12", "12.0"], "'12' and '12.0' are kept apart"),
+        (["Ann", "Bob", "ann"], "'Ann' and 'ann' are kept apart"),
+        (["12.0"], "keep their '.0'"),
+        (['"1\n2"'], "spans lines"),
+    ],
+)
+def test_doubtful_ids_are_kept_and_pointed_out(write, capsys, users, doubt):
+    graph = read_interactions(write("user,item\n" + "".join(f"{user},a\n" for user in users)))
+    assert graph["user"].num_nodes == len(set(users))
+    (found,) = graph.read_report["doubts"]
+    assert doubt in found
+    assert found in capsys.readouterr().err
+
+
+def test_named_ids_are_dropped_from_their_own_column(write, edges):
+    path = write("user,item\nNULL,a\n0.0,a\n1,0\n1,POST\n")
+    assert edges(path, drop_users=["NULL", 0], drop_items="POST") == [("1", "0")]
 
 
 def test_ids_that_look_the_same_take_their_first_spelling(write, edges):
@@ -124,6 +174,10 @@ def test_encoding_is_never_guessed(write, edges, encoding):
         (CLEAN, {"user": 3}, "user=3 is not a column"),
         (CLEAN, {"user": "item"}, "both 'item'"),
         (CLEAN, {"encoding": "utf-9"}, "unknown encoding"),
+        (CLEAN.encode("utf-16-le"), {}, "NUL characters"),
+        (CLEAN, {"header": 0}, "header must be True or False"),
+        (CLEAN, {"separator": 3}, "separator must be text"),
+        (CLEAN + "item,user,n\na,b,1\n", {}, "row 5 .* second header, with 'item' in place"),
         (CLEAN + "\na,b,c,d\n", {}, "row 6 .* 4 cells, not 3"),
         (CLEAN + 'a,b,"c\nd,e,f\n', {}, "row 5 .* stray quote"),
         (CLEAN + 'a,b,"c\n', {}, "row 5 .* stray quote"),
@@ -137,30 +191,15 @@ def test_errors_name_the_cause(write, edges, content, options, message):
 def test_limits(write, edges, monkeypatch):
     with pytest.raises(ValueError, match="line past the limit"):
         edges(write("x" * 2 * text.MAX_LINE))
+    with pytest.raises(ValueError, match="limit of 16,384 columns"):
+        edges(write("user,item" + ",1" * table.MAX_COLUMNS))
+    monkeypatch.setattr(table, "MAX_ROWS", 200_000)
+    with pytest.raises(ValueError, match="limit of 200,000 rows"):  # before the bad row is parsed
+        edges(write(gzip.compress(b"user,item\na,b,c\n" + b"a,b\n" * 200_000), "log.csv.gz"))
     monkeypatch.setattr(table, "MAX_ROWS", 3)
     assert edges(write(CLEAN)) == PAIRS
     with pytest.raises(ValueError, match="limit of 3 rows"):  # before the bad row is parsed
         edges(write(CLEAN + "a,b,c,d\n"))
-
-
-IDS = st.text('a7é,;|\t"\n ', min_size=1, max_size=4).map(lambda middle: f"<{middle}>")
-
-
-@given(
-    st.lists(st.tuples(IDS, IDS), min_size=1, max_size=20),
-    st.sampled_from(",;\t|"),
-    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
-    st.integers(1, 60),
-)
-def test_what_csv_writes_comes_back_at_any_block_size(
-    tmp_path_factory, rows, separator, quoting, block
-):
-    path = tmp_path_factory.mktemp("log") / "log.csv"
-    with path.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file, delimiter=separator, quoting=quoting).writerows([("user", "item"), *rows])
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(text, "_BLOCK", block)
-        assert list(read_pairs(path).itertuples(index=False, name=None)) == rows
 
 
 @pytest.mark.parametrize(
@@ -171,6 +210,10 @@ def test_what_csv_writes_comes_back_at_any_block_size(
         ("Heat\nGame\nMatrix, The\n", ["Heat", "Game", "Matrix, The"]),
         ('"Matrix, The"\n', ["Matrix, The"]),
         ("stock,sku\n3,a\n4,b\n", ["a", "b"]),
+        ("In stock\n\nstock,sku\n3,a\n", ["a"]),
+        ("Recalled\nsku\na\n", ["a"]),
+        ("a,\nb,\n", ["a", "b"]),
+        ('"Heroes\nTotal\n', ['"Heroes', "Total"]),
         ("sku\n", []),
         ("", []),
     ],

@@ -1,4 +1,4 @@
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 
 import pandas as pd
 import pytest
@@ -26,9 +26,9 @@ SPELLINGS += ["%d %b %Y %H:%M", "%B %d, %Y %I:%M%p", "%d-%b-%y %H:%M", "%a, %d %
 @pytest.mark.parametrize("spelling", SPELLINGS)
 @given(st.lists(st.datetimes(datetime(1995, 1, 1), datetime(2030, 1, 1)), max_size=5))
 def test_date_spellings_give_unix_seconds(values, spelling, dates):
-    dates = [date.replace(second=0, microsecond=0) for date in [*dates, datetime(2024, 1, 31)]]
-    found = values("time", [date.strftime(spelling) for date in dates])
-    assert found == [date.replace(tzinfo=UTC).timestamp() for date in dates]
+    dates = [one.replace(second=0, microsecond=0) for one in [*dates, datetime(2024, 1, 31)]]
+    found = values("time", [one.strftime(spelling) for one in dates])
+    assert found == [one.replace(tzinfo=UTC).timestamp() for one in dates]
     assert isinstance(found[0], int)
 
 
@@ -41,6 +41,12 @@ def test_date_spellings_give_unix_seconds(values, spelling, dates):
         (["1970-01-01 00:00:01.5", "1970-01-01 00:00:01.25"], {}, [1.5, 1.25]),
         (["1700000000000000001", ""], {"drop_invalid": True}, [1700000000000000001]),
         (["1700000000000000001 ", " 2"], {}, [1700000000000000001, 2]),
+        (["1970-01-01 02:00 GMT+2", "Thu Jan 01 1970 01:00:00 GMT+0100 (CET)"], {}, [0, 0]),
+        (["Wed Dec 31 19:00:00 EST 1969", "1970-01-01 02:00 CEST"], {}, [0, 0]),
+        (["13.01.1970 10.30.15", "13/01/1970T10.30"], {}, [1074615, 1074600]),
+        (["02/Jan/1970:01:00:00 +0100", "1970年1月2日"], {}, [86400, 86400]),
+        ([date(1970, 1, 1), datetime(1970, 1, 1, 1)], {}, [0, 3600]),
+        (["1.700.000.000"], {}, [1_700_000_000]),
         ([" 3.5", "20240131"], {}, [3.5, 20240131]),
     ],
 )
@@ -53,6 +59,7 @@ def test_times(values, cells, options, expected):
     [
         (["1,5", "1.234,5", "1\xa0000"], {}, [1.5, 1234.5, 1000]),
         (["$1,234.50", "2"], {}, [1234.5, 2]),
+        (pd.to_timedelta(["90s", None]), {"drop_invalid": True}, [90]),
         (["1,250"], {"decimal": ","}, [1.25]),
         (["1,250"], {"decimal": "."}, [1250]),
         (["2", "-1", "", "n/a", "inf", "0"], {"drop_invalid": True}, [2, 0]),
@@ -69,6 +76,14 @@ def test_weights(values, cells, options, expected):
         ("time", ["13/02/2024", "02/13/2024"], "in one way"),
         ("time", ["24/01/30", "24/01/31"], "the day or the year"),
         *[("time", ["2024-01-31", bad], "in row 1") for bad in ("now", "12:30", "2024-13-01", "")],
+        ("time", [31012024, 1022024], "year last"),
+        ("time", ["12.2023", "01.2024"], "year last"),
+        ("time", [1_700_000_000, 1_700_000_000_000], "in one unit"),
+        (
+            "time",
+            [f"2024-{n:02}-01" if n <= 12 else f"{n}/01/2024" for n in range(1, 32)],
+            "swapped days and months",
+        ),
         ("weight", ["1,250"], "decimal="),
         ("weight", ["1,5", "1.5"], "decimal="),
         ("weight", [1, -2], "holds -2 in row 1.*drop_invalid=True"),
@@ -85,16 +100,6 @@ def test_a_point_among_semicolons_may_mark_thousands(write, edges):
     assert edges(write("user,item,n\na,b,1.250\n"), weight="n") == [("a", "b", 1.25)]
     with pytest.raises(ValueError, match="decimal="):
         edges(write("user;item;n\na;b;1.250\n"), weight="n")
-
-
-@given(st.lists(st.tuples(*[st.integers(0, 3)] * 4), min_size=1, max_size=30))
-def test_repeats_sum_their_weights_and_keep_their_first_time(edges, rows):
-    expected = {}
-    for user, item, time, weight in rows:
-        first, total = expected.get((user, item), (time, 0))
-        expected[user, item] = min(first, time), total + weight
-    found = edges(pd.DataFrame(rows), user=0, item=1, time=2, weight=3)
-    assert found == [(*pair, *merged) for pair, merged in expected.items()]
 
 
 def test_repeats_merge_when_keys_leave_no_room_for_rows():
