@@ -4,6 +4,7 @@ from typing import Annotated
 from typer import Argument, echo
 
 from pyg_rec.cli import options
+from pyg_rec.cli.messages import tell, with_flags
 from pyg_rec.cli.options import TableOptions, with_table_options
 
 
@@ -27,8 +28,11 @@ def info(
     if as_json:
         echo(json.dumps(facts))
         return
+    doubts = facts.pop("doubts", [])
     for name, value in facts.items():
         echo(f"{name.replace('_', ' '):<25}{_shown(value)}")
+    for doubt in doubts:
+        tell(f"note: {with_flags(doubt)}")
 
 
 def _shown(value: object) -> str:

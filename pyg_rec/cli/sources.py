@@ -45,16 +45,20 @@ def load_source(
         return _cut_at(test_from, loaded)
     if test is None:
         return loaded
-    # The k-core shapes what is trained on; a test table is too sparse to have one.
-    held_out = read_table(test, replace(table, min_interactions=None), quiet=quiet)
+    held_out = read_table(test, table, quiet=quiet)
     return replace(loaded, test=held_out, test_name="the given test split")
 
 
 def read_table(
     path: str | Path, table: TableOptions, *, quiet: bool, to_fit: bool = False
 ) -> HeteroData:
+    """A table that is not ``to_fit`` holds new or held-out rows."""
     if is_stored(path):
         raise ValueError(f"{str(path)!r} is a model or a checkpoint, and a table is needed here")
+    if table.min_interactions is not None and not to_fit:  # Such rows are too sparse for a k-core.
+        table = replace(table, min_interactions=None)
+        if not quiet:
+            tell(f"note: --min-interactions is for a table to fit, so it is not applied to {path}")
     graph = read_interactions(path, verbose=False, **table.given())
     if not to_fit:  # Its advice is about validation.
         graph.read_report.pop("unused_time_column", None)

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch_geometric.data import HeteroData
 from torch_geometric.data.storage import EdgeStorage, NodeStorage
 
+from pyg_rec._devices import CPU
 from pyg_rec.data.graph import (
     EDGE,
     ITEM,
@@ -22,6 +23,7 @@ from pyg_rec.data.graph import (
     with_labels,
 )
 from pyg_rec.data.ids import IdMap, extend_ids, set_ids
+from pyg_rec.data.placing import graph_on
 from pyg_rec.data.sparse_graphs import with_edge_index
 from pyg_rec.data.validation import check_graph
 
@@ -32,6 +34,7 @@ def merged_graph(graph: HeteroData, users: IdMap, items: IdMap, new_rows: Hetero
     """Old nodes keep their indices, and repeats merge as they do when a table is read."""
     new_rows = with_edge_index(new_rows)
     check_graph(new_rows, "new_rows")
+    new_rows = graph_on(new_rows, CPU)
     merged, places = copy.copy(graph), []
     for node_type, known in ((USER, users), (ITEM, items)):
         arriving = IdMap.of(new_rows, node_type).ids

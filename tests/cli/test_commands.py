@@ -13,6 +13,7 @@ from pandas.testing import assert_frame_equal
 import pyg_rec
 from pyg_rec.cli import lists, tables
 from pyg_rec.cli.options import TableOptions
+from pyg_rec.data.ids import TEXT
 from pyg_rec.serving import Recommender
 from tests.cli.shell import run
 from tests.helpers import quiet_fit, random_mask
@@ -61,7 +62,7 @@ def test_csv_and_parquet_files_hold_the_same_lists(model, capsys):
     for name in ("lists.csv", "lists.parquet"):
         assert run(capsys, "recommend", "m", "--out", name, "--raw-ids") == (0, "", "")
     assert_prints(Path("lists.csv").read_text("utf-8"), model.recommend())
-    assert_frame_equal(pd.read_parquet("lists.parquet"), model.recommend())
+    assert_frame_equal(pd.read_parquet("lists.parquet").astype({"item": TEXT}), model.recommend())
 
 
 @pytest.mark.parametrize("command", ["recommend t", "similar t", "explain t --user u --item b"])
@@ -154,7 +155,8 @@ def test_similar_and_explain(model, capsys):
 
 def test_update_may_replace_its_own_file(model, capsys):
     Path("new.csv").write_text("user,item\n99,007\n99,fresh\n1,fresh\n")
-    _, out, _ = run(capsys, "update", "m", "new.csv", "--out", "m", "--epochs", 2, "--seed", 1)
+    flags = "--out", "m", "--epochs", 2, "--seed", 1, "--min-interactions", 5
+    _, out, _ = run(capsys, "update", "m", "new.csv", *flags)
     assert "1 new users, 1 new items and 3 new interactions" in out
     expected = model.update(pyg_rec.read_interactions("new.csv"), epochs=2, seed=1)
     assert_frame_equal(pyg_rec.load("m").recommend(), expected.recommend())
@@ -168,6 +170,8 @@ def test_info_describes_a_table_and_a_model(capsys):
     assert table["user_column"] == "user"
     assert (saved["recipe"], saved["settings"]["epochs"]) == ("lightgcn", 2)
     assert "LightGCN" in run(capsys, "info", "m")[1]
+    Path("log.csv").write_text("user,item\nNULL,a\nNULL,b\nann,a\n")
+    assert "pass --drop-users 'NULL'" in run(capsys, "info", "log.csv")[2]
 
 
 def test_every_keyword_of_the_reader_is_a_flag(capsys):
