@@ -58,8 +58,6 @@ def edge_indices(graph: HeteroData) -> dict[EdgeType, Tensor]:
 
 def both_directions(edge_index: Tensor) -> tuple[Tensor, Tensor]:
     """The edges and their reverse, in int64: PyG's layers get wrong gradients from int32."""
-    if torch.compiler.is_compiling():
-        return edge_index.long(), edge_index.long().flip(0)
     # The same tensors from call to call, so that the layers find the matrices built from them.
     reverse = memoized(edge_index, "flip", lambda: edge_index.flip(0).long())
     if edge_index.dtype == torch.int64:

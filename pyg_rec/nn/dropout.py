@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from pyg_rec.ops.tracing import is_traced
+
 _LEVELS = 1 << 16
 
 
@@ -14,7 +16,7 @@ def dropout(x: Tensor, p: float, training: bool) -> Tensor:
     """
     if not training or p == 0:
         return x
-    if not x.is_cpu or torch.compiler.is_compiling():
+    if not x.is_cpu or is_traced():
         return torch.nn.functional.dropout(x, p)
     bits = torch.empty((x.numel() + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
     dropped = min(round(p * _LEVELS), _LEVELS - 1)

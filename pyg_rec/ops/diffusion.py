@@ -18,9 +18,8 @@ from torch import Tensor
 
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.ops.product import is_tuned, is_tuned_on_gpu, product
-from pyg_rec.ops.rows import add_rows_, are_few, take_rows
+from pyg_rec.ops.rows import Pair, add_rows_, are_few, take_rows
 
-Pair = tuple[Tensor, Tensor]  # (users, items)
 OptionalPair = tuple[Tensor | None, Tensor | None]
 
 _NEITHER = None, None

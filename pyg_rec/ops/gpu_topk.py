@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from pyg_rec.ops.matrix import SparseMatrix
+from pyg_rec.ops.sorting import pair_keys
 
 
 def select(
@@ -21,7 +22,8 @@ def select(
     if allowed is not None:
         tile.masked_fill_(~(allowed if candidates is None else allowed[candidates]), -torch.inf)
     if excluded is not None and candidates is None:
-        tile.view(-1).index_fill_(0, _flat_positions(excluded), -torch.inf)
+        rows, columns = excluded.indices()
+        tile.view(-1).index_fill_(0, pair_keys(rows, columns, tile.size(1)), -torch.inf)
     elif excluded is not None and candidates is not None:
         rows = torch.arange(len(tile), device=tile.device)[:, None]
         tile.masked_fill_(excluded.contains(rows, candidates), -torch.inf)
@@ -38,11 +40,6 @@ def select(
             items = slots if candidates is None else candidates[tied].gather(1, slots)
             best[0][tied], best[1][tied] = _in_order(scores, items, k)
     return best
-
-
-def _flat_positions(matrix: SparseMatrix) -> Tensor:
-    rows, columns = matrix.indices()
-    return rows * matrix.shape[1] + columns
 
 
 def _in_order(scores: Tensor, items: Tensor, k: int) -> tuple[Tensor, Tensor]:

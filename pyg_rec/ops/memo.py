@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
+from pyg_rec.ops.tracing import is_traced
+
 T = TypeVar("T")
 
 _derived = WeakIdKeyDictionary()
@@ -19,6 +21,8 @@ def memoized(owner: Tensor, key: Hashable, build: Callable[[], T], *others: Tens
     Writes are seen as autograd sees them, so not through ``.data`` or NumPy. The result must not
     refer to ``owner``, or it would keep it alive.
     """
+    if is_traced():  # What it builds now is a stand-in, of no use afterwards.
+        return build()
     sources = [tensor for tensor in (owner, *others) if tensor is not None]
     if any(tensor.is_inference() for tensor in sources):
         return build()  # These count no writes.

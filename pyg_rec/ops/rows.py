@@ -8,13 +8,16 @@ from torch import Tensor
 
 from pyg_rec.ops.cpu_product import scatter_rows
 from pyg_rec.ops.pages import on_huge_pages
+from pyg_rec.ops.tracing import is_traced
+
+Pair = tuple[Tensor, Tensor]  # (users, items)
 
 _MANY_ROWS = 512  # Below it, the call of a Python function costs more than the sort.
 
 
 def take_rows(table: Tensor, rows: Tensor) -> Tensor:
     """``table.index_select(0, rows)``."""
-    plain = torch.compiler.is_compiling() or not (table.is_cpu and table.requires_grad)
+    plain = is_traced() or not (table.is_cpu and table.requires_grad)
     if plain or rows.numel() < _MANY_ROWS:
         return table.index_select(0, rows)
     return _TakeRows.apply(table, rows)

@@ -103,7 +103,8 @@ class Replayer:
                 yield step(batch)
             else:
                 replay = replay or self._captured(step, Batch(*inputs))
-                torch._foreach_copy_(inputs, tensors)
+                for kept, fresh in zip(inputs, tensors, strict=True):
+                    kept.copy_(fresh)
                 yield replay()
 
     def _captured(self, step: Callable[[Batch], Tensor], batch: Batch) -> Callable[[], Tensor]:

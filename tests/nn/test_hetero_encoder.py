@@ -20,7 +20,7 @@ def with_genres():
 
 def test_a_stack_of_lightgcn_layers_is_lightgcn():
     graph, expected = small_graph(weighted=True), LightGCN(USERS, ITEMS, 4, 2)
-    encoder = HeteroEncoder(graph, [LightGCNConv()] * 2, 4, activation=None, readout="mean")
+    encoder = HeteroEncoder(graph, [LightGCNConv()] * 2, 4, act=None, readout="mean")
     encoder.embedding = expected.embedding
     assert_same_with_gradients(encoder(graph), expected(graph), [*expected.parameters()])
 
@@ -49,7 +49,7 @@ def test_activations_sit_between_layers_and_concat_keeps_every_depth():
 def test_features_and_genres_reach_the_users(make):
     graph = with_genres()
     graph["item"].x.requires_grad_()
-    encoder = HeteroEncoder(graph, [make(), make()], 4, activation=None, readout="mean")
+    encoder = HeteroEncoder(graph, [make(), make()], 4, act=None, readout="mean")
     z_user, z_item = encoder(graph)
     assert (z_user.shape, z_item.shape) == ((USERS, 4), (ITEMS, 4))
     sources = graph["item"].x, encoder.other_embeddings["genre"].weight

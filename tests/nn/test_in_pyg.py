@@ -111,6 +111,25 @@ def test_a_model_compiles(kind):
     assert_same_with_gradients(compiled(*arguments), model(*arguments), [*model.parameters()])
 
 
+@pytest.mark.parametrize("kind", [LightGCN, NGCF, MeanGNN])
+def test_torch_func_gives_each_pairs_gradient_and_leaves_the_graph_usable(kind):
+    graph, model = small_graph(), Model(kind(USERS, ITEMS, 4, 2), DotDecoder())
+    weights, pairs = dict(model.named_parameters()), graph[EDGE].edge_index.T[:3, :, None]
+
+    def logit(weights, pair):
+        return torch.func.functional_call(model, weights, (graph, pair))[0]
+
+    slopes = torch.vmap(torch.func.grad(logit), (None, 0))(weights, pairs)
+    expected = torch.autograd.grad(model(graph, pairs[2]), list(weights.values()))
+    torch.testing.assert_close([each[2] for each in slopes.values()], list(expected))
+
+
+def test_ngcf_has_unit_layers_in_half_precision_too():
+    graph, encoder = small_graph(), NGCF(USERS, ITEMS, 16, 1, normalize_output=True, init_std=0.01)
+    lengths = encoder.half()(graph)[0][:, 16:].float().norm(dim=1)
+    torch.testing.assert_close(lengths, torch.ones(USERS), atol=0.01, rtol=0)
+
+
 def test_an_edge_mask_scales_messages_and_leaves_degrees():
     graph, encoder = small_graph(), LightGCN(USERS, ITEMS, 4, 1, alpha=[0, 1])
     edges, unmasked = graph[EDGE].edge_index, encoder(graph)

@@ -20,6 +20,7 @@ from pyg_rec.ops.adjacency import (
     weighted_edges,
 )
 from pyg_rec.ops.product import spmm
+from pyg_rec.ops.tracing import is_traced
 
 
 class NeighborSum(MessagePassing):
@@ -36,6 +37,8 @@ class NeighborSum(MessagePassing):
     ) -> Tensor:
         """Each target's weighted sum of its sources, from an adjacency in any form."""
         _check_features(x, self.flow)
+        if edge_weight is not None and not isinstance(edge_weight, Tensor):
+            raise TypeError(f"edge_weight must be a tensor, got {type(edge_weight).__name__}")
         shape = _size(x, edge_index, size, self.node_dim)
         check_size(edge_index, shape)
         if is_sparse(edge_index):
@@ -53,7 +56,7 @@ class NeighborSum(MessagePassing):
             factors = sampled_factors(edge_index, edge_weight) if self.normalize else None
             edge_index, edge_weight = weighted_edges(edge_index, edge_weight)
             edge_weight = edge_weight.to(torch.promote_types(x[0].dtype, torch.float32))
-            if not torch.compiler.is_compiling():
+            if not is_traced():
                 check_edges("edge_index", edge_index, shape)
                 if self.normalize:
                     check_weights("edge_weight", edge_weight.detach(), edge_index.size(1))
@@ -84,7 +87,7 @@ class NeighborSum(MessagePassing):
 def is_a_product(conv: NeighborSum) -> bool:
     """Whether a sparse product gives what ``conv``'s messages would, and nothing needs those."""
     return (
-        not (torch.compiler.is_compiling() or torch.jit.is_tracing())
+        not is_traced()
         and conv.fuse
         and type(conv).message is NeighborSum.message
         and type(conv).aggregate is NeighborSum.aggregate
@@ -96,7 +99,7 @@ def is_a_product(conv: NeighborSum) -> bool:
 
 
 def _check_features(x: OptPairTensor, flow: str) -> None:
-    if not isinstance(x, tuple | list) or len(x) != 2:
+    if not isinstance(x, (tuple, list)) or len(x) != 2:
         raise TypeError(f"x must be a tensor or (x_source, x_target), got {type(x).__name__}")
     if x[0] is None:
         raise ValueError("x[0] must hold the sources' features, got None")

@@ -9,6 +9,7 @@ from torch_geometric.data import HeteroData
 from torch_geometric.nn import HeteroConv
 from torch_geometric.nn.inits import reset
 from torch_geometric.nn.module_dict import ModuleDict
+from torch_geometric.nn.resolver import activation_resolver
 from torch_geometric.typing import EdgeType
 
 from pyg_rec._checks import check_choice
@@ -17,7 +18,7 @@ from pyg_rec.data.sparse_graphs import with_edge_index
 from pyg_rec.data.subgraphs import declare_factors, directions, is_subgraph
 from pyg_rec.data.validation import check_layout
 from pyg_rec.nn.adjacency import both_directions
-from pyg_rec.nn.encoders.shallow import Pair, Shallow
+from pyg_rec.nn.encoders.shallow import Pair, Shallow, reset_table
 
 
 class HeteroEncoder(nn.Module):
@@ -32,9 +33,9 @@ class HeteroEncoder(nn.Module):
         convs: For each depth, a ``HeteroConv``; or one layer, such as ``SAGEConv(64, 64)``, of
             which each edge type gets its own copy. Those that take ``edge_weight`` get it.
         embedding_dim: The width of the first layer's input.
-        activation: Applied between layers, and not after the last.
+        act: The activation between layers, and not after the last: a name, a function or ``None``.
         readout: The ``"last"`` layer, or the ``"mean"`` or ``"concat"`` of all from the input on.
-        init_std: The deviation of the learned vectors' normal start.
+        init_std: As for :class:`Shallow`.
     """
 
     def __init__(
@@ -43,22 +44,22 @@ class HeteroEncoder(nn.Module):
         convs: Sequence[nn.Module],
         embedding_dim: int = 64,
         *,
-        activation: Callable[[Tensor], Tensor] | None = torch.relu,
+        act: str | Callable[[Tensor], Tensor] | None = "relu",
         readout: Literal["last", "mean", "concat"] = "last",
-        init_std: float = 0.1,
+        init_std: float | None = 0.1,
     ) -> None:
         super().__init__()
         check_layout(with_edge_index(graph))
         if isinstance(convs, nn.Module) and not isinstance(convs, nn.ModuleList):
             raise TypeError(f"convs must be a list with one for each depth, got {convs!r:.60}")
         check_choice("readout", readout, ("last", "mean", "concat"))
-        self.activation, self.readout, self.init_std = activation, readout, init_std
+        self.act, self.readout = activation_resolver(act), readout
         self.embedding = Shallow(*graph_size(graph), embedding_dim, init_std=init_std)
         self.other_embeddings, self.lins = ModuleDict(), ModuleDict()
         for node_type, nodes in graph.node_items():
             if node_type not in (USER, ITEM):
                 self.other_embeddings[node_type] = nn.Embedding(nodes.num_nodes, embedding_dim)
-                nn.init.normal_(self.other_embeddings[node_type].weight, std=init_std)
+                reset_table(self.other_embeddings[node_type].weight, init_std)
             if "x" in nodes:
                 self.lins[node_type] = nn.Linear(nodes.x[0].numel(), embedding_dim, bias=False)
         edge_types = list(_edges(graph)[0])
@@ -66,10 +67,10 @@ class HeteroEncoder(nn.Module):
 
     def reset_parameters(self) -> None:
         """Start all learned weights afresh."""
-        for part in (self.embedding, self.lins, self.convs):
+        for part in (self.embedding, self.lins, self.convs, self.act):
             reset(part)
         for table in self.other_embeddings.values():
-            nn.init.normal_(table.weight, std=self.init_std)
+            reset_table(table.weight, self.embedding.init_std)
 
     def forward(self, graph: HeteroData) -> Pair:
         """The embeddings of all users, and of all items."""
@@ -88,8 +89,8 @@ class HeteroEncoder(nn.Module):
         for depth, layer in enumerate(self.convs, start=1):
             _check_edge_types(layer, edges)
             out = layer(x, edges, edge_weight_dict=_taken_weights(layer, weights))
-            if self.activation is not None and depth < len(self.convs):
-                out = {node_type: self.activation(h) for node_type, h in out.items()}
+            if self.act is not None and depth < len(self.convs):
+                out = {node_type: self.act(h) for node_type, h in out.items()}
             x = x | out  # A type that no edge reaches keeps its vectors.
             depths.append(x)
         return self._read([x[USER] for x in depths]), self._read([x[ITEM] for x in depths])

@@ -1,6 +1,5 @@
 """What encoders do with their stacks of two-way layers."""
 
-import torch
 from torch import nn
 from torch_geometric.data import HeteroData
 from torch_geometric.nn import HeteroConv
@@ -11,6 +10,7 @@ from pyg_rec.nn.adjacency import edge_indices, edge_weights
 from pyg_rec.nn.conv.neighbor_sum import NeighborSum, is_a_product
 from pyg_rec.nn.encoders.shallow import Pair
 from pyg_rec.nn.hooks import is_watched
+from pyg_rec.ops.tracing import is_traced
 
 
 def both_ways(to_items: nn.Module, to_users: nn.Module) -> HeteroConv:
@@ -25,7 +25,7 @@ def apply_layer(layer: nn.Module, x: Pair, graph: HeteroData) -> Pair:
 
 def can_fuse(layer: HeteroConv, conv_type: type[NeighborSum], graph: HeteroData) -> bool:
     """Whether ``layer`` is still as it was built, and nothing depends on its being called."""
-    if torch.compiler.is_compiling() or torch.jit.is_tracing() or is_subgraph(graph):
+    if is_traced() or is_subgraph(graph):
         return False
     weight = edge_weights(graph).get(EDGE)
     if (weight is not None and weight.requires_grad) or type(layer) is not HeteroConv:

@@ -76,6 +76,6 @@ def _mean_weights(
         totals = raw.new_zeros(num_targets).index_add(0, edge_index[1], raw)
         return raw / totals.masked_fill(totals == 0, 1)[edge_index[1]]
 
-    if torch.compiler.is_compiling() or (weight is not None and weight.requires_grad):
+    if weight is not None and weight.requires_grad:
         return build()
     return memoized(edge_index, ("mean", num_targets, dtype), build, weight)

@@ -126,8 +126,9 @@ class NGCF(nn.Module):
 
 def _unit(x: Tensor) -> Tensor:
     """``F.normalize``, in a form whose backward pass is half as long."""
-    squares = x.square().sum(1, keepdim=True)
-    return x * squares.clamp(min=torch.finfo(x.dtype).tiny ** 0.5).rsqrt()
+    wide = x.to(torch.promote_types(x.dtype, torch.float32))  # float16 has no room for squares.
+    squares = wide.square().sum(1, keepdim=True)
+    return (wide * squares.clamp(min=torch.finfo(wide.dtype).tiny ** 0.5).rsqrt()).to(x.dtype)
 
 
 def _directions(layer: nn.Module) -> tuple[NGCFConv, NGCFConv]:

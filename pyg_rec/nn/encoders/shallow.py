@@ -10,9 +10,7 @@ from pyg_rec.data.sparse_graphs import with_edge_index
 from pyg_rec.data.subgraphs import is_subgraph
 from pyg_rec.data.validation import check_layout
 from pyg_rec.ops.pages import on_huge_pages
-from pyg_rec.ops.rows import take_rows
-
-Pair = tuple[Tensor, Tensor]  # (users, items)
+from pyg_rec.ops.rows import Pair, take_rows
 
 
 class Shallow(nn.Module):
@@ -49,6 +47,9 @@ class Shallow(nn.Module):
     @classmethod
     def concat(cls, *parts: "Shallow") -> Self:
         """A new encoder that starts as copies of ``parts`` side by side."""
+        sizes = {(len(p.user), len(p.item)) if isinstance(p, Shallow) else None for p in parts}
+        if len(sizes) != 1 or None in sizes:
+            raise ValueError(f"parts must be Shallow encoders of the same nodes, got {parts}")
         tables = {
             side: torch.cat([part.state_dict()[side] for part in parts], dim=1)
             for side in ("user", "item")
@@ -60,11 +61,8 @@ class Shallow(nn.Module):
 
     def reset_parameters(self) -> None:
         """Start all learned weights afresh."""
-        for table in (self.user, self.item):
-            if self.init_std is None:
-                nn.init.xavier_normal_(table)
-            else:
-                nn.init.normal_(table, std=self.init_std)
+        reset_table(self.user, self.init_std)
+        reset_table(self.item, self.init_std)
 
     def forward(self, graph: HeteroData, nodes: Pair | None = None) -> Pair:
         """All vectors, or only those of ``nodes``: (user indices, item indices)."""
@@ -72,7 +70,11 @@ class Shallow(nn.Module):
         size, sampled = (len(self.user), len(self.item)), is_subgraph(graph)
         needed = tuple(graph.whole_size) if sampled else graph_size(graph)
         if needed != size:
-            raise ValueError(f"the encoder has {size} (users, items), but the graph has {needed}")
+            of_loader = "n_id" in graph[USER] and not sampled
+            raise ValueError(
+                f"the encoder has {size} (users, items), but the graph has {needed}"
+                + "; for a loader's batches, use pyg_rec.sampling.SubgraphSampler" * of_loader
+            )
         if sampled:
             nodes = take_nodes((graph[USER].n_id, graph[ITEM].n_id), nodes)
         return take_nodes((self.user, self.item), nodes)
@@ -81,12 +83,19 @@ class Shallow(nn.Module):
         return f"{len(self.user)}, {len(self.item)}, {self.user.size(1)}"
 
 
+def reset_table(table: Tensor, std: float | None) -> None:
+    if std is None:
+        nn.init.xavier_normal_(table)
+    else:
+        nn.init.normal_(table, std=std)
+
+
 def take_nodes(z: Pair, nodes: Pair | None) -> Pair:
     if nodes is None:
         return z
     try:
         return take_rows(z[0], nodes[0]), take_rows(z[1], nodes[1])
-    except (IndexError, RuntimeError):
+    except (AttributeError, IndexError, RuntimeError, TypeError):
         check_nodes(nodes, z)  # Only now, since it reads every index.
         raise
 
@@ -102,6 +111,8 @@ def distinct_nodes(indices: Tensor, num_nodes: int) -> tuple[Tensor, Tensor]:
 
 def check_nodes(nodes: Pair, z: Pair) -> None:
     for name, indices, table in zip(("users", "items"), nodes, z, strict=True):
+        if not isinstance(indices, Tensor):
+            raise TypeError(f"{name} must be a tensor of indices, got {type(indices).__name__}")
         if indices.dim() != 1:
             raise ValueError(f"{name} must have one dimension, got shape {list(indices.shape)}")
         check_indices(name, indices, len(table))
