@@ -27,12 +27,9 @@ class ReplicaObjective(TeamObjective):
     ) -> None:
         super().__init__(model, graph, settings, team)
         self._parallel = DistributedDataParallel(
-            _Step(model),
-            process_group=team.group,
-            init_sync=False,
-            forward_sync_buffers=False,
-            find_unused_parameters=True,
+            _Step(model), process_group=team.group, init_sync=False, find_unused_parameters=True
         )
+        self._parallel.broadcast_buffers = False  # The keyword's name depends on torch's version.
 
     def __call__(self, batch: Batch | SharedBatch) -> Tensor:
         whole_loss = super().__call__

@@ -24,7 +24,7 @@ class Ranks:
         listener = socket.create_server(("127.0.0.1", 0))
         port = listener.getsockname()[1]
         self._store = dist.TCPStore(
-            "127.0.0.1", port, is_master=True, master_listen_fd=listener.detach()
+            "127.0.0.1", port, is_master=True, master_listen_fd=listener.detach(), use_libuv=False
         )
         shared = LOOPBACK | {
             "WORLD_SIZE": str(size),
