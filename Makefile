@@ -1,14 +1,17 @@
 PYTHON ?= python3
-# Installed first, so that nothing else picks the build. Override it for another one.
+# What pip installs first, so that nothing else picks the build. For another one, override it:
+# make demo TORCH='torch --index-url URL', with the URL that pytorch.org gives for that build.
 TORCH ?= torch==2.13.0
 # A folder with wheels of torch-scatter and torch-sparse. Without one they are compiled, slowly.
 WHEELS ?=
+# The environment of `make test-floors`. One that exists already is used as it is.
+FLOORS ?= .venv/floors
 BIN := .venv/bin
 # Apart from the other packages, so that `make test` shows that nothing needs them.
 ADDONS := .venv/addons
 WITH_ADDONS := PYTHONPATH='$(abspath $(ADDONS))' $(BIN)/python
 
-.PHONY: demo test test-sparse lint reference bench bench-quick
+.PHONY: demo test test-sparse test-floors lint reference bench bench-quick
 
 demo: .venv/.base
 	$(BIN)/python examples/demo.py
@@ -21,6 +24,12 @@ test-sparse: $(ADDONS)/.done
 	$(WITH_ADDONS) -m pytest -q tests -k 'sparse or subgraphs or test_conv'
 	$(WITH_ADDONS) -m benchmarks.speed --quick --out $(ADDONS)/out
 	$(WITH_ADDONS) -m benchmarks.subgraphs --quick --out $(ADDONS)/out
+
+# The tests, with each `>=` of pyproject.toml read as `==`. Those releases need Python 3.11 or 3.12.
+test-floors: | $(FLOORS)
+	grep -oE '[a-z-]+>=[0-9.]+' pyproject.toml | sed 's/>=/==/' > $(FLOORS)/floors.txt
+	$(FLOORS)/bin/python -m pip install -q -c $(FLOORS)/floors.txt -e '.[dev]'
+	NUMBA_CACHE_DIR=$(FLOORS)/numba $(FLOORS)/bin/python -m pytest -q
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -39,14 +48,19 @@ bench-quick: .venv/.dev
 	$(BIN)/python -m benchmarks.quick
 
 .venv/.base: pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo 'This needs Python 3.11 or later. Name one: make PYTHON=python3.12' >&2; exit 1; }
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q '$(TORCH)'
+	$(BIN)/pip install $(TORCH)
 	$(BIN)/pip install -q -e .
 	touch $@
 
 .venv/.dev: .venv/.base
 	$(BIN)/pip install -q -e '.[dev]'
 	touch $@
+
+$(FLOORS):
+	$(PYTHON) -m venv $@
 
 $(ADDONS)/.done: | .venv/.dev
 	$(BIN)/pip install -q --no-deps --no-build-isolation --upgrade --target $(ADDONS) \
