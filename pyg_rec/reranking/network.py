@@ -1,7 +1,5 @@
 """From features to a score."""
 
-from collections.abc import Sequence
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -48,20 +46,3 @@ class Network(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         return self.members(features.flatten(0, -2)[None]).mean(0).view(features.shape[:-1])
-
-    def numbers(self) -> tuple[float, ...]:
-        return tuple(torch.cat([part.flatten() for part in self.state_dict().values()]).tolist())
-
-    @classmethod
-    def of(cls, numbers: Sequence[float] | Tensor, num_features: int) -> "Network":
-        """The network that gave ``numbers``."""
-        network, values = cls(num_features, torch.Generator()), torch.as_tensor(numbers).float()
-        parts = list(network.state_dict().values())
-        sizes = [part.numel() for part in parts]
-        if values.shape != (sum(sizes),):
-            raise ValueError(f"its ranker has {values.numel()} weights, and needs {sum(sizes)}")
-        if not values.isfinite().all():
-            raise ValueError("its ranker's weights are not all finite")
-        for part, own in zip(parts, values.split(sizes), strict=True):
-            part.copy_(own.view_as(part))
-        return network.requires_grad_(False)
