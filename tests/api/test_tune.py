@@ -102,11 +102,14 @@ def test_a_space_takes_ranges_any_choices_and_distributions():
 
 
 def test_the_search_moves_towards_what_is_good_and_away_from_failures():
-    proposer, tried = Proposer({"x": (0.0, 1.0)}, seed=0), []
-    for _, point in zip(range(40), proposer, strict=False):
-        tried.append(point["x"])
-        proposer.report(point, float("nan") if point["x"] > 0.5 else 1 - abs(point["x"] - 0.2))
-    assert np.median(np.abs(np.array(tried[20:]) - 0.2)) < 0.1
+    late_errors = []
+    for seed in range(4):
+        proposer = Proposer({"x": (0.0, 1.0)}, seed)
+        for trial, point in zip(range(40), proposer, strict=False):
+            error = abs(point["x"] - 0.2)
+            proposer.report(point, float("nan") if point["x"] > 0.5 else 1 - error)
+            late_errors += [error] * (trial >= 20)
+    assert np.median(late_errors) < 0.16  # Uniform draws give 0.3, and pass once in a thousand.
 
 
 def test_a_fixed_keyword_leaves_the_usual_space():
