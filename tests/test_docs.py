@@ -1,8 +1,14 @@
 import re
+import shlex
 from pathlib import Path
 
+import pandas as pd
 import pytest
+import torch
 from torch_geometric.typing import WITH_TORCH_SPARSE
+
+from tests.cli.shell import run
+from tests.helpers import rng
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -14,16 +20,54 @@ def python_blocks(page):
     return [block for block in blocks if not block.startswith(SKIPPED)]
 
 
-@pytest.mark.parametrize("page", list(filter(python_blocks, PAGES)), ids=lambda page: page.name)
-def test_a_pages_code_runs_in_order(page, tmp_path, monkeypatch):
+def commands(page):
+    """But those on a dataset, which would be downloaded."""
+    lines = re.findall(r"^pyg-rec (.*)", page.read_text("utf-8"), re.MULTILINE)
+    return [words for line in lines if "." in (words := shlex.split(line, comments=True))[1]]
+
+
+@pytest.fixture
+def shop(tmp_path, monkeypatch):
+    """A working folder with the files that the pages name."""
     monkeypatch.chdir(tmp_path)
+    skus = torch.rand(30, 40, generator=rng()).argsort()[:, :8].tolist()
+    rows = [
+        (f"c{customer}", f"sku{sku}", pd.Timestamp("2024-01-10") + pd.Timedelta(days=9 * visit))
+        for customer, bought in enumerate(skus)
+        for visit, sku in enumerate(bought)
+    ]
+    orders = pd.DataFrame(rows, columns=["customer", "sku", "date"])
+    is_late = orders.date == orders.date.max()
+    orders[~is_late].to_csv("orders.csv", index=False)
+    orders[is_late].to_csv("this-week.csv", index=False)
+    orders[:5].set_axis(["session", "sku", "added"], axis=1).to_csv("baskets.csv", index=False)
+    Path("in-stock.txt").write_text("sku1\nsku4\nsku9\n")
+    Path("recalled.txt").write_text("sku9\n")
+
+
+@pytest.mark.usefixtures("shop")
+@pytest.mark.parametrize("page", list(filter(commands, PAGES)), ids=lambda page: page.name)
+def test_a_pages_commands_run_in_order(page, capsys):
+    for words in commands(page):
+        brief = ["--epochs", "2"] * (words[0] in ("fit", "compare"))
+        status, _, errors = run(capsys, *words, *brief)
+        assert status == 0, f"{words}: {errors}"
+
+
+@pytest.mark.usefixtures("shop")
+@pytest.mark.parametrize("page", list(filter(python_blocks, PAGES)), ids=lambda page: page.name)
+def test_a_pages_code_runs_in_order(page):
     namespace = {"__name__": "__main__"}
     for number, block in enumerate(python_blocks(page), start=1):
         exec(compile(block, f"{page.name}, block {number}", "exec"), namespace)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_to_files(page):
+def test_links_lead_to_files_and_headings(page):
     prose = re.sub(r"```.*?```|`.*?`|\$.*?\$", "", page.read_text("utf-8"), flags=re.DOTALL)
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", prose)
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", prose):
+        target = page.parent / name if name else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings]
