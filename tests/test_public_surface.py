@@ -7,16 +7,13 @@ from pathlib import Path
 
 import typer
 
-from pyg_rec.api.comparison import Comparison
-from pyg_rec.api.evaluating import Metrics
-from pyg_rec.api.tuning import Tuning
 from pyg_rec.cli.app import app
 from pyg_rec.recipes.registry import DEFAULT_RECIPE, RECIPES, setting_names
 
 PINNED = Path(__file__).with_name("public_surface.txt")
 PACKAGES = ("", ".data", ".datasets", ".nn", ".sampling", ".transforms")
-# Not exported, but callers hold them.
-RESULTS = (Comparison, Metrics, Tuning)
+# Callers are given these, and do not construct them.
+RESULTS = {f"pyg_rec.{name}" for name in ("Comparison", "Metrics", "Recommender", "Tuning")}
 # PyG adds these to a layer's class when its first instance is made.
 GENERATED = {"collect", "propagate"}
 
@@ -25,7 +22,6 @@ def public_objects():
     """(dotted name, object) for each export, and for each member that we define on one."""
     modules = [import_module(f"pyg_rec{package}") for package in PACKAGES]
     exports = {f"{m.__name__}.{name}": getattr(m, name) for m in modules for name in m.__all__}
-    exports |= {f"result {result.__name__}": result for result in RESULTS}
     for name, export in exports.items():
         yield name, export
         if inspect.isclass(export):
@@ -44,8 +40,9 @@ def signature(function):
 
 def python_lines():
     for name, thing in public_objects():
-        if name.startswith("result") and inspect.isclass(thing):
-            yield " ".join([f"{name}:", *inspect.get_annotations(thing)])
+        if name in RESULTS:
+            fields = [field for field in inspect.get_annotations(thing) if field[0] != "_"]
+            yield " ".join([f"{name}:", *fields])
         elif callable(thing):
             yield name + signature(thing)
         else:
