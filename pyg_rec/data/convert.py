@@ -8,9 +8,10 @@ import scipy.sparse
 import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
+from torch_geometric.typing import EdgeType
 
 from pyg_rec._checks import check_choice, check_count, check_edge_shape
-from pyg_rec.data.foreign import EdgeType, label_pairs, renamed_graph
+from pyg_rec.data.foreign import label_pairs, renamed_graph
 from pyg_rec.data.graph import (
     EDGE,
     ITEM,
@@ -21,6 +22,7 @@ from pyg_rec.data.graph import (
     with_labels,
 )
 from pyg_rec.data.ids import IdMap
+from pyg_rec.data.placing import graph_on
 from pyg_rec.data.sparse_graphs import with_edge_index
 from pyg_rec.data.validation import check_graph
 from pyg_rec.ops.memory import require_memory
@@ -60,12 +62,12 @@ def from_scipy(
     cells.sum_duplicates()
     cells.eliminate_zeros()
     cells = cells.tocoo()
-    bad = ~np.isfinite(cells.data) | (weighted & (cells.data < 0))
+    bad = ~np.isfinite(cells.data) | (cells.data < 0)
     if bad.any():
         at = bad.argmax()
         raise ValueError(
             f"matrix holds {cells.data[at]:g} at row {cells.row[at]}, column {cells.col[at]}; "
-            "values must be finite, and weights not negative. Store 0 for no interaction"
+            "values must be finite and not negative. Store 0 for a dislike or no interaction"
         )
     weight = torch.from_numpy(cells.data) if weighted else None
     return build_graph(torch.from_numpy(np.stack(cells.coords)), users, items, weight=weight)
@@ -98,7 +100,7 @@ def from_edge_index(
     for name, values in [("edge_weight", edge_weight), ("time", time)]:
         if values is not None and not isinstance(values, Tensor):
             raise TypeError(f"{name} must be a tensor, got {type(values).__name__}")
-    return build_graph(
+    graph = build_graph(
         edge_index.cpu(),
         _index_ids("num_users", num_users, edge_index[0]),
         _index_ids("num_items", num_items, edge_index[1]),
@@ -106,6 +108,7 @@ def from_edge_index(
         time=None if time is None else time.cpu(),
         ordered=ordered,
     )
+    return graph_on(graph, edge_index.device)
 
 
 @overload
@@ -164,9 +167,9 @@ def from_hetero_data(
     """
     if labels is not None:
         check_choice("labels", labels, ("supervision", "held-out", "drop"))
-    renamed = renamed_graph(
-        with_edge_index(graph), edge_type, {"edge_weight": weight, "time": time}
-    )
+    graph = with_edge_index(graph)
+    renamed = renamed_graph(graph, edge_type, {"edge_weight": weight, "time": time})
+    home = graph[edge_type].edge_index.device
     ones_and_zeros = None if labels == "drop" else label_pairs(renamed)
     for key in LABEL_KEYS:
         renamed[EDGE].pop(key, None)
@@ -177,7 +180,7 @@ def from_hetero_data(
     if ones_and_zeros is None:
         if labels in ("supervision", "held-out"):
             raise ValueError(f"labels={labels!r}, but {edge_type} has no edge_label_index")
-        return converted
+        return graph_on(converted, home)
     if labels is None:
         raise ValueError(
             f"{edge_type} has an edge_label_index; say what it is: labels='held-out' for test or "
@@ -186,7 +189,7 @@ def from_hetero_data(
     labelled = with_labels(converted, *ones_and_zeros)
     check_graph(labelled)
     if labels == "supervision":
-        return labelled
+        return graph_on(labelled, home)
     seen = pairs_in(ones_and_zeros[0], converted[EDGE].edge_index, converted[ITEM].num_nodes)
     if seen.any():
         raise ValueError(
@@ -194,10 +197,12 @@ def from_hetero_data(
             f"{edge_type}. A training graph takes labels='supervision'; a graph with repeated "
             "edges must be converted before it is split"
         )
-    return converted, labelled
+    return graph_on(converted, home), graph_on(labelled, home)
 
 
 def _axis_ids(name: str, ids: Iterable[Any] | None, size: int, axis: str) -> IdMap:
+    advice = f"a row or column is an index, so renumber large ids and pass them as {name}"
+    require_memory(_NODE_BYTES * size, f"a matrix with {size:,} {axis}", advice)
     id_map = IdMap(np.arange(size) if ids is None else ids)
     if len(id_map) != size:
         raise ValueError(f"{name} has {len(id_map)} ids, but the matrix has {size} {axis}")
@@ -206,7 +211,7 @@ def _axis_ids(name: str, ids: Iterable[Any] | None, size: int, axis: str) -> IdM
 
 def _index_ids(name: str, count: int | None, indices: Tensor) -> IdMap:
     if count is None:
-        count = int(indices.max()) + 1 if len(indices) else 0
+        count = int(indices.long().max()) + 1 if len(indices) else 0
     else:
         check_count(name, count)
     advice = "indices count from 0, so give ids of your own to pyg_rec.read_interactions"

@@ -5,8 +5,10 @@ from collections.abc import Mapping
 
 from torch import Tensor
 from torch_geometric.data import HeteroData
+from torch_geometric.typing import EdgeType
 
 from pyg_rec._checks import check_choice, check_edges
+from pyg_rec._devices import CPU
 from pyg_rec.data.graph import (
     EDGE,
     ITEM,
@@ -19,19 +21,19 @@ from pyg_rec.data.graph import (
     same_pairs,
 )
 from pyg_rec.data.ids import IdMap, set_ids
+from pyg_rec.data.placing import graph_on
 from pyg_rec.data.validation import check_reverse
-
-EdgeType = tuple[str, str, str]
 
 
 def renamed_graph(
     graph: HeteroData, edge_type: EdgeType, attributes: Mapping[str, str | None]
 ) -> HeteroData:
-    """A shallow copy in which ``edge_type`` is ``EDGE`` and has no reverse edges.
+    """A shallow copy on the CPU, in which ``edge_type`` is ``EDGE`` and has no reverse edges.
 
     ``attributes`` maps our edge attributes to the foreign ones that they are taken from.
     """
     _check_edge_type(graph, edge_type)
+    graph = graph_on(graph, CPU, edge_type)
     source, _, target = edge_type
     names = {source: USER, target: ITEM}
     mirrors = _mirror_types(graph, edge_type)

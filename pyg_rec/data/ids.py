@@ -34,6 +34,8 @@ class IdMap:
     """
 
     def __init__(self, ids: Iterable[Any]) -> None:
+        if isinstance(ids, set | frozenset):
+            raise TypeError("ids must be in order of index, and a set has no order; give a list")
         self._ids = as_ids(ids)
         if not self._ids.is_unique:
             repeated = self._ids[self._ids.duplicated()].tolist()[0]

@@ -5,8 +5,10 @@ import copy
 from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_count
+from pyg_rec._devices import CPU
 from pyg_rec.data.graph import EDGE, ITEM, USER, distinct_pairs, graph_size, has_labels
 from pyg_rec.data.ids import IdMap, set_ids
+from pyg_rec.data.placing import graph_on
 from pyg_rec.data.validation import check_graph
 
 
@@ -28,6 +30,7 @@ def kcore(graph: HeteroData, min_user: int, min_item: int) -> HeteroData:
             "the graph has labels, and dropping nodes would renumber it apart from its other "
             "splits; apply KCore before splitting"
         )
+    home, graph = graph[EDGE].edge_index.device, graph_on(graph, CPU)
     num_users, num_items = graph_size(graph)
     users, items = distinct_pairs(graph[EDGE].edge_index, num_items)
     while True:
@@ -47,4 +50,4 @@ def kcore(graph: HeteroData, min_user: int, min_item: int) -> HeteroData:
     named = copy.copy(graph)
     for node_type in (USER, ITEM):
         set_ids(named, node_type, IdMap.of(graph, node_type))
-    return named.subgraph({USER: keep_user, ITEM: keep_item})
+    return graph_on(named.subgraph({USER: keep_user, ITEM: keep_item}), home)

@@ -19,9 +19,6 @@ class InteractionDataset(InMemoryDataset):
     takes about a second, so without them the folder can be untrusted or read-only.
     """
 
-    citation = ""
-    terms = ""
-
     def __init__(
         self,
         graph: HeteroData,

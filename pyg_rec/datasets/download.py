@@ -4,6 +4,7 @@ import hashlib
 import os
 import shutil
 import warnings
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from http.client import HTTPException
@@ -46,7 +47,7 @@ def fetch(source: Source, root: Folder | None) -> Path:
     if missing:
         try:
             _download(source, missing, raw)
-        except (OSError, HTTPException, BadZipFile, KeyError) as error:
+        except (OSError, HTTPException, BadZipFile, EOFError, KeyError, zlib.error) as error:
             raise OSError(
                 f"could not download {source.name} ({error}). {_by_hand(source, missing, raw)}"
             ) from error

@@ -3,7 +3,8 @@
 import re
 import warnings
 from array import array
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from itertools import count, repeat
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from torch_geometric.data import HeteroData
 
 from pyg_rec.data.graph import build_graph, distinct_pairs, pairs_in, with_labels
 from pyg_rec.data.ids import IdMap
+from pyg_rec.data.reading.columns import matches
 from pyg_rec.datasets.base import InteractionDataset, Transform
 from pyg_rec.datasets.download import Folder
 
@@ -41,12 +43,7 @@ class SplitFolder(InteractionDataset):
         self, folder: Folder, *, ordered: bool = False, transform: Transform | None = None
     ) -> None:
         path = Path(folder).expanduser()
-        super().__init__(*read_split(path, ordered=ordered), folder=path, transform=transform)
-
-    @property
-    def raw_dir(self) -> str:
-        """The folder itself, which needs no ``raw`` inside it."""
-        return self.root
+        super().__init__(*read_split(path, ordered=ordered), transform=transform)
 
 
 def read_split(folder: Path, *, ordered: bool) -> tuple[HeteroData, HeteroData | None]:
@@ -64,7 +61,7 @@ def read_split(folder: Path, *, ordered: bool) -> tuple[HeteroData, HeteroData |
     if train.size(1) == 0:
         raise ValueError(
             f"{train_file} holds no interactions; its lines must read 'user item item ...', "
-            "with spaces or tabs between the ids"
+            "with spaces, tabs or commas between the ids"
         )
     (users, user_indices), (items, item_indices) = _id_map(user_codes), _id_map(item_codes)
     for pairs in (train, test):
@@ -84,14 +81,31 @@ def read_split(folder: Path, *, ordered: bool) -> tuple[HeteroData, HeteroData |
 def _read_lines(path: Path, user_codes: dict[str, int], item_codes: dict[str, int]) -> Tensor:
     """A (user code, item code) column for each item in the file. New ids get the next code."""
     users, items = array("q"), array("q")
+    widths: Counter[int] = Counter()
+    for user, *line_items in _split_lines(path):
+        users.extend(repeat(user_codes[user], len(line_items)))
+        items.extend(map(item_codes.__getitem__, line_items))
+        widths[len(line_items)] += 1
+    pairs = torch.from_numpy(np.stack([np.asarray(users), np.asarray(items)]))
+    if len(widths) == 1 and min(widths) > 1 and len(pairs[0].unique()) < widths.total():
+        raise ValueError(
+            f"{path} has {min(widths) + 1} columns and several lines for one user, so its last "
+            "columns look like ratings or times, not items; read it as a table, with "
+            "pyg_rec.read_interactions"
+        )
+    return pairs
+
+
+def _split_lines(path: Path) -> Iterator[list[str]]:
+    """The ids on each line, without comments or a header. Commas part them as spaces do."""
     try:
         with path.open(encoding="utf-8-sig") as lines:
-            for user, *line_items in filter(None, map(str.split, lines)):
-                users.extend(repeat(user_codes[user], len(line_items)))
-                items.extend(map(item_codes.__getitem__, line_items))
+            rows = (line.replace(",", " ").split() for line in lines if not line.startswith("# "))
+            for number, row in enumerate(filter(None, rows)):
+                if number or not (row[1:] and matches(row[:1], "user")):
+                    yield row
     except UnicodeDecodeError as error:
         raise ValueError(f"{path} is not UTF-8 text ({error.reason}); save it as UTF-8") from error
-    return torch.from_numpy(np.stack([np.asarray(users), np.asarray(items)]))
 
 
 def _id_map(codes: dict[str, int]) -> tuple[IdMap, Tensor]:

@@ -9,6 +9,7 @@ from torch_geometric.data import HeteroData
 from torch_geometric.transforms import BaseTransform
 
 from pyg_rec._checks import check_number
+from pyg_rec._devices import CPU
 from pyg_rec.data.graph import (
     EDGE,
     ITEM,
@@ -26,8 +27,9 @@ from pyg_rec.data.graph import (
     take_pairs,
     with_labels,
 )
+from pyg_rec.data.placing import graph_on
 from pyg_rec.data.sparse_graphs import with_edge_index
-from pyg_rec.data.validation import check_graph
+from pyg_rec.data.validation import check_graph, check_layout
 from pyg_rec.ops.memory import require_memory
 
 
@@ -43,6 +45,8 @@ class Split(BaseTransform):
     def forward(self, data: HeteroData) -> tuple[HeteroData, HeteroData, HeteroData]:
         """The training, validation and test graphs."""
         data = with_edge_index(data)
+        check_layout(data)
+        home, data = data[EDGE].edge_index.device, graph_on(data, CPU)
         check_graph(data)
         _check_nothing_held_out(data)
         _check_no_copies(data)
@@ -53,11 +57,12 @@ class Split(BaseTransform):
         in_train = ~(in_val | in_test)
         _check_memory(graph, int(in_train.count_nonzero()), int(in_val.count_nonzero()))
         edges = graph[EDGE].edge_index
-        train = keep_edges(graph, in_train)
+        train = graph_on(keep_edges(graph, in_train), home)
+        seen = graph_on(keep_edges(graph, ~in_test), home)
         return (
             with_labels(train, train[EDGE].edge_index),
-            with_labels(train, take_pairs(edges, in_val)),
-            with_labels(keep_edges(graph, ~in_test), take_pairs(edges, in_test)),
+            with_labels(train, take_pairs(edges, in_val).to(home)),
+            with_labels(seen, take_pairs(edges, in_test).to(home)),
         )
 
     def __repr__(self) -> str:

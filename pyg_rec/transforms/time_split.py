@@ -15,14 +15,17 @@ from pyg_rec.transforms.per_user import share_counts, tail_masks, user_degrees
 from pyg_rec.transforms.split import Split, check_shares
 
 Moment = date | np.datetime64 | str
+# Each unit is known by its size: 10**8 seconds is 1973, and a thousand times that is the year 5138.
+_PER_SECOND = (10**9, 10**6, 10**3)
 
 
 class TimeSplit(Split):
     r"""Splits by time into :obj:`(train, val, test)`: the past, the near and the far future.
 
     The graph needs a :obj:`time` on its edges, or :obj:`ordered=True`. Equal times are ordered
-    by row. A moment is a :class:`~datetime.datetime`, a :class:`pandas.Timestamp` or a date
-    string, in UTC unless it names a zone, and is compared with :obj:`time` as Unix seconds.
+    by row. A moment is a :class:`~datetime.datetime`, a :class:`pandas.Timestamp` or text such
+    as :obj:`"2024-03-01"`, in UTC unless it names a zone. It needs :obj:`time` to be Unix time, in
+    seconds or a smaller unit.
 
     Args:
         val (float or moment, optional): The share of validation edges, or the moment at which
@@ -73,7 +76,8 @@ class TimeSplit(Split):
 
 
 def _timestamp(name: str, moment: Moment) -> pd.Timestamp:
-    timestamp = pd.to_datetime(moment, utc=True, errors="coerce")
+    # Left to itself, pandas takes 01/02/2024 for January, whatever the table's dates meant.
+    timestamp = pd.to_datetime(moment, utc=True, errors="coerce", format="ISO8601")
     if pd.isna(timestamp):
         raise ValueError(f"{name} must be a share or a date such as '2024-03-01', got {moment!r}")
     return timestamp
@@ -89,12 +93,15 @@ def _start(name: str, cut: float | pd.Timestamp, graph: HeteroData, end: int) ->
             f"{name}={cut} is a moment, but the graph has no times; read it with time=, "
             "or give a share"
         )
-    start = int((store.time.double() < cut.timestamp()).sum())
+    time = store.time.double()
+    usual = float(time[:: len(time) // 1000 + 1].median())
+    per_second = next((unit for unit in _PER_SECOND if usual > unit * 10**8), 1)
+    start = int((time < cut.timestamp() * per_second).sum())
     if not 0 < start < store.num_edges:
+        first, last = (_shown(float(bound) / per_second) for bound in time.aminmax())
         raise ValueError(
-            f"{name}={cut} is {cut.timestamp():.0f} in Unix seconds, but the graph's times run "
-            f"from {store.time.min().item()} to {store.time.max().item()}; choose a moment "
-            "after the first and not after the last"
+            f"{name}={cut} leaves nothing on one side, as the graph's times run from {first} to "
+            f"{last}; choose a moment after the first and not after the last, or give a share"
         )
     if start >= end:
         raise ValueError(
@@ -102,6 +109,13 @@ def _start(name: str, cut: float | pd.Timestamp, graph: HeteroData, end: int) ->
             f"choose an earlier {name}, or {name}=0"
         )
     return start
+
+
+def _shown(seconds: float) -> str:
+    """As a date, unless it is too early or too late to be meant as one."""
+    if 1e8 < seconds < 1e10:
+        return f"{pd.Timestamp(int(seconds), unit='s')}"
+    return f"{seconds:.15g}"
 
 
 def _warn_if_grouped_by_user(users: Tensor) -> None:

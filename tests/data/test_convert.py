@@ -61,7 +61,7 @@ def test_repeats_in_a_small_integer_matrix_do_not_overflow():
     [
         ([[1, 0]], {"item_ids": "abc"}, "item_ids has 1 ids, but the matrix has 2 columns"),
         ([[1, np.nan]], {}, "nan at row 0, column 1"),
-        ([[1, -2]], {"weighted": True}, "-2 at row 0, column 1"),
+        ([[1, -2]], {}, "-2 at row 0, column 1"),
         ([[0, 0]], {}, "no interactions"),
         ([1, 0], {}, r"shape \[users, items\]"),
     ],
@@ -74,6 +74,8 @@ def test_bad_matrices(values, options, message):
 def test_wrong_types_are_named():
     with pytest.raises(TypeError, match="got ndarray"):
         from_scipy(np.eye(2))
+    with pytest.raises(TypeError, match="a set has no order"):
+        from_scipy(sp.csr_array(np.eye(2)), user_ids={"a", "b"})
     with pytest.raises(TypeError, match="time must be a tensor, got list"):
         from_edge_index(tensor([[0], [0]]), time=[1])
     with pytest.raises(TypeError, match="got Tensor"):

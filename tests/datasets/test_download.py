@@ -1,8 +1,9 @@
+import errno
 import socket
 from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
-from zipfile import ZipFile
+from zipfile import ZIP_DEFLATED, ZipFile
 
 import pytest
 
@@ -16,7 +17,7 @@ FILES = {"train.txt": b"0 1 2\n1 2\n", "test.txt": b"1 1\n"}
 def site(tmp_path):
     folder = tmp_path / "site"
     folder.mkdir()
-    with ZipFile(folder / "tiny.zip", "w") as archive:
+    with ZipFile(folder / "tiny.zip", "w", ZIP_DEFLATED) as archive:
         for name, content in FILES.items():
             (folder / name).write_bytes(content)
             archive.writestr(f"tiny/{name}", content)
@@ -43,7 +44,17 @@ def test_files_are_downloaded_once(source, site, tmp_path, archive):
     assert contents(tmp_path) == FILES
 
 
-@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_bytes(b"1")])
+def cut_off(path):
+    path.write_bytes(path.read_bytes()[:-2])
+
+
+def corrupt(path):
+    """In the archive, this hits the first member's compressed bytes."""
+    content = path.read_bytes()
+    path.write_bytes(content[:44] + b"\xff" + content[45:])
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, cut_off, corrupt])
 @pytest.mark.parametrize(
     ("name", "archive", "advice"),
     [
@@ -57,6 +68,17 @@ def test_a_failure_says_what_to_do_and_leaves_nothing(
     damage(site / name)
     with pytest.raises(OSError, match=advice):
         fetch(replace(source, url=source.url + archive), tmp_path)
+    assert contents(tmp_path) == {}
+
+
+def test_a_full_disk_is_named_and_leaves_nothing(source, tmp_path, monkeypatch):
+    def fill(response, file):
+        file.write(response.read(1))
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(download.shutil, "copyfileobj", fill)
+    with pytest.raises(OSError, match="No space left"):
+        fetch(source, tmp_path)
     assert contents(tmp_path) == {}
 
 

@@ -30,6 +30,13 @@ def test_untidy_files_keep_their_line_order_and_the_test_edges_apart(tmp_path):
     assert SplitFolder(tmp_path, ordered=True)[0].ordered
 
 
+@pytest.mark.parametrize(
+    "train", [b"0, 1, 2\n1, 2", b"0\t1,2\n1\t2", b"# by me\nuser_id items\n0 1\n0 2\n1 2"]
+)
+def test_commas_comments_and_a_header_are_not_ids(tmp_path, train):
+    assert positives(load(tmp_path, train)[0]) == [(0, 1), (0, 2), (1, 2)]
+
+
 def test_ids_are_as_typed(tmp_path):
     graph = load(tmp_path, b"1 007 7\n99999999999999999999 7")[0]
     assert positives(graph) == [("1", "007"), ("1", "7"), ("99999999999999999999", "7")]
@@ -64,7 +71,8 @@ def test_a_transform_applies_on_access(tmp_path):
     ("train", "error", "message"),
     [
         (None, FileNotFoundError, "train.txt does not exist"),
-        (b"0,1,2\n1,2\n", ValueError, "spaces or tabs"),
+        (b"0;1;2\n1;2\n", ValueError, "spaces, tabs or commas"),
+        (b"0 10 5\n0 11 3\n1 10 4\n", ValueError, "3 columns .*read_interactions"),
         (b"0 caf\xe9 1", ValueError, "train.txt is not UTF-8"),
     ],
 )

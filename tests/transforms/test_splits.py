@@ -184,6 +184,34 @@ def test_a_moment_begins_its_part(val, test):
     assert (labels(val), labels(test)) == ([(0, 6), (0, 7)], [(0, 8), (0, 9)])
 
 
+@pytest.mark.parametrize("per_second", [1, 10**3, 10**6, 10**9])
+def test_a_moment_in_any_unit_of_unix_time(per_second):
+    graph = with_degrees([10])
+    graph[EDGE].time = (graph[EDGE].time + 1_704_067_200) * per_second  # From 1 January 2024.
+    assert labels(TimeSplit(test="2024-01-09")(graph)[2]) == [(0, 8), (0, 9)]
+    with pytest.raises(ValueError, match="from 2024-01-01 00:00:00 to 2024-01-10 00:00:00"):
+        TimeSplit(test="2025-01-01")(graph)
+
+
+@every_split
+@pytest.mark.parametrize("size", [(1, 1), (1, 10), (10, 1), (5, 10)], ids=str)
+def test_complete_graphs_at_one_time(split, size):
+    edges = torch.ones(size).nonzero().T
+    parts = split(from_edge_index(edges, time=torch.zeros(edges.size(1))))
+    train, val, test = map(labels, parts)
+    assert sorted(train + val + test) == pairs(edges)
+    assert train
+    assert test or size[1] == 1
+    if not isinstance(split, RandomSplit):  # The rows break the tie.
+        assert not any(user == u and item < i for user, item in val + test for u, i in train)
+
+
+@pytest.mark.parametrize("transform", [*SPLITS, KCore()], ids=repr)
+def test_an_empty_graph_is_refused(transform):
+    with pytest.raises(ValueError, match="no interactions"):
+        transform(keep_edges(with_degrees([1]), tensor([False])))
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -217,7 +245,7 @@ def test_time_split_without_times():
         (RandomSplit, {"val": 0.5, "test": 0.5}, "nothing to train on"),
         (RandomSplit, {"seed": None}, "seed must be"),
         (LeaveOneOutSplit, {"val": 0.1}, "True or False"),
-        (TimeSplit, {"test": "soon"}, "test must be a share or a date"),
+        (TimeSplit, {"test": "01/02/2024"}, "test must be a share or a date"),
         (TimeSplit, {"test": "2020-01-01", "per_user": True}, "takes shares"),
     ],
 )

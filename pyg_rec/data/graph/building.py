@@ -105,7 +105,7 @@ def _merge_repeats(
         np.add.at(totals, origins, totals[repeats])
         edges["edge_weight"] = torch.from_numpy(totals[first_rows]).float()
     if time is not None:
-        earliest = time.numpy().copy()
+        earliest = time.detach().numpy().copy()
         np.minimum.at(earliest, origins, earliest[repeats])
         edges["time"] = torch.from_numpy(earliest[first_rows])
     return edges

@@ -46,21 +46,23 @@ def open_columnar(path: Path, file_format: str) -> Table:
         return ValueError(f"cannot read {path.name} as {file_format}: {reason}")
 
     def load(positions: list[int]) -> list[pa.ChunkedArray]:
-        wanted = [dataset.schema.names[at] for at in positions]
+        wanted = [names[at] for at in positions]
         try:
             data = dataset.to_table(columns=list(set(wanted)))
+            data.validate(full=True)  # Arrow trusts a file's offsets, and would read past them.
         except (pa.ArrowException, OSError) as error:
             raise unreadable(error) from None
         return [_plain(data[name]) for name in wanted]
 
     try:
         dataset = _open_dataset(path.resolve(), file_format)
-        check_rows(path.name, dataset.count_rows())
-    except (pa.ArrowException, OSError) as error:
+        names, num_rows = dataset.schema.names, dataset.count_rows()
+    except (pa.ArrowException, OSError, UnicodeError) as error:
         raise unreadable(error) from None
     if not dataset.files:
         raise ValueError(f"the folder {path.name} has no {file_format} files")
-    return Table(path.name, dataset.schema.names, load)
+    check_rows(path.name, num_rows)
+    return Table(path.name, names, load)
 
 
 def _open_dataset(path: Path, file_format: str) -> pyarrow.dataset.Dataset:

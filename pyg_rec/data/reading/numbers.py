@@ -44,7 +44,7 @@ def _punctuated(values: pa.Array, where: str, decimal: str | None) -> np.ndarray
     only_point, only_comma = np.isnan(comma) > np.isnan(point), np.isnan(point) > np.isnan(comma)
     if only_point.any() != only_comma.any():
         return point if only_point.any() else comma
-    unclear = only_comma | (np.abs(point - comma) > 0)
+    unclear = only_comma | (point < comma) | (point > comma)
     if unclear.any():
         raise ValueError(
             f"{where} holds {values[unclear.argmax()].as_py()!r}, and its decimal mark could be "

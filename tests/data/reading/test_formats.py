@@ -47,6 +47,14 @@ def test_columnar_files(tmp_path, write, edges, suffix):
         edges(write(path.read_bytes()[:-20], path.name))
 
 
+def test_an_arrow_file_whose_offsets_are_damaged(tmp_path, write, edges):
+    path = tmp_path / "log.feather"
+    pd.DataFrame({"user": ["x" * 77, "y"], "item": 1}).to_feather(path, compression="uncompressed")
+    damaged = path.read_bytes().replace((77).to_bytes(4, "little"), (2**30).to_bytes(4, "little"))
+    with pytest.raises(ValueError, match="cannot read"):
+        edges(write(damaged, path.name))
+
+
 @pytest.mark.parametrize(
     ("users", "ids"),
     [
