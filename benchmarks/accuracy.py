@@ -44,8 +44,7 @@ COMMANDS = {
 def authors_epoch(graph: HeteroData, steps: int = 5) -> float:
     """Seconds, from the median of a few steps."""
     square = peers.Square(graph)
-    step = peers.torch_lightgcn(square, square.coo_product)
-    step()
+    step = peers.torch_step(square, "lightgcn", square.coo_product)
     median = interleaved({"step": step}, steps)["step"].median()
     return median * math.ceil(graph[EDGE].num_edges / 2048)
 

@@ -57,7 +57,7 @@ def main() -> None:
         "ease": pyg_rec.fit(train, "ease", l2=300, **quietly),
         "lightgcn": lightgcn,
         "neumf": neumf,
-        "lightgcn, then neumf": lightgcn.then(neumf, candidates=100),
+        "lightgcn, then neumf": lightgcn.then(neumf, num_candidates=100),
     }
     rows = {}
     for name, model in models.items():

@@ -16,9 +16,8 @@ from matplotlib.figure import Figure
 from torch_geometric.data import HeteroData
 
 import pyg_rec
-from benchmarks import gpu_peers
 from benchmarks.common import arguments, report, tiny_graph
-from benchmarks.peers import Square
+from benchmarks.peers import MODELS, Square, torch_step
 from pyg_rec.data import EDGE
 from pyg_rec.datasets import Gowalla, Yelp2018
 from pyg_rec.nn import bpr_loss
@@ -59,7 +58,11 @@ def step_times(graph: HeteroData, recipe: str, device: torch.device, quick: bool
         "fit": ours,
         "fit, with a loss of the user's": partial(ours, loss=lambda pos, neg: bpr_loss(pos, neg)),
     }
-    peers = gpu_peers.steps(Square(graph), recipe, make_recipe(recipe, {}).batch_size, device)
+    square = Square(graph, device)
+    step_on = partial(torch_step, square, recipe)
+    peers = {"torch COO": step_on(square.coo_product), "torch CSR": step_on(square.csr_product)}
+    if device.type == "cuda":
+        peers["torch CSR, in a CUDA graph"] = step_on(square.csr_product, captured=True)
     for name, step in peers.items():
         contenders[name] = partial(peer_step, step, device, 2 if quick else 50)
     rounds = pd.DataFrame(
@@ -84,7 +87,7 @@ def paper_recipe(
 def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("--dataset", choices=DATASETS, default="gowalla")
-    parser.add_argument("--recipe", choices=gpu_peers.MODELS, default="lightgcn")
+    parser.add_argument("--recipe", choices=MODELS, default="lightgcn")
     parser.add_argument("--paper", action="store_true", help="train the whole published recipe")
     parser.add_argument("--device", type=torch.device, help="cuda, or cpu with --quick")
     args = parser.parse_args()

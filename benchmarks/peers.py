@@ -22,10 +22,10 @@ WIDTH, DEPTH = 64, 3
 class Square:
     """The graph in one id space, users first, which is how the peers hold it."""
 
-    def __init__(self, graph: HeteroData) -> None:
+    def __init__(self, graph: HeteroData, device: torch.device | str = "cpu") -> None:
         self.graph, self.num_users = graph, graph["user"].num_nodes
         self.num_nodes = self.num_users + graph["item"].num_nodes
-        one_way = graph[EDGE].edge_index + torch.tensor([[0], [self.num_users]])
+        one_way = (graph[EDGE].edge_index + torch.tensor([[0], [self.num_users]])).to(device)
         self.edge_index = torch.cat([one_way, one_way.flip(0)], dim=1)
         normalised = gcn_norm(self.edge_index, None, self.num_nodes, add_self_loops=False)
         shape = self.num_nodes, self.num_nodes
@@ -37,12 +37,11 @@ class Square:
     def batches(self, size: int) -> "cycle[Tensor]":
         """[3, size]: users, positives and negatives."""
         offset = self.num_users
-        return cycle(
-            [
-                torch.stack([batch.users, batch.positives + offset, batch.negatives[:, 0] + offset])
-                for batch in NegativeSampler()(self.graph, size)
-            ]
-        )
+        drawn = [
+            torch.stack([batch.users, batch.positives + offset, batch.negatives[:, 0] + offset])
+            for batch in NegativeSampler()(self.graph, size)
+        ]
+        return cycle([batch.to(self.coo.device) for batch in drawn])
 
     def coo_product(self, x: Tensor) -> Tensor:
         return torch.sparse.mm(self.coo, x)
@@ -83,7 +82,7 @@ class _SymmetricProduct(torch.autograd.Function):
 
 
 def stepper(parameters: list[nn.Parameter], loss: Callable[[], Tensor]) -> Step:
-    optimizer = torch.optim.Adam(parameters, 1e-3, fused=True)
+    optimizer = torch.optim.Adam(parameters, 1e-3, fused=True, capturable=parameters[0].is_cuda)
 
     def step() -> None:
         optimizer.zero_grad()
@@ -93,17 +92,9 @@ def stepper(parameters: list[nn.Parameter], loss: Callable[[], Tensor]) -> Step:
     return step
 
 
-def _bpr(z: Tensor, table: Tensor, batch: Tensor, l2: float) -> Tensor:
-    users, positives, negatives = z.index_select(0, batch.flatten()).chunk(3)
-    penalty = table.index_select(0, batch.flatten()).square().sum() / (2 * batch.size(1))
-    return F.softplus((users * (negatives - positives)).sum(1)).mean() + l2 * penalty
-
-
 def pyg_lightgcn(square: Square) -> Step:
-    model, batches = (
-        torch_geometric.nn.LightGCN(square.num_nodes, WIDTH, DEPTH),
-        square.batches(2048),
-    )
+    model = torch_geometric.nn.LightGCN(square.num_nodes, WIDTH, DEPTH)
+    batches = square.batches(LightGCN.batch_size)
 
     def loss() -> Tensor:
         batch = next(batches)
@@ -113,40 +104,69 @@ def pyg_lightgcn(square: Square) -> Step:
     return stepper(list(model.parameters()), loss)
 
 
-def torch_lightgcn(square: Square, product: Product) -> Step:
-    table, batches = nn.Parameter(0.1 * torch.randn(square.num_nodes, WIDTH)), square.batches(2048)
+class LightGCN(nn.Module):
+    batch_size, l2 = 2048, 1e-4
 
-    def loss() -> Tensor:
-        layer = total = table
+    def __init__(self, num_nodes: int) -> None:
+        super().__init__()
+        self.table = nn.Parameter(0.1 * torch.randn(num_nodes, WIDTH))
+
+    def forward(self, product: Product, nodes: Tensor) -> tuple[Tensor, Tensor]:
+        """The embeddings of ``nodes``, and their rows of the table."""
+        layer = total = self.table
         for _ in range(DEPTH):
             layer = product(layer)
             total = total + layer
-        return _bpr(total / (DEPTH + 1), table, next(batches), 1e-4)
-
-    return stepper([table], loss)
+        return total.index_select(0, nodes) / (DEPTH + 1), self.table.index_select(0, nodes)
 
 
-def torch_ngcf(square: Square, product: Product) -> Step:
+class NGCF(nn.Module):
     """The ``ngcf`` recipe's model, in the form that takes one sparse product a layer."""
-    table = nn.init.xavier_normal_(nn.Parameter(torch.empty(square.num_nodes, WIDTH)))
-    lins, batches = (
-        nn.ModuleList(nn.Linear(WIDTH, WIDTH) for _ in range(2 * DEPTH)),
-        square.batches(1024),
-    )
+
+    batch_size, l2 = 1024, 1e-5
+
+    def __init__(self, num_nodes: int) -> None:
+        super().__init__()
+        self.table = nn.init.xavier_normal_(nn.Parameter(torch.empty(num_nodes, WIDTH)))
+        self.lins = nn.ModuleList(nn.Linear(WIDTH, WIDTH) for _ in range(2 * DEPTH))
+
+    def forward(self, product: Product, nodes: Tensor) -> tuple[Tensor, Tensor]:
+        layer, outputs = self.table, [self.table.index_select(0, nodes)]
+        for first, second in zip(self.lins[::2], self.lins[1::2], strict=True):
+            summed = product(layer)
+            layer = F.leaky_relu(first(layer + summed) + second(layer * summed), 0.2)
+            layer = F.dropout(layer, 0.1)
+            outputs.append(F.normalize(layer.index_select(0, nodes)))
+        return torch.cat(outputs, dim=1), outputs[0]
+
+
+MODELS = {"lightgcn": LightGCN, "ngcf": NGCF}
+
+
+def torch_step(square: Square, recipe: str, product: Product, *, captured: bool = False) -> Step:
+    """A published step on the square's device; if ``captured``, replayed from a CUDA graph."""
+    model = MODELS[recipe](square.num_nodes).to(square.coo.device)
+    batches = square.batches(model.batch_size)
+    nodes = next(batches).flatten().clone()
 
     def loss() -> Tensor:
-        batch, layer = next(batches).flatten(), table
-        outputs = [table.index_select(0, batch)]
-        for first, second in zip(lins[::2], lins[1::2], strict=True):
-            summed = product(layer)
-            layer = F.dropout(
-                F.leaky_relu(first(layer + summed) + second(layer * summed), 0.2), 0.1
-            )
-            outputs.append(F.normalize(layer.index_select(0, batch)))
-        rows = torch.arange(len(batch)).view(3, -1)
-        return _bpr(torch.cat(outputs, dim=1), outputs[0], rows, 1e-5)
+        z, rows = model(product, nodes)
+        users, positives, negatives = z.chunk(3)
+        margins = (users * (negatives - positives)).sum(1)
+        return F.softplus(margins).mean() + model.l2 * rows.square().sum() / (2 * len(users))
 
-    return stepper([table, *lins.parameters()], loss)
+    train, graph = stepper(list(model.parameters()), loss), None
+    train()  # It allocates the optimiser's state.
+    if captured:
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            train()
+
+    def step() -> None:
+        nodes.copy_(next(batches).flatten())
+        (train if graph is None else graph.replay)()  # And `train` keeps the weights alive.
+
+    return step
 
 
 def torch_neumf_epoch(graph: HeteroData) -> Step:

@@ -89,8 +89,8 @@ def add_ons(square: peers.Square, many: int) -> dict[str, Timed]:
     x = torch.randn(square.num_nodes, peers.WIDTH)
     torch.testing.assert_close([sparse(x), scatter(x)], [square.csr_product(x)] * 2)
     return {
-        "torch-sparse": repeated(peers.torch_lightgcn(square, sparse), many),
-        "torch-scatter": repeated(peers.torch_lightgcn(square, scatter), 2),
+        "torch-sparse": repeated(peers.torch_step(square, "lightgcn", sparse), many),
+        "torch-scatter": repeated(peers.torch_step(square, "lightgcn", scatter), 2),
     }
 
 
@@ -148,12 +148,14 @@ def main() -> None:
     contenders = {
         "LightGCN step": fitted(graph, "lightgcn", 2048, most=400),
         "PyG's LightGCN": repeated(peers.pyg_lightgcn(square), 1),
-        "torch COO": repeated(peers.torch_lightgcn(square, square.coo_product), 2),
-        "best plain torch": repeated(peers.torch_lightgcn(square, square.csr_product), many),
+        "torch COO": repeated(peers.torch_step(square, "lightgcn", square.coo_product), 2),
+        "best plain torch": repeated(
+            peers.torch_step(square, "lightgcn", square.csr_product), many
+        ),
         **on_add_ons,
         "own stack of layers": repeated(own_stack(graph), 2 * many),
         "NGCF step": fitted(graph, "ngcf", 1024, most=30),
-        "NGCF on torch COO": repeated(peers.torch_ngcf(square, square.coo_product), 2),
+        "NGCF on torch COO": repeated(peers.torch_step(square, "ngcf", square.coo_product), 2),
         "NeuMF epoch": (lambda: fit(small, "neumf", epochs=1), 1),
         "DataLoader loop": (peers.torch_neumf_epoch(small), 1),
         **rankers(graph, epochs=1 if args.quick else 2),
