@@ -18,7 +18,7 @@ _TURNS: dict[int, RLock] = {}
 
 def generator_for(seed: int, device: torch.device = CPU) -> torch.Generator:
     check_count("seed", seed, minimum=0)
-    return torch.Generator(device).manual_seed(int(seed))
+    return torch.Generator(device).manual_seed(int(seed) % 2**64)
 
 
 def default_generator(device: torch.device) -> torch.Generator:

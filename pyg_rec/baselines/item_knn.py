@@ -4,7 +4,10 @@ from torch import Tensor
 from pyg_rec._checks import check_count, check_number
 from pyg_rec.baselines.linear import LinearScorer
 from pyg_rec.ops.matrix import SparseMatrix
+from pyg_rec.ops.memory import require_memory
 from pyg_rec.ops.topk import PADDING, nearest_columns
+
+_SLOT_BYTES = 12  # A neighbour and its similarity.
 
 
 class ItemKNN(LinearScorer):
@@ -23,7 +26,10 @@ class ItemKNN(LinearScorer):
         check_count("num_neighbors", num_neighbors)
         check_number("shrinkage", shrinkage, zero=True)
         num_items = seen.shape[1]
-        scores, neighbors = nearest_columns(seen, min(num_neighbors, num_items), shrinkage)
+        count = min(num_neighbors, num_items)
+        job = f"itemknn with {count:,} neighbours for each of {num_items:,} items"
+        require_memory(_SLOT_BYTES * count * num_items, job, "lower num_neighbors")
+        scores, neighbors = nearest_columns(seen, count, shrinkage)
         found = neighbors != PADDING
         pairs = torch.stack([found.nonzero()[:, 0], neighbors[found]])
         return cls(seen, SparseMatrix.from_entries(pairs, scores[found], (num_items, num_items)))

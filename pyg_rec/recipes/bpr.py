@@ -55,7 +55,7 @@ class NGCFRecipe(GradientRecipe):
     init_std: float | None = None
     lr: float = 1e-4
     l2: float = 1e-5
-    batch_size: int = 1024
+    batch_size: int | None = 1024
     max_epochs: int = 400
 
     def build(self, graph: HeteroData) -> Model:

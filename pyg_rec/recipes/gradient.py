@@ -67,6 +67,7 @@ class GradientRecipe(TrainingSettings, Recipe):
                 "update needs the trained module, but this model was loaded without it; "
                 "supply it with pyg_rec.load(path, module=...)"
             )
+        replace(self, epochs=1).check_memory(after, run)
         with seeded(run.seed):
             model = grown_model(fitted.model, before, after)
         epochs = epochs or max(int(_UPDATE_SHARE * (self.epochs or _UNVALIDATED_EPOCHS)), 1)

@@ -23,7 +23,7 @@ _EPOCHS = 15
 class _NCFRecipe(GradientRecipe):
     loss: str | Loss = "ncf"
     l2: float = 0.0
-    batch_size: int = 256
+    batch_size: int | None = 256
     epochs: int | None = _EPOCHS
     init_std: float | None = 0.01
 

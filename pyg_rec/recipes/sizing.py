@@ -80,7 +80,7 @@ def training_needs(
     at_once = _tables_in_a_step(model.encoder) if full_pass else 1
     if isinstance(sampler, SharedSampler):
         keeps_best &= settings.patience is not None  # An annealed run keeps its last weights.
-        if settings.batch_size >= num_edges:  # The loss holds two gradients for every node.
+        if settings.batch_limit >= num_edges:  # The loss holds two gradients for every node.
             at_once = max(at_once, 3 if propagates else 2)
     state = trained * (2 * (settings.optimizer == "adam") + keeps_best)
     passing = max(at_once * table_bytes - trained, 0)
@@ -94,7 +94,7 @@ def training_needs(
     needs["edges"] = num_edges * 2 * _MATRIX_BYTES if full_pass and propagates else 0
     if isinstance(sampler, NegativeSampler | SharedSampler):
         needs["edges"] += num_edges * _SAMPLER_BYTES
-        needs["a batch"] = _batch_bytes(sampler, settings.batch_size, num_edges)
+        needs["a batch"] = _batch_bytes(sampler, settings.batch_limit, num_edges)
 
     on_host = needs if run.device == CPU else Counter()
     graph_bytes = edge_bytes(graph) * num_edges // graph[EDGE].num_edges

@@ -27,7 +27,6 @@ from pyg_rec.training.settings import Loss
 
 _POPULARITY = (0.9, 0.0, 0.15, 0.3, 0.45, 0.6, 0.75, 1.1, 1.4, 2.0, 3.0)  # The default first.
 _SAMPLER = SharedSampler(512, popularity=0.7)
-_WHOLE_GRAPH = 2**40
 _TRIAL_USERS = 10_000
 _SUBSPACE_ROUNDS = 3
 _START_NOISE = 0.01  # Parts the nodes that the singular vectors miss, or cannot tell apart.
@@ -53,18 +52,13 @@ class SoftmaxRecipe(GradientRecipe):
     anneal: float = 0.7
     betas: tuple[float, float] = (0.8, 0.99)
     l2: float = 0.0
-    batch_size: int = _WHOLE_GRAPH
+    batch_size: int | None = None
     max_epochs: int = 80
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_count("num_layers", self.num_layers, minimum=0)
         check_number("temperature", self.temperature)
-        if self.batch_size == _WHOLE_GRAPH and not isinstance(self.sampler, SharedSampler):
-            raise ValueError(
-                f"{self.name} takes the whole graph in each step, which only a SharedSampler can; "
-                "with another sampler, give a batch_size and an lr too"
-            )
         if self.popularity is not None:
             check_number("popularity", self.popularity, zero=True)
 

@@ -44,9 +44,10 @@ def atomic_write(path: StrPath) -> Iterator[Path]:
     with (
         _naming(path),
         TemporaryDirectory(prefix=_PREFIX, dir=target.parent) as folder,
-        Path(folder, _LOCK).open("wb") as lock,
+        Path(folder, _LOCK).open("wb", buffering=0) as lock,
     ):
-        _take(lock)
+        if _take(lock):
+            lock.write(os.fsencode(target.name))
         draft = Path(folder, target.name)
         draft.touch()
         mode = stat.S_IMODE((target if target.exists() else draft).stat().st_mode)
@@ -58,10 +59,10 @@ def atomic_write(path: StrPath) -> Iterator[Path]:
 
 
 def _remove_abandoned_drafts(target: Path) -> None:
-    """Those of killed writers. A live one has its lock from before it has a draft."""
+    """Those of killed writers. A writer names its target in its lock only once it holds that."""
     for folder in target.parent.glob(f"{_PREFIX}*"):
         with suppress(OSError), (folder / _LOCK).open("rb+") as lock:
-            if (folder / target.name).exists() and _take(lock):
+            if lock.read() == os.fsencode(target.name) and _take(lock):
                 shutil.rmtree(folder)
 
 

@@ -19,7 +19,7 @@ from pyg_rec.storage.tree import PackedTree, Tree, checksum, tensor_digest, unpa
 FORMAT_VERSION = 1
 _FORMAT_PREFIX = "pyg-rec "
 _LENGTH_BYTES = 8  # A safetensors file starts with the length of its JSON header.
-_MORE_MEMORY = "free some, or use a larger machine"
+MORE_MEMORY = "free some, or use a larger machine"
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ def read_file(path: StrPath, kind: str) -> Stored:
     with reading(path, kind), torch.inference_mode(False):
         if not looks_stored(source):
             raise ValueError(f"it is not a pyg-rec {kind} file, or it is cut short")
-        require_memory(source.stat().st_size, f"loading {str(path)!r}", _MORE_MEMORY)
+        require_memory(source.stat().st_size, f"loading {str(path)!r}", MORE_MEMORY)
         try:
             # Not mapped, so that a file which shrinks meanwhile is an error and not a crash.
             with safe_open(source, "pt", backend="pread") as file:
@@ -79,7 +79,7 @@ def reading(path: StrPath, kind: str) -> Iterator[None]:
         raise ValueError(f"{prefix}: {error}") from error
     except (LookupError, TypeError, AttributeError, ArithmeticError, RuntimeError) as error:
         if "can't allocate memory" in str(error):  # torch's words, and no fault of the file's.
-            raise MemoryError(f"{prefix}: the memory ran out; {_MORE_MEMORY}") from error
+            raise MemoryError(f"{prefix}: the memory ran out; {MORE_MEMORY}") from error
         raise ValueError(f"{prefix}: it is damaged ({type(error).__name__}: {error})") from error
 
 
@@ -109,7 +109,7 @@ def _unpacked(text: str, tensors: dict[str, Tensor]) -> Tree:
     uses: Counter[str] = Counter()
     unpack(text, lambda name: uses.update([name]))
     copies = sum((count - 1) * tensors[name].nbytes for name, count in uses.items())
-    require_memory(copies, "unpacking the file", _MORE_MEMORY)
+    require_memory(copies, "unpacking the file", MORE_MEMORY)
 
     def tensor_named(name: str) -> Tensor:
         uses[name] -= 1

@@ -29,7 +29,7 @@ def epoch_batches(
     """
     sampler = settings.batch_sampler()
     source = device if type(sampler) in (NegativeSampler, SharedSampler) else CPU
-    batches = sampler(graph, settings.batch_size, generator_for(seed, source))
+    batches = sampler(graph, settings.batch_limit, generator_for(seed, source))
     count = len(batches) if isinstance(batches, Sized) else None
     return batches if source == device else _moved(batches, graph_size(graph), device), count
 

@@ -134,7 +134,7 @@ def _stage_record(stage: Stage) -> Tree:
 
 def _restore(stage: Stage, record: Tree) -> None:
     stopping = stage.stopping
-    stage.history, stage.finished = list(record["history"]), _is_finished(record)
+    stage.history, stage.finished = plain_rows(record["history"]), _is_finished(record)
     stopping.best_epoch, last = record["best_epoch"], stage.history[-1]
     check_number("its seconds", last["seconds"], zero=True)
     check_count("its best epoch", stopping.best_epoch, minimum=0)

@@ -1,5 +1,6 @@
 """How a model is trained."""
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -13,6 +14,7 @@ from pyg_rec.nn.losses import binary_loss, bpr_loss, softmax_loss, warp_loss
 from pyg_rec.nn.model import Model
 from pyg_rec.sampling.batch import Batch, Sampler
 from pyg_rec.sampling.sampler import NegativeSampler
+from pyg_rec.sampling.shared import SharedSampler
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 
@@ -44,7 +46,8 @@ class TrainingSettings:
         anneal: The last share of ``epochs``, over which the rate falls in a line towards 0.
         betas: Adam's two decay rates.
         l2: The weight of :func:`~pyg_rec.nn.l2_loss` on the batch's layer-0 vectors.
-        batch_size: Positives in a step, or labelled pairs for the ``"ncf"`` loss.
+        batch_size: Positives in a step, or labelled pairs for the ``"ncf"`` loss. With a
+            ``SharedSampler``, ``None`` is all of them.
         epochs: How many to train; with validation data, the most. ``None`` leaves it to validation.
         max_epochs: The most when ``epochs`` is ``None``.
         patience: Epochs without a better validation figure before a stop. By default 20, or more
@@ -59,7 +62,7 @@ class TrainingSettings:
     anneal: float = 0.0
     betas: tuple[float, float] = (0.9, 0.999)
     l2: float = 1e-4
-    batch_size: int = 2048
+    batch_size: int | None = 2048
     epochs: int | None = None
     max_epochs: int = 1000
     patience: int | None = None
@@ -82,9 +85,13 @@ class TrainingSettings:
             raise ValueError(f"betas must be two numbers, such as (0.9, 0.999), got {self.betas!r}")
         for beta in self.betas:
             check_number("betas", beta, zero=True, below=1)
-        check_count("batch_size", self.batch_size)
+        if self.batch_size is None and not isinstance(self.sampler, SharedSampler):
+            raise ValueError(
+                "batch_size=None takes the whole graph in each step, which only a SharedSampler "
+                "can; with another sampler, give a batch_size and an lr that suits it"
+            )
         check_count("max_epochs", self.max_epochs)
-        for name in ("epochs", "patience"):
+        for name in ("batch_size", "epochs", "patience"):
             if getattr(self, name) is not None:
                 check_count(name, getattr(self, name))
         by_pair = isinstance(self.sampler, NegativeSampler) and self.sampler.by == "pair"
@@ -100,6 +107,10 @@ class TrainingSettings:
             return self.lr
         left = 1 - (epoch - 1) / (self.epochs or self.max_epochs)
         return self.lr * min(1.0, left / self.anneal)
+
+    @property
+    def batch_limit(self) -> int:
+        return self.batch_size or sys.maxsize
 
     @property
     def loss_name(self) -> str | None:

@@ -169,16 +169,21 @@ def test_a_split_that_leaks_through_its_reverse_edges_is_refused():
             call()
 
 
-def test_another_process_gets_the_same_weights_from_cached_kernels(tmp_path):
+def test_another_process_gets_the_same_weights_and_lists_from_cached_kernels(tmp_path):
     names = "lightgcn", "ngcf", "neumf"
     expected = [quiet_fit(communities(), name, epochs=2).module.state_dict() for name in names]
+    table = pd.DataFrame({"user": [*"aabbc"], "item": ["007", "7", "7", "NA", "007"]})
+    saved = quiet_fit(pyg_rec.read_interactions(table, verbose=False), "lightgcn", epochs=1)
+    saved.save(tmp_path / "model")
+    lists = saved.recommend().to_csv()
     script = (
-        "import sys, torch; from tests.helpers import communities, quiet_fit\n"
+        "import sys, torch, pyg_rec; from tests.helpers import communities, quiet_fit\n"
+        "print(pyg_rec.load(sys.argv[2]).recommend().to_csv())\n"
         f"models = [quiet_fit(communities(), name, epochs=2) for name in {names}]\n"
         "torch.save([model.module.state_dict() for model in models], sys.argv[1])"
     )
     result = subprocess.run(
-        [sys.executable, "-c", script, tmp_path / "weights.pt"],
+        [sys.executable, "-c", script, tmp_path / "weights.pt", tmp_path / "model"],
         cwd=Path(__file__).parents[2],
         env=os.environ | {"NUMBA_DEBUG_CACHE": "1", "PYTHONHASHSEED": "1"},
         capture_output=True,
@@ -186,6 +191,7 @@ def test_another_process_gets_the_same_weights_from_cached_kernels(tmp_path):
     )
     assert result.returncode == 0, result.stderr
     torch.testing.assert_close(torch.load(tmp_path / "weights.pt"), expected, atol=0, rtol=0)
+    assert lists in result.stdout
     assert "data loaded" in result.stdout
     assert "data saved" not in result.stdout
 

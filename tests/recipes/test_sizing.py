@@ -7,6 +7,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+import pyg_rec
 from pyg_rec.data import from_edge_index
 from pyg_rec.data.graph import edge_bytes
 from pyg_rec.nn import DotDecoder, LightGCN, Model
@@ -169,6 +170,24 @@ def test_building_and_splitting_are_refused_too(set_free):
     from_edge_index(edges[:, : count // 2].repeat(1, 2))  # Repeats take no room in the graph.
     with pytest.raises(MemoryError, match=f"^splitting {count:,} interactions needs"):
         RandomSplit()(graph)
+
+
+def test_so_are_loading_updating_and_itemknn(set_free, tmp_path):
+    graph = graph_of(random_mask(50, 60))
+    model = quiet_fit(graph, "mf", epochs=1, embedding_dim=4)
+    model.save(tmp_path / "a")
+    size = (tmp_path / "a").stat().st_size
+    for free, cause in ((size - 1, "^loading"), (size, "^a model of")):
+        set_free(cpu=free)
+        with pytest.raises(MemoryError, match=cause):
+            pyg_rec.load(tmp_path / "a")
+    with pytest.raises(MemoryError, match="lower num_neighbors"):
+        quiet_fit(graph, "itemknn", num_neighbors=60, shrinkage=0)
+    set_free(cpu=10**9)
+    wide = quiet_fit(graph, "mf", epochs=1, embedding_dim=512)
+    set_free(cpu=500_000)
+    with pytest.raises(MemoryError, match=r"^training on"):
+        wide.update(graph, progress=False)
 
 
 def test_ids_that_were_taken_for_indices_are_refused():

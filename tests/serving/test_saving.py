@@ -252,6 +252,7 @@ def rewrite(model, path, place, change):
 
 
 EDGES = "graph", "edges", 0, "attributes"
+ENCODER = "module", "encoder", "arguments"
 
 
 @pytest.mark.parametrize(
@@ -267,6 +268,8 @@ EDGES = "graph", "edges", 0, "attributes"
         ("mf", ("scorer", "items"), lambda t: t[:, 1:], "one width"),
         ("mf", ("module", "weights", "encoder.user"), lambda t: t[1:], "do not fit"),
         ("mf", ("module", "encoder", "type"), lambda _: "Linear", "encoder 'Linear'"),
+        ("mf", (*ENCODER, "embedding_dim"), lambda _: 10**12, "do not fit"),
+        ("lightgcn", (*ENCODER, "num_layers"), lambda _: 10**9, "more layers than weights"),
         ("mf", ("recipe", "name"), lambda _: "later", "recipe 'later'.*upgrade"),
         ("mf", ("recipe", "settings"), lambda s: s | {"later": 1}, "setting 'later'.*upgrade"),
         ("itemknn", ("scorer", "columns"), lambda t: t + 1, "out of range"),

@@ -30,13 +30,31 @@ def test_a_full_disk_leaves_the_old_file_and_nothing_else(old):
     assert list(old.parent.iterdir()) == [old]
 
 
-def test_a_kill_leaves_the_old_file(old):
+def test_a_kill_leaves_the_old_file_and_a_draft_that_the_next_write_removes(old):
     script = (
         "import os, sys; from pyg_rec.storage.atomic import atomic_write\n"
         "with atomic_write(sys.argv[1]) as draft: draft.write_text('ha'); os.kill(os.getpid(), 9)"
     )
     assert subprocess.run([sys.executable, "-c", script, old]).returncode == -signal.SIGKILL
     assert old.read_text() == "whole"
+    assert len(list(old.parent.iterdir())) == 2
+    write_file(old, "model", {})
+    assert list(old.parent.iterdir()) == [old]
+
+
+def test_a_live_writers_draft_is_left_alone(old):
+    with atomic_write(old) as draft:
+        draft.write_text("last")
+        write_file(old, "model", {})
+    assert old.read_text() == "last"
+
+
+def test_a_read_only_file_is_not_replaced(old, monkeypatch):
+    old.chmod(0o444)
+    if os.geteuid() == 0:
+        monkeypatch.setattr(os, "access", lambda path, _: path.stat().st_mode & stat.S_IWUSR)
+    with pytest.raises(PermissionError, match="it is read-only"):
+        write_file(old, "model", {})
 
 
 def test_permissions_are_those_of_an_ordinary_write(old):
@@ -62,7 +80,7 @@ def test_a_link_is_written_through(old):
 
 def test_paths_that_cannot_be_replaced_are_refused(tmp_path):
     os.mkfifo(tmp_path / "pipe")
-    for path in (tmp_path, tmp_path / "pipe"):
+    for path in (tmp_path, tmp_path / "pipe", f"{tmp_path}/new/"):
         with pytest.raises(ValueError, match="name a file"):
             check_output_path(path)
     with pytest.raises(FileNotFoundError, match="there is no folder"):

@@ -69,7 +69,7 @@ def test_a_fit_interrupted_in_every_epoch_ends_as_an_unbroken_one(case, tmp_path
 def test_a_stop_by_the_callback_and_its_notes_are_kept(tmp_path):
     def callback(model, row):
         row["norm"] = model.encoder.user.detach().norm()
-        return row["epoch"] == 2
+        return torch.tensor(row["epoch"]) == 2
 
     first = quiet_fit(GRAPH, "mf", epochs=5, callback=callback, checkpoint=tmp_path / "a")
     again = quiet_fit(GRAPH, "mf", epochs=5, checkpoint=tmp_path / "a")
@@ -125,6 +125,29 @@ def test_optimizer_state_of_another_shape_is_refused(tmp_path):
     write_file(path, "checkpoint", content)
     with pytest.raises(ValueError, match=r"exp_avg of encoder\.user"):
         fit(case, Loss(), checkpoint=path)
+
+
+def test_a_stage_is_never_given_the_record_of_another(tmp_path):
+    case, path = "pre-training", tmp_path / "a"
+    unbroken = fit(case, Loss(), checkpoint=path)
+    content = read_file(path, "checkpoint").content
+    del content["stages"][1]
+    write_file(path, "checkpoint", content)
+    assert same_weights(fit(case, Loss(), checkpoint=path).module, unbroken.module)
+
+
+def test_a_checkpoint_that_cannot_be_written_does_not_end_the_fit(tmp_path):
+    def take_the_disk(model, row):
+        if row["epoch"] == 2:
+            (tmp_path / "disk").rename(tmp_path / "elsewhere")
+
+    (tmp_path / "disk").mkdir()
+    with pytest.warns(UserWarning, match="training goes on: cannot write"):
+        model = quiet_fit(
+            GRAPH, "mf", epochs=3, checkpoint=tmp_path / "disk/a", callback=take_the_disk
+        )
+    resumed = quiet_fit(GRAPH, "mf", epochs=3, checkpoint=tmp_path / "elsewhere/a")
+    assert same_weights(resumed.module, model.module)
 
 
 def test_ctrl_c_keeps_the_best_epoch_and_not_the_last():

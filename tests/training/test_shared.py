@@ -1,5 +1,6 @@
 """Batches of whole users with shared negatives, and their loss."""
 
+from dataclasses import replace
 from functools import partial
 
 import pytest
@@ -16,7 +17,7 @@ from pyg_rec.nn import (
     Shallow,
     softmax_loss,
 )
-from pyg_rec.sampling import SharedSampler
+from pyg_rec.sampling import Batch, SharedSampler
 from pyg_rec.sampling.shared import GROUP_USERS
 from pyg_rec.training.objective import Objective
 from pyg_rec.training.settings import TrainingSettings
@@ -80,6 +81,17 @@ def test_an_epoch_has_every_positive_once(batch_size):
         found[batch.users[rows], items] += 1
     assert len(batches) == len(epoch)
     assert found.equal(dense_graph(GRAPH))
+
+
+def test_an_extra_loss_gets_an_ordinary_batch():
+    (shared,), given = SharedSampler(8)(GRAPH, 10**6, rng()), []
+    settings = replace(SOFTMAX, extra_loss=lambda model, graph, batch: given.append(batch) or 0)
+    Objective(Model(Shallow(*SIZE, 4), DotDecoder()), GRAPH, settings)(shared)
+    (batch,) = given
+    assert type(batch) is Batch
+    assert torch.stack([batch.users, batch.positives]).equal(dense_graph(GRAPH).nonzero().T)
+    assert batch.negatives.shape == (len(batch.users), 1)
+    assert (batch.negatives == shared.negatives[batch.users // GROUP_USERS]).any(1).all()
 
 
 @pytest.mark.parametrize("power", [0, 0.5, 2])

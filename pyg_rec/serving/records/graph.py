@@ -12,12 +12,15 @@ from pyg_rec._checks import check_edges
 from pyg_rec.data.graph import EDGE, ITEM, LABEL_KEYS, REV_EDGE, USER, set_edges
 from pyg_rec.data.ids import IdMap, pack_ids, set_ids, unpack_ids
 from pyg_rec.data.validation import check_graph
+from pyg_rec.ops.memory import require_memory
+from pyg_rec.storage.file import MORE_MEMORY
 from pyg_rec.storage.tree import Tree
 from pyg_rec.storage.values import is_scalar, plain
 from pyg_rec.storage.weights import storable
 
 _INDEX_KEYS = ("edge_index", "row_order", *(key for key in LABEL_KEYS if key.endswith("_index")))
 _FROM_IDS = ("code", "num_nodes")
+_EDGE_BYTES = 48  # As int64 in both directions, its row, and its place among the seen pairs.
 
 
 def graph_record(graph: HeteroData) -> Tree:
@@ -46,6 +49,10 @@ def restore_graph(record: Tree) -> HeteroData:
         if node_type in (USER, ITEM):
             set_ids(graph, node_type, _restore_ids(node_type, nodes["ids"]))
     for edges in record["edges"]:
+        if tuple(edges["type"]) == EDGE:
+            count = edges["attributes"]["edge_index"].size(1)
+            job = f"a model of {count:,} interactions"
+            require_memory(_EDGE_BYTES * count, job, MORE_MEMORY)
         edge_type, attributes = tuple(edges["type"]), _restored(edges["attributes"])
         if "edge_index" in attributes:
             size = graph[edge_type[0]].num_nodes, graph[edge_type[2]].num_nodes
