@@ -88,6 +88,7 @@ def encode(model: Model, graph: HeteroData, nodes: Pair | None = None) -> Pair:
 
 def model_scorer(model: Model, graph: HeteroData) -> Scorer:
     """A snapshot of ``model`` in eval mode, with its embeddings propagated once, on its device."""
+    _check_forward(model)
     graph = beside(model, graph)
     with _inference(model):
         z_user, z_item = (z.detach().clone() for z in encode(model, graph))
@@ -119,10 +120,19 @@ def _no_dot_product(decoder: nn.Module) -> ValueError:
 
 def materialize(model: Model, graph: HeteroData) -> None:
     """Give lazy layers, such as ``SAGEConv(-1, 64)``, their shapes."""
+    _check_forward(model)
     if any(map(nn.parameter.is_lazy, model.parameters())):
         graph = beside(model, graph)
         with _inference(model):
             model(graph, graph[EDGE].edge_index[:, :1].long())
+
+
+def _check_forward(model: Model) -> None:
+    if type(model).forward is not Model.forward:
+        raise TypeError(
+            f"{type(model).__name__}.forward would never run, since fit and evaluate call the "
+            "encoder and the decoder apart; move its work into one of those"
+        )
 
 
 def beside(model: Model, graph: HeteroData) -> HeteroData:
@@ -152,7 +162,7 @@ def _takes_nodes(forward: Callable[..., object]) -> bool:
 
 
 def _checked(z: object, rows: tuple[int, int]) -> Pair:
-    if not (isinstance(z, tuple | list) and len(z) == 2):
+    if not (isinstance(z, (tuple, list)) and len(z) == 2):
         raise TypeError(f"an encoder must return (z_user, z_item), got {type(z).__name__}")
     if z[0].dim() != 2 or z[1].dim() != 2 or (z[0].size(0), z[1].size(0)) != rows:
         raise ValueError(

@@ -37,8 +37,9 @@ def test_it_compiles_for_sm_90_with_wide_loads(absent, monkeypatch, tmp_path):
         "i32": "num_pieces width",
         "fp32": "alpha beta",
     }
-    signature = {name: kind for kind, names in types.items() for name in names.split()}
-    signature |= dict.fromkeys(constants, "constexpr")
+    kinds = {name: kind for kind, names in types.items() for name in names.split()}
+    kinds |= dict.fromkeys(constants, "constexpr")
+    signature = {name: kinds[name] for name in kernel.arg_names}  # In the arguments' order.
     aligned = {
         (position,): [["tt.divisibility", 16]]
         for position, name in enumerate(kernel.arg_names)

@@ -7,7 +7,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from pyg_rec.nn import DotDecoder, GMFDecoder, LightGCN, MLPDecoder, Model, NeuMFDecoder, Shallow
 from pyg_rec.nn.decoders import base
-from pyg_rec.nn.model import model_scorer
+from pyg_rec.nn.model import materialize, model_scorer
 from pyg_rec.ops.topk import Eligible
 from pyg_rec.scoring.ranking import top_k
 from tests.helpers import (
@@ -108,6 +108,17 @@ def test_a_scorer_is_a_snapshot_of_the_logits_at_any_tile_size(name, tile, monke
     lists = top_k(scorer, torch.arange(USERS), 3, Eligible())
     torch.testing.assert_close(lists.scores, table.topk(3).values)
     assert model.training
+
+
+def test_a_forward_that_would_never_run_is_refused():
+    class Shifted(Model):
+        def forward(self, graph, pairs):
+            return super().forward(graph, pairs) + pairs[1]
+
+    model = Shifted(Shallow(USERS, ITEMS), DotDecoder())
+    for call in (materialize, model_scorer):
+        with pytest.raises(TypeError, match=r"Shifted\.forward would never run"):
+            call(model, small_graph())
 
 
 def test_neumf_ranks_a_catalogue_without_a_hidden_layer_for_every_pair():

@@ -66,7 +66,8 @@ class Shallow(nn.Module):
 
     def forward(self, graph: HeteroData, nodes: Pair | None = None) -> Pair:
         """All vectors, or only those of ``nodes``: (user indices, item indices)."""
-        check_layout(with_edge_index(graph))
+        if not torch.compiler.is_compiling():  # Older compilers cannot trace the check.
+            check_layout(with_edge_index(graph))
         size, sampled = (len(self.user), len(self.item)), is_subgraph(graph)
         needed = tuple(graph.whole_size) if sampled else graph_size(graph)
         if needed != size:
