@@ -75,8 +75,8 @@ def check_weights(name: str, weights: Tensor, num_edges: int) -> None:
     if bad.any():
         at = int(bad.nonzero()[0])
         raise ValueError(f"{name} must be finite and not negative, got {weights[at]:g} at {at}")
-    if num_edges and (largest := weights.max().item()) > _MAX_WEIGHT:
+    if num_edges and (largest := weights.max().item()) >= _MAX_WEIGHT:
         raise ValueError(
-            f"{name} holds {largest:g}, and sums of weights above {_MAX_WEIGHT:g} overflow; "
+            f"{name} holds {largest:g}, and sums of weights from {_MAX_WEIGHT:g} up can overflow; "
             "scale them down, or use their logarithm"
         )

@@ -78,7 +78,7 @@ def train(
                 batches, num_batches = epoch_batches(graph, settings, seed, run.device)
             if run.validation is None and num_batches is not None:
                 bar.total = epochs_left * num_batches
-            bar.set_description(f"epoch {epoch}", refresh=False)
+            bar.set_description_str(f"epoch {epoch}", refresh=False)
             if settings.anneal:
                 stage.optimizer.param_groups[0]["lr"] = settings.lr_at(epoch)
             with seeded(derived_seed(run.seed, _DROPOUT, epoch), run.device):
@@ -113,5 +113,10 @@ def _plan(graph: HeteroData, settings: TrainingSettings, run: Run) -> Tree:
 def _progress_bar(shown: bool) -> tqdm:
     interval = 0.2 if sys.stderr.isatty() else 30  # A log keeps every refresh.
     return tqdm(
-        disable=not shown, unit="step", mininterval=interval, maxinterval=60, smoothing=0.05
+        desc="training",
+        disable=not shown,
+        unit=" steps",
+        mininterval=interval,
+        maxinterval=60,
+        smoothing=0.05,
     )

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
+from pyg_rec.ops import memory
 from pyg_rec.storage.file import read_file, write_file
 
 TABLE = torch.arange(12.0).view(3, 4)
@@ -53,6 +54,13 @@ def test_equal_tensors_are_stored_once_and_come_back_apart(tmp_path):
     content = read_file(tmp_path / "a", "model").content
     content["first"].zero_()
     assert content["second"].equal(TABLE)
+
+
+def test_a_small_file_that_would_fill_the_memory_is_refused(tmp_path, monkeypatch):
+    write_file(tmp_path / "a", "model", {"tables": [torch.zeros(10_000)] * 100})
+    monkeypatch.setattr(memory, "free_memory", lambda _: 10**6)
+    with pytest.raises(MemoryError, match="unpacking"):
+        read_file(tmp_path / "a", "model")
 
 
 @given(st.data())
