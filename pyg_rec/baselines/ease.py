@@ -6,7 +6,7 @@ from torch import Tensor
 from pyg_rec._checks import check_number
 from pyg_rec.baselines.linear import LinearScorer
 from pyg_rec.ops.matrix import SparseMatrix
-from pyg_rec.ops.memory import GIB, free_memory
+from pyg_rec.ops.memory import GIB, in_gib, require_memory
 from pyg_rec.ops.product import product
 from pyg_rec.scoring.ranking import TILE_SCORES
 
@@ -63,11 +63,11 @@ class UserSideEASE(LinearScorer):
 def fit_ease(
     seen: SparseMatrix, l2: float, max_memory: float | None
 ) -> ItemSideEASE | UserSideEASE:
-    """Solve on the smaller side, if that fits in ``max_memory`` GiB or else in what is free."""
+    """Solve on the smaller side, if that fits in what is free, and in ``max_memory`` GiB."""
     check_number("l2", l2)
     side = min(seen.shape)
     dtype = _precision(side)
-    _check_memory(seen.shape, ease_bytes(seen.shape) / GIB, max_memory)
+    _check_memory(seen.shape, max_memory)
     if seen.shape[1] == side:
         inverse = _regularised_inverse(seen.t(), l2, dtype)
         weights = inverse.div_(-inverse.diagonal().clone()).fill_diagonal_(0)
@@ -115,13 +115,13 @@ def _unsolvable(l2: float) -> ValueError:
     )
 
 
-def _check_memory(shape: tuple[int, int], needed: float, max_memory: float | None) -> None:
+def _check_memory(shape: tuple[int, int], max_memory: float | None) -> None:
+    needed, job = ease_bytes(shape), f"EASE on {shape[0]:,} users and {shape[1]:,} items"
+    advice = "filter with KCore, or use itemknn or lightgcn"
     if max_memory is not None:
         check_number("max_memory", max_memory)
-    limit = free_memory() / GIB if max_memory is None else max_memory
-    if needed > limit:
-        have = f"{limit:,.3g} GiB is free" if max_memory is None else f"max_memory is {limit:g} GiB"
-        raise MemoryError(
-            f"EASE on {shape[0]:,} users and {shape[1]:,} items needs {needed:,.3g} GiB, but "
-            f"{have}; filter with KCore, or use itemknn or lightgcn"
-        )
+        if needed > max_memory * GIB:
+            raise MemoryError(
+                f"{job} needs {in_gib(needed)}, but max_memory is {max_memory:g} GiB; {advice}"
+            )
+    require_memory(needed, job, advice)

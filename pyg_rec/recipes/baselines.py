@@ -94,7 +94,7 @@ class ItemKNNRecipe(SolvedRecipe):
 
 @dataclass(frozen=True, kw_only=True)
 class EASERecipe(SolvedRecipe):
-    """EASE. It is refused if it needs more than ``max_memory`` GiB, by default what is free."""
+    """EASE. It is refused if it needs more than is free, or than ``max_memory`` GiB."""
 
     name: ClassVar[str] = "ease"
     l2: float | None = None

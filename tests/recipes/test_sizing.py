@@ -172,7 +172,7 @@ def test_building_and_splitting_are_refused_too(set_free):
         RandomSplit()(graph)
 
 
-def test_so_are_loading_updating_and_itemknn(set_free, tmp_path):
+def test_so_are_loading_updating_and_the_linear_models(set_free, tmp_path):
     graph = graph_of(random_mask(50, 60))
     model = quiet_fit(graph, "mf", epochs=1, embedding_dim=4)
     model.save(tmp_path / "a")
@@ -183,6 +183,8 @@ def test_so_are_loading_updating_and_itemknn(set_free, tmp_path):
             pyg_rec.load(tmp_path / "a")
     with pytest.raises(MemoryError, match="lower num_neighbors"):
         quiet_fit(graph, "itemknn", num_neighbors=60, shrinkage=0)
+    with pytest.raises(MemoryError, match=r"^EASE on 50 users"):
+        quiet_fit(graph, "ease", l2=1, max_memory=4)
     set_free(cpu=10**9)
     wide = quiet_fit(graph, "mf", epochs=1, embedding_dim=512)
     set_free(cpu=500_000)
