@@ -18,10 +18,9 @@ from torch_geometric.data import HeteroData
 
 from benchmarks import peers
 from benchmarks.common import arguments, interleaved, report, tiny_graph
-from pyg_rec.data.graph import EDGE, ITEM, USER
-from pyg_rec.data.ids import IdMap
+from pyg_rec.api.holdout import aligned_test
+from pyg_rec.data.graph import EDGE
 from pyg_rec.datasets.catalogue import named_dataset
-from pyg_rec.evaluation.held_out import align
 from pyg_rec.evaluation.protocols import full_ranking
 from pyg_rec.evaluation.validation import Validation
 from pyg_rec.recipes.carve import carve, carve_validation
@@ -94,7 +93,7 @@ def main() -> None:
         row = command(args.dataset, COMMANDS[label], seed=0)
         unit = (before + authors_epoch(train)) / 2
         record({"recipe": label, "seed": 0, **row, "unit": unit, "units": row["seconds"] / unit})
-    held_out = align(test, IdMap.of(train, USER), IdMap.of(train, ITEM), None, "test")
+    held_out = aligned_test(train, test)
     for seed in args.later_seeds:
         for label, scorer in sharing_stages(train, recipe, seed):
             means = full_ranking(scorer, held_out, [20]).means()

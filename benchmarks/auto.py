@@ -15,12 +15,10 @@ from torch_geometric.data import HeteroData
 import pyg_rec
 from benchmarks.als import GRID, fit_als, tune_als
 from benchmarks.common import arguments, report, tiny_graph
-from pyg_rec.api.holdout import hold_out
+from pyg_rec.api.holdout import aligned_test, hold_out
 from pyg_rec.data import from_edge_index
-from pyg_rec.data.graph import EDGE, ITEM, USER, graph_size
-from pyg_rec.data.ids import IdMap
+from pyg_rec.data.graph import EDGE, graph_size
 from pyg_rec.datasets.catalogue import NAMES, named_dataset
-from pyg_rec.evaluation.held_out import align
 from pyg_rec.evaluation.validation import Validation
 from pyg_rec.recipes.carve import carve_validation
 from pyg_rec.recipes.search import on_few_users, per_user, standard_error
@@ -56,7 +54,7 @@ def baseline(name: str, train: HeteroData, quick: bool):
 
 
 def measure(train: HeteroData, test: HeteroData, names: list[str], quick: bool) -> dict:
-    judge = Validation(align(test, IdMap.of(train, USER), IdMap.of(train, ITEM), None, "test"))
+    judge = Validation(aligned_test(train, test))
     start = time.perf_counter()
     model = pyg_rec.fit(train, on_interrupt="raise", **({"epochs": 1} if quick else {}))
     seconds, ours = time.perf_counter() - start, per_user(judge, model._fitted.scorer)

@@ -22,10 +22,9 @@ from benchmarks import peers
 from benchmarks.accuracy import authors_epoch
 from benchmarks.als import GRID, fit_als, tune_als
 from benchmarks.common import arguments, interleaved, report, tiny_graph
-from pyg_rec.data.graph import EDGE, ITEM, USER
-from pyg_rec.data.ids import IdMap
+from pyg_rec.api.holdout import aligned_test
+from pyg_rec.data.graph import EDGE
 from pyg_rec.datasets import Gowalla
-from pyg_rec.evaluation.held_out import align
 from pyg_rec.evaluation.validation import Validation
 from pyg_rec.nn.model import model_scorer
 from pyg_rec.recipes.carve import carve, carve_validation
@@ -108,7 +107,7 @@ def draw(points: pd.DataFrame) -> Figure:
 def main() -> None:
     args = arguments(__doc__).parse_args()
     train, test = carve(tiny_graph(), 0.2, 0) if args.quick else Gowalla().published_split()
-    held_out = align(test, IdMap.of(train, USER), IdMap.of(train, ITEM), None, "test")
+    held_out = aligned_test(train, test)
     judge, rows = Validation(held_out, "recall@20"), []
     if not args.quick:
         commands = pd.read_csv(args.out / "accuracy-gowalla.csv").dropna(subset="seconds")
