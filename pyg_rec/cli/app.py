@@ -62,6 +62,8 @@ def main(args: list[str] | None = None) -> None:
     args = sys.argv[1:] if args is None else args
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning
+        # What torch says to PyG's authors, at each import, is of no use to a command's user.
+        warnings.filterwarnings("ignore", category=FutureWarning, module="torch")
         try:
             with silent_unless_leading():
                 status = app(args or ["--help"], prog_name="pyg-rec", standalone_mode=False)
