@@ -117,7 +117,9 @@ def test_draws_are_on_the_device_and_reach_exactly_the_unseen_items(by, populari
     graph, sampler = larger_graph(), NegativeSampler(800, by=by, popularity=popularity)
     seen, drawn = dense_graph(graph) > 0, torch.zeros(LARGER, dtype=torch.bool)
     for seed in range(5):
-        for batch in sampler(graph, 1 << 15, torch.Generator(GPU).manual_seed(seed)):
+        for batch in sampler(
+            graph, 1 << 15 if by == "pair" else 512, torch.Generator(GPU).manual_seed(seed)
+        ):
             assert batch.negatives.device == GPU
             assert seen[batch.users.cpu(), batch.positives.cpu()].all()
             owners = batch.negative_users if by == "pair" else batch.users
