@@ -17,9 +17,10 @@ from pyg_rec.data.matrices import item_degrees, seen_matrix
 from pyg_rec.data.placing import graph_on
 from pyg_rec.data.sparse_graphs import with_edge_index
 from pyg_rec.data.subgraphs import is_subgraph
-from pyg_rec.nn.decoders.base import PairDecoder, call_decoder, decoder_scorer, is_plain
+from pyg_rec.nn.decoders.base import PairDecoder, call_decoder, is_plain
 from pyg_rec.nn.decoders.cosine import CosineDecoder
 from pyg_rec.nn.decoders.dot import DotDecoder
+from pyg_rec.nn.decoders.ranking import decoder_scorer
 from pyg_rec.nn.encoders.shallow import Pair, distinct_nodes, take_nodes
 from pyg_rec.ops.pair_dots import pair_dots
 from pyg_rec.scoring.scorer import DotScorer, Scorer

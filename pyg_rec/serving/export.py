@@ -8,7 +8,7 @@ from torch import Tensor
 
 from pyg_rec._checks import check_choice
 from pyg_rec.baselines.popularity import Popularity
-from pyg_rec.nn.decoders.base import TiledScorer
+from pyg_rec.nn.decoders.ranking import TiledScorer
 from pyg_rec.scoring.scorer import DotScorer
 from pyg_rec.scoring.two_stage import TwoStageScorer
 from pyg_rec.serving.recommender import Recommender

@@ -8,7 +8,8 @@ from scipy.sparse import csr_array
 from torch import Tensor
 
 from pyg_rec.baselines.linear import LinearScorer, OtherRows
-from pyg_rec.nn.decoders.base import PairDecoder, TiledScorer, decoder_scorer, is_plain
+from pyg_rec.nn.decoders.base import PairDecoder, is_plain
+from pyg_rec.nn.decoders.ranking import TiledScorer, decoder_scorer
 from pyg_rec.ops.matrix import Csr, SparseMatrix
 from pyg_rec.scoring.histories import RIDGE, Histories
 from pyg_rec.scoring.ranking import TILE_SCORES

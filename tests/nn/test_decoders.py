@@ -6,7 +6,7 @@ from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from pyg_rec.nn import DotDecoder, GMFDecoder, LightGCN, MLPDecoder, Model, NeuMFDecoder, Shallow
-from pyg_rec.nn.decoders import base
+from pyg_rec.nn.decoders import ranking
 from pyg_rec.nn.model import materialize, model_scorer
 from pyg_rec.ops.topk import Eligible
 from pyg_rec.scoring.ranking import top_k
@@ -96,7 +96,7 @@ def test_a_model_is_its_decoder_on_its_encoder(name):
 @pytest.mark.parametrize("name", DECODERS)
 @pytest.mark.parametrize("tile", [1, 50, 10_000])
 def test_a_scorer_is_a_snapshot_of_the_logits_at_any_tile_size(name, tile, monkeypatch):
-    monkeypatch.setattr(base, "TILE_PAIRS", tile)
+    monkeypatch.setattr(ranking, "TILE_PAIRS", tile)
     graph, model = small_graph(), scrambled(Model(Shallow(USERS, ITEMS, 6), DECODERS[name]()))
     table, scorer = model(graph, PAIRS).detach().view(USERS, ITEMS), model_scorer(model, graph)
     scrambled(model)

@@ -2,7 +2,8 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
-from pyg_rec.nn.decoders.base import PairDecoder, TiledScorer
+from pyg_rec.nn.decoders.base import PairDecoder
+from pyg_rec.nn.decoders.ranking import TiledScorer
 from pyg_rec.nn.decoders.tower import Tower, reset_output
 from pyg_rec.scoring.scorer import Scorer
 

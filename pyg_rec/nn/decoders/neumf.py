@@ -5,9 +5,10 @@ import torch
 from torch import Tensor, nn
 
 from pyg_rec._checks import check_count
-from pyg_rec.nn.decoders.base import PairDecoder, TiledScorer
+from pyg_rec.nn.decoders.base import PairDecoder
 from pyg_rec.nn.decoders.gmf import GMFDecoder
 from pyg_rec.nn.decoders.mlp import MLPDecoder
+from pyg_rec.nn.decoders.ranking import TiledScorer
 from pyg_rec.nn.decoders.tower import Tower, reset_output
 from pyg_rec.scoring.scorer import Scorer
 

@@ -12,7 +12,7 @@ from pyg_rec.baselines.graph_filter import GraphFilter
 from pyg_rec.baselines.item_knn import ItemKNN
 from pyg_rec.baselines.linear import LinearScorer
 from pyg_rec.baselines.popularity import Popularity
-from pyg_rec.nn.decoders.base import TiledScorer, decoder_scorer
+from pyg_rec.nn.decoders.ranking import TiledScorer, decoder_scorer
 from pyg_rec.nn.model import Model
 from pyg_rec.ops.matrix import Csr, SparseMatrix
 from pyg_rec.reranking.features import Features, num_features
