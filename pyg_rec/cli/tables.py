@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterable
+from io import BytesIO
 from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -94,7 +95,8 @@ def _write_excel(blocks: Blocks, file: BinaryIO) -> None:
                 sheet.append([cell(value) for value in row])
     finally:
         sheet.close()  # An open one complains when it is collected.
-    workbook.save(file)
+    workbook.save(zipped := BytesIO())  # A zip file that meets a full disk complains likewise.
+    file.write(zipped.getbuffer())
 
 
 _WRITERS: dict[str, Callable[[Blocks, BinaryIO], None]] = {
