@@ -26,7 +26,7 @@ from pyg_rec.api.holdout import aligned_test
 from pyg_rec.data.graph import EDGE
 from pyg_rec.datasets import Gowalla
 from pyg_rec.evaluation.validation import Validation
-from pyg_rec.nn.model import model_scorer
+from pyg_rec.nn.inference import model_scorer
 from pyg_rec.recipes.carve import carve, carve_validation
 from pyg_rec.recipes.search import on_few_users
 from pyg_rec.scoring.scorer import Scorer

@@ -13,7 +13,8 @@ from pyg_rec.data.sparse_graphs import with_edge_index
 from pyg_rec.data.validation import check_graph
 from pyg_rec.evaluation.held_out import align
 from pyg_rec.evaluation.protocols import PROTOCOLS, Measurements, measure
-from pyg_rec.nn.model import Model, model_scorer
+from pyg_rec.nn.inference import model_scorer
+from pyg_rec.nn.model import Model
 from pyg_rec.ops.modes import full_precision
 from pyg_rec.scoring.scorer import Scorer, scorer_on
 from pyg_rec.serving import Recommender

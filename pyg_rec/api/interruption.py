@@ -6,7 +6,7 @@ from torch_geometric.data import HeteroData
 
 from pyg_rec._random import seeded
 from pyg_rec.data.graph import positive_pairs
-from pyg_rec.nn.model import model_scorer
+from pyg_rec.nn.inference import model_scorer
 from pyg_rec.ops.modes import training_mode
 from pyg_rec.recipes.base import Fitted, Recipe
 from pyg_rec.recipes.gradient import Custom, GradientRecipe

@@ -1,29 +1,23 @@
 """An encoder and a decoder."""
 
 import inspect
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 from torch_geometric.data import HeteroData
 from torch_geometric.nn.inits import reset
 
 from pyg_rec._checks import check_edge_shape, check_number
-from pyg_rec._devices import module_device
-from pyg_rec.data.graph import EDGE, ITEM, graph_size
+from pyg_rec.data.graph import ITEM, graph_size
 from pyg_rec.data.matrices import item_degrees, seen_matrix
-from pyg_rec.data.placing import graph_on
 from pyg_rec.data.sparse_graphs import with_edge_index
 from pyg_rec.data.subgraphs import is_subgraph
 from pyg_rec.nn.decoders.base import PairDecoder, call_decoder, is_plain
 from pyg_rec.nn.decoders.cosine import CosineDecoder
 from pyg_rec.nn.decoders.dot import DotDecoder
-from pyg_rec.nn.decoders.ranking import decoder_scorer
 from pyg_rec.nn.encoders.shallow import Pair, distinct_nodes, take_nodes
 from pyg_rec.ops.pair_dots import pair_dots
-from pyg_rec.scoring.scorer import DotScorer, Scorer
 
 
 class Model(nn.Module):
@@ -44,7 +38,7 @@ class Model(nn.Module):
                 raise TypeError(f"{name} must be an instance of torch.nn.Module, got {part!r}")
         check_number("popularity", popularity, zero=True)
         if popularity and not isinstance(decoder, DotDecoder | CosineDecoder):
-            raise _no_dot_product(decoder)
+            raise no_dot_product(decoder)
         self.encoder, self.decoder, self.popularity = encoder, decoder, popularity
 
     def reset_parameters(self) -> None:
@@ -58,7 +52,7 @@ class Model(nn.Module):
         logits = score_items(self, graph, edge_label_index[0], edge_label_index[1])
         if self.training or not self.popularity:
             return logits
-        return logits + self.popularity * _log_degrees(graph).to(logits)[edge_label_index[1]]
+        return logits + self.popularity * log_degrees(graph).to(logits)[edge_label_index[1]]
 
 
 def score_items(model: Model, graph: HeteroData, users: Tensor, items: Tensor) -> Tensor:
@@ -87,70 +81,16 @@ def encode(model: Model, graph: HeteroData, nodes: Pair | None = None) -> Pair:
     return take_nodes(_checked(model.encoder(graph), graph_size(graph)), nodes)
 
 
-def model_scorer(model: Model, graph: HeteroData) -> Scorer:
-    """A snapshot of ``model`` in eval mode, with its embeddings propagated once, on its device."""
-    _check_forward(model)
-    graph = beside(model, graph)
-    with _inference(model):
-        z_user, z_item = (z.detach().clone() for z in encode(model, graph))
-        scorer = decoder_scorer(model.decoder, z_user, z_item)
-    if not model.popularity:
-        return scorer
-    if not isinstance(scorer, DotScorer):
-        raise _no_dot_product(model.decoder)
-    return with_popularity(scorer, graph, model.popularity)
-
-
-def with_popularity(scorer: DotScorer, graph: HeteroData, weight: float) -> DotScorer:
-    """The term is one more column, so the scores stay a dot product."""
-    z_user = F.pad(scorer.z_user, (0, 1), value=weight)
-    return DotScorer(z_user, torch.column_stack([scorer.z_item, _log_degrees(graph).to(z_user)]))
-
-
-def _log_degrees(graph: HeteroData) -> Tensor:
+def log_degrees(graph: HeteroData) -> Tensor:
     if is_subgraph(graph):
         return graph[ITEM].whole_degree.log1p()
     return item_degrees(seen_matrix(with_edge_index(graph))).log1p()
 
 
-def _no_dot_product(decoder: nn.Module) -> ValueError:
+def no_dot_product(decoder: nn.Module) -> ValueError:
     return ValueError(
         f"popularity needs a DotDecoder or a CosineDecoder with no hook, got {decoder!r:.60}"
     )
-
-
-def materialize(model: Model, graph: HeteroData) -> None:
-    """Give lazy layers, such as ``SAGEConv(-1, 64)``, their shapes."""
-    _check_forward(model)
-    if any(map(nn.parameter.is_lazy, model.parameters())):
-        graph = beside(model, graph)
-        with _inference(model):
-            model(graph, graph[EDGE].edge_index[:, :1].long())
-
-
-def _check_forward(model: Model) -> None:
-    if type(model).forward is not Model.forward:
-        raise TypeError(
-            f"{type(model).__name__}.forward would never run, since fit and evaluate call the "
-            "encoder and the decoder apart; move its work into one of those"
-        )
-
-
-def beside(model: Model, graph: HeteroData) -> HeteroData:
-    """``graph``, on the device that ``model`` is on."""
-    return graph_on(graph, module_device(model, graph[EDGE].edge_index.device))
-
-
-@contextmanager
-def _inference(model: Model) -> Iterator[None]:
-    modes = {module: module.training for module in model.modules()}
-    model.eval()
-    try:
-        with torch.no_grad():
-            yield
-    finally:
-        for module, training in modes.items():
-            module.training = training
 
 
 def _takes_nodes(forward: Callable[..., object]) -> bool:

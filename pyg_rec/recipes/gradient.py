@@ -11,7 +11,8 @@ from torch_geometric.data import HeteroData
 
 from pyg_rec._random import derived_seed, seeded
 from pyg_rec.data.graph import EDGE
-from pyg_rec.nn.model import Model, materialize, model_scorer
+from pyg_rec.nn.inference import materialize, model_scorer
+from pyg_rec.nn.model import Model
 from pyg_rec.recipes.base import Fitted, Recipe
 from pyg_rec.recipes.growing import grown_model
 from pyg_rec.recipes.sizing import check_training_memory

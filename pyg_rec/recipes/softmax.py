@@ -13,7 +13,7 @@ from pyg_rec.data.graph import graph_size
 from pyg_rec.evaluation.validation import Validation
 from pyg_rec.nn import CosineDecoder, LightGCN, Model, Shallow
 from pyg_rec.nn.adjacency import user_item_matrix
-from pyg_rec.nn.model import model_scorer, with_popularity
+from pyg_rec.nn.inference import model_scorer, with_popularity
 from pyg_rec.ops.product import product
 from pyg_rec.ops.spectrum import right_singular_vectors
 from pyg_rec.recipes.base import Fitted

@@ -13,7 +13,7 @@ from pyg_rec.baselines.linear import LinearScorer
 from pyg_rec.data.graph import EDGE, chronology, is_ordered
 from pyg_rec.data.matrices import seen_matrix
 from pyg_rec.evaluation.validation import Validation, cutoff_of
-from pyg_rec.nn.model import with_popularity
+from pyg_rec.nn.inference import with_popularity
 from pyg_rec.recipes.base import Fitted, Recipe, fit_recipe
 from pyg_rec.recipes.baselines import EASERecipe, ItemKNNRecipe, SolvedRecipe
 from pyg_rec.recipes.graph_filter import GraphFilterRecipe

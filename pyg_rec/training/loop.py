@@ -14,7 +14,8 @@ from pyg_rec._random import derived_seed, seeded
 from pyg_rec.data.graph import EDGE
 from pyg_rec.data.placing import graph_on
 from pyg_rec.evaluation.validation import Validation
-from pyg_rec.nn.model import Model, model_scorer
+from pyg_rec.nn.inference import model_scorer
+from pyg_rec.nn.model import Model
 from pyg_rec.storage.tree import Tree
 from pyg_rec.storage.values import is_scalar, plain
 from pyg_rec.training.batches import epoch_batches

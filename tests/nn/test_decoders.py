@@ -7,7 +7,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from pyg_rec.nn import DotDecoder, GMFDecoder, LightGCN, MLPDecoder, Model, NeuMFDecoder, Shallow
 from pyg_rec.nn.decoders import ranking
-from pyg_rec.nn.model import materialize, model_scorer
+from pyg_rec.nn.inference import materialize, model_scorer
 from pyg_rec.ops.topk import Eligible
 from pyg_rec.scoring.ranking import top_k
 from tests.helpers import (

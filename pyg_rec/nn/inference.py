@@ -1,0 +1,70 @@
+"""A ``Model`` outside training: as a ``Scorer``, and run once for its lazy layers."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch_geometric.data import HeteroData
+
+from pyg_rec._devices import module_device
+from pyg_rec.data.graph import EDGE
+from pyg_rec.data.placing import graph_on
+from pyg_rec.nn.decoders.ranking import decoder_scorer
+from pyg_rec.nn.model import Model, encode, log_degrees, no_dot_product
+from pyg_rec.scoring.scorer import DotScorer, Scorer
+
+
+def model_scorer(model: Model, graph: HeteroData) -> Scorer:
+    """A snapshot of ``model`` in eval mode, with its embeddings propagated once, on its device."""
+    _check_forward(model)
+    graph = _beside(model, graph)
+    with _inference(model):
+        z_user, z_item = (z.detach().clone() for z in encode(model, graph))
+        scorer = decoder_scorer(model.decoder, z_user, z_item)
+    if not model.popularity:
+        return scorer
+    if not isinstance(scorer, DotScorer):
+        raise no_dot_product(model.decoder)
+    return with_popularity(scorer, graph, model.popularity)
+
+
+def with_popularity(scorer: DotScorer, graph: HeteroData, weight: float) -> DotScorer:
+    """The term is one more column, so the scores stay a dot product."""
+    z_user = F.pad(scorer.z_user, (0, 1), value=weight)
+    return DotScorer(z_user, torch.column_stack([scorer.z_item, log_degrees(graph).to(z_user)]))
+
+
+def materialize(model: Model, graph: HeteroData) -> None:
+    """Give lazy layers, such as ``SAGEConv(-1, 64)``, their shapes."""
+    _check_forward(model)
+    if any(map(nn.parameter.is_lazy, model.parameters())):
+        graph = _beside(model, graph)
+        with _inference(model):
+            model(graph, graph[EDGE].edge_index[:, :1].long())
+
+
+def _check_forward(model: Model) -> None:
+    if type(model).forward is not Model.forward:
+        raise TypeError(
+            f"{type(model).__name__}.forward would never run, since fit and evaluate call the "
+            "encoder and the decoder apart; move its work into one of those"
+        )
+
+
+def _beside(model: Model, graph: HeteroData) -> HeteroData:
+    """``graph``, on the device that ``model`` is on."""
+    return graph_on(graph, module_device(model, graph[EDGE].edge_index.device))
+
+
+@contextmanager
+def _inference(model: Model) -> Iterator[None]:
+    modes = {module: module.training for module in model.modules()}
+    model.eval()
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        for module, training in modes.items():
+            module.training = training
