@@ -15,6 +15,7 @@ WITH_ADDONS := PYTHONPATH='$(abspath $(ADDONS))' $(BIN)/python
 
 demo: .venv/.base
 	$(BIN)/python examples/demo.py
+	@echo 'For a table of your own: source .venv/bin/activate && pyg-rec --help'
 
 test: .venv/.dev
 	$(BIN)/python -m pytest -q
