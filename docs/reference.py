@@ -5,13 +5,54 @@ import warnings
 from pathlib import Path
 
 import pdoc
+import torch
+from pdoc.doc import Class, Doc, Module
+from torch_geometric.data import HeteroData
 
 import pyg_rec
 
+MODULES = ["pyg_rec", *(f"pyg_rec.{name}" for name in pyg_rec._SUBPACKAGES)]
+# Made by the package's functions, and not by their callers.
+RESULTS = (pyg_rec.Comparison, pyg_rec.Metrics, pyg_rec.Recommender, pyg_rec.Tuning)
+
+
+def is_ours(cls: type) -> bool:
+    return cls.__module__.startswith("pyg_rec.")
+
+
+def is_shown(member: Doc, owner: Class) -> bool:
+    """What we wrote and described. That includes what a class takes from a private base."""
+    if not member.taken_from[0].startswith("pyg_rec."):
+        return False
+    if member.name == "__init__":
+        return owner.obj not in RESULTS
+    if member.kind == "variable":
+        return bool(member.docstring)
+    ours = [vars(base) for base in owner.obj.__mro__ if is_ours(base)]
+    return any(names[member.name].__doc__ for names in ours if member.name in names)
+
+
+def tidy(doc: Doc) -> None:
+    """pdoc would repeat torch's docstrings, and show private bases and decorators."""
+    doc.docstring = "" if doc.name == "__init__" else doc.docstring.replace("`~", "`")
+    doc.decorators = [name for name in getattr(doc, "decorators", []) if name == "@classmethod"]
+    if isinstance(doc, Class):
+        base = next(base for base in doc.obj.__mro__ if not is_ours(base))
+        doc.bases = [] if base is object else [(base.__module__, base.__name__, base.__name__)]
+        doc.own_members = [member for member in doc.members.values() if is_shown(member, doc)]
+        doc.inherited_members = {}
+        for member in doc.own_members:
+            tidy(member)
+
+
 # pdoc reads a module's dict, which lacks the names that load on first use.
 vars(pyg_rec).update({name: getattr(pyg_rec, name) for name in pyg_rec.__all__})
+pyg_rec.__all__.sort(key=str.istitle)  # The functions first.
+HeteroData.__module__ = torch.Tensor.__module__ = "builtins"  # So that signatures are short.
 
 warnings.filterwarnings("error", module="pdoc")
+for name in MODULES:
+    for export in Module.from_name(name).members.values():
+        tidy(export)
 pdoc.render.configure(docformat="google", math=True)
-subpackages = [f"pyg_rec.{name}" for name in pyg_rec._SUBPACKAGES]
-pdoc.pdoc("pyg_rec", *subpackages, output_directory=Path(sys.argv[1]))
+pdoc.pdoc(*MODULES, output_directory=Path(sys.argv[1]))
