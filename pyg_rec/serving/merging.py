@@ -47,7 +47,9 @@ def merged_graph(graph: HeteroData, users: IdMap, items: IdMap, new_rows: Hetero
                 "Unless all are new, check the column and how the ids are spelled",
                 stacklevel=4,
             )
-        _grow_attributes(merged[node_type], new_rows[node_type], places[-1], len(known), len(ids))
+        _grow_attributes(
+            node_type, merged[node_type], new_rows[node_type], places[-1], len(known), len(ids)
+        )
         set_ids(merged, node_type, ids)
 
     def placed(pairs: Tensor) -> Tensor:
@@ -90,7 +92,12 @@ def _joined_edges(old: EdgeStorage, new: EdgeStorage, new_edges: Tensor) -> dict
 
 
 def _grow_attributes(
-    nodes: NodeStorage, arriving: NodeStorage, places: Tensor, before: int, after: int
+    node_type: str,
+    nodes: NodeStorage,
+    arriving: NodeStorage,
+    places: Tensor,
+    before: int,
+    after: int,
 ) -> None:
     """New nodes take their features from ``arriving`` where it has them, and else zeros."""
     is_new = places >= before
@@ -101,7 +108,7 @@ def _grow_attributes(
         if isinstance(given := arriving.get(key), Tensor):
             if given.shape != (len(places), *values.shape[1:]):
                 raise ValueError(
-                    f"new_rows[{nodes._key!r}].{key} must have shape "
+                    f"new_rows[{node_type!r}].{key} must have shape "
                     f"{[len(places), *values.shape[1:]]}, got {list(given.shape)}"
                 )
             grown[places[is_new]] = given[is_new].to(values.dtype)

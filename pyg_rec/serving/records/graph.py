@@ -37,13 +37,13 @@ def graph_record(graph: HeteroData) -> Tree:
         for edge_type, store in graph.edge_items()
         if edge_type != REV_EDGE
     ]
-    return {"attributes": _attributes(graph._global_store), "nodes": nodes, "edges": edges}
+    return {"attributes": _attributes(graph.stores[0]), "nodes": nodes, "edges": edges}
 
 
 def restore_graph(record: Tree) -> HeteroData:
     """Every index is checked, since the kernels check none."""
     graph = HeteroData()
-    graph._global_store.update(_restored(record["attributes"]))
+    graph.stores[0].update(_restored(record["attributes"]))  # The graph-level store.
     for node_type, nodes in record["nodes"].items():
         graph[node_type].update(_restored(nodes["attributes"]))
         if node_type in (USER, ITEM):
