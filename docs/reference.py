@@ -27,7 +27,7 @@ def is_shown(member: Doc, owner: Class) -> bool:
     if member.name == "__init__":
         return owner.obj not in RESULTS
     if member.kind == "variable":
-        return bool(member.docstring)
+        return bool(member.docstring) or member.name in ("citation", "terms")
     ours = [vars(base) for base in owner.obj.__mro__ if is_ours(base)]
     return any(names[member.name].__doc__ for names in ours if member.name in names)
 
