@@ -37,7 +37,8 @@ def from_scipy(
     item_ids: Iterable[Any] | None = None,
     weighted: bool = False,
 ) -> HeteroData:
-    r"""Makes a graph from a sparse matrix of users by items. A stored zero is no interaction.
+    r"""Makes a graph from a sparse matrix of users by items. A stored zero is no interaction,
+    and a negative value is an error.
 
     Args:
         matrix (scipy.sparse.sparray or scipy.sparse.spmatrix): The matrix, in any format.

@@ -18,7 +18,6 @@ from pyg_rec.data.reading.dialect import Dialect, find_dialect
 from pyg_rec.data.reading.header import find_start
 from pyg_rec.data.reading.table import MAX_COLUMNS, Request, Table, check_rows, shorten
 from pyg_rec.data.reading.text import check_length, inner_name, open_text, read_block
-from pyg_rec.ops.memory import require_memory
 
 _MOVIELENS_FILES = re.compile(r"u\.data|u[1-5ab]\.(base|test)|.*\.(train|test)\.rating")
 _MOVIELENS_COLUMNS = ["user", "item", "rating", "timestamp"]
@@ -86,7 +85,6 @@ def _load(
     with open_text(path, encoding) as text:
         list(islice(dialect.reader(text, strict=False), skip))
         while block := read_block(path.name, text):
-            require_memory(16 * len(block), f"reading on from row {number:,}", "read a part of it")
             columns = _parse_regular(block, dialect, width, positions)
             if columns is None:
                 rows = _parse_irregular(path.name, number, block, text, dialect, width)

@@ -22,28 +22,31 @@ def rules(ids: Mapping[str, Coded]) -> np.ndarray:
 
 def headers(ids: Mapping[str, Coded], names: list[str]) -> np.ndarray:
     """The rows whose ids are all names of columns, as in files that were joined end to end."""
-    lowered = pc.utf8_lower(pa.array(names))
+    words = [name for name in names if not name.isdecimal()]  # pandas names columns 0, 1, 2.
+    lowered = pc.utf8_lower(pa.array(words, pa.string()))
     found = []
     for codes, values in ids.values():
         is_name = pc.is_in(pc.utf8_lower(values), lowered)
-        found.append(is_name.to_numpy(zero_copy_only=False)[codes])
+        found.append(_by_row(is_name.to_numpy(zero_copy_only=False), codes))
     return np.logical_and.reduce(found)
 
 
 def totals(ids: Mapping[str, Coded], keep: np.ndarray, empty: np.ndarray) -> np.ndarray:
     """A spreadsheet may sum every column of numbers, the ids among them, and sign off below."""
     found = np.logical_or.reduce([_rows_of(column, _SUBTOTAL) for column in ids.values()])
-    wanted = np.flatnonzero(keep & ~found)
-    if len(wanted) == 0:
+    wanted = keep & ~found
+    if not wanted.any():
         return found
-    gaps = np.flatnonzero(empty[wanted[0] :]) + wanted[0]
-    body = wanted[wanted < gaps[0]] if len(gaps) else wanted
-    is_short = len(wanted) - len(body) <= min(_FOOT_ROWS, len(body) // 2)
-    for row in wanted[1:][-_FOOT_ROWS:][::-1]:
-        above = body if is_short and row > body[-1] else None
-        if not any(_is_label(column, row, above) for column in ids.values()):
+    first = int(wanted.argmax())
+    gap = first + int(empty[first:].argmax())  # The first empty row, or else ``first``.
+    below = int(np.count_nonzero(wanted[gap:]))
+    has_footer = below <= min(_FOOT_ROWS, int(np.count_nonzero(wanted[:gap])) // 2)
+    for _ in range(_FOOT_ROWS):
+        row = len(wanted) - 1 - int(wanted[::-1].argmax())
+        above = np.flatnonzero(wanted[:gap]) if has_footer and row > gap else None
+        if row == first or not any(_is_label(column, row, above) for column in ids.values()):
             break
-        found[row] = True
+        found[row], wanted[row] = True, False
     return found
 
 
@@ -59,5 +62,8 @@ def _is_label(column: Coded, row: int, above: np.ndarray | None) -> bool:
 
 def _rows_of(column: Coded, pattern: str) -> np.ndarray:
     codes, values = column
-    found = matching(values, pattern)
+    return _by_row(matching(values, pattern), codes)
+
+
+def _by_row(found: np.ndarray, codes: np.ndarray) -> np.ndarray:
     return found[codes] if found.any() else np.zeros(len(codes), dtype=bool)

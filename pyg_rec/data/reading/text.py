@@ -15,9 +15,11 @@ from typing import IO, Any
 import pyarrow as pa
 
 from pyg_rec.data.reading import table
+from pyg_rec.ops.memory import require_memory
 
 MAX_LINE = 2**20
 _BLOCK = 2**23
+_PARSE_BYTES = 16  # For each character of a block, while its cells are Python's objects.
 
 
 def _open_zip(path: Path) -> IO[bytes]:
@@ -67,6 +69,8 @@ def open_text(path: Path, encoding: str) -> Iterator[IO[str]]:
 def read_block(name: str, text: IO[str], size: int = 0) -> str:
     """About ``size`` characters of whole lines, or "" at the end."""
     block = text.read(size or _BLOCK)
+    if len(block) > MAX_LINE:  # Asking takes longer than reading a small file.
+        require_memory(_PARSE_BYTES * len(block), f"reading more of {name}", "read a part of it")
     rest = text.readline(MAX_LINE)
     if len(rest) == MAX_LINE:
         raise ValueError(f"{name} has a line past the limit of {MAX_LINE:,} characters")

@@ -60,6 +60,11 @@ def test_a_name_made_of_digits_beats_a_position(write, edges):
     assert edges(write("user,item,0\na,b,5\n"), weight="0") == [("a", "b", 5)]
 
 
+def test_ids_that_equal_numbered_column_names_are_data(write, edges):
+    path = write("0,1,2\n0,1,5\n2,0,5\n")
+    assert edges(path, header=True, user=0, item=1) == [("0", "1"), ("2", "0")]
+
+
 def test_a_first_row_of_words_needs_the_header_argument(write, edges):
     path = write("ann,tea\nbob,jam\n")
     with pytest.raises(ValueError, match="header=True or header=False"):
