@@ -16,7 +16,7 @@ graph["item"].x = category + 0.2 * torch.randn_like(category)
 train, val, test = RandomSplit(val=0.1, test=0.1)(graph)
 
 layers = [SAGEConv(32, 32), LightGCNConv()]
-encoder = HeteroEncoder(train, layers, embedding_dim=32, activation=None, readout="mean")
+encoder = HeteroEncoder(train, layers, embedding_dim=32, act=None, readout="mean")
 model = pyg_rec.fit(train, Model(encoder, DotDecoder()), val=val, epochs=12, lr=0.01)
 
 metrics = pyg_rec.evaluate(model, test, k=20)
