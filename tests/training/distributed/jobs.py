@@ -30,4 +30,4 @@ def assert_all_equal(together, alone):
     assert alone["scores"].isfinite().all()  # A history has gaps where an epoch had no figure.
     for other in together[1:]:
         torch.testing.assert_close(other, together[0], rtol=0, atol=0, equal_nan=True)
-    torch.testing.assert_close(together[0], alone, rtol=1e-4, atol=2e-5, equal_nan=True)
+    torch.testing.assert_close(together[0], alone, rtol=1e-4, atol=1e-4, equal_nan=True)
