@@ -68,8 +68,8 @@ def test_order_survives_a_file_and_an_update(tmp_path):
     ("part", "damage", "message"),
     [
         ("ages", lambda ages: ages + 1, "its order"),
-        ("ranker", lambda weights: weights[1:], "weights, and needs"),
-        ("ranker", lambda weights: weights * torch.nan, "not all finite"),
+        ("ranker", lambda weights: weights | {"low": weights["low"][1:]}, "low"),
+        ("ranker", lambda weights: weights | {"bias": weights["bias"] * torch.nan}, "finite"),
     ],
 )
 def test_a_damaged_ranker_is_refused(tmp_path, part, damage, message):
