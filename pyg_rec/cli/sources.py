@@ -1,5 +1,6 @@
 """What SOURCE, ``--test`` and ``--test-from`` name."""
 
+import warnings
 from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
@@ -9,11 +10,13 @@ from torch_geometric.data import HeteroData
 from pyg_rec.cli.messages import tell, with_flags
 from pyg_rec.cli.options import TableOptions
 from pyg_rec.data import EDGE, read_interactions
+from pyg_rec.data.graph import ITEM, USER, keep_edges, without_labels
+from pyg_rec.data.ids import IdMap
 from pyg_rec.data.reading.report import describe
 from pyg_rec.datasets import SplitFolder
 from pyg_rec.datasets.catalogue import NAMES, named_dataset
 from pyg_rec.storage.file import looks_stored
-from pyg_rec.transforms import TimeSplit
+from pyg_rec.transforms import KCore, TimeSplit
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ def load_source(
         raise ValueError("--test and --test-from both say what to measure on; give one of them")
     loaded = _load(source, table, quiet, to_fit, flags_are_used=test is not None)
     if test_from is not None:
-        return _cut_at(test_from, loaded)
+        return _cut_at(test_from, loaded, table)
     if test is None:
         return loaded
     held_out = read_table(test, table, quiet=quiet)
@@ -94,7 +97,7 @@ def _load(
     return Loaded(graph, graph, test, "the published test split")
 
 
-def _cut_at(moment: datetime, loaded: Loaded) -> Loaded:
+def _cut_at(moment: datetime, loaded: Loaded, table: TableOptions) -> Loaded:
     if loaded.test is not None:
         raise ValueError("--test-from does not apply: this source has a test split of its own")
     if "time" not in loaded.graph[EDGE]:
@@ -103,4 +106,25 @@ def _cut_at(moment: datetime, loaded: Loaded) -> Loaded:
         train, _, test = TimeSplit(val=0.0, test=moment)(loaded.graph)
     except ValueError as error:
         raise ValueError(str(error).replace("test=", "--test-from ")) from error
+    if table.min_interactions is not None:  # Again, lest later rows decide who is trained on.
+        train = _own_core(without_labels(train), table.min_interactions)
+    if table.weight is not None and "merged_repeats" in loaded.graph.read_report:
+        warnings.warn(
+            "a pair's weight is summed over all its rows, so repeats after --test-from count in "
+            "the model that is measured; to rule that out, give the later rows as --test",
+            stacklevel=2,
+        )
     return Loaded(loaded.graph, train, test, f"the rows from {moment}".removesuffix(" 00:00:00"))
+
+
+def _own_core(past: HeteroData, k: int) -> HeteroData:
+    """Every node stays, since Ctrl-C puts the weights of this fit on the whole graph."""
+    try:
+        core = KCore(k)(past)
+    except ValueError as error:
+        raise ValueError(f"among the rows before --test-from, {error}") from error
+    has_user, has_item = (
+        IdMap.of(core, side).indices(IdMap.of(past, side).ids) >= 0 for side in (USER, ITEM)
+    )
+    users, items = past[EDGE].edge_index
+    return keep_edges(past, has_user[users] & has_item[items])

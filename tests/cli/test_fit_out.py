@@ -8,6 +8,7 @@ import torch
 
 import pyg_rec
 from pyg_rec.cli import training
+from pyg_rec.data import EDGE
 from pyg_rec.training import loop
 from tests.cli.shell import run, write_table
 from tests.helpers import communities, planted, quiet_fit, same_weights
@@ -66,6 +67,27 @@ def test_a_date_splits_as_two_tables_would_and_the_model_has_all_rows(log, capsy
     assert len(pyg_rec.load("m").recommend(k=60)) == 90 * 60 - 720
     out = run(capsys, "compare", *flags, "--recipes", "ease", "--set", "l2=5", "--seeds", 1)[1]
     assert report["metrics"].items() < json.loads(out)["runs"][0].items()
+
+
+def test_later_rows_keep_nobody_in_the_k_core(log, capsys, monkeypatch):
+    rows = pd.read_csv(log)
+    is_late = rows.groupby("user").cumcount() >= 2 + rows.groupby("user").ngroup() % 6
+    rows.assign(day=is_late.map({False: "2024-02-29", True: "2024-03-01"})).to_csv(log)
+    epochs = count_epochs(monkeypatch, interrupt_at=2)
+    flags = "--time day --test-from 2024-03-01 --min-interactions 4 --epochs 3 --out m"
+    assert run(capsys, "fit", log, *QUICK, *flags.split())[0] == 130
+    past = pyg_rec.read_interactions(rows[~is_late], min_interactions=4)
+    assert epochs[0][0].graph[EDGE].num_edges == past[EDGE].num_edges < (~is_late).sum()
+    assert len(pyg_rec.load("m").user_ids) == rows.user.nunique()
+
+
+def test_weights_that_later_repeats_may_have_added_to_get_a_warning(log, capsys):
+    rows = "user,item,day,units\na,x,2024-01-01,1\nb,y,2024-01-01,1\na,y,2024-03-01,1\n"
+    flags = "--time day --weight units --test-from 2024-03-01 --recipe popularity"
+    for repeat in ("", "a,x,2024-03-02,5\n"):
+        log.write_text(rows + repeat)
+        status, _, err = run(capsys, "fit", log, *flags.split())
+        assert (status, "summed" in err) == (0, bool(repeat))
 
 
 def test_a_test_table_with_nothing_to_measure_is_refused_before_training(log, capsys, monkeypatch):
