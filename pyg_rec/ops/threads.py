@@ -13,6 +13,7 @@ import torch
 # In multiply-adds. Below it, waking a thread costs more than the thread saves.
 _MIN_THREADED_WORK = 1 << 20
 _Task = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+_RELEASE = "omp_pause_resource_all"
 _PAUSE_SOFT = 1  # omp_pause_soft
 
 
@@ -51,8 +52,11 @@ def _on_torch_team(task: Callable[[], None], threads: int) -> None:
 
 @cache
 def _torch_team() -> Any:
-    """The entry to a parallel region of the OpenMP runtime that torch links, if it has one."""
-    enter = _openmp("GOMP_parallel")
+    """The entry to a parallel region of the OpenMP runtime that torch links, if it has one.
+
+    A team that cannot be let go before a fork is not used, since a child would wait for it.
+    """
+    enter = _openmp(_RELEASE) and _openmp("GOMP_parallel")
     if enter is not None:
         enter.argtypes = (_Task, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint)
         enter.restype = None
@@ -70,5 +74,5 @@ def _pool(process: int, workers: int) -> ThreadPoolExecutor:
 
 # A forked child would wait for ever for its parent's team, in any large torch operation. So the
 # team is let go first, and each process starts another when it needs one.
-if hasattr(os, "register_at_fork") and (_release_team := _openmp("omp_pause_resource_all")):
+if hasattr(os, "register_at_fork") and (_release_team := _openmp(_RELEASE)):
     os.register_at_fork(before=partial(_release_team, _PAUSE_SOFT))

@@ -71,6 +71,12 @@ def test_an_error_on_a_helper_thread_reaches_the_caller():
         threads.run_kernel(kernel, work=10**9)
 
 
+def test_a_team_that_would_outlive_a_fork_is_not_used(monkeypatch):
+    find = threads._openmp
+    monkeypatch.setattr(threads, "_openmp", lambda name: None if "pause" in name else find(name))
+    assert threads._torch_team.__wrapped__() is None
+
+
 def test_callers_on_several_threads(operands):
     expected = spmm(*operands)
     with thread_count(2), ThreadPoolExecutor(3) as pool:
