@@ -103,8 +103,7 @@ class Replayer:
                 yield step(batch)
             else:
                 replay = replay or self._captured(step, Batch(*inputs))
-                for kept, fresh in zip(inputs, tensors, strict=True):
-                    kept.copy_(fresh)
+                torch._foreach_copy_(inputs, tensors)  # One launch, where copy_ would take three.
                 yield replay()
 
     def _captured(self, step: Callable[[Batch], Tensor], batch: Batch) -> Callable[[], Tensor]:
