@@ -37,6 +37,11 @@ def distinct_text(column: pa.ChunkedArray) -> Coded:
     return codes, pc.utf8_trim_whitespace(pc.utf8_normalize(values.fill_null(""), "NFKC"))
 
 
+def cells_at(column: pa.ChunkedArray, rows: np.ndarray) -> pa.Array:
+    """A few cells. Arrow's ``take`` first joins the chunks, which fails past 2 GiB of text."""
+    return pa.array([column[row] for row in rows.tolist()], column.type)
+
+
 def try_cast(column: pa.ChunkedArray, *types: pa.DataType) -> pa.ChunkedArray | None:
     """Text as the first of ``types`` that fits every cell, with empty cells as nulls."""
     if pc.any(empty := pc.equal(column, "")).as_py():

@@ -27,6 +27,7 @@ _RESPELLINGS = (
     (rf"{_DATE}[ T](\d\d?)\.(\d\d)", r"\1 \2:\3"),
     (r"^(\d\d?[./-]\d\d?[./-]\d+)T", r"\1 "),
     (r" ?(?:GMT|UTC)([+-]\d[\d:]*)(?: \(.*\))?$", r" \1"),  # It takes GMT+2 to be west.
+    (r"(:[\d.]+ ?[+-]\d\d:?\d\d) \(?[A-Z]+\)?$", r"\1"),  # A zone's name after its offset.
     *((rf"\b{zone}\b", f"{hours:+03}:00") for zone, hours in _ZONES.items()),
 )
 

@@ -30,11 +30,6 @@ class _QuoteError(ValueError):
 def open_delimited(path: Path, request: Request) -> Table:
     with open_text(path, request.encoding) as text:
         head = read_block(path.name, text, 2**18)
-    if "\0" in head.partition("\n")[0]:
-        raise ValueError(
-            f"{path.name} is not {request.encoding} text, as its first line holds NUL characters; "
-            "pass the encoding that it was saved in, such as encoding='utf-16-le'"
-        )
     check_length(path, request.encoding, head)
     dialect = find_dialect(head, request)
     rows = dialect.sample(head)
@@ -44,6 +39,8 @@ def open_delimited(path: Path, request: Request) -> Table:
         )
     start = find_start(path.name, rows, request)
     names, first_row, num_ids = start.names, start.first_row, len(request.id_roles)
+    if names and _has_row_names(head, rows[start.data_row :], len(names)):
+        names = ["", *names]
     width = len(names or first_row)
     if width < num_ids:
         raise ValueError(
@@ -75,6 +72,16 @@ def open_delimited(path: Path, request: Request) -> Table:
         title_rows=start.title_rows,
         hand_typed=True,
         separator=dialect.separator,
+    )
+
+
+def _has_row_names(head: str, rows: list[list[str]], num_names: int) -> bool:
+    """R's ``write.table`` opens each row with its number in quotes, which the header leaves out."""
+    return (
+        all(len(row) == num_names + 1 and row[0].isdecimal() for row in rows)
+        and any(row[-1] for row in rows)
+        and len({row[0] for row in rows}) == len(rows)
+        and f'\n"{rows[0][0]}"' in head
     )
 
 
@@ -151,8 +158,8 @@ def _parse_irregular(
             if len(row) > width and "".join(row[width:]).strip():
                 raise ValueError(
                     f"row {number + len(rows)} of {name} has {len(row)} cells, not {width}: "
-                    f"{shorten(row, 200)}; put quotes around a value that holds "
-                    f"{dialect.separator!r}, or pass separator="
+                    f"{shorten(row, 200)}; name every column, even one of row numbers, put quotes "
+                    f"around a value that holds {dialect.separator!r}, or pass separator="
                 )
             rows.append(row + [""] * (width - len(row)))
     except csv.Error as error:

@@ -83,6 +83,8 @@ def find_dialect(head: str, request: Request) -> Dialect:
 
 def _find_separator(head: str, request: Request) -> str:
     """The one that gives a header with the id columns, or else the most rows of one width."""
+    if re.match(r'"[^"\n]+" "', head):  # As R writes. Any commas are inside the quotes.
+        return " "
     agreeing = {}
     for separator in _SEPARATORS:
         rows = Dialect(separator).sample(head)

@@ -12,6 +12,7 @@ from pyg_rec.data.reading.table import shorten
 
 _MISSING = r"(?i:null|none|nan|#?n/?a|<na>|\\n|undefined|unknown|guest|anonymous|\(not set\)|-)"
 _ROUNDED = r"\d([.,]\d+)?E\+\d\d"
+_CONTROL = r"[\n\x00]"
 
 
 def doubts(role: str, ids: pd.Index, indices: np.ndarray) -> Iterator[str]:
@@ -19,7 +20,7 @@ def doubts(role: str, ids: pd.Index, indices: np.ndarray) -> Iterator[str]:
     if ids.dtype == np.int64:
         return
     text = pa.chunked_array(pa.array(ids, pa.large_string())).combine_chunks()
-    odd = np.flatnonzero(matching(text, rf"^({_MISSING}|{_ROUNDED})$|\n"))
+    odd = np.flatnonzero(matching(text, rf"^({_MISSING}|{_ROUNDED})$|{_CONTROL}"))
 
     def among_odd(pattern: str) -> np.ndarray:
         return odd[matching(text.take(odd), pattern)]
@@ -34,12 +35,15 @@ def doubts(role: str, ids: pd.Index, indices: np.ndarray) -> Iterator[str]:
             f"a spreadsheet has rounded {role} ids such as {ids[found[0]]!r}, so different ones "
             "may have merged; export that column as text"
         )
-    if len(found := among_odd(r"\n")):
-        yield f"the {role} id {shorten(ids[found[0]])} spans lines; look for a stray quote"
+    if len(found := among_odd(_CONTROL)):
+        yield (
+            f"the {role} id {shorten(ids[found[0]])} spans lines or holds a NUL; look for a stray "
+            "quote, or pass encoding="
+        )
     if (twins := _twins(text)) is not None:
         first, second = (shorten(ids[at]) for at in twins)
         yield f"{role} ids such as {first} and {second} are kept apart, as typed"
-    elif ids[0].endswith(".0") and ids[0][:-2].isdecimal():
+    elif ids[0].endswith(".0") and matching(text, r"^\d+\.0$").all():
         yield f"{role} ids such as {ids[0]!r} keep their '.0', as typed"
 
 

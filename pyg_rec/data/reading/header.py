@@ -10,6 +10,7 @@ from pyg_rec.data.reading.table import Request, shorten
 HEAD_ROWS = 200
 _NUMBER_OR_DATE = re.compile(r"[-+]?\d[\d.,:/ TZeE+-]*")
 _DIGIT = re.compile(r"\d")
+_CODE = re.compile(r"(?=.*\d)\S+")
 
 
 class Start(NamedTuple):
@@ -45,7 +46,7 @@ def find_start(name: str, rows: list[list[str]], request: Request) -> Start:
         for at in (full, first) if len(rows[first]) >= width else (full,):
             if _is_header(name, rows[at], rows[at + 1 :], request):
                 return Start(at, rows[at], ())
-    while first < full and _is_remark(rows[first], rows[full], width):
+    while first < full and _is_remark(rows[first], rows[full:], width):
         first += 1
     return Start(first, None, (*rows[first], *[""] * (width - len(rows[first]))))
 
@@ -56,17 +57,19 @@ def named_row(rows: list[list[str]], request: Request) -> int | None:
         # A list of titles may well hold one called "Game", so such a name counts only at the top.
         if len(request.id_roles) == 1 and any(map(any, rows[:at])):
             if any(is_id_name(cell, request.id_roles[0]) for cell in row):
-                return at
+                ids_above = any(_CODE.fullmatch("".join(above)) for above in rows[:at])
+                return None if ids_above and len(row) == 1 else at
         elif all(_names_ids(row, request)):
             return at
     return None
 
 
-def _is_remark(row: list[str], data: list[str], width: int) -> bool:
+def _is_remark(row: list[str], data: list[list[str]], width: int) -> bool:
     """Whether a row with gaps is like "# a comment" or "Exported,2024-01-31", and not data."""
     if not any(row) or (row[0].startswith("#") and len(row) < width):
         return True
-    return bool(row[0] and not _DIGIT.search(row[0]) and _DIGIT.search(data[0]))
+    among_codes = all(_DIGIT.search(other[0]) for other in data if other[1:] and all(other[:2]))
+    return bool(row[0] and not _DIGIT.search(row[0]) and _DIGIT.search(data[0][0]) and among_codes)
 
 
 def _names_ids(row: list[str], request: Request) -> list[bool]:

@@ -9,9 +9,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pyg_rec.data.ids import as_ids
+from pyg_rec.data.ids import TEXT, as_ids
 from pyg_rec.data.reading import strays
-from pyg_rec.data.reading.cells import Coded, distinct, distinct_ids, is_text, matching
+from pyg_rec.data.reading.cells import Coded, cells_at, distinct, distinct_ids, is_text, matching
 from pyg_rec.data.reading.columns import choose_columns
 from pyg_rec.data.reading.sources import open_table
 from pyg_rec.data.reading.table import Request, shorten
@@ -55,8 +55,9 @@ class Rows:
     def drop_ids(self, role: str, ids: Iterable[Any]) -> None:
         if spelled := [f"{one}{ending}" for one in as_ids(ids) for ending in ("", ".0")]:
             codes, values = self._ids[role]
-            named = pc.is_in(values.cast(pa.large_string()), pa.array(spelled))
-            self.drop(f"{role}s", named.to_numpy(zero_copy_only=False)[codes])
+            named = ~_is_blank(values)
+            named[named] = as_ids(values.filter(named).to_pandas()).astype(TEXT).isin(spelled)
+            self.drop(f"{role}s", named[codes])
 
     def refuse(self, role: str, mask: np.ndarray, need: str) -> None:
         """Raise if a wanted row is in ``mask``."""
@@ -104,20 +105,19 @@ class Rows:
         return distinct(column)
 
     def _drop_strays(self, empty: np.ndarray) -> None:
-        self.drop("empty", strays.rules(self._ids))
+        ids = [self._ids[role] for role in sorted(self._ids, key=self.positions.__getitem__)]
+        self.drop("empty", strays.rules(ids))
         if self.table.names:
-            again = strays.headers(self._ids, self.table.names) & self.keep
+            again = strays.headers(ids, self.table.names) & self.keep
             self._check_same_columns(np.flatnonzero(again))
             self.drop("repeated_header", again)
-        self.drop("totals", strays.totals(self._ids, self.keep, empty))
+        self.drop("totals", strays.totals(ids, self.keep, empty))
 
     def _check_same_columns(self, header_rows: np.ndarray) -> None:
-        if len(header_rows) == 0:
-            return
         cells = {
             role: values.take(codes[header_rows]) for role, (codes, values) in self._ids.items()
         }
-        cells |= {role: column.take(header_rows) for role, column in self.cells.items()}
+        cells |= {role: cells_at(column, header_rows) for role, column in self.cells.items()}
         for role, found in cells.items():
             name = self.table.label(self.positions[role]).lower()
             for row, cell in zip(header_rows, found.to_pylist(), strict=True):

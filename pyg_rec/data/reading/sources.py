@@ -16,13 +16,9 @@ from pyg_rec.data.reading.text import inner_name, open_text
 _COLUMNAR = {".parquet": "parquet", ".pq": "parquet", ".feather": "arrow", ".arrow": "arrow"}
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _JSON = (".jsonl", ".ndjson", ".json")
+_PICKLES = (".pkl", ".pickle", ".pt", ".joblib")
 _REFUSED = {
-    (
-        ".pkl",
-        ".pickle",
-        ".pt",
-        ".joblib",
-    ): "a pickle, which can run code; save it as Parquet or CSV",
+    _PICKLES: "a pickle, which can run code; save it as Parquet or CSV",
     (".mtx", ".npz"): "a matrix; load it with SciPy, and give it to pyg_rec.data.from_scipy",
     (".tar", ".tgz", ".7z", ".rar"): "an archive; unpack it and name one of its files",
 }
@@ -53,7 +49,9 @@ def _open_file(source: str | PathLike[str], request: Request) -> Table:
     if path.name.lower().endswith(".parquet.gzip") or _holds_parquet_parts(path):
         return open_columnar(path, "parquet")
     if not path.is_file():
-        raise ValueError(f"{str(source)!r} is a folder or a pipe; name a file")
+        raise ValueError(
+            f"{str(source)!r} is a folder or a pipe; name a file, or a folder of Parquet parts"
+        )
     if suffix in _WORKBOOKS:
         return open_workbook(path, request)
     name = inner_name(path)
@@ -68,4 +66,6 @@ def _open_file(source: str | PathLike[str], request: Request) -> Table:
 
 
 def _holds_parquet_parts(path: Path) -> bool:
-    return any(any(path.glob(pattern)) for pattern in ("part*.parquet", "*=*/**/*.parquet"))
+    """Parts are numbered, as Spark's part-00000 and BigQuery's 000000000000 are."""
+    patterns = ("part*.parquet", "*000000*.parquet", "*=*/**/*.parquet")
+    return any(any(path.glob(pattern)) for pattern in patterns)

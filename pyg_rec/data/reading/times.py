@@ -3,12 +3,12 @@
 import numpy as np
 import pyarrow as pa
 
-from pyg_rec.data.reading.cells import Parsed, distinct_text, is_text, matching, try_cast
+from pyg_rec.data.reading.cells import Parsed, cells_at, distinct_text, is_text, matching, try_cast
 from pyg_rec.data.reading.dates import parse_dates
 from pyg_rec.data.reading.numbers import parse_numbers
 
-_DAY_OR_MONTH = "[1-9]|[0-2][0-9]|3[01]"
-_PACKED_YEAR_LAST = rf"^({_DAY_OR_MONTH})([0-2][0-9]|3[01]|\.)(19[7-9]|20[0-6])[0-9]$"
+_DAY_OR_MONTH = "0[1-9]|[12][0-9]|3[01]"
+_PACKED_YEAR_LAST = rf"^([1-9]|{_DAY_OR_MONTH})({_DAY_OR_MONTH}|\.)(19[7-9]|20[0-6])[0-9]$"
 
 
 def parse_times(
@@ -48,8 +48,8 @@ def _check_in_order(column: pa.ChunkedArray, numbers: np.ndarray, where: str) ->
         )
 
 
-def _sample(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    return column.take(np.linspace(0, len(column) - 1, 200).astype(int)).drop_null()
+def _sample(column: pa.ChunkedArray) -> pa.Array:
+    return cells_at(column, np.linspace(0, len(column) - 1, 200).astype(int)).drop_null()
 
 
 def _holds_numbers(column: pa.ChunkedArray) -> bool:

@@ -90,6 +90,12 @@ def test_a_folder_of_parts_keeps_the_ids_in_its_names(tmp_path, edges):
     assert edges(tmp_path) == [("007", 5), ("7", 5)]
 
 
+def test_a_folder_of_numbered_parts(tmp_path, edges):
+    for part in range(2):
+        pd.DataFrame({"user": [part], "item": 5}).to_parquet(tmp_path / f"{part:012}.parquet")
+    assert edges(tmp_path) == [(0, 5), (1, 5)]
+
+
 def test_json(write, edges):
     rows = ['{"user": 18446744073709551617, "item": "007"}', '{"item": 5, "user": "b"}', "{}"]
     rows.append('{"user": NaN, "item": 5}')

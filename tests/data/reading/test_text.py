@@ -34,6 +34,13 @@ SPELLINGS = {
     "subtotals": CLEAN.replace("\n7,", "\nSubtotal,3,1\n7,"),
     "footer": CLEAN + "\nExported by,Ann\n",
     "rule": CLEAN.replace("n\n", "n\n----,----,-\n"),
+    "short rule": CLEAN.replace("n\n", "n\n--,--,-\n"),
+    "totals that are also ids": CLEAN + "Total,1e5,6\nAverage,NA,2\n",
+    "R's write.csv": '"","user","item"\n"1","007","NA"\n"2",7,1e5\n"3",9007199254740993,NA\n',
+    "R's write.table": '"user" "item" "n"\n"1" "007" NA "a,b"\n"2" 7 1e5 "c,d"\n'
+    '"5" 9007199254740993 NA 3\n',
+    "quoted, with a separator last": '"user","item"\n'
+    + "".join(f'"{u}","{i}",\n' for u, i in PAIRS),
     "padding": CLEAN.replace("007,", "\u200b007\0\0,"),
     "edge list": "% a graph\n% 3 3\n007 NA \n7 1e5 \n9007199254740993 NA \n",
     "commented header": "# item user\nNA 007\n1e5 7\nNA 9007199254740993\n",
@@ -103,6 +110,27 @@ def test_words_among_codes_are_data_unless_set_apart(write, edges):
 
 
 @pytest.mark.parametrize(
+    "body",
+    [
+        "ann,tea\nbob,jam\nbob,Total\n",
+        "ann,1\nbob,2\nSum,1\n",
+        "ann,tea\nbob,jam\nSum,cake\n",
+        "1,10\n2,20\n3,30\n\n1,POST\n",
+        "user,tea\nann,Time\nuser,Time\n",
+        "ann,1.0\nann,1.1\n",
+    ],
+)
+def test_real_ids_are_not_taken_for_strays_or_damage(write, edges, body):
+    path = write("user,item,time\n" + body)
+    assert edges(path) == [tuple(line.split(",")) for line in body.split()]
+    assert "doubts" not in read_interactions(path, verbose=False).read_report
+
+
+def test_a_first_row_with_a_gap_is_data_if_others_start_with_words(write, edges):
+    assert len(edges(write("ann,10,\nbob42,11,5\ncy,12,5\n"), user=0, item=1)) == 3
+
+
+@pytest.mark.parametrize(
     ("users", "doubt"),
     [
         (
@@ -114,6 +142,7 @@ def test_words_among_codes_are_data_unless_set_apart(write, edges):
         (["Ann", "Bob", "ann"], "'Ann' and 'ann' are kept apart"),
         (["12.0"], "keep their '.0'"),
         (['"1\n2"'], "spans lines"),
+        (["1\0002"], "holds a NUL"),
     ],
 )
 def test_doubtful_ids_are_kept_and_pointed_out(write, capsys, users, doubt):
@@ -179,7 +208,7 @@ def test_encoding_is_never_guessed(write, edges, encoding):
         (CLEAN, {"user": 3}, "user=3 is not a column"),
         (CLEAN, {"user": "item"}, "both 'item'"),
         (CLEAN, {"encoding": "utf-9"}, "unknown encoding"),
-        (CLEAN.encode("utf-16-le"), {}, "NUL characters"),
+        ("user\titem\n1\ta\tb\n", {}, "name every column, even one of row numbers"),
         (CLEAN, {"header": 0}, "header must be True or False"),
         (CLEAN, {"separator": 3}, "separator must be text"),
         (CLEAN + "item,user,n\na,b,1\n", {}, "row 5 .* second header, with 'item' in place"),
@@ -217,6 +246,7 @@ def test_limits(write, edges, monkeypatch):
         ("stock,sku\n3,a\n4,b\n", ["a", "b"]),
         ("In stock\n\nstock,sku\n3,a\n", ["a"]),
         ("Recalled\nsku\na\n", ["a"]),
+        ("A1\nB2\nsku\nC3\n", ["A1", "B2", "sku", "C3"]),
         ("a,\nb,\n", ["a", "b"]),
         ('"Heroes\nTotal\n', ['"Heroes', "Total"]),
         ("sku\n", []),

@@ -1,6 +1,8 @@
 from datetime import UTC, date, datetime
+from decimal import Decimal
 
 import pandas as pd
+import pyarrow as pa
 import pytest
 import torch
 from hypothesis import given
@@ -8,6 +10,7 @@ from hypothesis import strategies as st
 
 from pyg_rec.data import EDGE, read_interactions
 from pyg_rec.data.graph.building import _merge_repeats
+from pyg_rec.data.reading.times import parse_times
 
 
 @pytest.fixture(scope="module")
@@ -46,6 +49,8 @@ def test_date_spellings_give_unix_seconds(values, spelling, dates):
         (["13.01.1970 10.30.15", "13/01/1970T10.30"], {}, [1074615, 1074600]),
         (["02/Jan/1970:01:00:00 +0100", "1970年1月2日"], {}, [86400, 86400]),
         ([date(1970, 1, 1), datetime(1970, 1, 1, 1)], {}, [0, 3600]),
+        (["1970-01-01 00:00:00 +0000 UTC", "Wed, 31 Dec 1969 19:00:00 -0500 (EST)"], {}, [0, 0]),
+        ([1002001, 1002002], {}, [1002001, 1002002]),
         (["1.700.000.000"], {}, [1_700_000_000]),
         ([" 3.5", "20240131"], {}, [3.5, 20240131]),
     ],
@@ -94,6 +99,21 @@ def test_weights(values, cells, options, expected):
 def test_unclear_values_are_errors(values, role, cells, message):
     with pytest.raises(ValueError, match=message):
         values(role, cells)
+
+
+def test_times_are_read_from_more_than_2_gib_of_text():
+    chunk = pa.array(["13/01/1970".ljust(2**16)] * 2**8)
+    seconds, valid = parse_times(pa.chunked_array([chunk] * 129), "time", None, None)
+    assert valid.all()
+    assert set(seconds) == {12 * 86400}
+
+
+@pytest.mark.parametrize(
+    "users", [[12345678901.0, 8.0, None], [Decimal("12345678901.00"), 8, None]]
+)
+def test_named_ids_are_dropped_from_columns_of_any_type(edges, users):
+    frame = pa.table({"user": users, "item": ["a"] * 3})
+    assert edges(frame, drop_users=12345678901) == [(8, "a")]
 
 
 def test_a_point_among_semicolons_may_mark_thousands(write, edges):
