@@ -133,6 +133,8 @@ def _two_stage(record: Tree, seen: SparseMatrix) -> Scorer:
             raise ValueError("its order does not give each of a user's items one place")
     network = Network(num_features(people.ages is not None), torch.Generator())
     load_weights(network.requires_grad_(False), record["ranker"])
+    if not all(weight.isfinite().all() for weight in weights_of(network).values()):
+        raise ValueError("its ranker's weights are not all finite")
     ranker = Ranker(Features(retriever, linear, people), network, people)
     return TwoStageScorer(retriever, ranker, record["num_candidates"])
 
