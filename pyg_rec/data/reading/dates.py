@@ -1,5 +1,6 @@
 """Dates in any usual spelling, with one order of day and month for a whole column."""
 
+import re
 import warnings
 
 import numpy as np
@@ -13,8 +14,9 @@ from pyg_rec.data.reading.cells import matching
 
 _YEAR_LAST = r"(?P<before>^|\s)(?P<a>\d\d?)[./-](?P<b>\d\d?)[./-](?P<year>\d{4}|\d\d)\b"
 _YEAR_FIRST = r"(^|\s)\d{4}[./-](0?[1-9]|1[0-2])(\D|$)|^\d{8}[T ]\d"
-_MONTH_NAME = r"(?i)jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
+_MONTH_NAME = r"JAN|FEB|MAR|APR|MAY|JUN|JUL|AUG|SEP|OCT|NOV|DEC"
 _MAX_SPELLINGS = 8
+_NO_FIELDS_ALIKE = pd.Timestamp("2003-11-27 17:48:56", tz="UTC")
 _DATE = r"^([^:]*?\d[./-]\w+[./-]\d+)"
 # CST, IST and BST each name several zones.
 _ZONES = {"EST": -5, "EDT": -4, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7}
@@ -22,8 +24,10 @@ _ZONES |= {"CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9, "KST": 9, "AEST":
 # What pandas refuses or misreads, and a spelling that it reads rightly.
 _RESPELLINGS = (
     (r"^(\d{4})[年년] ?(\d\d?)[月월] ?(\d\d?)[日일]", r"\1-\2-\3"),
-    (r"^(\d\d?)/([A-Za-z]{3})/(\d{4}):", r"\1 \2 \3 "),  # Web servers' logs.
-    (rf"{_DATE}[ T](\d\d?)[.-](\d\d)[.-](\d\d)", r"\1 \2:\3:\4"),
+    (r"^(\d\d?)/?([A-Z]{3})/?(\d{4}):", r"\1 \2 \3 "),  # Web servers' logs, and SAS.
+    (r"^(\d{1,4})\. ?(\d\d?)\. ?(\d{1,4})\.( |$)", r"\1.\2.\3\4"),  # Hungarian, Korean.
+    (r"^(\d\d?)\. (\d\d?)\. (\d)", r"\1.\2.\3"),  # Czech, Slovak.
+    (rf"{_DATE}[ T-](\d\d?)[.-](\d\d)[.-](\d\d)", r"\1 \2:\3:\4"),
     (rf"{_DATE}[ T](\d\d?)\.(\d\d)", r"\1 \2:\3"),
     (r"^(\d\d?[./-]\d\d?[./-]\d+)T", r"\1 "),
     (r" ?(?:GMT|UTC)([+-]\d[\d:]*)(?: \(.*\))?$", r" \1"),  # It takes GMT+2 to be west.
@@ -33,8 +37,8 @@ _RESPELLINGS = (
 
 
 def parse_dates(values: pa.Array, where: str, day_first: bool | None) -> np.ndarray:
-    values = _put_year_first(_respelled(values), where, day_first)
-    values = _with_century(values, r"^\d\d?[ -][A-Za-z]+[ -]")
+    values = _put_year_first(_respelled(pc.ascii_upper(values)), where, day_first)
+    values = _with_century(values, r"^\d\d?[ -][A-Z]+[ -]")
     text = pd.Series(values, dtype=TEXT)
     dates = np.full(len(text), np.datetime64("NaT", "us"))
 
@@ -48,13 +52,26 @@ def parse_dates(values: pa.Array, where: str, day_first: bool | None) -> np.ndar
     left = np.flatnonzero(matching(values, _YEAR_FIRST) | named)
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         for _ in range(_MAX_SPELLINGS):  # far faster than "mixed", which guesses for each value
-            spelling = next(filter(None, map(guess_datetime_format, text.iloc[left[:20]])), None)
+            spelling = next(filter(None, map(_spelling_of, text.iloc[left[:20]])), None)
             if spelling is None:
                 break
             left = parse(left, spelling)
         if len(parse(left[:100], "mixed")) < 100:
             parse(left[100:], "mixed")
     return dates
+
+
+def _spelling_of(date: str) -> str | None:
+    """pandas' guess, if it is sound. It swaps fields that are equal in ``date``.
+
+    It has none for "JAN" or "PM", but reads those with the guess for "Jan" and "AM".
+    """
+    date = re.sub(r"(?!UTC|GMT)[A-Z]{3,}", lambda word: word[0].title(), date)
+    if (spelling := guess_datetime_format(date.replace("PM", "AM"))) is None:
+        return None
+    probe = _NO_FIELDS_ALIKE.strftime(spelling)
+    read = [pd.to_datetime(probe, format=f, errors="coerce", utc=True) for f in (spelling, "mixed")]
+    return spelling if read[0] == read[1] else None
 
 
 def _respelled(values: pa.Array) -> pa.Array:

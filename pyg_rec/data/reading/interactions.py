@@ -42,8 +42,8 @@ def read_interactions(
     min_interactions: int | None = None,
     ordered: bool = False,
     drop_invalid: bool = False,
-    drop_users: Iterable[Any] = (),
-    drop_items: Iterable[Any] = (),
+    drop_users: Iterable[Any] | None = None,
+    drop_items: Iterable[Any] | None = None,
     encoding: str = "utf-8",
     separator: str | None = None,
     header: bool | None = None,
@@ -98,8 +98,9 @@ def read_interactions(
     columns = {"user": user, "item": item} | ({} if min_rating is None else {"rating": rating})
     columns |= {role: c for role, c in (("weight", weight), ("time", time)) if c is not None}
     rows = Rows(source, Request(columns, encoding, separator, header, sheet))
-    rows.drop_ids("user", drop_users)
-    rows.drop_ids("item", drop_items)
+    for role, ids in (("user", drop_users), ("item", drop_items)):
+        if ids is not None:
+            rows.drop_ids(role, ids)
     _check_not_empty(rows)
     values = {}
     for role in list(rows.cells):  # the rating first, so that only wanted rows need be valid

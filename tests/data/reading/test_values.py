@@ -1,6 +1,7 @@
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
@@ -48,6 +49,10 @@ def test_date_spellings_give_unix_seconds(values, spelling, dates):
         (["Wed Dec 31 19:00:00 EST 1969", "1970-01-01 02:00 CEST"], {}, [0, 0]),
         (["13.01.1970 10.30.15", "13/01/1970T10.30"], {}, [1074615, 1074600]),
         (["02/Jan/1970:01:00:00 +0100", "1970年1月2日"], {}, [86400, 86400]),
+        (["13. 1. 1970", "13. 01. 1970 0:01", "13.1.1970."], {}, [1036800, 1036860, 1036800]),
+        (["1970. 1. 2.", "1970. 01. 02. 0:01", "1970.01.02."], {}, [86400, 86460, 86400]),
+        (["02JAN1970:00:01:00", "02JAN1970"], {}, [86460, 86400]),
+        (["1970-01-02-00.01.00.500000", "1970-01-02-00-01-00"], {}, [86460.5, 86460]),
         ([date(1970, 1, 1), datetime(1970, 1, 1, 1)], {}, [0, 3600]),
         (["1970-01-01 00:00:00 +0000 UTC", "Wed, 31 Dec 1969 19:00:00 -0500 (EST)"], {}, [0, 0]),
         ([1002001, 1002002], {}, [1002001, 1002002]),
@@ -57,6 +62,28 @@ def test_date_spellings_give_unix_seconds(values, spelling, dates):
 )
 def test_times(values, cells, options, expected):
     assert values("time", cells, **options) == expected
+
+
+@pytest.mark.parametrize("case", [str, str.upper, str.lower])
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "%d-%b-%Y %H:%M:%S",
+        "%d-%b-%y %I.%M.%S %p",
+        "%A, %B %d, %Y %I:%M:%S %p",
+        "%a %b %d %H:%M:%S %Y",
+        "%Y/%m/%d %I:%M:%S %p",
+        "%Y-%m-%dT%H:%M:%SZ",
+        "%H:%M:%S %Y-%m-%d",
+        "%H:%M:%S %d %b %Y",
+    ],
+)
+def test_equal_fields_and_letter_case_change_no_date(values, spelling, case):
+    draws = np.random.default_rng(0).choice([1, 2, 12], (30, 6)).tolist()
+    moments = [datetime(2000 + year, *rest, tzinfo=UTC) for year, *rest in draws]
+    moments.append(datetime(2020, 5, 28, 20, 30, 40, tzinfo=UTC))
+    cells = [case(moment.strftime(spelling)) for moment in moments]
+    assert values("time", cells) == [moment.timestamp() for moment in moments]
 
 
 @pytest.mark.parametrize(
