@@ -17,8 +17,9 @@ demo: .venv/.base
 	$(BIN)/python examples/demo.py
 	@echo 'For a table of your own: source .venv/bin/activate && pyg-rec --help'
 
+# One thread a process, since torch's threads spin while they wait. Tests of threads set their own.
 test: .venv/.dev
-	$(BIN)/python -m pytest -q
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist loadfile
 
 test-sparse: $(ADDONS)/.done
 	$(WITH_ADDONS) -c 'import torch_scatter, torch_sparse'

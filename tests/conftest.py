@@ -8,6 +8,10 @@ from hypothesis import settings
 settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 
+# Numba's cache has no lock, so two processes that compile at once can lose each other's kernels.
+if worker := os.environ.get("PYTEST_XDIST_WORKER"):
+    os.environ["NUMBA_CACHE_DIR"] = str(Path(".pytest_cache", f"numba-{worker}").resolve())
+
 
 @pytest.fixture(scope="session")
 def real_data():
