@@ -9,6 +9,11 @@ from pyg_rec.data.ids import TEXT
 from pyg_rec.ops.topk import PADDING, TopK
 from pyg_rec.serving.explaining import Explanation
 
+try:
+    from pandas.api.internals import create_dataframe_from_blocks
+except ImportError:  # Before pandas 3.
+    create_dataframe_from_blocks = None
+
 RECOMMENDATIONS = pd.Index(["user", "item", "rank", "score", "fallback"])
 SIMILAR_ITEMS = pd.Index(["item", "similar", "rank", "score", "fallback"])
 
@@ -26,10 +31,14 @@ def list_frame(
         lists.scores.numpy()[rows, ranks],
         fallback[rows],
     )
-    # pandas takes longer to make an index of names than a small request takes to rank.
-    frame = pd.DataFrame(dict(enumerate(columns)), index=pd.RangeIndex(len(rows)), copy=False)
-    frame.columns = names.view()
-    return frame
+    if create_dataframe_from_blocks is None:
+        return pd.DataFrame(dict(zip(names, columns, strict=True)), copy=False)
+    # The usual constructor takes longer to check its input than a small request takes to rank.
+    blocks = [
+        (column[None] if isinstance(column, np.ndarray) else column, np.array([position]))
+        for position, column in enumerate(columns)
+    ]
+    return create_dataframe_from_blocks(blocks, pd.RangeIndex(len(rows)), names.view())
 
 
 def id_array(ids: pd.Index) -> Any:
