@@ -10,7 +10,7 @@ from pyg_rec.data.reading.table import Request, shorten
 HEAD_ROWS = 200
 _NUMBER_OR_DATE = re.compile(r"[-+]?\d[\d.,:/ TZeE+-]*")
 _DIGIT = re.compile(r"\d")
-_CODE = re.compile(r"(?=.*\d)\S+")
+_TITLE_LINES = 3
 
 
 class Start(NamedTuple):
@@ -57,11 +57,17 @@ def named_row(rows: list[list[str]], request: Request) -> int | None:
         # A list of titles may well hold one called "Game", so such a name counts only at the top.
         if len(request.id_roles) == 1 and any(map(any, rows[:at])):
             if any(is_id_name(cell, request.id_roles[0]) for cell in row):
-                ids_above = any(_CODE.fullmatch("".join(above)) for above in rows[:at])
-                return None if ids_above and len(row) == 1 else at
+                return None if len(row) == 1 and _may_be_ids(rows[:at]) else at
         elif all(_names_ids(row, request)):
             return at
     return None
+
+
+def _may_be_ids(rows: list[list[str]]) -> bool:
+    """Rather than a title. One that is kept is only an unknown id, but a dropped id is lost."""
+    lines = ["".join(row) for row in rows if any(row)]
+    words = [line for line in lines if " " not in line]
+    return len(lines) > _TITLE_LINES or len(words) > 1 or any(map(_DIGIT.search, words))
 
 
 def _is_remark(row: list[str], data: list[list[str]], width: int) -> bool:

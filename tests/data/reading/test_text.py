@@ -257,6 +257,11 @@ def test_id_lists(write, content, ids):
     assert read_id_list(write(content)) == ids
 
 
+@pytest.mark.parametrize("ids", [["tea", "jam"], [f"Film {letter}" for letter in "ABCD"]])
+def test_a_header_in_the_middle_of_a_list_loses_no_id(write, ids):
+    assert {*ids, "bread"} <= set(read_id_list(write("\n".join([*ids, "sku", "bread"]))))
+
+
 def test_an_id_list_with_unnamed_columns_is_refused(write):
     with pytest.raises(ValueError, match="one id a line"):
         read_id_list(write("a,3\nb,4\n"))
