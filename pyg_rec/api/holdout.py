@@ -23,6 +23,6 @@ def hold_out(graph: HeteroData, protocol: str, seed: int) -> tuple[HeteroData, H
     return *carve(graph, TEST_SHARE, seed), description
 
 
-def aligned_test(train: HeteroData, test: HeteroData) -> HeldOut:
+def aligned_test(train: HeteroData, test: HeteroData, name: str = "test") -> HeldOut:
     """As ``evaluate`` would align it, so that its errors and warnings come before any fit."""
-    return align(test, IdMap.of(train, USER), IdMap.of(train, ITEM), seen_matrix(train), "test")
+    return align(test, IdMap.of(train, USER), IdMap.of(train, ITEM), seen_matrix(train), name)

@@ -14,14 +14,12 @@ from tqdm import tqdm
 from pyg_rec._checks import check_count, check_number
 from pyg_rec._devices import CPU, DeviceName, checked_device
 from pyg_rec.api.fitting import usual_device
+from pyg_rec.api.holdout import aligned_test
 from pyg_rec.api.proposing import Point, Proposer
-from pyg_rec.data.graph import ITEM, USER
-from pyg_rec.data.ids import IdMap
-from pyg_rec.data.matrices import seen_matrix
 from pyg_rec.data.placing import graph_on
 from pyg_rec.data.sparse_graphs import with_edge_index
 from pyg_rec.data.validation import check_graph
-from pyg_rec.evaluation.held_out import HeldOut, align
+from pyg_rec.evaluation.held_out import HeldOut
 from pyg_rec.evaluation.validation import DEFAULT_METRIC, Validation, cutoff_of
 from pyg_rec.nn.model import Model
 from pyg_rec.ops.modes import training_mode
@@ -171,8 +169,7 @@ def _check_values(recipe: Recipe, space: Space) -> None:
 
 def _split(graph: HeteroData, val: HeteroData | None, seed: int) -> tuple[HeteroData, HeldOut]:
     if val is not None:
-        users, items = IdMap.of(graph, USER), IdMap.of(graph, ITEM)
-        return graph, align(val, users, items, seen_matrix(graph), "val")
+        return graph, aligned_test(graph, val, "val")
     if (carved := carve_validation(graph, seed)) is None:
         raise ValueError("there are too few interactions to carve a validation set; pass val")
     return carved
