@@ -1,5 +1,6 @@
 """Small graphs, and dense formulas that share no code with the package."""
 
+import multiprocessing
 from contextlib import contextmanager
 
 import torch
@@ -121,6 +122,16 @@ class TableScorer:
 
     def scores(self, users, items=None):
         return self.table[users] if items is None else self.table[users].gather(1, items)
+
+
+def exit_code_in_a_fork(function):
+    """``None`` if the child hangs."""
+    child = multiprocessing.get_context("fork").Process(target=function)
+    child.start()
+    child.join(60)
+    code = child.exitcode
+    child.kill()
+    return code
 
 
 @contextmanager

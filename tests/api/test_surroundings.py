@@ -13,7 +13,7 @@ import pyg_rec
 from pyg_rec.data import EDGE
 from pyg_rec.nn import DotDecoder, Model, Shallow
 from pyg_rec.sampling import Batch
-from tests.helpers import communities, quiet_fit, same_weights, thread_count
+from tests.helpers import communities, exit_code_in_a_fork, quiet_fit, same_weights, thread_count
 
 GRAPH = communities()
 
@@ -68,12 +68,7 @@ def test_a_child_forked_after_a_threaded_fit_can_fit():
 
     with thread_count(2):
         expected = fit()
-        child = multiprocessing.get_context("fork").Process(target=in_child)
-        child.start()
-        child.join(60)
-    code = child.exitcode
-    child.kill()
-    assert code == 0
+        assert exit_code_in_a_fork(in_child) == 0
 
 
 @pytest.mark.parametrize("recipe", ["ngcf", "neumf", "lightgcn-softmax"])

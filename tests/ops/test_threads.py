@@ -9,7 +9,7 @@ import torch
 from pyg_rec.ops import threads
 from pyg_rec.ops.product import spmm
 from pyg_rec.ops.topk import Catalogue, Eligible, nearest_columns, top_k_dot, top_k_scores
-from tests.helpers import matrix_of, randn, random_mask, thread_count
+from tests.helpers import exit_code_in_a_fork, matrix_of, randn, random_mask, thread_count
 
 
 @pytest.fixture(params=["torch's team", "plain threads"])
@@ -92,9 +92,4 @@ def test_a_forked_child_still_gets_the_product(operands):
 
     with thread_count(2):
         expected = spmm(*operands).numpy()
-        child = multiprocessing.get_context("fork").Process(target=in_child)
-        child.start()
-        child.join(60)
-    code = child.exitcode
-    child.kill()
-    assert code == 0
+        assert exit_code_in_a_fork(in_child) == 0
