@@ -8,9 +8,11 @@ from torch import Tensor
 from pyg_rec._random import generator_for
 from pyg_rec.baselines.linear import LinearScorer
 from pyg_rec.ops.adjacency import normalized_matrix
+from pyg_rec.ops.cpu_dense import addmm_, transpose
 from pyg_rec.ops.locality import renumbered
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.ops.memo import memoized
+from pyg_rec.ops.pages import on_huge_pages
 from pyg_rec.ops.product import product
 from pyg_rec.ops.spectrum import right_singular_vectors
 
@@ -57,13 +59,15 @@ class GraphFilter(LinearScorer):
     def row_scores(self, rows: SparseMatrix) -> Tensor:
         rows = rows.to(self.device)
         signals = rows.with_values(rows.csr.values / self._scale[rows.csr.columns])
-        scores = self.vectors.new_empty(rows.shape)
-        people = torch.arange(rows.shape[0], device=self.device)
-        for block in people.split(_BLOCK_USERS if scores.is_cpu else max(len(people), 1)):
-            if len(block):
-                scores[block[0] : block[-1] + 1] = self._polynomial(signals.take_rows(block)).T
-        if self.vectors.numel():
-            scores.addmm_(product(signals, self.vectors), self.vectors.T, alpha=self.alpha)
+        scores = on_huge_pages(self.vectors.new_empty(rows.shape))
+        size = _BLOCK_USERS if scores.is_cpu else max(len(scores), 1)
+        for start in range(0, len(scores), size):
+            users = torch.arange(start, min(start + size, len(scores)), device=self.device)
+            block = signals.take_rows(users)
+            filtered = self._polynomial(block)
+            if self.vectors.numel():
+                addmm_(filtered, self.vectors, product(block, self.vectors, alpha=self.alpha).T)
+            transpose(filtered, scores[start : start + size])
         return scores.mul_(self._scale)
 
     def _polynomial(self, signals: SparseMatrix) -> Tensor:

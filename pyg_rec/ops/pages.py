@@ -8,8 +8,7 @@ from typing import Any
 from torch import Tensor
 
 _HUGE_PAGE = 1 << 21
-# Below it, malloc reuses memory that already has its pages.
-_MIN_BYTES = 1 << 25
+_MIN_BYTES = 2 * _HUGE_PAGE  # Less may not hold one whole page.
 
 
 def on_huge_pages(fresh: Tensor) -> Tensor:

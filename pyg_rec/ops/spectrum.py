@@ -3,10 +3,12 @@
 import torch
 from torch import Tensor
 
+from pyg_rec.ops.cpu_dense import addmm_
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.ops.product import product
 
 _MIN_SPARE_VECTORS = 16  # The last ones of a block converge slowly, so a wider block is iterated.
+_MIN_PIVOT = 1e-2
 _NEGLIGIBLE = 1e-6  # Of the largest squared singular value; float32 resolves no less.
 
 
@@ -20,12 +22,21 @@ def right_singular_vectors(
     width = min(count + max(count // 8, _MIN_SPARE_VECTORS), *matrix.shape)
     basis = torch.randn(matrix.shape[1], width, generator=generator, dtype=torch.float32)
     basis = basis.to(matrix.device)
-    for _ in range(rounds):
-        basis = torch.linalg.qr(gram_product(matrix, gram_product(matrix, basis))).Q
+    for left in reversed(range(rounds)):
+        basis = gram_product(matrix, gram_product(matrix, basis))
+        basis = _nearly_orthonormal(basis) if left else torch.linalg.qr(basis).Q
     image = product(matrix, basis)
     squares, rotation = torch.linalg.eigh((image.T @ image).double())
     kept = min(count, int((squares > _NEGLIGIBLE * squares[-1]).sum()))
     return basis @ rotation.flip(1)[:, :kept].float()
+
+
+def _nearly_orthonormal(basis: Tensor) -> Tensor:
+    """By Cholesky's factor, which is much quicker than QR, unless the columns are too alike."""
+    factor, failed = torch.linalg.cholesky_ex((basis.T @ basis).double())
+    if failed or factor.diagonal().min() < _MIN_PIVOT * factor.diagonal().max():
+        return torch.linalg.qr(basis).Q
+    return addmm_(torch.zeros_like(basis), basis, factor.inverse().T.float())
 
 
 def gram_product(matrix: SparseMatrix, x: Tensor) -> Tensor:
