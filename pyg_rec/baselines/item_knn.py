@@ -5,7 +5,7 @@ from pyg_rec._checks import check_count, check_number
 from pyg_rec.baselines.linear import LinearScorer
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.ops.memory import require_memory
-from pyg_rec.ops.topk import PADDING, nearest_columns
+from pyg_rec.ops.neighbors import nearest_columns
 
 _SLOT_BYTES = 12  # A neighbour and its similarity.
 
@@ -29,10 +29,7 @@ class ItemKNN(LinearScorer):
         count = min(num_neighbors, num_items)
         job = f"itemknn with {count:,} neighbours for each of {num_items:,} items"
         require_memory(_SLOT_BYTES * count * num_items, job, "lower num_neighbors")
-        scores, neighbors = nearest_columns(seen, count, shrinkage)
-        found = neighbors != PADDING
-        pairs = torch.stack([found.nonzero()[:, 0], neighbors[found]])
-        return cls(seen, SparseMatrix.from_entries(pairs, scores[found], (num_items, num_items)))
+        return cls(seen, nearest_columns(seen, count, shrinkage))
 
     @property
     def num_parameters(self) -> int:

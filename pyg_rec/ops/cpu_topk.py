@@ -8,7 +8,7 @@ import numpy as np
 from numba import njit
 
 from pyg_rec.ops.compiling import kernel
-from pyg_rec.ops.cpu_product import Array, Csr
+from pyg_rec.ops.cpu_product import Array
 from pyg_rec.ops.simd import claim, load, multiply_add, peek, reaches, store, zeros
 
 # (scores [B, k], items [B, k], whether a NaN was met [B])
@@ -18,7 +18,7 @@ Filters = tuple[Array, Array, Array, Array]
 
 PANEL = 16  # Items scored at once.
 _GROUP = 6  # Users scored at once: 6 x 16 sums fill twelve of AVX2's sixteen registers.
-_USERS_PER_TASK = 8 * _GROUP
+_MAX_TASK_GROUPS = 8
 
 
 @njit(inline="always")
@@ -134,6 +134,7 @@ def select_dot(
     catalogue: tuple[Array, Array, Array],
     filters: Filters,
     lists: Lists,
+    threads: int,
 ) -> None:
     """Rank by dot product, without ever writing the scores out.
 
@@ -143,11 +144,12 @@ def select_dot(
     panels, slot_items, panel_norms = catalogue
     scores = lists[0]
     tile = np.empty((_GROUP, PANEL), np.float32)
+    per_task = _GROUP * min(len(queries) // (_GROUP * threads) + 1, _MAX_TASK_GROUPS)
     while True:
-        start = claim(counter, _USERS_PER_TASK)
+        start = claim(counter, per_task)
         if start >= len(queries):
             return
-        stop = min(start + _USERS_PER_TASK, len(queries))
+        stop = min(start + per_task, len(queries))
         for panel in range(len(panels)):
             active = False
             for first in range(start, stop, _GROUP):
@@ -169,37 +171,3 @@ def select_dot(
                 break
         for row in range(start, stop):
             _sort_best_first(lists, row)
-
-
-@kernel()
-def select_cosine(
-    counter: Array,
-    by_item: Csr,
-    by_user: Csr,
-    norms: Array,
-    shrinkage: float,
-    filters: Filters,
-    lists: Lists,
-) -> None:
-    """Rank, for each item, the others that share a user with it. No other pair is touched."""
-    dots = np.zeros(len(norms))
-    touched = np.empty(len(norms), np.int64)
-    while True:
-        item = claim(counter, 1)
-        if item >= len(norms):
-            return
-        count = 0
-        for entry in range(by_item[0][item], by_item[0][item + 1]):
-            user, weight = by_item[1][entry], np.float64(by_item[2][entry])
-            for other_entry in range(by_user[0][user], by_user[0][user + 1]):
-                other, term = by_user[1][other_entry], weight * by_user[2][other_entry]
-                if dots[other] == 0 and term > 0:
-                    touched[count] = other
-                    count += 1
-                dots[other] += term
-        for other in touched[:count]:
-            cosine = np.float32(dots[other] / (norms[item] * norms[other] + shrinkage))
-            dots[other] = 0
-            if other != item and cosine >= lists[0][item, 0]:
-                _offer(lists, filters, item, cosine, other)
-        _sort_best_first(lists, item)

@@ -98,28 +98,10 @@ def top_k_dot(
         catalogue.arrays,
         eligible.arrays(users),
         lists,
+        torch.get_num_threads(),
         work=(len(queries) - 1) * catalogue.arrays[0].size,
     )
     return _finished(lists, users)
-
-
-def nearest_columns(matrix: SparseMatrix, k: int, shrinkage: float) -> TopK:
-    """Each column's nearest others by shrunk cosine, for a matrix with no negative entry."""
-    _, columns, values = matrix.csr
-    items = torch.arange(matrix.shape[1])
-    norms = torch.bincount(columns, values.double().square(), len(items)).double().sqrt()
-    lists = _empty_lists(len(items), k, np.dtype(np.float32))
-    run_kernel(
-        cpu_topk.select_cosine,
-        matrix.t().csr.numpy(),
-        matrix.csr.numpy(),
-        _array(norms),
-        float(shrinkage),
-        Eligible().arrays(items),
-        lists,
-        work=8 * int(matrix.row_lengths().square().sum()),
-    )
-    return _finished(lists, items)
 
 
 def _on_gpu(
