@@ -10,7 +10,7 @@ from pyg_rec.nn.decoders.cosine import CosineDecoder, unit_rows
 from pyg_rec.nn.decoders.dot import DotDecoder
 from pyg_rec.nn.encoders.shallow import Pair
 from pyg_rec.nn.model import Model, encode
-from pyg_rec.ops.shared_softmax import shared_softmax
+from pyg_rec.ops.shared_softmax import Groups, shared_softmax
 from pyg_rec.sampling.batch import Batch
 from pyg_rec.sampling.shared import GROUP_USERS, SharedBatch
 from pyg_rec.training.settings import TrainingSettings
@@ -40,9 +40,9 @@ def shared_loss(
         positives = positives.take_rows(torch.arange(start, stop, device=positives.device))
     if isinstance(decoder, CosineDecoder):
         z_user, z_item = unit_rows(z_user), unit_rows(z_item)
-    groups = range(start // GROUP_USERS, (stop - 1) // GROUP_USERS + 1)
-    sizes = [min(stop, (g + 1) * GROUP_USERS) - max(start, g * GROUP_USERS) for g in groups]
-    return shared_softmax(z_user, z_item, positives, batch.negatives[groups[0] :], sizes, scale)
+    negatives = batch.negatives[start // GROUP_USERS : (stop - 1) // GROUP_USERS + 1]
+    groups = Groups(negatives, GROUP_USERS, start % GROUP_USERS)
+    return shared_softmax(z_user, z_item, positives, groups, scale)
 
 
 def as_batch(batch: SharedBatch) -> Batch:

@@ -7,8 +7,11 @@ import pytest
 import torch
 
 from pyg_rec.ops import threads
+from pyg_rec.ops.cpu_dense import addmm_
+from pyg_rec.ops.neighbors import nearest_columns
 from pyg_rec.ops.product import spmm
-from pyg_rec.ops.topk import Catalogue, Eligible, nearest_columns, top_k_dot, top_k_scores
+from pyg_rec.ops.shared_softmax import Groups, shared_softmax
+from pyg_rec.ops.topk import Catalogue, Eligible, top_k_dot, top_k_scores
 from tests.helpers import exit_code_in_a_fork, matrix_of, randn, random_mask, thread_count
 
 
@@ -28,6 +31,7 @@ def operands():
 def test_results_do_not_depend_on_the_thread_count(operands):
     matrix, x = operands
     users, tile, eligible = torch.arange(500), randn(500, 400), Eligible(matrix)
+    negatives = torch.arange(400).view(8, 50)
 
     def results():
         z = spmm(matrix, x)
@@ -35,7 +39,9 @@ def test_results_do_not_depend_on_the_thread_count(operands):
             z,
             *top_k_dot(z, Catalogue(x), 5, users, eligible),
             *top_k_scores(tile, 5, users, eligible),
-            *nearest_columns(matrix, 5, 1.0),
+            *nearest_columns(matrix, 5, 1.0).csr,
+            shared_softmax(z, x, matrix, Groups(negatives, 64)),
+            addmm_(z[:, :64].clone(), tile, x[:, :64]),
         )
 
     with thread_count(1):
