@@ -1,6 +1,7 @@
 """Teaching the ranker, from pairs that the models under it have not seen."""
 
 import copy
+import math
 from typing import NamedTuple
 
 import torch
@@ -18,6 +19,7 @@ _MIN_STEPS, _MAX_STEPS = 40, 400
 _USERS_PER_STEP = 3
 _CHECKS = (0, 0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.75, 1)  # As shares of the steps.
 _BATCH_LISTS = 96
+_SCORED_LISTS = 256
 _LR, _WEIGHT_DECAY = 0.02, 0.05
 _CALIBRATION_LISTS = 2048
 
@@ -31,7 +33,8 @@ class Lists(NamedTuple):
     num_held_out: Tensor
 
     def take(self, users: Tensor) -> "Lists":
-        return Lists(*(part[users] for part in self))
+        rows = users.flatten()
+        return Lists(*(part.index_select(0, rows).unflatten(0, users.shape) for part in self))
 
 
 def candidate_lists(ranker: Ranker, validation: Validation, depth: int) -> Lists:
@@ -53,36 +56,40 @@ def train_network(lists: Lists, metric: str, seed: int) -> tuple[Network, Tensor
     order = torch.randperm(len(lists.hits), generator=generator).to(device)
     sample = lists.take(order[:_CALIBRATION_LISTS])
     network.calibrate(sample.features[sample.present])
-    informative = order[lists.hits.any(1)[order]]
-    member_of = torch.zeros_like(order)
-    member_of[informative] = torch.arange(len(informative), device=device) % MEMBERS
+    is_informative = lists.hits.any(1)[order]
+    informative = order[is_informative]
+    folds = [informative[member::MEMBERS] for member in range(MEMBERS)]
     if len(informative) >= 2 * MEMBERS:
-        network = _trained(network, lists, informative, member_of, generator)
+        network = _trained(network, lists, folds, generator)
     network.requires_grad_(False)
-    scores = _unseen_scores(network, lists, torch.arange(len(order), device=device), member_of)
-    k = cutoff_of(metric)
-    ranked = lists.hits.gather(1, scores.topk(min(k, scores.size(1))).indices)
-    return network, accuracy(ranked, lists.num_held_out, k)[metric.partition("@")[0]].cpu()
+    # A list with no hit scores 0 in any order.
+    k, figures = cutoff_of(metric), torch.zeros(len(order))
+    if len(informative):
+        users, scores = torch.cat(folds), _unseen_scores(network, lists, folds)
+        ranked = lists.hits[users].gather(1, scores.topk(min(k, scores.size(1))).indices)
+        values = accuracy(ranked, lists.num_held_out[users], k)[metric.partition("@")[0]].cpu()
+        figures = figures.to(values.dtype).index_copy_(0, users.cpu(), values)
+    return network, figures
 
 
 def _trained(
-    network: Network, lists: Lists, users: Tensor, member_of: Tensor, generator: torch.Generator
+    network: Network, lists: Lists, folds: list[Tensor], generator: torch.Generator
 ) -> Network:
-    pools = [users[member_of[users] != member] for member in range(MEMBERS)]
-    optimizer = torch.optim.AdamW(network.parameters(), _LR, weight_decay=_WEIGHT_DECAY)
+    """Each member trains on all folds but its own. Only the checks wait for a GPU."""
+    users = torch.cat(folds)
+    optimizer = torch.optim.AdamW(network.parameters(), _LR, weight_decay=_WEIGHT_DECAY, fused=True)
     best, least, best_step = network, torch.inf, 0
     judged = lists._replace(features=lists.hits).take(users)  # With no copy of the features.
     steps = min(max(len(users) // _USERS_PER_STEP, _MIN_STEPS), _MAX_STEPS)
     checks = {round(share * steps) for share in _CHECKS}
-    for step in range(steps + 1):
+    for step, drawn in enumerate(_batches(folds, steps + 1, generator)):
         if step in checks:
-            loss = float(_loss(_unseen_scores(network, lists, users, member_of), judged))
+            loss = float(_loss(_unseen_scores(network, lists, folds), judged))
             if loss < least:
                 best, least, best_step = copy.deepcopy(network), loss, step
             elif step >= max(4 * best_step, _MIN_STEPS):
                 break
-        drawn = [p[torch.randperm(len(p), generator=generator)[:_BATCH_LISTS]] for p in pools]
-        batch = lists.take(torch.stack([some[: min(map(len, drawn))] for some in drawn]))
+        batch = lists.take(drawn)
         optimizer.param_groups[0]["lr"] = _LR * (1 - step / steps)
         with torch.enable_grad():
             scores = network.members(batch.features.flatten(1, 2)).view_as(batch.hits)
@@ -92,6 +99,17 @@ def _trained(
     return best
 
 
+def _batches(folds: list[Tensor], steps: int, generator: torch.Generator) -> Tensor:
+    """[steps, members, lists] of users. A member passes over all of its own before any repeats."""
+    pools = [torch.cat(folds[:member] + folds[member + 1 :]) for member in range(MEMBERS)]
+    size, draws = min(_BATCH_LISTS, *map(len, pools)), []
+    for pool in pools:
+        passes = math.ceil(steps * size / len(pool))
+        order = torch.cat([torch.randperm(len(pool), generator=generator) for _ in range(passes)])
+        draws.append(pool[order[: steps * size].to(pool.device)].view(steps, size))
+    return torch.stack(draws, dim=1)
+
+
 def _loss(scores: Tensor, lists: Lists) -> Tensor:
     """A softmax over each list. Every user weighs the same, as they do in the metrics."""
     log_chances = scores.masked_fill(~lists.present, -1e4).log_softmax(-1)
@@ -99,10 +117,13 @@ def _loss(scores: Tensor, lists: Lists) -> Tensor:
 
 
 @torch.no_grad()
-def _unseen_scores(network: Network, lists: Lists, users: Tensor, member_of: Tensor) -> Tensor:
+def _unseen_scores(network: Network, lists: Lists, folds: list[Tensor]) -> Tensor:
+    """The scores of the folds' users in turn, each by the member that does not train on them."""
     blocks = []
-    for block in users.split(_BATCH_LISTS):
-        scores = network.members(lists.features[block].flatten(0, 1)[None])
-        own = scores.view(MEMBERS, len(block), -1)[member_of[block], torch.arange(len(block))]
-        blocks.append(own.masked_fill(~lists.present[block], -torch.inf))
+    for member, fold in enumerate(folds):
+        for block in fold.split(_SCORED_LISTS):
+            features = lists.features.index_select(0, block).flatten(0, 1)[None]
+            scores = network.members(features, slice(member, member + 1))
+            present = lists.present[block]
+            blocks.append(scores.view_as(present).masked_fill(~present, -torch.inf))
     return torch.cat(blocks)

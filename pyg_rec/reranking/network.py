@@ -37,12 +37,15 @@ class Network(nn.Module):
         spread, self.centre = torch.std_mean(features, dim=0, correction=0)
         self.spread = spread.clamp(min=1e-3)
 
-    def members(self, features: Tensor) -> Tensor:
+    def members(self, features: Tensor, which: slice = slice(None)) -> Tensor:
         """[members, pairs], each from its own of ``features`` [members or 1, pairs, features]."""
-        x = (features.clamp(self.low, self.high) - self.centre) / self.spread
-        x = x.expand(MEMBERS, -1, -1)
-        hidden = F.silu(torch.baddbmm(self.bias, x, self.hidden))
-        return features[..., 0] + (hidden @ self.output + x @ self.direct).squeeze(2)
+        weights = self.hidden, self.bias, self.output, self.direct
+        first, bias, output, direct = (weight[which].mT for weight in weights)
+        x = features.clamp(self.low, self.high).sub_(self.centre).div_(self.spread)
+        # With the pairs as columns, no product is of a tall matrix and a vector, which is slow.
+        x = x.mT.expand(len(first), -1, -1)
+        hidden = F.silu(torch.baddbmm(bias, first, x))
+        return features[..., 0] + torch.baddbmm(output @ hidden, direct, x).squeeze(1)
 
     def forward(self, features: Tensor) -> Tensor:
         return self.members(features.flatten(0, -2)[None]).mean(0).view(features.shape[:-1])
