@@ -90,7 +90,8 @@ def compare(
                 **fresh,
             )
             cost = {"parameters": model.num_parameters, "seconds": time.perf_counter() - start}
-            measured = measure(model._fitted.scorer, held_out, ks, protocol, seed)
+            as_served = held_out.for_model(model.recipe.collaborative)
+            measured = measure(model._fitted.scorer, as_served, ks, protocol, seed)
             runs.append({"recipe": label, "seed": seed, **measured.means(), **cost})
             curves.append(model.history.assign(recipe=label, seed=seed))
     history = pd.concat(curves, ignore_index=True)

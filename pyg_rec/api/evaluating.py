@@ -76,9 +76,9 @@ def evaluate(
     """Measure how well a model ranks held-out pairs, as means over the users that have any.
 
     Args:
-        model: What ``fit`` returned, which scores as it was fitted. Or a bare
-            :class:`~pyg_rec.nn.Model`, which encodes ``test``'s edges. Or any object with a
-            ``size`` and a ``scores(users, items=None)`` over ``test``'s indices.
+        model: What ``fit`` returned, whose lists are measured as they are served, fallbacks
+            included. Or a bare :class:`~pyg_rec.nn.Model`, which encodes ``test``'s edges. Or any
+            object with a ``size`` and a ``scores(users, items=None)`` over ``test``'s indices.
         test: Its pairs labelled 1 are held out, and its edges are excluded from the ranking. If it
             has no labels, its edges are held out and the model's training pairs are excluded.
             Users that a fitted model has no interactions of are left out, and counted.
@@ -98,12 +98,14 @@ def evaluate(
             raise ValueError("num_negatives applies only with protocol='sampled'")
 
     if isinstance(model, Recommender):
-        scorer, trained = model._fitted.scorer, model._seen
+        scorer, trained = model._engine.served_scorer, model._seen
         users, items = model._users, model._items
     else:
         scorer, trained = _scorer_on(model, test), None
         users, items = IdMap.of(test, USER), IdMap.of(test, ITEM)
     held_out = align(test, users, items, trained, "test")
+    if isinstance(model, Recommender):
+        held_out = held_out.for_model(model._engine.fallback.collaborative)
     if scorer.size != held_out.truth.shape:
         raise ValueError(f"the model has {scorer.size} (users, items), test {held_out.truth.shape}")
     if device is not None:

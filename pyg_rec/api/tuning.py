@@ -119,7 +119,8 @@ def tune(
     def is_late(*_: object) -> bool:
         return time.perf_counter() - start > time_budget
 
-    validation, run = Validation(held_out, metric), Run(seed=seed, device=device, callback=is_late)
+    validation = Validation(held_out, metric).for_model(base.collaborative)
+    run = Run(seed=seed, device=device, callback=is_late)
     as_it_is: list[Point] = [{}] if space is None else []
     done: list[_Trial] = []
     try:

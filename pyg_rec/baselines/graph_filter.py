@@ -27,6 +27,8 @@ class GraphFilter(LinearScorer):
     items' degrees. :math:`h` has the Chebyshev ``coefficients``, and ``vectors`` is :math:`V`.
     """
 
+    has_noise_between_components = True  # Components share a singular value, so V mixes them.
+
     def __init__(
         self,
         seen: SparseMatrix,

@@ -2,7 +2,7 @@ import torch
 from torch import Tensor
 
 from pyg_rec._checks import check_count, check_number
-from pyg_rec.baselines.linear import LinearScorer
+from pyg_rec.baselines.linear import LinearScorer, SparseRows
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.ops.memory import require_memory
 from pyg_rec.ops.neighbors import nearest_columns
@@ -16,6 +16,8 @@ class ItemKNN(LinearScorer):
     Nearness is the cosine of the items' columns, shrunk as
     :math:`\langle a, b \rangle / (\Vert a \Vert \Vert b \Vert + \mathrm{shrinkage})`.
     """
+
+    can_be_negative = False
 
     def __init__(self, seen: SparseMatrix, similarity: SparseMatrix) -> None:
         super().__init__(seen)
@@ -34,6 +36,9 @@ class ItemKNN(LinearScorer):
     @property
     def num_parameters(self) -> int:
         return self.similarity.num_entries
+
+    def for_items(self, rows: SparseMatrix) -> SparseRows:
+        return SparseRows(self, rows, self.similarity)
 
     def row_scores(self, rows: SparseMatrix) -> Tensor:
         return torch.from_numpy((rows.to_scipy() @ self.similarity.to_scipy()).toarray())

@@ -15,20 +15,31 @@ from pyg_rec.data.matrices import pair_matrix
 from pyg_rec.data.sparse_graphs import with_edge_index
 from pyg_rec.data.validation import check_graph
 from pyg_rec.ops.matrix import SparseMatrix
+from pyg_rec.scoring.fallback import Fallback
 
 
 @dataclass(frozen=True)
 class HeldOut:
-    """[users, items] matrices: the pairs to find, those not to rank, and those labelled 0."""
+    """[users, items] matrices: the pairs to find, those not to rank, and those labelled 0.
+
+    ``fallback`` fills the lists as serving would. A bare scorer is never served, and has none.
+    """
 
     truth: SparseMatrix
     excluded: SparseMatrix
     listed: SparseMatrix
     dropped: dict[str, int] = field(default_factory=dict)
+    fallback: Fallback | None = None
 
     @property
     def users(self) -> Tensor:
         return self.truth.row_lengths().nonzero().flatten()
+
+    def for_model(self, collaborative: bool) -> "HeldOut":
+        """With the fallback that a model of this kind is served with."""
+        if self.fallback is None:
+            return self
+        return replace(self, fallback=replace(self.fallback, collaborative=collaborative))
 
     def of_users(self, users: Tensor) -> "HeldOut":
         """With only these users' pairs to find."""
@@ -46,12 +57,18 @@ class HeldOut:
 
 
 def align(
-    graph: HeteroData, users: IdMap, items: IdMap, trained: SparseMatrix | None, name: str
+    graph: HeteroData,
+    users: IdMap,
+    items: IdMap,
+    trained: SparseMatrix | None,
+    name: str,
+    earlier: SparseMatrix | None = None,
 ) -> HeldOut:
     """Match ``graph`` by id to a model that was fitted to the pairs ``trained``.
 
     A graph with labels holds those out and excludes its edges. One without, such as a table that
-    was read separately, holds its edges out and excludes ``trained``. A user with no pair in
+    was read separately, holds its edges out and excludes ``trained`` and the ``earlier``
+    pairs of validation, which a split's test graph has among its edges. A user with no pair in
     ``trained`` is unknown, as in serving, where such a user is not given the model's own list.
     """
     graph = with_edge_index(graph)
@@ -71,8 +88,10 @@ def align(
         excluded = pair_matrix(known(graph[EDGE].edge_index), size)
     elif trained is None:
         raise ValueError(f"{name} has no edge_label_index to hold out; split the graph first")
-    else:
+    elif earlier is None:
         excluded = trained
+    else:
+        excluded = pair_matrix(torch.cat([trained.indices(), earlier.indices()], dim=1), size)
     asked = positive_pairs(graph)
     matched = known(asked)
     if trained is not None:
@@ -91,7 +110,8 @@ def align(
             stacklevel=3,
         )
     listed = pair_matrix(known(negative_pairs(graph)), size)
-    return HeldOut(pair_matrix(truth, size), excluded, listed, dropped)
+    fallback = None if trained is None else Fallback(trained)
+    return HeldOut(pair_matrix(truth, size), excluded, listed, dropped, fallback)
 
 
 def _report(name: str, total: int, unknown: int, seen: int) -> None:

@@ -54,9 +54,9 @@ def full_ranking(scorer: Scorer, held_out: HeldOut, ks: Sequence[int]) -> Measur
     device, num_items = device_of(scorer), scorer.size[1]
     users, excluded = held_out.users, held_out.excluded.to(device)
     exposure = {k: torch.zeros(num_items, dtype=torch.int64, device=device) for k in ks}
-    blocks = []
+    rank, blocks = top_k if held_out.fallback is None else held_out.fallback.top_k, []
     for block in users.split(max(_LIST_ENTRIES // min(max(ks), num_items), 1)):
-        lists = top_k(scorer, block.to(device), max(ks), Eligible(excluded)).items
+        lists = rank(scorer, block.to(device), max(ks), Eligible(excluded)).items
         truth = held_out.truth.take_rows(block).to(device)
         hits = truth.contains(torch.arange(len(block), device=device)[:, None], lists)
         blocks.append(_at_each_k(hits, truth.row_lengths(), ks))
@@ -82,6 +82,7 @@ def sampled_ranking(
     else:
         count = num_negatives or DEFAULT_NEGATIVES
         protocol, unseen = f"1 + {count} sampled items", UnseenItems(_known_pairs(held_out))
+    rank = top_k_among if held_out.fallback is None else held_out.fallback.top_k_among
     generator, blocks = generator_for(seed), []
     for cases in torch.arange(len(users)).split(max(_LIST_ENTRIES // count, 1)):
         block, positive = users[cases], positives[cases, None]
@@ -90,7 +91,7 @@ def sampled_ranking(
             rivals = rivals.masked_fill(rivals == positive, PADDING)
         else:
             rivals = unseen.draw_distinct(block, min(count, scorer.size[1]), generator)
-        lists = top_k_among(scorer, block, torch.cat([positive, rivals], dim=1), max(ks)).items
+        lists = rank(scorer, block, torch.cat([positive, rivals], dim=1), max(ks)).items
         blocks.append(_at_each_k(lists == positive, torch.ones_like(block), ks))
 
     distinct, slots, num_cases = users.unique(return_inverse=True, return_counts=True)

@@ -1,6 +1,9 @@
 """The one number that choices are made on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
+
+from torch import Tensor
 
 from pyg_rec._checks import check_choice
 from pyg_rec.evaluation.held_out import HeldOut
@@ -21,6 +24,18 @@ class Validation:
     def __call__(self, scorer: Scorer) -> float:
         measured = full_ranking(scorer, self.held_out, [cutoff_of(self.metric)])
         return measured.means()[self.metric]
+
+    def for_model(self, collaborative: bool) -> Self:
+        return replace(self, held_out=self.held_out.for_model(collaborative))
+
+    def as_served(self, per_user: Tensor, scorer: Scorer) -> Tensor:
+        """Each user's metric from lists made elsewhere, corrected for those who fall back."""
+        users, fallback = self.held_out.users, self.held_out.fallback
+        if fallback is None or not (isolated := fallback.is_isolated(users)).any():
+            return per_user
+        few = self.held_out.of_users(users[isolated])
+        served = full_ranking(scorer, few, [cutoff_of(self.metric)]).per_user[self.metric]
+        return per_user.masked_scatter(isolated, served)
 
 
 def cutoff_of(metric: str) -> int:

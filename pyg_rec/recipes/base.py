@@ -2,6 +2,7 @@
 
 import warnings
 from abc import ABC, abstractmethod
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
@@ -41,6 +42,8 @@ class Recipe(ABC):
 
     name: ClassVar[str]
     can_spread: ClassVar[bool] = False  # Over the ranks of a torch.distributed job.
+    # Its only evidence about a user comes from users with the same items, and not from features.
+    collaborative: ClassVar[bool] = True
 
     @abstractmethod
     def fit(self, graph: HeteroData, run: Run) -> Fitted:
@@ -49,6 +52,20 @@ class Recipe(ABC):
     @property
     def has_open_choices(self) -> bool:
         return False
+
+    @property
+    def uses_weights(self) -> bool:
+        """Whether a graph's ``edge_weight`` changes the fit."""
+        return True
+
+    def unused_arguments(self, has_val: bool) -> dict[str, str]:
+        """The arguments of ``fit`` that would have no effect, each with the reason."""
+        if hasattr(self, "epochs"):
+            return {}
+        unused = dict.fromkeys(("callback", "checkpoint"), "it has no epochs")
+        if not self.has_open_choices:
+            unused |= dict.fromkeys(("val", "metric"), "it has no setting left to choose")
+        return unused
 
     def taught_by(self, scorer: Scorer) -> "Recipe":
         """With what ``scorer`` learned from held-out pairs, beyond its settings."""
@@ -73,12 +90,28 @@ class Recipe(ABC):
         return self.fit(after, run)
 
 
+def warn_of_unused(recipe: Recipe, given: Collection[str]) -> None:
+    """``given`` names the arguments that the caller of ``fit`` set."""
+    for name, reason in recipe.unused_arguments("val" in given).items():
+        if name in given:
+            warnings.warn(f"{recipe.name} ignores {name}, since {reason}", stacklevel=3)
+
+
 @training_mode()
 def fit_recipe(recipe: Recipe, graph: HeteroData, run: Run, metric: str) -> Fitted:
     """Where choices are open and there is no validation data, carve some, and then refit."""
     if graph[EDGE].edge_index.is_inference():  # Its matrices would be built again in every step.
         graph = graph.clone()
     recipe.check_memory(graph, run)
+    weights = graph[EDGE].get("edge_weight")
+    if weights is not None and not recipe.uses_weights and (weights != weights[:1]).any():
+        warnings.warn(
+            f"{recipe.name} ignores the interactions' weights, and counts each pair once; to use "
+            "them, fit a recipe such as ease or lightgcn-softmax",
+            stacklevel=4,
+        )
+    if run.validation is not None:
+        run = replace(run, validation=run.validation.for_model(recipe.collaborative))
     if run.validation is not None or not recipe.has_open_choices:
         return recipe.fit(graph, run)
     carved = carve_validation(graph, run.seed)
@@ -89,7 +122,8 @@ def fit_recipe(recipe: Recipe, graph: HeteroData, run: Run, metric: str) -> Fitt
             stacklevel=4,
         )
         return recipe.fit(graph, run)
-    trial = recipe.choose(carved[0], replace(run, validation=Validation(carved[1], metric)))
+    validation = Validation(carved[1], metric).for_model(recipe.collaborative)
+    trial = recipe.choose(carved[0], replace(run, validation=validation))
     chosen, history = trial.for_refit(), trial.history
-    del trial, carved  # The refit should not have to share memory with them.
+    del trial, carved, validation  # The refit should not have to share memory with them.
     return replace(chosen.fit(graph, run), history=history)

@@ -26,6 +26,11 @@ class PopularityRecipe(Recipe):
     """The items with the most users."""
 
     name: ClassVar[str] = "popularity"
+    collaborative: ClassVar[bool] = False
+
+    @property
+    def uses_weights(self) -> bool:
+        return False
 
     def fit(self, graph: HeteroData, run: Run) -> Fitted:
         return Fitted(Popularity(seen_matrix(graph)), self)

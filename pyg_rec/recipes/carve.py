@@ -14,6 +14,7 @@ from pyg_rec.data.graph import (
 )
 from pyg_rec.data.matrices import pair_matrix, seen_matrix
 from pyg_rec.evaluation.held_out import HeldOut
+from pyg_rec.scoring.fallback import Fallback
 from pyg_rec.transforms import RandomSplit, TimeSplit
 
 VALIDATION_SHARE = 0.1
@@ -44,7 +45,6 @@ def carve_validation(graph: HeteroData, seed: int) -> tuple[HeteroData, HeldOut]
         ones = positive_pairs(graph)
         ones = ones[:, ~pair_matrix(pairs, size).contains(*ones)]
     train = with_labels(train, ones, negative_pairs(graph))
-    held_out = HeldOut(
-        pair_matrix(pairs, size), seen_matrix(train), pair_matrix(pairs[:, :0], size)
-    )
+    seen, unlisted = seen_matrix(train), pair_matrix(pairs[:, :0], size)
+    held_out = HeldOut(pair_matrix(pairs, size), seen, unlisted, fallback=Fallback(seen))
     return train, held_out.of_few_users(_MAX_VALIDATION_USERS, seed)

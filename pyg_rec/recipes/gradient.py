@@ -11,11 +11,14 @@ from torch_geometric.data import HeteroData
 
 from pyg_rec._random import derived_seed, seeded
 from pyg_rec.data.graph import EDGE
+from pyg_rec.nn.encoders.shallow import Shallow
 from pyg_rec.nn.inference import materialize, model_scorer
 from pyg_rec.nn.model import Model
 from pyg_rec.recipes.base import Fitted, Recipe
 from pyg_rec.recipes.growing import grown_model
 from pyg_rec.recipes.sizing import check_training_memory
+from pyg_rec.sampling.sampler import NegativeSampler
+from pyg_rec.sampling.shared import SharedSampler
 from pyg_rec.scoring.scorer import Scorer
 from pyg_rec.training.distributed.together import train_together
 from pyg_rec.training.loop import Run, train
@@ -39,6 +42,28 @@ class GradientRecipe(TrainingSettings, Recipe):
     @property
     def has_open_choices(self) -> bool:
         return self.epochs is None
+
+    @property
+    def uses_weights(self) -> bool:
+        """Our samplers and losses count each pair once, so only graph layers read the weights."""
+        own_sampler = not isinstance(self.sampler, NegativeSampler | SharedSampler | None)
+        return self.reads_edges or own_sampler or self.extra_loss is not None
+
+    @property
+    def reads_edges(self) -> bool:
+        """Whether the encoder looks at the graph's edges."""
+        return getattr(self, "num_layers", 0) > 0
+
+    def unused_arguments(self, has_val: bool) -> dict[str, str]:
+        unused = {}
+        if self.epochs is not None:
+            unused["max_epochs"] = f"epochs is {self.epochs}; set epochs instead"
+        if not has_val and not self.has_open_choices:
+            reason = f"it trains for epochs={self.epochs} with no validation; pass val"
+            unused |= dict.fromkeys(("patience", "metric"), reason)
+        if self.optimizer == "sgd":
+            unused["betas"] = "they are Adam's, and its optimizer is 'sgd'"
+        return unused
 
     def check_memory(self, graph: HeteroData, run: Run) -> None:
         with torch.device("meta"):  # Shapes alone.
@@ -99,7 +124,12 @@ class Custom(GradientRecipe):
     """The user's own model, trained in place from the weights that it has."""
 
     name: ClassVar[str] = "custom"
+    collaborative: ClassVar[bool] = False  # It may know items by their content.
     model: Model
+
+    @property
+    def reads_edges(self) -> bool:
+        return type(self.model.encoder) is not Shallow  # Any other may, a subclass included.
 
     def build(self, graph: HeteroData) -> Model:
         materialize(self.model, graph)

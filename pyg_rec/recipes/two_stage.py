@@ -118,7 +118,7 @@ class TwoStageRecipe(SoftmaxRecipe):
         depth = max(self.num_candidates, cutoff_of(validation.metric))
         lists = candidate_lists(ranker, validation, depth)
         ranker.network, figures = train_network(lists, validation.metric, seed)
-        return self._fitted(ranker, stages), figures
+        return self._fitted(ranker, stages), validation.as_served(figures, ranker)
 
     def assemble(self, graph: HeteroData, stages: Stages, network: Network | None) -> Fitted:
         """With no ``network``, the retriever's order stands."""

@@ -17,6 +17,9 @@ class Scorer(Protocol):
 
     One that can run on a GPU also has a ``device``, and a ``to(device)`` that returns a copy. It
     takes indices on the CPU or on that device, and gives scores on that device.
+
+    One that scores 0 where it knows nothing says so with ``zero_is_no_evidence``, and is served
+    with popular items in those places.
     """
 
     @property

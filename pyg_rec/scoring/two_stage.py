@@ -1,7 +1,7 @@
 """One scorer chooses candidates, and another orders them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -30,12 +30,19 @@ class TwoStageScorer:
         return getattr(self.ranker, "num_parameters", 0)
 
     @property
+    def zero_is_no_evidence(self) -> bool:
+        return getattr(self.ranker, "zero_is_no_evidence", False)
+
+    @property
     def device(self) -> torch.device:
         return device_of(self.ranker)
 
     def to(self, device: torch.device) -> "TwoStageScorer":
         stages = scorer_on(self.retriever, device), scorer_on(self.ranker, device)
         return TwoStageScorer(*stages, self.num_candidates)
+
+    def with_ranker(self, ranker: Scorer) -> "TwoStageScorer":
+        return replace(self, ranker=ranker)
 
     def scores(self, users: Tensor, items: Tensor | None = None) -> Tensor:
         return self.ranker.scores(users, items)

@@ -1,6 +1,7 @@
 """Everything that a fitted model can answer, in indices."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -11,10 +12,11 @@ from pyg_rec.baselines.popularity import Popularity
 from pyg_rec.data.graph import EDGE
 from pyg_rec.data.matrices import item_degrees, pair_matrix
 from pyg_rec.ops.matrix import SparseMatrix
-from pyg_rec.ops.topk import Eligible, TopK
+from pyg_rec.ops.topk import PADDING, Eligible, TopK
 from pyg_rec.recipes.base import Fitted
 from pyg_rec.scoring.diversity import diversify
 from pyg_rec.scoring.faiss_index import FaissIndex
+from pyg_rec.scoring.fallback import Fallback, Served
 from pyg_rec.scoring.item_vectors import audience_vectors, embedding_vectors, score_vectors
 from pyg_rec.scoring.ranking import TILE_CANDIDATES, top_k
 from pyg_rec.scoring.scorer import DotScorer, Scorer
@@ -33,6 +35,7 @@ class Request:
     eligible: Eligible
     approximate: bool = False
     diversity: float = 0.0
+    histories: SparseMatrix | None = None  # The users, if they are not the model's own.
 
 
 class Engine:
@@ -41,24 +44,45 @@ class Engine:
     def __init__(self, fitted: Fitted, seen: SparseMatrix, graph: HeteroData) -> None:
         self.scorer, self._model, self.seen, self._graph = fitted.scorer, fitted.model, seen, graph
         self.is_weighted = "edge_weight" in graph[EDGE]
+        self.fallback = Fallback(seen, fitted.recipe.collaborative)
+
+    @property
+    def served_scorer(self) -> Scorer:
+        """The scorer from which ``self.fallback`` makes the known users' lists, for evaluation."""
+        return self.scorer
 
     def for_histories(self, rows: SparseMatrix, order: Tensor | None = None) -> Scorer:
         """``order`` holds the pairs of ``rows`` from earliest to latest."""
         return self._fold_in.scorer(rows)
 
-    def lists(self, scorer: Scorer, users: Tensor, request: Request) -> TopK:
+    def lists(self, scorer: Scorer, users: Tensor, request: Request) -> Served:
         """From ``self.scorer``, or one that :meth:`for_histories` gave."""
         if not request.diversity:
             return self.best(scorer, users, request.k, request)
         size, blocks = self._pool_size(request.k), []
         for block in users.split(max(TILE_CANDIDATES // size, 1)):
             pool = self.best(scorer, block, size, request)
-            blocks.append(diversify(pool, self.item_vectors, request.k, request.diversity))
-        return TopK(*map(torch.cat, zip(*blocks, strict=True)))
+            blocks.append(self._diversified(pool, request))
+        return Served(*map(torch.cat, zip(*blocks, strict=True)))
 
-    def best(self, scorer: Scorer, users: Tensor, k: int, request: Request) -> TopK:
+    def best(self, scorer: Scorer, users: Tensor, k: int, request: Request) -> Served:
+        fallback = replace(self.fallback, histories=request.histories)
+        return fallback.top_k(scorer, users, k, request.eligible, partial(self._search, request))
+
+    def _search(
+        self, request: Request, scorer: Scorer, users: Tensor, k: int, eligible: Eligible
+    ) -> TopK:
         search = self._index.search if request.approximate else top_k
-        return search(scorer, users, k, request.eligible)
+        return search(scorer, users, k, eligible)
+
+    def _diversified(self, pool: Served, request: Request) -> Served:
+        """Only the items before a list's first fallback are reordered."""
+        kept = pool.fallback.cumsum(1) > 0
+        own = TopK(pool.scores.masked_fill(kept, -torch.inf), pool.items.masked_fill(kept, PADDING))
+        picks = diversify(own, self.item_vectors, request.k, request.diversity)
+        pool, kept = pool.first(request.k), kept[:, : request.k]
+        scores, items = pool.scores.where(kept, picks.scores), pool.items.where(kept, picks.items)
+        return Served(scores, items, pool.fallback)
 
     def popular(self, k: int, allowed: Tensor | None) -> TopK:
         """One list, for anyone."""
@@ -66,17 +90,28 @@ class Engine:
             self._popularity, torch.zeros(1, dtype=torch.int64), k, Eligible(None, allowed)
         )
 
-    def similar(self, items: Tensor, k: int, allowed: Tensor | None) -> TopK:
+    def similar(self, items: Tensor, k: int, allowed: Tensor | None) -> Served:
         people = torch.arange(len(items))
         rows = pair_matrix(torch.stack([people, items]), (len(items), self.seen.shape[1]))
         if isinstance(self.scorer, LinearScorer):
-            scorer = self.for_histories(rows)
+            scorer = self.scorer.for_items(rows)
         else:
             scorer = DotScorer(self.item_vectors[items], self.item_vectors)
             scorer.catalogue = self._cosines.catalogue
-        # An item that nobody has was never placed among the others.
-        allowed = self.has_users if allowed is None else allowed & self.has_users
-        return top_k(scorer, people, k, Eligible(rows, allowed))
+        # Popularity compares items by their audiences, though its own lists are not personal.
+        collaborative = self.fallback.collaborative or self._model is None
+        fallback = Fallback(self.seen, collaborative, rows)
+        return fallback.top_k(scorer, people, k, Eligible(rows, allowed))
+
+    def lacks_evidence(self, user: int, item: int, score: float) -> bool:
+        """Whether the user's list could have this item only as a fallback."""
+        if score == 0 and getattr(self.scorer, "zero_is_no_evidence", False):
+            return True
+        users = torch.tensor([user])
+        if not self.has_items[user]:
+            return True
+        best = self.best(self.scorer, users, 1, Request(1, Eligible(self.seen)))
+        return bool(best.fallback.any() and not self.seen.contains(users, torch.tensor([item])))
 
     def explain(self, user: int, item: int) -> Explanation:
         score = float(self.scorer.scores(torch.tensor([user]), torch.tensor([[item]])))

@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from pyg_rec.data.ids import TEXT
-from pyg_rec.ops.topk import PADDING, TopK
+from pyg_rec.ops.topk import PADDING
+from pyg_rec.scoring.fallback import Served
 from pyg_rec.serving.explaining import Explanation
 
 try:
@@ -18,9 +19,7 @@ RECOMMENDATIONS = pd.Index(["user", "item", "rank", "score", "fallback"])
 SIMILAR_ITEMS = pd.Index(["item", "similar", "rank", "score", "fallback"])
 
 
-def list_frame(
-    names: pd.Index, owners: Any, item_ids: Any, lists: TopK, fallback: np.ndarray
-) -> pd.DataFrame:
+def list_frame(names: pd.Index, owners: Any, item_ids: Any, lists: Served) -> pd.DataFrame:
     """A row for each entry of ``lists``. The ids are arrays, as :func:`id_array` gives them."""
     items = lists.items.numpy()
     rows, ranks = np.nonzero(items != PADDING)
@@ -29,7 +28,7 @@ def list_frame(
         item_ids.take(items[rows, ranks]),
         ranks + 1,
         lists.scores.numpy()[rows, ranks],
-        fallback[rows],
+        lists.fallback.numpy()[rows, ranks],
     )
     if create_dataframe_from_blocks is None:
         return pd.DataFrame(dict(zip(names, columns, strict=True)), copy=False)

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from pyg_rec.data.ids import IdMap
-from pyg_rec.ops.topk import PADDING, Eligible, TopK
+from pyg_rec.ops.topk import PADDING, Eligible
+from pyg_rec.scoring.fallback import Served
 from pyg_rec.serving.engine import Engine
 from pyg_rec.serving.frames import RECOMMENDATIONS, SIMILAR_ITEMS, id_array, list_frame
 from pyg_rec.serving.requests import NewPeople, Options, first, history_rows, look_up
@@ -43,7 +44,7 @@ class Lists:
             is_warm = torch.from_numpy(~cold)
             warm, order = rows.take_rows(is_warm.nonzero()[:, 0]), order[:, is_warm[order[0]]]
             order[0] = is_warm.cumsum(0)[order[0]] - 1
-        request = options.request(Eligible(warm if options.exclude_seen else None, allowed))
+        request = options.request(Eligible(warm if options.exclude_seen else None, allowed), warm)
         lists = engine.lists(
             engine.for_histories(warm, order), torch.arange(warm.shape[0]), request
         )
@@ -56,6 +57,9 @@ class Lists:
         cold = (indices < 0) | ~self._engine.has_users.numpy()[indices]
         _refuse(options, labels, cold, "the model has no interactions of the item")
         allowed, unknown = options.allowed(self._items)
+        # An item that nobody has was never placed among the others.
+        has_users = self._engine.has_users
+        allowed = has_users if allowed is None else allowed & has_users
         lists = self._engine.similar(torch.from_numpy(indices[~cold]), options.k, allowed)
         return self._frame(SIMILAR_ITEMS, labels, lists, cold, options, allowed, unknown)
 
@@ -63,7 +67,7 @@ class Lists:
         self,
         names: pd.Index,
         labels: Any,
-        lists: TopK,
+        lists: Served,
         cold: np.ndarray,
         options: Options,
         allowed: Tensor | None,
@@ -72,12 +76,13 @@ class Lists:
         """``lists`` has a row for each of ``labels`` that is not ``cold``."""
         if cold.any():
             scores, items = self._engine.popular(options.k, allowed)
-            if options.unknown == "skip":
-                items.fill_(PADDING)
             scores, items = scores.to(lists.scores).repeat(len(cold), 1), items.repeat(len(cold), 1)
-            scores[~cold], items[~cold] = lists
-            lists = TopK(scores, items)
-        frame = list_frame(names, labels, self._item_ids, lists, cold)
+            fallback = torch.ones_like(items, dtype=torch.bool)
+            scores[~cold], items[~cold], fallback[~cold] = lists
+            lists = Served(scores, items, fallback)
+        if options.unknown == "skip":
+            lists.items.masked_fill_(lists.fallback.cumsum(1) > 0, PADDING)
+        frame = list_frame(names, labels, self._item_ids, lists)
         frame.attrs["unknown_items"] = unknown_items
         return frame
 

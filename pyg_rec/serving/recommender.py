@@ -122,15 +122,19 @@ class Recommender:
     ) -> pd.DataFrame:
         """Each user's best items, as the columns user, item, rank (from 1), score and fallback.
 
+        Where the model has no evidence, the list has the most popular eligible items, marked as
+        ``fallback``.
+
         Args:
             users: One id or many. By default, all.
             k: The most items for a user.
             items: The ids of the only items that may be recommended, such as those in stock.
             exclude: The ids of items that may not be, to anyone.
-            exclude_seen: Nor may a user's own training items.
+            exclude_seen: Leave out the items that the user has interacted with.
             unknown: What a user with no training interactions gets: ``"popular"`` items, marked
-                as ``fallback``; no rows (``"skip"``); or an ``"error"``. Unknown ids in ``items``
-                and ``exclude`` are counted in the frame's ``attrs["unknown_items"]``.
+                as ``fallback``; no rows (``"skip"``); or an ``"error"``. ``"skip"`` also ends a
+                known user's list before its first fallback. Unknown ids in ``items`` and
+                ``exclude`` are counted in the frame's ``attrs["unknown_items"]``.
             diversity: From 0 to 1, how much maximal marginal relevance prefers items that are
                 unlike those above them in the list. Scores stay the model's own.
             index: ``"faiss"`` searches an approximate index, which the first such call builds.
@@ -212,10 +216,13 @@ class Recommender:
 
         Rows whose source is ``"history"`` come first, largest first. The others name a remainder,
         and all sum to ``attrs["score"]``. ``attrs["exact"]`` says whether the contributions are
-        terms of the model's own formula, or a regression's estimate.
+        terms of the model's own formula, or a regression's estimate. ``attrs["fallback"]`` is true
+        if the model has no evidence for the pair, so that a list has it only for its popularity.
         """
         pair = one_index(self._users, user, USER), one_index(self._items, item, ITEM)
-        return explanation_frame(self._engine.explain(*pair), self.item_ids)
+        frame = explanation_frame(self._engine.explain(*pair), self._items.ids)
+        frame.attrs["fallback"] = self._engine.lacks_evidence(*pair, frame.attrs["score"])
+        return frame
 
     @training_mode()
     def update(

@@ -64,8 +64,9 @@ class Options:
                     )
         return torch.from_numpy(allowed), unknown
 
-    def request(self, eligible: Eligible) -> Request:
-        return Request(int(self.k), eligible, self.index == "faiss", float(self.diversity))
+    def request(self, eligible: Eligible, histories: SparseMatrix | None = None) -> Request:
+        approximate = self.index == "faiss"
+        return Request(int(self.k), eligible, approximate, float(self.diversity), histories)
 
 
 def look_up(known: IdMap, asked: Any) -> tuple[Any, np.ndarray]:

@@ -11,6 +11,7 @@ from pyg_rec.ops.topk import Eligible, TopK
 from pyg_rec.recipes.base import Fitted
 from pyg_rec.reranking.people import People, entry_ages
 from pyg_rec.reranking.ranker import Ranker
+from pyg_rec.scoring.fallback import Served, WithFallback
 from pyg_rec.scoring.scorer import DotScorer, Scorer
 from pyg_rec.scoring.two_stage import TwoStageScorer
 from pyg_rec.serving.engine import Engine, Request
@@ -39,15 +40,22 @@ class _TwoStageEngine(Engine):
         super().__init__(fitted, seen, graph)
         self._retriever = retriever
 
-    def best(self, scorer: Scorer, users: Tensor, k: int, request: Request) -> TopK:
+    @property
+    def served_scorer(self) -> Scorer:
+        retriever = WithFallback(self._retriever.served_scorer, self._retriever.fallback)
+        return replace(self.scorer, retriever=retriever)
+
+    def _search(
+        self, request: Request, scorer: Scorer, users: Tensor, k: int, eligible: Eligible
+    ) -> TopK:
         assert isinstance(scorer, TwoStageScorer)
 
         def retrieve(retriever: Scorer, block: Tensor, depth: int, _: Eligible) -> TopK:
-            return self._retriever.best(retriever, block, depth, request)
+            return TopK(*self._retriever.best(retriever, block, depth, request)[:2])
 
-        return scorer.top_k(users, min(k, scorer.size[1]), request.eligible, retrieve)
+        return scorer.top_k(users, min(k, scorer.size[1]), eligible, retrieve)
 
-    def similar(self, items: Tensor, k: int, allowed: Tensor | None) -> TopK:
+    def similar(self, items: Tensor, k: int, allowed: Tensor | None) -> Served:
         return self._retriever.similar(items, k, allowed)
 
     @derived
@@ -71,6 +79,9 @@ class PairedEngine(_TwoStageEngine):
     ) -> None:
         super().__init__(fitted, seen, graph, retriever)
         self._ranker = ranker
+        # A retriever that reads features has chosen well for a user whom the ranker cannot place.
+        collaborative = retriever.fallback.collaborative and ranker.fallback.collaborative
+        self.fallback = replace(self.fallback, collaborative=collaborative)
 
     def for_histories(self, rows: SparseMatrix, order: Tensor | None = None) -> Scorer:
         retriever, ranker = (e.for_histories(rows, order) for e in (self._retriever, self._ranker))

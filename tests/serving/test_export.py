@@ -17,7 +17,7 @@ def test_the_dot_product_is_the_score(recipe, tmp_path):
     model.export_embeddings(tmp_path / "users", of="users")
     users = pd.read_parquet(tmp_path / "users").set_index("user").embedding
     items = pd.read_parquet(tmp_path / "items").set_index("item").embedding
-    lists = model.recommend(exclude_seen=False)
+    lists = model.recommend(exclude_seen=False).query("not fallback")
     products = [
         users[user] @ items[item] for user, item in zip(lists.user, lists.item, strict=True)
     ]

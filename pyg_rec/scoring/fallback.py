@@ -1,0 +1,234 @@
+"""Popular items for the places in a list that a model has no evidence for.
+
+Serving and evaluation both make their lists here, so what is measured is what is served.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from pyg_rec._devices import CPU
+from pyg_rec.data.matrices import item_degrees
+from pyg_rec.ops.matrix import SparseMatrix
+from pyg_rec.ops.memo import memoized
+from pyg_rec.ops.topk import PADDING, Eligible, TopK, top_k_scores
+from pyg_rec.scoring.components import isolated_rows
+from pyg_rec.scoring.ranking import top_k, top_k_among
+from pyg_rec.scoring.scorer import Scorer, device_of, scorer_on
+
+# When this many rare items tie for the first place, a list is an arbitrary draw from a stranger's
+# history. The number does not follow k, so that a short list is the start of a long one.
+_LONG_TIE = 10
+_ROUNDING = 1e-5  # Scores that are equal in exact arithmetic differ by less than this share.
+_RARE = 3  # Users. Items that more have in common tie for a reason, as the volumes of a set do.
+
+
+class Served(NamedTuple):
+    """As ``TopK``. ``fallback`` marks the places that popularity filled, which score 0."""
+
+    scores: Tensor
+    items: Tensor
+    fallback: Tensor
+
+    def first(self, k: int) -> "Served":
+        return self if k >= self.items.size(1) else Served(*(part[:, :k] for part in self))
+
+
+@dataclass(frozen=True)
+class Fallback:
+    """Finds the gaps in a model's lists, and fills them with the most popular eligible items.
+
+    A scorer with ``zero_is_no_evidence`` has a gap wherever it scores 0. A ``collaborative`` model
+    also knows nothing about a user whose items lead to no others, or whose list is a long tie.
+
+    Args:
+        seen: The pairs that the model was fitted to, on the CPU.
+        collaborative: Whether the model learns about a user only from users with the same items.
+        histories: The scorer's users, if they are not those of ``seen``.
+    """
+
+    seen: SparseMatrix
+    collaborative: bool = True
+    histories: SparseMatrix | None = None
+
+    def top_k(
+        self,
+        scorer: Scorer,
+        users: Tensor,
+        k: int,
+        eligible: Eligible,
+        search: Callable[[Scorer, Tensor, int, Eligible], TopK] = top_k,
+    ) -> Served:
+        """The lists that ``search`` finds, with their gaps filled."""
+        # To ask a two-stage model for more than its candidates would change its candidates.
+        depth = max(k, min(_LONG_TIE, getattr(scorer, "num_candidates", _LONG_TIE)))
+        skipped = self._have_nothing_to_rank(users, eligible)
+        lists = search(scorer, users[~skipped], depth, eligible)
+        if skipped.any():
+            lists = _with_empty_rows(lists, skipped)
+        gaps, unscored = self._gaps(scorer, users, lists)
+        if not gaps.any():
+            return Served(*lists, gaps).first(k)
+        lists, gaps = TopK(*(part[:, :k] for part in lists)), gaps[:, :k]
+        spare, by_count = torch.empty_like(lists.items), gaps.any(1)
+        if getattr(scorer, "can_be_negative", True):
+            # An item that the model has evidence against may lie beyond the end of the list.
+            rows = by_count & ~unscored
+            if rows.any():
+                zeros: Scorer = _ZerosByPopularity(scorer, self._degrees)
+                if with_ranker := getattr(scorer, "with_ranker", None):
+                    zeros = with_ranker(zeros)  # The retriever's candidates stay the only ones.
+                spare[rows] = search(zeros, users[rows], k, eligible).items
+            by_count &= unscored
+        if by_count.any():
+            listed = lists.items.masked_fill(gaps, PADDING)[by_count]
+            spare[by_count] = self._popular(users[by_count], listed, eligible).to(spare.device)
+        return _filled(lists, gaps, spare)
+
+    def top_k_among(self, scorer: Scorer, users: Tensor, candidates: Tensor, k: int) -> Served:
+        """The same, from each user's own ``candidates``."""
+        lists = top_k_among(scorer, users, candidates, candidates.size(1))
+        gaps = self._gaps(scorer, users, lists)[0] & (lists.items != PADDING)
+        if not gaps.any():
+            return Served(*lists, gaps).first(k)
+        counts = self._degrees.to(gaps.device)[lists.items].masked_fill(~gaps, -torch.inf)
+        spare = top_k_scores(counts, gaps.size(1), users, Eligible(), lists.items)
+        return _filled(lists, gaps, spare.items).first(k)
+
+    def is_isolated(self, users: Tensor) -> Tensor:
+        """Whether a collaborative model cannot know what else these users would like."""
+        if not self.collaborative:
+            return torch.zeros_like(users, dtype=torch.bool)
+        return isolated_rows(self.seen, self._rows)[users.cpu()].to(users.device)
+
+    def _have_nothing_to_rank(self, users: Tensor, eligible: Eligible) -> Tensor:
+        """The isolated users whose own items are all excluded. Scoring them would be wasted."""
+        skipped, excluded = self.is_isolated(users), eligible.excluded
+        if excluded is None:
+            return torch.zeros_like(skipped)
+        if skipped.any() and excluded is not self._rows:
+            slots = skipped.nonzero()[:, 0]
+            rows, items = self._rows.take_rows(users[slots].cpu()).indices()
+            slots = slots[rows.to(slots.device)]
+            found = excluded.contains(users[slots].to(excluded.device), items.to(excluded.device))
+            skipped[slots[~found.to(slots.device)]] = False
+        return skipped
+
+    def _gaps(self, scorer: Scorer, users: Tensor, lists: TopK) -> tuple[Tensor, Tensor]:
+        """The places with no evidence, and the users of whose other scores none counts either."""
+        scores, items = lists
+        if getattr(scorer, "zero_is_no_evidence", False):
+            # One that is never negative may leave its zeros out, and so end a list early.
+            gaps = scores == 0 if getattr(scorer, "can_be_negative", True) else scores <= 0
+        else:
+            gaps = torch.zeros_like(items, dtype=torch.bool)
+        unscored = self.is_isolated(users)
+        if self.collaborative and scores.size(1) >= _LONG_TIE:
+            tied = scores[:, 0].isclose(scores[:, _LONG_TIE - 1], rtol=_ROUNDING, atol=0)
+            if tied.any():
+                tied &= ~gaps[:, 0] & (items[:, 0] != PADDING)
+                most = self._degrees[items[tied, :_LONG_TIE].cpu()].amax(1)
+                rare = (most <= _RARE) & (most < self._degrees[self._order[:_LONG_TIE]].min())
+                unscored[tied] |= rare.to(tied.device)
+        if unscored.any():
+            # The user's own items, where they are eligible and lead the list, do have evidence.
+            own = self._rows.contains(users[unscored, None].cpu(), items[unscored].cpu())
+            gaps[unscored] |= ((~own).cumsum(1) > 0).to(gaps.device)
+        return gaps, unscored
+
+    def _popular(self, users: Tensor, listed: Tensor, eligible: Eligible) -> Tensor:
+        """The most popular eligible items that are not ``listed``, in the shape of that."""
+        listed, (count, k) = listed.cpu(), listed.shape
+        excluded, allowed = eligible.on(CPU, users)
+        order = self._order if allowed is None else self._order[allowed[self._order]]
+        pairs = torch.stack([(listed != PADDING).nonzero()[:, 0], listed[listed != PADDING]])
+        if excluded is not None:
+            pairs = torch.cat([pairs, excluded.indices()], dim=1)
+        taken = SparseMatrix.from_entries(pairs, None, (count, self.seen.shape[1]))
+        # Nobody needs more of the order than k items and those that they cannot be given.
+        depths = (taken.row_lengths() + k).clamp(max=len(order))
+        rows = torch.repeat_interleave(depths)
+        items = order[_places_in_rows(rows)]
+        free = ~taken.contains(rows, items)
+        rows, items = rows[free], items[free]
+        ranks = _places_in_rows(rows)
+        found = torch.full_like(listed, PADDING)
+        return found.index_put_((rows[ranks < k], ranks[ranks < k]), items[ranks < k])
+
+    @property
+    def _rows(self) -> SparseMatrix:
+        return self.seen if self.histories is None else self.histories
+
+    @property
+    def _degrees(self) -> Tensor:
+        return memoized(self.seen.csr.columns, "degrees", lambda: item_degrees(self.seen).float())
+
+    @property
+    def _order(self) -> Tensor:
+        """All items from the most popular, with ties in the order that any list has them."""
+
+        def build() -> Tensor:
+            anyone = torch.zeros(1, dtype=torch.int64)
+            return top_k_scores(self._degrees[None], self.seen.shape[1], anyone, Eligible())[1][0]
+
+        return memoized(self.seen.csr.columns, "popular order", build)
+
+
+@dataclass(frozen=True)
+class WithFallback:
+    """A scorer that ranks as it is served, for use as the first of two stages."""
+
+    scorer: Scorer
+    fallback: Fallback
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.scorer.size
+
+    @property
+    def device(self) -> torch.device:
+        return device_of(self.scorer)
+
+    def to(self, device: torch.device) -> "WithFallback":
+        return replace(self, scorer=scorer_on(self.scorer, device))
+
+    def scores(self, users: Tensor, items: Tensor | None = None) -> Tensor:
+        return self.scorer.scores(users, items)
+
+    def top_k(self, users: Tensor, k: int, eligible: Eligible) -> TopK:
+        return TopK(*self.fallback.top_k(self.scorer, users, k, eligible)[:2])
+
+
+class _ZerosByPopularity:
+    """Ranks only the items that ``scorer`` gives 0, by their numbers of users."""
+
+    def __init__(self, scorer: Scorer, degrees: Tensor) -> None:
+        self._scorer, self._degrees, self.size = scorer, degrees, scorer.size
+
+    def scores(self, users: Tensor, items: Tensor | None = None) -> Tensor:
+        scores = self._scorer.scores(users, items)
+        degrees = self._degrees if items is None else self._degrees[items.cpu()]
+        return torch.where(scores == 0, degrees.to(scores.device), -torch.inf)
+
+
+def _with_empty_rows(lists: TopK, empty: Tensor) -> TopK:
+    shape = len(empty), lists.items.size(1)
+    scores, items = lists.scores.new_full(shape, -torch.inf), lists.items.new_full(shape, PADDING)
+    scores[~empty], items[~empty] = lists
+    return TopK(scores, items)
+
+
+def _filled(lists: TopK, gaps: Tensor, spare: Tensor) -> Served:
+    """Each list's gaps take its ``spare`` items in turn."""
+    items = torch.where(gaps, spare.gather(1, (gaps.cumsum(1) - 1).clamp(min=0)), lists.items)
+    is_padding = items == PADDING
+    scores = lists.scores.masked_fill(gaps, 0).masked_fill_(is_padding, -torch.inf)
+    return Served(scores, items, gaps & ~is_padding)
+
+
+def _places_in_rows(rows: Tensor) -> Tensor:
+    """For sorted ``rows``, how many entries of the same row come before each."""
+    return torch.arange(len(rows)) - torch.searchsorted(rows, rows)

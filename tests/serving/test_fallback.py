@@ -1,0 +1,138 @@
+"""Where a model has no evidence, its lists hold the popular items and say so."""
+
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from pandas.testing import assert_frame_equal
+
+import pyg_rec
+from pyg_rec.baselines.item_knn import ItemKNN
+from pyg_rec.recipes.registry import RECIPES
+from tests import helpers
+from tests.helpers import quiet_fit
+from tests.serving import shop
+from tests.serving.shop import ROWS, graph_of
+
+PERSONAL = [name for name in RECIPES if name != "popularity"]
+LINEAR = {
+    "itemknn": {"num_neighbors": 50, "shrinkage": 0.0},
+    "ease": {"l2": 1.0},
+    "graph-filter": {"flatness": 1.5, "alpha": 0.2, "beta": 0.4, "num_vectors": 2},
+}
+# Nobody else has the item of "solo". The two twins share theirs only with each other.
+LONERS = [("solo", "rare"), ("twin", "odd"), ("other twin", "odd")]
+WITH_LONERS = pd.concat([ROWS, pd.DataFrame(LONERS, columns=["user", "item"])])
+COUNTS = WITH_LONERS["item"].value_counts()
+
+
+@cache
+def with_loners(name):
+    return quiet_fit(graph_of(WITH_LONERS), name, **LINEAR.get(name, {"epochs": 2}))
+
+
+def pairs(rows):
+    return graph_of(pd.DataFrame(rows, columns=["user", "item"]), verbose=False)
+
+
+@pytest.mark.parametrize("name", PERSONAL)
+def test_a_user_whose_items_lead_nowhere_gets_the_popular_items(name, tmp_path):
+    with_loners(name).save(tmp_path / "model.rec")
+    model, blocked = pyg_rec.load(tmp_path / "model.rec"), COUNTS.index[:2].tolist()
+    if model.recipe.name == "popularity":  # The choice of auto.
+        return
+    for frame in (
+        model.recommend("solo", 6, exclude=blocked),
+        model.recommend("twin", 6, exclude=blocked, diversity=0.5),
+        model.recommend_from_history({"guest": ["rare"]}, 6, exclude=blocked),
+        model.similar_items("rare", 6, exclude=blocked).drop(columns="item"),
+    ):
+        assert frame.fallback.all()
+        assert COUNTS[frame.iloc[:, -4]].tolist() == COUNTS[2:8].tolist()
+    assert model.explain("solo", "i00").attrs["fallback"]
+    assert not model.recommend("u00", 2).fallback.any()
+    assert model.recommend(["solo", "u00"], 2, unknown="skip").user.tolist() == ["u00", "u00"]
+
+
+@pytest.mark.parametrize("name", [*LINEAR, "lightgcn"])
+def test_evaluate_measures_the_lists_that_are_served(name):
+    model, top = with_loners(name), COUNTS.index[0]
+    wanted = {"solo": top, "twin": COUNTS.index[-3], "u02": "i01", "u03": "i00", "u06": top}
+    held = [(user, item) for user, item in wanted.items() if item not in shop.history_of(user)]
+    lists = model.recommend([user for user, _ in held], 30)
+    hits = lists[lists["item"] == lists.user.map(wanted)].set_index("user")["rank"]
+    measured = pyg_rec.evaluate(model, pairs(held), 30, per_user=True)["mrr@30"]
+    np.testing.assert_allclose(measured, (1 / hits).reindex(measured.index, fill_value=0))
+    sampled = pyg_rec.evaluate(model, pairs(held[:1]), 30, protocol="sampled", num_negatives=49)
+    assert measured["solo"] == sampled["mrr@30"] >= 1 / (COUNTS.max() == COUNTS).sum()
+
+
+def test_validation_judges_the_lists_that_are_served():
+    """Every user has an item of their own, and the held-out item is the one that sells."""
+    rows = [(f"u{n}", f"own{n}") for n in range(40)] + [(f"fan{n}", "hit") for n in range(5)]
+    val = pairs([(f"u{n}", "hit") for n in range(40)])
+    for name in ("ease", "mf", "auto"):
+        settings = {} if name == "ease" else {"epochs": 2}
+        model = quiet_fit(pairs(rows), name, val=val, metric="mrr@3", **settings)
+        assert (model.history["mrr@3"].dropna() == 1).all()
+    result = pyg_rec.compare(pairs(rows), ["itemknn"], test=val, seeds=1, k=1, progress=False)
+    assert result.runs["recall@1"].tolist() == [1]
+
+
+@pytest.mark.parametrize("name", LINEAR)
+@given(st.integers(0, 10_000), st.integers(1, 9), st.booleans())
+def test_a_list_is_ordered_by_score_and_then_by_popularity(name, seed, k, exclude_seen):
+    mask = helpers.random_mask(12, 9, density=0.13, seed=seed)
+    mask[0, 0] = True
+    model, allowed = quiet_fit(helpers.graph_of(mask), name, **LINEAR[name]), list(range(1, 9))
+    frame = model.recommend(k=k, items=allowed, exclude_seen=exclude_seen)
+    reach = torch.linalg.matrix_power((mask.T.double() @ mask.double()).fill_diagonal_(1), 9)
+    for user in mask.any(1).nonzero().flatten().tolist():
+        own = frame[frame.user == user]
+        eligible = [item for item in allowed if not (exclude_seen and mask[user, item])]
+        assert len(own) == own["item"].nunique() == min(k, len(eligible))
+        assert set(own["item"]) <= set(eligible)
+        # Evidence needs a path from the user's items.
+        assert (mask[user].double() @ reach)[own["item"][~own.fallback].tolist()].all()
+        assert (own.fallback == (own.score == 0)).all()
+        spare, counts = own["item"][own.fallback].tolist(), mask.sum(0)
+        left = [i for i in set(eligible) - set(own["item"]) if model.score(user, i)[0] == 0]
+        assert counts[spare].tolist() == sorted(counts[spare + left].tolist())[::-1][: len(spare)]
+
+
+@pytest.mark.parametrize("name", LINEAR)
+def test_a_draw_from_one_stranger_s_long_history_is_no_evidence(name):
+    hoard = [("hoarder", f"book{n}") for n in range(15)] + [("reader", "book0")]
+    rows = pd.concat([ROWS, pd.DataFrame(hoard, columns=["user", "item"])])
+    model = quiet_fit(graph_of(rows), name, **LINEAR[name])
+    frame = model.recommend("reader", 12)
+    assert frame.fallback.all()
+    assert COUNTS[frame["item"]].tolist() == COUNTS[:12].tolist()
+    assert_frame_equal(model.recommend("reader", 3), frame[:3])
+
+
+def test_a_model_of_the_user_s_own_may_know_more_than_the_interactions():
+    graph = graph_of(WITH_LONERS)
+    encoder = shop.OwnEncoder(graph["user"].num_nodes, graph["item"].num_nodes)
+    model = quiet_fit(graph, pyg_rec.nn.Model(encoder, pyg_rec.nn.DotDecoder()), epochs=1)
+    assert not model.recommend("solo").fallback.any()
+
+
+def test_itemknn_finds_similar_items_without_scoring_the_catalogue(monkeypatch):
+    model = with_loners("itemknn")
+    table = shop.interactions(model, WITH_LONERS)
+    unit = table / np.sqrt((table**2).sum())
+    monkeypatch.delattr(ItemKNN, "row_scores")
+    frame = model.similar_items(k=14)
+    found = frame[~frame.fallback]
+    cosines = (unit.T @ unit).stack()
+    np.testing.assert_allclose(
+        found.score, cosines[pd.MultiIndex.from_frame(found.iloc[:, :2])], rtol=1e-5
+    )
+    others = (cosines > 0).groupby(level=0).sum() - 1
+    assert found.groupby("item").size().to_dict() == others[others > 0].clip(upper=14).to_dict()
+    assert (frame.groupby("item").similar.nunique() == 14).all()
