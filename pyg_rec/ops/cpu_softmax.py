@@ -104,7 +104,7 @@ def _exponentiate(logits: Array, peaks: Array, sums: Array) -> None:
 
 
 @njit(inline="always")
-def _exp(x: float) -> float:
+def _exp(x: np.float32) -> np.float32:
     """For ``x`` of at most 0, to float32's precision. LLVM cannot vectorise a call of ``exp``."""
     octaves = np.floor(x * _f32(1 / np.log(2)) + _f32(0.5))
     rest = x - octaves * _f32(np.log(2))

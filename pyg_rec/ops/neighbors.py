@@ -24,7 +24,7 @@ def nearest_columns(matrix: SparseMatrix, k: int, shrinkage: float) -> SparseMat
     norms = torch.bincount(columns, values.double().square(), size).double().sqrt()
     dtype = np.int32 if size * k < 2**31 else np.int64
     neighbors, cosines = np.empty((size, k), dtype), np.empty((size, k), np.float32)
-    counts = np.zeros(size, dtype)
+    counts: np.ndarray = np.zeros(size, dtype)
     run_kernel(
         _select_neighbors,
         matrix.t().csr.numpy(),

@@ -4,6 +4,10 @@ import torch
 
 from tests.helpers import planted, quiet_fit
 
+# From the spectral start some gradients are as small as their rounding, which Adam would magnify.
+# The steps are long, to part the items of a community, whose scores start all but tied.
+SOFTMAX_BY_SGD = {"optimizer": "sgd", "lr": 60.0}
+
 
 def fitted(recipe, *, validated=False, **keywords):
     """``recipe`` is a name, or a function that makes a model."""

@@ -7,7 +7,7 @@ from functools import partial
 import pytest
 
 from pyg_rec.nn import DotDecoder, LightGCN, Model
-from tests.training.distributed.jobs import assert_all_equal, fitted
+from tests.training.distributed.jobs import SOFTMAX_BY_SGD, assert_all_equal, fitted
 from tests.training.distributed.ranks import Ranks, rank
 
 
@@ -29,6 +29,7 @@ def own_model():
 @pytest.mark.parametrize("recipe", ["lightgcn-softmax", "neumf", own_model])
 def test_a_checkpoint_passes_from_two_ranks_to_one_to_four(recipe, two, four, tmp_path):
     settings = {"epochs": 4, "validated": True, "lr": 0.01, "patience": 4}
+    settings |= SOFTMAX_BY_SGD if recipe == "lightgcn-softmax" else {}
     resumed = partial(fitted, recipe, checkpoint=tmp_path / "fit.ckpt", **settings)
     outcomes = two.outcomes(resumed, callback=partial(only_epochs, 1, 1))
     assert [type(outcome) for outcome in outcomes] == [CutShortError] * 2

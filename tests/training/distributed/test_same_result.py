@@ -8,7 +8,7 @@ from torch import nn
 
 from pyg_rec.nn import DotDecoder, LightGCN, Model, Shallow
 from pyg_rec.sampling import NegativeSampler, SharedSampler, SubgraphSampler
-from tests.training.distributed.jobs import assert_all_equal, fitted
+from tests.training.distributed.jobs import SOFTMAX_BY_SGD, assert_all_equal, fitted
 from tests.training.distributed.ranks import rank
 
 
@@ -71,7 +71,7 @@ CASES = {
     "an extra loss": ("lightgcn", {"extra_loss": unit_length, "optimizer": "sgd", "lr": 0.5}),
     "shared negatives": (
         "lightgcn-softmax",
-        {"validated": True, "embedding_dim": 10, "patience": 5, "lr": 0.01},
+        {"validated": True, "embedding_dim": 10, "patience": 5} | SOFTMAX_BY_SGD,
     ),
     "shared negatives, columns by sgd": ("mf", SHARED_BY_SGD),
     "shared negatives, fewer users than ranks": (
