@@ -17,10 +17,14 @@ from pyg_rec.ops.threads import run_kernel
 
 _CPU_GROUPS_PER_THREAD = 16  # In one pass, whose negatives' gradients wait in a buffer.
 _MIN_PASS_LOGITS = 1 << 26
+_PASS_LOGITS_PER_USER = 256
 
 
 class Groups(NamedTuple):
-    """User ``u`` has the row ``(u + offset) // size`` of ``negatives``; every row has a user."""
+    """User ``u`` has the row ``(u + offset) // size`` of ``negatives``.
+
+    Every row has a user, and is in ascending order.
+    """
 
     negatives: Tensor
     size: int
@@ -52,7 +56,7 @@ class _SharedSoftmax(torch.autograd.Function):
     ) -> Tensor:
         z = z_user.detach(), z_item.detach()
         grads = product(positives, z_item, alpha=-1.0), product(positives.t(), z_user, alpha=-1.0)
-        loss = scale * (grads[0].flatten() @ z_user.flatten())
+        loss = scale * (grads[0] * z_user).sum(1).sum()  # BLAS's sum varies with its threads.
         add_negatives = _by_kernel if is_tuned(positives, z_user) else _in_batches
         loss += add_negatives(z, positives, groups, scale, grads)
         ctx.save_for_backward(*grads)
@@ -103,58 +107,70 @@ def _in_batches(
 ) -> Tensor:
     """The same in batched products, whose shapes are fixed and which never wait for a GPU.
 
-    A pass holds at most twice as many logits as the users' vectors have numbers, so the number of
-    passes does not grow with the users.
+    A pass holds a bounded number of logits for each user, so the number of passes does not grow
+    with the users.
     """
     (z_user, z_item), (negatives, size, offset) = z, groups
-    count, padding = negatives.size(1), (offset, len(negatives) * size - offset - len(z_user))
-    owners, items, shares = memoized(
+    (num_groups, count), width = negatives.shape, z_user.size(1)
+    layout = memoized(
         positives.csr.values,
-        ("entries", padding, z_user.dtype),
-        lambda: _entries(positives, padding, z_user.dtype),
+        ("layout", num_groups, count, size, offset, z_user.dtype),
+        lambda: _layout(positives, groups, z_user.dtype),
         positives.csr.columns,
     )
     # The copies of a repeated negative are merged into the first, so that one search masks all.
-    keys = torch.arange(len(negatives), device=negatives.device)[:, None] * len(z_item)
-    negatives = negatives.sort().values
-    keys = (keys + negatives).flatten()
-    copies = torch.searchsorted(keys, keys, right=True) - torch.searchsorted(keys, keys)
-    is_first = F.pad(keys.diff(), (1, 0), value=1) != 0
-    log_copies = (copies * is_first).to(z_user.dtype).log().view(-1, 1, count)
-    asked = owners // size * len(z_item) + items
-    slots = torch.searchsorted(keys, asked).clamp_(max=len(keys) - 1)
-    own_cells = torch.where(keys[slots] == asked, owners * count + slots % count, -1)
+    keys = (layout.group_keys + negatives).view(-1)
+    firsts = torch.searchsorted(keys, keys)
+    copies = z_user.new_zeros(len(keys)).index_add_(0, firsts, layout.ones)
+    slots = torch.searchsorted(keys, layout.positive_keys).clamp_(max=len(keys) - 1)
+    own_cells = (layout.positive_cells + slots).masked_fill_(
+        keys.take(slots) != layout.positive_keys, -1
+    )
 
-    users = F.pad(z_user, (0, 0, *padding)).unflatten(0, (-1, size))
-    shares, grad_users = shares.view(-1, size, 1), torch.empty_like(users)
-    per_pass = -(-max(_MIN_PASS_LOGITS, 2 * users.numel()) // (size * count))
-    losses = []
-    for first in range(0, len(negatives), per_pass):
-        part = slice(first, first + per_pass)
-        drawn = negatives[part].flatten()
-        rivals = z_item.index_select(0, drawn).unflatten(0, (-1, count))
-        # The last cell takes the marks of the entries that are not among these negatives.
-        cells = users.new_empty(len(drawn) * size + 1)
-        logits = cells[:-1].view(-1, size, count)
-        torch.baddbmm(log_copies[part], users[part], rivals.mT, alpha=scale, out=logits)
-        marks = (own_cells - first * size * count).clamp_(-1, logits.numel())
+    padding = offset, num_groups * size - offset - len(z_user)
+    users = F.pad(z_user, (0, 0, *padding)).view(-1, size, width)
+    grad_users, losses = torch.empty_like(users), torch.empty_like(layout.shares)
+    passes = min(-(-count // _PASS_LOGITS_PER_USER), -(-size * len(keys) // _MIN_PASS_LOGITS))
+    per_pass = -(-num_groups // passes)
+    # The last cell takes the marks of the positives that are not among a pass's negatives.
+    cells = users.new_empty(per_pass * size * count + 1)
+    wholes = negatives, copies.log_().view(-1, 1, count), users, layout.shares, grad_users, losses
+    parts = zip(*(whole.split(per_pass) for whole in wholes), strict=True)
+    for done, (drawn, log_copies, queries, shares, grad, loss) in enumerate(parts):
+        rivals = F.embedding(drawn, z_item)
+        logits = cells.as_strided((len(drawn), size, count), (size * count, count, 1))
+        torch.baddbmm(log_copies, queries, rivals.mT, alpha=scale, out=logits)
+        marks = (own_cells - done * per_pass * size * count).clamp_(-1, len(cells) - 1)
         cells.index_fill_(0, marks, MASKED)
         peaks = logits.amax(2, keepdim=True)
         sums = logits.sub_(peaks).exp_().sum(2, keepdim=True)
-        weights = shares[part] * (peaks > MASKED)
-        losses.append((weights * (peaks + sums.log())).sum())
-        weights /= sums
-        torch.bmm(logits, rivals, out=grad_users[part]).mul_(weights)
-        grads[1].index_add_(0, drawn, (logits.mT @ (users[part] * weights)).flatten(0, 1))
+        weights = shares * (peaks > MASKED)
+        torch.mul(weights, peaks.add_(sums.log()), out=loss)
+        torch.bmm(logits, rivals, out=grad).mul_(weights.div_(sums))
+        grad_rivals = torch.bmm(logits.mT, queries * weights)
+        grads[1].index_add_(0, drawn.flatten(), grad_rivals.flatten(0, 1))
     grads[0].add_(grad_users.flatten(0, 1)[offset : offset + len(z_user)])
-    return sum(losses[1:], losses[0])
+    return losses.sum()
 
 
-def _entries(
-    positives: SparseMatrix, padding: tuple[int, int], dtype: torch.dtype
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Each positive's padded row and its item, and each padded row's share of the loss."""
-    owners, items = positives.indices()
-    values = positives.csr.values.to(dtype)
-    shares = values.new_zeros(positives.shape[0]).index_add_(0, owners, values)
-    return owners + padding[0], items, F.pad(shares, padding)
+class _Layout(NamedTuple):
+    """What stays the same while the negatives change. A key is a (group, item) pair, in order."""
+
+    group_keys: Tensor
+    ones: Tensor  # One for each negative.
+    positive_keys: Tensor
+    positive_cells: Tensor  # Plus its negative's position among all, a positive's logit.
+    shares: Tensor  # Each user's, of the loss.
+
+
+def _layout(positives: SparseMatrix, groups: Groups, dtype: torch.dtype) -> _Layout:
+    (negatives, size, offset), (rows, items) = groups, positives.indices()
+    (num_groups, count), num_items, rows = negatives.shape, positives.shape[1], rows + offset
+    values, group_of = positives.csr.values.to(dtype), rows // size
+    return _Layout(
+        torch.arange(num_groups, device=rows.device)[:, None] * num_items,
+        values.new_ones(num_groups * count),
+        group_of * num_items + items,
+        (rows - group_of) * count,
+        values.new_zeros(num_groups * size).index_add_(0, rows, values).view(-1, size, 1),
+    )

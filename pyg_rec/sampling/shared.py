@@ -109,7 +109,9 @@ class SharedEpoch:
             yield SharedBatch(users, positives, self._draw_negatives(len(users)))
 
     def _active(self) -> Tensor:
-        return self.positives.row_lengths().nonzero().flatten()
+        """The users with a positive. Finding them waits for a GPU, so it is done once."""
+        pointers = self.positives.csr.pointers
+        return memoized(pointers, "rows in use", lambda: pointers.diff().nonzero().flatten())
 
     def _draw_negatives(self, num_users: int) -> Tensor:
         """One from each of M equal stretches, which varies less than M free draws do."""

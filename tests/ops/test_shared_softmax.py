@@ -36,12 +36,12 @@ def test_the_loss_and_its_gradients_are_the_dense_ones(dtype, seed, width, size,
     shares = owned * (0.5 + torch.rand(owned.shape, generator=rng(seed))) / 64
     offset = seed % size
     negatives = torch.randint(12, ((22 + offset) // size + 1, count), generator=rng(seed))
-    groups = Groups(negatives, size, offset)
+    groups = Groups(negatives.sort().values, size, offset)
     z = [
         (randn(rows, width, seed=seed + rows, dtype=dtype) / width**0.5).requires_grad_()
         for rows in owned.shape
     ]
-    with patch.object(module, "_MIN_PASS_LOGITS", 1):  # So that there are several passes.
+    with patch.multiple(module, _MIN_PASS_LOGITS=1, _PASS_LOGITS_PER_USER=4):  # Several passes.
         actual = shared_softmax(*z, matrix_of(shares), groups, 2.5)
     expected = dense_loss(*z, shares.to(dtype), groups, 2.5)
     assert_same_with_gradients(actual[None], expected[None], z, atol=2e-5, rtol=1e-4)
