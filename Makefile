@@ -11,7 +11,7 @@ BIN := .venv/bin
 ADDONS := .venv/addons
 WITH_ADDONS := PYTHONPATH='$(abspath $(ADDONS))' $(BIN)/python
 
-.PHONY: demo test test-sparse test-floors lint reference bench bench-quick
+.PHONY: demo test test-pretend-gpu test-sparse test-floors lint reference bench bench-quick
 
 demo: .venv/.base
 	$(BIN)/python examples/demo.py
@@ -20,6 +20,11 @@ demo: .venv/.base
 # One thread a process, since torch's threads spin while they wait. Tests of threads set their own.
 test: .venv/.dev
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist loadfile
+
+# The CUDA tests, on a CPU that keeps track of where each tensor would be.
+test-pretend-gpu: .venv/.dev
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 -p tests.gpu.pretend \
+		tests/gpu/test_cuda.py tests/gpu/test_steps.py
 
 test-sparse: $(ADDONS)/.done
 	$(WITH_ADDONS) -c 'import torch_scatter, torch_sparse'

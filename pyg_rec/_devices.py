@@ -33,8 +33,8 @@ def checked_device(name: DeviceName) -> torch.device:
 
 
 def fast_gpu_path() -> bool:
-    """Whether the user has asked for our own GPU kernel, and for steps replayed as CUDA graphs."""
-    return os.environ.get("PYG_REC_FAST_GPU") == "1"
+    """Whether to use our own GPU kernel, and to replay steps as CUDA graphs."""
+    return os.environ.get("PYG_REC_FAST_GPU", "").lower() not in ("0", "false", "no", "off")
 
 
 def module_device(module: nn.Module, default: torch.device = CPU) -> torch.device:

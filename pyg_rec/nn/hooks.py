@@ -1,34 +1,44 @@
-"""Whether a module may be fused away, or something is watching it."""
+"""Whether a module may be fused away, or something is watching it.
+
+These run for every layer at every step, so they name each hook and do not loop over names.
+"""
 
 from torch import nn
 from torch.nn.modules import module as torch_module
 from torch_geometric.nn import MessagePassing
 
-_MODULE_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
-_MESSAGE_HOOKS = (
-    "_message_forward_pre_hooks",
-    "_message_forward_hooks",
-    "_aggregate_forward_pre_hooks",
-    "_aggregate_forward_hooks",
-)
-_PROPAGATE_HOOKS = (
-    "_propagate_forward_pre_hooks",
-    "_propagate_forward_hooks",
-    "_message_and_aggregate_forward_pre_hooks",
-    "_message_and_aggregate_forward_hooks",
-)
-
 
 def messages_are_watched(conv: MessagePassing) -> bool:
     """Whether an explain mask or a hook needs one message for each edge."""
-    return bool(conv.explain) or any(getattr(conv, name) for name in _MESSAGE_HOOKS)
+    return bool(
+        conv.explain
+        or conv._message_forward_pre_hooks
+        or conv._message_forward_hooks
+        or conv._aggregate_forward_pre_hooks
+        or conv._aggregate_forward_hooks
+    )
 
 
 def is_watched(module: nn.Module) -> bool:
     """Whether skipping a call of ``module`` would skip a hook or an explain mask."""
-    for name in _MODULE_HOOKS:
-        if getattr(module, name) or getattr(torch_module, f"_global{name}"):
-            return True
-    return isinstance(module, MessagePassing) and (
-        messages_are_watched(module) or any(getattr(module, name) for name in _PROPAGATE_HOOKS)
+    return bool(
+        module._forward_hooks
+        or module._forward_pre_hooks
+        or module._backward_hooks
+        or module._backward_pre_hooks
+        or torch_module._global_forward_hooks
+        or torch_module._global_forward_pre_hooks
+        or torch_module._global_backward_hooks
+        or torch_module._global_backward_pre_hooks
+        or (isinstance(module, MessagePassing) and _propagation_is_watched(module))
+    )
+
+
+def _propagation_is_watched(conv: MessagePassing) -> bool:
+    return bool(
+        messages_are_watched(conv)
+        or conv._propagate_forward_pre_hooks
+        or conv._propagate_forward_hooks
+        or conv._message_and_aggregate_forward_pre_hooks
+        or conv._message_and_aggregate_forward_hooks
     )

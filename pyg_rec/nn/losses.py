@@ -73,4 +73,4 @@ def _margins(pos: Tensor, neg: Tensor) -> Tensor:
             f"pos must have shape [B] and neg [B] or [B, M], got {list(pos.shape)} and "
             f"{list(neg.shape)}"
         )
-    return neg.reshape(len(pos), -1) - pos.unsqueeze(1)
+    return (neg if neg.dim() == 2 else neg.unsqueeze(1)) - pos.unsqueeze(1)

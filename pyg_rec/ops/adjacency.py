@@ -19,7 +19,7 @@ def adjacency_matrix(
 ) -> SparseMatrix:
     """The matrix of an ``edge_index`` or a sparse tensor, built once for as long as that lives."""
     check_size(graph, size)
-    dtype = torch.promote_types(dtype, torch.float32)
+    dtype = torch.float64 if dtype == torch.float64 else torch.float32
 
     def build() -> SparseMatrix:
         edge_index, values = weighted_edges(graph, weight)

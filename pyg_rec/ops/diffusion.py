@@ -8,6 +8,9 @@ With :math:`A` the symmetric adjacency of both sides, this is the polynomial
 * A batch needs only its own rows of the last product, and its gradient enters the first
   backward product through those rows alone. A GPU marks them in a mask, since a list of distinct
   rows has a length that the host would have to wait for.
+
+The CPU multiplies each side by its own matrix, and copies no table. A GPU spends its time on
+launches, so there both sides lie end to end, and a layer is one product with the square matrix.
 """
 
 from collections.abc import Sequence
@@ -16,13 +19,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyg_rec.ops.matrix import SparseMatrix
-from pyg_rec.ops.product import is_tuned, is_tuned_on_gpu, product
+from pyg_rec.ops.matrix import Csr, SparseMatrix
+from pyg_rec.ops.memo import memoized
+from pyg_rec.ops.product import is_tuned, multiplier, product
 from pyg_rec.ops.rows import Pair, add_rows_, are_few, take_rows
-
-OptionalPair = tuple[Tensor | None, Tensor | None]
-
-_NEITHER = None, None
 
 
 def diffuse(
@@ -32,13 +32,11 @@ def diffuse(
 
     With ``rows``, which must be in range and may repeat, only those rows are returned.
     """
+    if not x[0].is_cpu:
+        return _SquareDiffusion.apply(*x, matrix, alpha, rows)
     if rows is None:
         return _Diffusion.apply(*x, matrix, alpha, None)
-    few = are_few(rows, matrix.shape)
-    if few and is_tuned_on_gpu(matrix, x[0]):
-        z = _MaskedDiffusion.apply(*x, matrix, alpha, tuple(map(_mask, rows, matrix.shape)))
-        return take_rows(z[0], rows[0]), take_rows(z[1], rows[1])
-    if not (few and is_tuned(matrix, x[0])):
+    if not (are_few(rows, matrix.shape) and is_tuned(matrix, x[0])):
         z = _Diffusion.apply(*x, matrix, alpha, None)
         return take_rows(z[0], rows[0]), take_rows(z[1], rows[1])
     # Popular items repeat within a batch, and theirs are the longest rows.
@@ -58,24 +56,17 @@ class _Diffusion(torch.autograd.Function):
         rows: Pair | None,
     ) -> Pair:
         ctx.matrix, ctx.alpha, ctx.rows = matrix, alpha, rows
-        return _horner(matrix, (x_user, x_item), alpha, rows=rows or _NEITHER)
+        return _horner(matrix, (x_user, x_item), alpha, rows)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         matrix, alpha, rows = ctx.matrix, ctx.alpha, ctx.rows
         if rows is not None and not torch.is_grad_enabled():
             return *_diffuse_from_rows(matrix, grads, alpha, rows), None, None, None
-        if rows is not None:  # A higher derivative is wanted, so stay inside autograd.
-            grads = tuple(
-                grad.new_zeros(size, grad.size(1)).index_add(0, index, grad)
-                for grad, size, index in zip(grads, matrix.shape, rows, strict=True)
-            )
-        return *diffuse(matrix, (grads[0], grads[1]), alpha), None, None, None
+        return *_differentiable_backward(matrix, grads, alpha, rows), None, None, None
 
 
-class _MaskedDiffusion(torch.autograd.Function):
-    """Only the rows in ``masks`` are computed, so only those may be read."""
-
+class _SquareDiffusion(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any,
@@ -83,33 +74,79 @@ class _MaskedDiffusion(torch.autograd.Function):
         x_item: Tensor,
         matrix: SparseMatrix,
         alpha: Sequence[float],
-        masks: Pair,
+        rows: Pair | None,
     ) -> Pair:
-        ctx.matrix, ctx.alpha, ctx.masks = matrix, alpha, masks
-        return _horner(matrix, (x_user, x_item), alpha, wanted=masks)
+        x, mask = torch.cat([x_user, x_item]), None
+        if rows is not None and are_few(rows, matrix.shape):
+            mask = x.new_zeros(x.size(0), dtype=torch.bool)
+            for side, index in zip(_sides(mask, matrix), rows, strict=True):
+                side.index_fill_(0, index.long(), True)
+        ctx.matrix, ctx.alpha, ctx.rows, ctx.mask = matrix, alpha, rows, mask
+        z = _sides(_square_horner(matrix, x, alpha, wanted=mask), matrix)
+        return z if rows is None else (z[0].index_select(0, rows[0]), z[1].index_select(0, rows[1]))
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        x = grads[0], grads[1]
+        matrix, alpha, rows = ctx.matrix, ctx.alpha, ctx.rows
         if torch.is_grad_enabled():
-            return *diffuse(ctx.matrix, x, ctx.alpha), None, None, None
-        return *_horner(ctx.matrix, x, ctx.alpha, nonzero=ctx.masks), None, None, None
+            return *_differentiable_backward(matrix, grads, alpha, rows), None, None, None
+        if rows is None:
+            x = torch.cat(grads)
+        else:
+            x = grads[0].new_zeros(sum(matrix.shape), grads[0].size(1))
+            for side, index, grad in zip(_sides(x, matrix), rows, grads, strict=True):
+                side.index_add_(0, index, grad)
+        return *_sides(_square_horner(matrix, x, alpha, nonzero=ctx.mask), matrix), None, None, None
 
 
-def _mask(rows: Tensor, size: int) -> Tensor:
-    return rows.new_zeros(size, dtype=torch.bool).index_fill_(0, rows.long(), True)
+def _differentiable_backward(
+    matrix: SparseMatrix, grads: Sequence[Tensor], alpha: Sequence[float], rows: Pair | None
+) -> Pair:
+    if rows is not None:
+        grads = [
+            grad.new_zeros(size, grad.size(1)).index_add(0, index, grad)
+            for grad, size, index in zip(grads, matrix.shape, rows, strict=True)
+        ]
+    return diffuse(matrix, (grads[0], grads[1]), alpha)
 
 
-def _horner(
+def _sides(joined: Tensor, matrix: SparseMatrix) -> Pair:
+    """To autograd they are not views, so that a caller may write to them."""
+    users, items = joined.unsafe_split_with_sizes(matrix.shape)
+    return users, items
+
+
+def _square_horner(
     matrix: SparseMatrix,
-    x: Pair,
+    x: Tensor,
     alpha: Sequence[float],
     *,
-    rows: OptionalPair = _NEITHER,
-    wanted: OptionalPair = _NEITHER,
-    nonzero: OptionalPair = _NEITHER,
-) -> Pair:
-    """The polynomial. Its last products get ``rows`` and ``wanted``, and its first ``nonzero``."""
+    wanted: Tensor | None = None,
+    nonzero: Tensor | None = None,
+) -> Tensor:
+    """The polynomial. Its last product gets ``wanted``, and its first ``nonzero``."""
+    square = memoized(matrix.csr.values, "square", lambda: _square(matrix), matrix.csr.columns)
+    times, h, scale = multiplier(square, x), x, alpha[-1]
+    for depth in reversed(range(len(alpha) - 1)):
+        masks = {"wanted": None if depth else wanted, "nonzero": nonzero}
+        h, scale, nonzero = times(h, alpha=scale, add=x, beta=alpha[depth], **masks), 1.0, None
+    return h
+
+
+def _square(matrix: SparseMatrix) -> SparseMatrix:
+    """The symmetric adjacency of users followed by items."""
+    size, entries = sum(matrix.shape), matrix.num_entries
+    dtype = torch.int32 if max(size, 2 * entries) < 2**31 else torch.int64
+    top, bottom = matrix.csr, matrix.t().csr
+    csr = Csr(
+        torch.cat([top.pointers[:-1].to(dtype), bottom.pointers.to(dtype) + entries]),
+        torch.cat([top.columns.to(dtype) + matrix.shape[0], bottom.columns.to(dtype)]),
+        torch.cat([top.values, bottom.values]),
+    )
+    return SparseMatrix(csr, (size, size), csr)
+
+
+def _horner(matrix: SparseMatrix, x: Pair, alpha: Sequence[float], rows: Pair | None) -> Pair:
     matrices, h, scale = (matrix, matrix.t()), x, alpha[-1]
     for depth in reversed(range(len(alpha) - 1)):
         h_user, h_item = (
@@ -119,13 +156,11 @@ def _horner(
                 alpha=scale,
                 add=x[side],
                 beta=alpha[depth],
-                rows=None if depth else rows[side],
-                wanted=None if depth else wanted[side],
-                nonzero=nonzero[1 - side],
+                rows=None if depth or rows is None else rows[side],
             )
             for side in (0, 1)
         )
-        h, scale, nonzero = (h_user, h_item), 1.0, _NEITHER
+        h, scale = (h_user, h_item), 1.0
     return h
 
 

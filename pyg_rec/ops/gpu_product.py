@@ -6,6 +6,7 @@ adds up the pieces of the rows that were cut. There are no atomics, so the resul
 same. Nothing here checks a bound: ``SparseMatrix`` and its callers do.
 """
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import torch
@@ -35,38 +36,61 @@ class _Plan(NamedTuple):
     num_partials: int
 
 
-def pull(
-    csr: Csr,
-    x: Tensor,
-    alpha: float,
-    add: Tensor | None,
-    beta: float,
-    wanted: Tensor | None = None,
-    nonzero: Tensor | None = None,
-) -> Tensor:
-    """``alpha * A @ x + beta * add``, for contiguous operands.
+class Product:
+    """Products of one matrix with contiguous operands of the width and device of ``like``."""
 
-    Only the rows in the mask ``wanted`` are written. Those of ``x`` outside the mask ``nonzero``
-    count as zeros, and are not read.
-    """
-    out = x.new_empty(len(csr.pointers) - 1, x.size(1))
-    if out.numel() == 0:
+    def __init__(self, csr: Csr, like: Tensor) -> None:
+        self._csr = Csr(*(part.contiguous() for part in csr))
+        self._plan = memoized(csr.pointers, "pieces", lambda: _plan(csr.pointers))
+        self._partials = like.new_empty(self._plan.num_partials, like.size(1))
+
+    def __call__(
+        self,
+        x: Tensor,
+        *,
+        alpha: float = 1.0,
+        add: Tensor | None = None,
+        beta: float = 1.0,
+        wanted: Tensor | None = None,
+        nonzero: Tensor | None = None,
+    ) -> Tensor:
+        """``alpha * A @ x + beta * add``.
+
+        Only the rows in the mask ``wanted`` are written. Those of ``x`` outside the mask
+        ``nonzero`` count as zeros, and are not read.
+        """
+        (pointers, columns, values), plan, partials = self._csr, self._plan, self._partials
+        out = x.new_empty(pointers.size(0) - 1, x.size(1))
+        if out.numel() == 0:
+            return out
+        ending = float(alpha), add, float(beta), wanted, out, partials, x.size(1)
+        with torch.cuda.device_of(x):
+            _launch(plan.pieces, columns, values, x, nonzero, *ending)
+            if plan.num_partials:
+                _launch(plan.cut_rows, None, None, partials, None, *ending)
         return out
-    plan = memoized(csr.pointers, "pieces", lambda: _plan(csr.pointers))
-    partials = x.new_empty(plan.num_partials, x.size(1))
-    ending = float(alpha), add, float(beta), wanted, out, partials, x.size(1)
-    with torch.cuda.device_of(x):
-        _launch(plan.pieces, csr.columns, csr.values, x, nonzero, *ending)
-        if plan.num_partials:
-            _launch(plan.cut_rows, None, None, partials, None, *ending)
-    return out
+
+
+def check_kernel(device: torch.device) -> None:
+    """Raise whatever keeps the kernel from compiling for ``device``, or from running there."""
+    count = PIECE_LENGTH + 1  # So that both launches run.
+    x = torch.ones(count, TILE["COLUMNS"], dtype=torch.float32, device=device)
+    columns = torch.arange(count, dtype=torch.int32, device=device)
+    row = Csr(columns[:2] * count, columns, x[:, 0])
+    if not (Product(row, x)(x, add=x[:1]) == count + 1).all():
+        raise ArithmeticError("it gave a wrong result")
 
 
 def _launch(pieces: _Pieces, *operands: object) -> None:
-    count, width = len(pieces.rows), operands[-1]
-    tile = TILE | {"COLUMNS": min(TILE["COLUMNS"], triton.next_power_of_2(width))}
-    grid = triton.cdiv(count, tile["PIECES"]), triton.cdiv(width, tile["COLUMNS"])
+    count = pieces.rows.size(0)
+    grid, tile = _launch_shape(count, operands[-1])
     sum_pieces[grid](*pieces, count, *operands, **tile, num_warps=WARPS)
+
+
+@lru_cache(maxsize=256)  # Triton's helpers take several microseconds each.
+def _launch_shape(count: int, width: int) -> tuple[tuple[int, int], dict[str, int]]:
+    tile = TILE | {"COLUMNS": min(TILE["COLUMNS"], triton.next_power_of_2(width))}
+    return (triton.cdiv(count, tile["PIECES"]), triton.cdiv(width, tile["COLUMNS"])), tile
 
 
 def _plan(pointers: Tensor) -> _Plan:

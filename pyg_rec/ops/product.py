@@ -1,7 +1,8 @@
 """A constant sparse matrix times a dense one, under autograd."""
 
-from functools import cache
-from importlib.util import find_spec
+import warnings
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from torch import Tensor
 
 from pyg_rec._devices import fast_gpu_path
 from pyg_rec.ops.cpu_product import pull
-from pyg_rec.ops.matrix import Csr, SparseMatrix
+from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.ops.pages import on_huge_pages
 from pyg_rec.ops.threads import run_kernel
 
@@ -46,12 +47,37 @@ def is_tuned_on_gpu(matrix: SparseMatrix, x: Tensor) -> bool:
     """Whether our GPU kernel does. torch's product takes all that neither does."""
     values = matrix.csr.values
     on_one_gpu = x.is_cuda and x.device == values.device and fast_gpu_path()
-    return on_one_gpu and x.dtype == values.dtype == torch.float32 and _has_triton()
+    return on_one_gpu and x.dtype == values.dtype == torch.float32 and _kernel_works(x.device)
 
 
 @cache
-def _has_triton() -> bool:
-    return find_spec("triton") is not None  # torch brings it on Linux, but not on Windows.
+def _kernel_works(device: torch.device) -> bool:
+    try:
+        from pyg_rec.ops import gpu_product  # Triton is slow to import.
+
+        gpu_product.check_kernel(device)
+    except Exception as error:  # Triton may be missing, or lack a C compiler, or refuse the card.
+        warnings.warn(
+            f"sparse products on {device} are torch's, which are slower, because the Triton "
+            f"kernel failed with {error!r:.300}; set PYG_REC_FAST_GPU=0 to silence this",
+            stacklevel=1,
+        )
+        return False
+    return True
+
+
+def multiplier(matrix: SparseMatrix, like: Tensor) -> Callable[..., Tensor]:
+    """For many products with contiguous tensors like ``like``, with no checks and no autograd.
+
+    It takes ``x``, ``alpha``, ``add`` and ``beta`` as :func:`product` does. Two masks let our GPU
+    kernel skip work with no change of shape: rows of the result that are not ``wanted`` may hold
+    anything, and rows of ``x`` that are not ``nonzero`` must hold zeros.
+    """
+    if not is_tuned_on_gpu(matrix, like):
+        return partial(_torch_product, matrix.to_torch())
+    from pyg_rec.ops import gpu_product
+
+    return gpu_product.Product(matrix.csr, like)
 
 
 def product(
@@ -62,29 +88,16 @@ def product(
     add: Tensor | None = None,
     beta: float = 1.0,
     rows: Tensor | None = None,
-    wanted: Tensor | None = None,
-    nonzero: Tensor | None = None,
 ) -> Tensor:
-    """``(alpha * matrix @ x + beta * add)[rows]`` outside autograd; ``rows`` must be in range.
-
-    Two masks let a GPU skip work with no change of shape: rows of the result that are not
-    ``wanted`` may hold anything, and rows of ``x`` that are not ``nonzero`` must hold zeros.
-    """
+    """``(alpha * matrix @ x + beta * add)[rows]`` outside autograd; ``rows`` must be in range."""
     if x.dim() != 2 or len(x) != matrix.shape[1]:
         raise ValueError(f"x must have shape [{matrix.shape[1]}, width], got {list(x.shape)}")
     if add is not None and add.shape != (matrix.shape[0], x.size(1)):
         raise ValueError(f"cannot add {list(add.shape)} to {[matrix.shape[0], x.size(1)]}")
-    if is_tuned_on_gpu(matrix, x):
-        from pyg_rec.ops import gpu_product  # Triton is slow to import.
-
-        add = None if add is None else add.detach().to(x).contiguous()
-        csr = Csr(*(part.contiguous() for part in matrix.csr))
-        out = gpu_product.pull(csr, x.detach().contiguous(), alpha, add, beta, wanted, nonzero)
-        return out if rows is None else out[rows]
     if not is_tuned(matrix, x):
-        out = _torch_product(matrix, x.detach()).mul_(alpha)
-        if add is not None:
-            out.add_(add.detach(), alpha=beta)
+        with torch.no_grad():
+            add = None if add is None else add.to(x).contiguous()
+            out = multiplier(matrix, x)(x.contiguous(), alpha=alpha, add=add, beta=beta)
         return out if rows is None else out[rows]
 
     out = on_huge_pages(x.new_empty(matrix.shape[0] if rows is None else len(rows), x.size(1)))
@@ -103,7 +116,12 @@ def product(
     return out
 
 
-def _torch_product(matrix: SparseMatrix, x: Tensor) -> Tensor:
+def _torch_product(
+    matrix: Tensor, x: Tensor, *, alpha: float, add: Tensor | None, beta: float, **masks: object
+) -> Tensor:
     # CSR has no half-precision product on the CPU, so this runs in the matrix's own dtype.
     with torch.autocast(x.device.type, enabled=False):
-        return (matrix.to_torch() @ x.to(matrix.csr.values.dtype)).to(x.dtype)
+        out = (matrix @ x.to(matrix.dtype)).to(x.dtype)
+    if alpha != 1:
+        out.mul_(alpha)
+    return out if add is None else out.add_(add, alpha=beta)

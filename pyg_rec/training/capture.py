@@ -28,6 +28,7 @@ from pyg_rec.nn.decoders.tower import Tower
 from pyg_rec.nn.hooks import is_watched
 from pyg_rec.sampling.batch import Batch
 from pyg_rec.sampling.sampler import NegativeSampler
+from pyg_rec.training.decay import has_gradient_hooks
 from pyg_rec.training.objective import Objective
 
 _REPLAYABLE = {
@@ -71,7 +72,7 @@ def _is_followed(parameter: Tensor) -> bool:
     """By a hook, or by a kept autograd graph, which ties its gradient to another stream."""
     if not parameter.requires_grad:
         return False
-    if parameter._backward_hooks or parameter._post_accumulate_grad_hooks:
+    if has_gradient_hooks(parameter):
         return True
     # The node that accumulates its gradient outlives this line only if something else holds it.
     _notes(parameter)[__name__] = True

@@ -1,18 +1,17 @@
 """The loss of one batch."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 from torch_geometric.data import HeteroData
 
 from pyg_rec.data.graph import ITEM
 from pyg_rec.nn.encoders.shallow import Shallow
-from pyg_rec.nn.losses import l2_loss
 from pyg_rec.nn.model import Model, encode, score_items
 from pyg_rec.nn.subgraph_view import on_subgraph
-from pyg_rec.ops.rows import take_rows
+from pyg_rec.ops.rows import Pair, take_rows
 from pyg_rec.sampling.batch import Batch
 from pyg_rec.sampling.shared import SharedBatch
+from pyg_rec.training.decay import RowDecay, can_decay
 from pyg_rec.training.settings import TrainingSettings
 from pyg_rec.training.shared_objective import as_batch, shared_loss, shared_vectors
 
@@ -24,8 +23,12 @@ class Objective:
         self.model, self.graph, self.settings = model, graph, settings
         self.loss = settings.loss_function(graph[ITEM].num_nodes)
         self.tables = [part for part in model.encoder.modules() if isinstance(part, Shallow)]
+        self._parameters = list(model.parameters())
+        self._decay: RowDecay | None = None
+        self._one: Tensor | None = None  # The loss's own gradient, which is a launch to make.
 
     def __call__(self, batch: Batch | SharedBatch) -> Tensor:
+        """The whole loss. Its gradient needs :meth:`backward`."""
         if isinstance(batch, Batch):
             pos, neg, *nodes = self._scores(batch)
             loss = self.loss(pos, neg)
@@ -37,13 +40,27 @@ class Objective:
             )
         if self.settings.l2:
             users, items = nodes if isinstance(batch, Batch) else _shared_nodes(batch)
-            loss = loss + self.settings.l2 * self.penalty(batch, users, items)
+            weight = self.settings.l2 / max(users.size(0), 1)
+            loss = torch.add(loss, self.squares(batch, (users, items), weight), alpha=weight / 2)
         if self.settings.extra_loss is not None:
             plain = batch if isinstance(batch, Batch) else as_batch(batch)
             loss = loss + self.settings.extra_loss(self.model, self.graph, plain)
         if not isinstance(loss, Tensor) or loss.dim() != 0:
             raise ValueError(f"the loss must be a tensor of one number, got {loss!r:.80}")
         return loss
+
+    def backward(self, loss: Tensor) -> None:
+        """Give the parameters their dense gradients of the latest loss."""
+        decay, self._decay = self._decay, None
+        if loss.requires_grad or decay is None:
+            if self._one is None or self._one.dtype != loss.dtype:
+                self._one = torch.ones_like(loss)
+            loss.backward(self._one)
+        for parameter in self._parameters:
+            if parameter.grad is not None and parameter.grad.is_sparse:
+                parameter.grad = parameter.grad.to_dense()
+        if decay is not None:
+            decay.add_to_gradients()
 
     def score(self, batch: Batch, users: Tensor, items: Tensor) -> Tensor:
         """Logits in the shape of ``items``. A step asks for all of its own in one call."""
@@ -54,17 +71,30 @@ class Objective:
         z = shared_vectors(self.model, self.graph, batch)
         return shared_loss(self.model.decoder, self.settings, batch, z)
 
-    def penalty(self, batch: Batch | SharedBatch, users: Tensor, items: Tensor) -> Tensor:
-        """The L2 term of these nodes, before its weight."""
-        return l2_loss(*self._layer_zero(batch, users, items), batch_size=len(users))
+    def squares(self, batch: Batch | SharedBatch, nodes: Pair, weight: float) -> Tensor:
+        """The sum of squares of these nodes' layer 0, half of ``weight`` times which is added."""
+        parts = [
+            (table, side)
+            for tables in self.tables
+            for table, side in zip((tables.user, tables.item), nodes, strict=True)
+        ]
+        if not parts:
+            rows = list(encode(self._model_for(batch), self.graph, nodes))
+        elif all(can_decay(table) for table, _ in parts):
+            self._decay = RowDecay(parts, weight)
+            return self._decay.squares
+        else:
+            rows = [take_rows(*part) for part in parts]
+        return torch.stack([part.square().sum() for part in rows]).sum()
 
     def _scores(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The logits of positives and negatives, from one pass; and the nodes that they involve."""
         users, negatives = batch.users, batch.negatives
         if batch.negative_users is None:
-            items = torch.cat([batch.positives[:, None], negatives.reshape(len(users), -1)], dim=1)
-            scores = self.score(batch, users, items)
-            pos, neg = scores[:, 0], scores[:, 1:]
+            columns = negatives if negatives.dim() == 2 else negatives.reshape(len(users), -1)
+            items = torch.cat([batch.positives.unsqueeze(1), columns], dim=1)
+            pos, neg = self.score(batch, users, items).split([1, columns.size(1)], dim=1)
+            pos = pos.squeeze(1)
         else:
             each = negatives.shape[1:].numel()
             owners = (
@@ -76,7 +106,8 @@ class Objective:
             )
             scores = self.score(batch, users, items)
             pos, neg = scores.split([len(batch.positives), len(owners)])
-        neg = neg.reshape(negatives.shape)
+        if neg.shape != negatives.shape:
+            neg = neg.reshape(negatives.shape)
         if negatives.dim() == 3:
             neg, hardest = neg.max(dim=2, keepdim=True)
             neg, negatives = neg.squeeze(2), negatives.gather(2, hardest).squeeze(2)
@@ -90,26 +121,6 @@ class Objective:
             return self.model
         return on_subgraph(self.model, batch.subgraph)
 
-    def _layer_zero(self, batch: Batch | SharedBatch, users: Tensor, items: Tensor) -> list[Tensor]:
-        if not self.tables:
-            return list(encode(self._model_for(batch), self.graph, (users, items)))
-        return [
-            _penalised_rows(weight, nodes)
-            for table in self.tables
-            for nodes, weight in ((users, table.user), (items, table.item))
-        ]
-
 
 def _shared_nodes(batch: SharedBatch) -> tuple[Tensor, Tensor]:
     return batch.users, torch.cat([batch.positives.csr.columns.long(), batch.negatives.flatten()])
-
-
-def _penalised_rows(table: Tensor, nodes: Tensor) -> Tensor:
-    """Rows whose squares sum as those of ``table[nodes]`` do."""
-    if not table.is_cpu:  # Counting waits for the device, and a sparse gradient is not captured.
-        return take_rows(table, nodes)
-    if len(nodes) >= len(table):
-        counts = torch.bincount(nodes, minlength=len(table))
-        return table * counts.to(table.dtype).sqrt().unsqueeze(1)
-    # A sparse gradient adds into the main one in place, which saves two passes over the table.
-    return F.embedding(nodes, table, sparse=True)

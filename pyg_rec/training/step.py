@@ -51,16 +51,12 @@ def _step(
     loss = objective(batch)
     if loss.is_cpu and not math.isfinite(loss.item()):
         return loss.detach()  # The epoch ends here, with the weights unspoilt.
-    loss.backward()
-    parameters = optimizer.param_groups[0]["params"]
-    for parameter in parameters:
-        if parameter.grad is not None and parameter.grad.is_sparse:
-            parameter.grad = parameter.grad.to_dense()
+    objective.backward(loss)
     if isinstance(optimizer, FusedAdam):
         optimizer.quick_step()
     else:
         optimizer.step()
-    for parameter in parameters:
+    for parameter in optimizer.param_groups[0]["params"]:
         parameter.grad = None
     return loss.detach()
 

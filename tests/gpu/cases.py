@@ -1,9 +1,29 @@
-"""Inputs that the tests with and without a GPU share."""
+"""What the tests with and without a GPU share."""
 
+from contextlib import contextmanager
+
+import pytest
 import torch
 
 from pyg_rec.ops.topk import Eligible
 from tests.helpers import matrix_of, randn, random_mask, rng
+
+GPU = torch.device("cuda", 0)
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+
+
+def assert_near(module, other):
+    pair = module.state_dict(), other.state_dict()
+    torch.testing.assert_close(*pair, rtol=1e-3, atol=2e-4, check_device=False)
+
+
+@contextmanager
+def no_sync():
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
 
 
 def uneven(num_rows, num_columns):

@@ -1,5 +1,7 @@
 """The Triton kernel on CPU tensors. ``test_kernel.py`` runs these with ``TRITON_INTERPRET=1``."""
 
+from unittest.mock import patch
+
 import pytest
 import torch
 
@@ -13,16 +15,27 @@ def _short_pieces(monkeypatch):
     monkeypatch.setattr(gpu_product, "PIECE_LENGTH", 12)
 
 
+def multiply(csr, x, **keywords):
+    return gpu_product.Product(csr, x)(x, **keywords)
+
+
+def test_the_kernel_passes_its_own_check():
+    gpu_product.check_kernel(torch.device("cpu"))
+    wrong = patch.object(gpu_product, "_launch", lambda *operands: operands[-3].zero_())
+    with wrong, pytest.raises(ArithmeticError):
+        gpu_product.check_kernel(torch.device("cpu"))
+
+
 @pytest.mark.parametrize("width", [1, 24, 64, 70])
 def test_it_equals_the_cpu_product(width):
     matrix, x, add = matrix_of(uneven(21, 150)), randn(150, width), randn(21, width, seed=1)
     expected = product.product(matrix, x, alpha=0.5, add=add, beta=-2)
-    torch.testing.assert_close(gpu_product.pull(matrix.csr, x, 0.5, add, -2), expected)
+    torch.testing.assert_close(multiply(matrix.csr, x, alpha=0.5, add=add, beta=-2), expected)
 
 
 @pytest.mark.parametrize("shape", [(0, 4), (4, 0), (3, 4)])
 def test_a_matrix_with_no_entry_gives_zeros(shape):
-    out = gpu_product.pull(matrix_of(torch.zeros(shape)).csr, randn(shape[1], 5), 1, None, 0)
+    out = multiply(matrix_of(torch.zeros(shape)).csr, randn(shape[1], 5))
     assert out.equal(torch.zeros(shape[0], 5))
 
 
@@ -30,14 +43,14 @@ def test_64_bit_indices_work():
     values, x = uneven(9, 40), randn(40, 4)
     csr = matrix_of(values).csr
     csr = csr._replace(pointers=csr.pointers.long(), columns=csr.columns.long())
-    torch.testing.assert_close(gpu_product.pull(csr, x, 1, None, 0), values @ x)
+    torch.testing.assert_close(multiply(csr, x), values @ x)
 
 
 def test_masked_rows_are_not_read():
     values, x = uneven(21, 60), randn(60, 8)
     wanted, nonzero = torch.arange(21) % 3 == 0, torch.arange(60) % 4 != 1
     poisoned = x.masked_fill(~nonzero[:, None], torch.nan)
-    out = gpu_product.pull(matrix_of(values).csr, poisoned, 1, None, 0, wanted, nonzero)
+    out = multiply(matrix_of(values).csr, poisoned, wanted=wanted, nonzero=nonzero)
     torch.testing.assert_close(out[wanted], (values @ (x * nonzero[:, None]))[wanted])
 
 
@@ -59,10 +72,9 @@ def test_a_batchs_diffusion_and_its_gradients_equal_the_cpus(monkeypatch, alpha)
     expected = diffusion.diffuse(matrix, x, alpha, rows)
     slopes = torch.autograd.grad(expected[0].square().sum() + expected[1].sum(), x)
 
-    for module in (product, diffusion):
-        monkeypatch.setattr(module, "is_tuned_on_gpu", lambda *_: True)
+    monkeypatch.setattr(product, "is_tuned_on_gpu", lambda *_: True)
     monkeypatch.setattr(product, "run_kernel", None)
-    actual = diffusion.diffuse(matrix, x, alpha, rows)
+    actual = diffusion._SquareDiffusion.apply(*x, matrix, alpha, rows)
     torch.testing.assert_close(actual, expected)
     total = actual[0].square().sum() + actual[1].sum()
     torch.testing.assert_close(torch.autograd.grad(total, x), slopes)

@@ -1,8 +1,9 @@
-"""A pretend GPU, as a pytest plugin: ``pytest -p tests.gpu.pretend tests/gpu/test_cuda.py``.
+"""A pretend GPU, as a pytest plugin. ``make test-pretend-gpu`` runs the CUDA tests with it.
 
 All arithmetic stays on the CPU. A tensor that was sent to ``"cuda"`` says that it is there, and so
 takes the GPU's branches; it refuses NumPy and the company of CPU tensors, as a real one does. That
-finds misplaced tensors and waits for the card. It says nothing of kernels, streams or speed.
+finds misplaced tensors and waits for the card, and lets operators be counted. A launch of the
+Triton kernel is one operator here, written in torch. It says nothing of kernels, streams or speed.
 """
 
 from contextlib import nullcontext
@@ -130,6 +131,39 @@ class _Graph(TorchDispatchMode):
         return None
 
 
+@torch.library.custom_op("pretend::sum_pieces", mutates_args=("out", "partials"))
+def _sum_pieces(
+    pieces: list[Tensor],
+    columns: Tensor | None,
+    values: Tensor | None,
+    x: Tensor,
+    nonzero: Tensor | None,
+    alpha: float,
+    add: Tensor | None,
+    beta: float,
+    wanted: Tensor | None,
+    out: Tensor,
+    partials: Tensor,
+    width: int,
+) -> None:
+    rows, starts, lengths, slots = (part.long() for part in pieces)
+    owners = torch.repeat_interleave(lengths)
+    sources = (starts - lengths.cumsum(0) + lengths)[owners] + torch.arange(len(owners))
+    terms = x[sources] if columns is None else x[columns[sources]] * values[sources, None]
+    if nonzero is not None:
+        terms[~nonzero[columns[sources]]] = 0
+    sums = x.new_zeros(len(rows), width).index_add_(0, owners, terms)
+    if wanted is not None:
+        sums[~wanted[rows]] = torch.nan  # The kernel leaves whatever was there.
+    partials[slots[slots >= 0]] = sums[slots >= 0]
+    rows, sums = rows[slots < 0], sums[slots < 0]
+    out[rows] = alpha * sums + (0 if add is None else beta * add[rows])
+
+
+def _launch(pieces, *operands):
+    torch.ops.pretend.sum_pieces(list(pieces), *operands)
+
+
 def _factory(make):
     @wraps(make)
     def placed(*args, **kwargs):
@@ -205,7 +239,12 @@ def pytest_configure():
     torch.cuda.get_rng_state = torch.cuda.default_generators[0].get_state
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("real_gpu"):
+        pytest.skip("it could not fail on a pretend GPU")
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call():
-    with _Placing(), patch("pyg_rec.ops.product._has_triton", return_value=False):
+    with _Placing(), patch("pyg_rec.ops.gpu_product._launch", _launch):
         return (yield)

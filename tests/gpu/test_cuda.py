@@ -7,7 +7,6 @@ import math
 import os
 import subprocess
 import sys
-from contextlib import contextmanager
 
 import pandas as pd
 import pytest
@@ -36,7 +35,7 @@ from pyg_rec.sampling import NegativeSampler, SubgraphSampler
 from pyg_rec.training import step
 from pyg_rec.transforms import KCore, LeaveOneOutSplit, RandomSplit, TimeSplit
 from tests.cli.shell import run, write_table
-from tests.gpu.cases import ranking_case, uneven
+from tests.gpu.cases import GPU, assert_near, needs_gpu, no_sync, ranking_case, uneven
 from tests.helpers import (
     CHANCE,
     LARGER,
@@ -51,8 +50,7 @@ from tests.helpers import (
     walks,
 )
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
-GPU = torch.device("cuda", 0)
+pytestmark = needs_gpu
 MODELS = {
     "mf": lambda: Model(Shallow(*LARGER, 16), DotDecoder()),
     "lightgcn": lambda: Model(LightGCN(*LARGER, 16), DotDecoder()),
@@ -62,35 +60,6 @@ MODELS = {
 }
 
 
-def assert_near(module, other):
-    pair = module.state_dict(), other.state_dict()
-    torch.testing.assert_close(*pair, rtol=1e-3, atol=2e-4, check_device=False)
-
-
-@contextmanager
-def no_sync():
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        yield
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-
-
-@pytest.fixture(params=["0", "1"], ids=["default", "fast"])
-def each_path(request, monkeypatch):
-    monkeypatch.setenv("PYG_REC_FAST_GPU", request.param)
-    return request.param
-
-
-@pytest.fixture
-def replays(monkeypatch):
-    """The CUDA graphs that the fast path replayed, once for each time."""
-    monkeypatch.setenv("PYG_REC_FAST_GPU", "1")
-    graphs, replay = [], torch.cuda.CUDAGraph.replay
-    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda g: (graphs.append(g), replay(g)))
-    return graphs
-
-
 @pytest.mark.parametrize("width", [1, 24, 64, 300])
 def test_the_product_and_its_gradient_equal_dense_ones(width, each_path):
     values, x, add = uneven(300, 5000), randn(width, 5000).T, randn(300, width, seed=1)
@@ -98,7 +67,7 @@ def test_the_product_and_its_gradient_equal_dense_ones(width, each_path):
     out = product(matrix, on_gpu, alpha=0.5, add=add.to(GPU), beta=-2)
     torch.testing.assert_close(out.cpu(), 0.5 * values @ x - 2 * add, rtol=1e-4, atol=1e-4)
     again = product(matrix, on_gpu, alpha=0.5, add=add.to(GPU), beta=-2)
-    assert each_path == "0" or out.equal(again)
+    assert each_path == "torch" or out.equal(again)
     spmm(matrix, on_gpu).backward(add.to(GPU))
     torch.testing.assert_close(on_gpu.grad.cpu(), values.T @ add, rtol=1e-4, atol=1e-4)
 
@@ -229,6 +198,7 @@ def test_mistakes_are_named_and_leave_the_card_usable():
     assert torch.ones(2, device=GPU).sum() == 2
 
 
+@pytest.mark.real_gpu
 def test_memory_does_not_grow_from_epoch_to_epoch(each_path):
     def record(model, row):
         row["reserved"] = torch.cuda.memory_reserved()
@@ -365,6 +335,8 @@ def test_a_graph_on_the_card_is_transformed_as_on_the_cpu(transform):
 
 @pytest.mark.parametrize("home", ["cpu", "cuda"])
 def test_compare_and_tune_train_on_the_card(home):
+    pytest.importorskip("optuna")
+
     def on_card(pos, neg):
         devices.add(pos.device)
         return bpr_loss(pos, neg)
@@ -376,6 +348,7 @@ def test_compare_and_tune_train_on_the_card(home):
     assert devices == {GPU}
 
 
+@pytest.mark.real_gpu
 def test_the_command_trains_on_a_gpu_and_its_file_serves_without_one(tmp_path, capsys):
     log, path = write_table(tmp_path / "log.csv", communities()), tmp_path / "model.rec"
     flags = "--recipe", "lightgcn", "--set", "lr=0.05", "--device", "cuda", "--json"

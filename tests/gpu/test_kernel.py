@@ -5,11 +5,17 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+from packaging.version import Version
 
 triton = pytest.importorskip("triton")
 
 
+@pytest.mark.skipif(
+    Version(triton.__version__) < Version("3.7") and Version(np.__version__) >= Version("2.5"),
+    reason="this Triton's interpreter cannot take a loop's bound from this NumPy's arrays",
+)
 def test_in_the_interpreter_it_equals_the_cpu_product():
     """In a process of its own, since Triton cannot compile once it has interpreted."""
     done = subprocess.run(

@@ -1,5 +1,7 @@
 """What encoders do with their stacks of two-way layers."""
 
+from collections.abc import Iterable
+
 from torch import nn
 from torch_geometric.data import HeteroData
 from torch_geometric.nn import HeteroConv
@@ -23,14 +25,20 @@ def apply_layer(layer: nn.Module, x: Pair, graph: HeteroData) -> Pair:
     return out[USER], out[ITEM]
 
 
-def can_fuse(layer: HeteroConv, conv_type: type[NeighborSum], graph: HeteroData) -> bool:
-    """Whether ``layer`` is still as it was built, and nothing depends on its being called."""
+def can_fuse(layers: Iterable[nn.Module], conv_type: type[NeighborSum], graph: HeteroData) -> bool:
+    """Whether ``layers`` are still as they were built, and nothing depends on their calls."""
     if is_traced() or is_subgraph(graph):
         return False
     weight = edge_weights(graph).get(EDGE)
-    if (weight is not None and weight.requires_grad) or type(layer) is not HeteroConv:
+    if weight is not None and weight.requires_grad:
         return False
-    return not is_watched(layer) and all(
+    return all(_is_as_built(layer, conv_type) for layer in layers)
+
+
+def _is_as_built(layer: nn.Module, conv_type: type[NeighborSum]) -> bool:
+    if type(layer) is not HeteroConv or is_watched(layer):
+        return False
+    return all(
         type(conv) is conv_type and conv.normalize and is_a_product(conv) and not is_watched(conv)
-        for conv in layer.convs.values()
+        for conv in layer.get_submodule("convs").children()
     )

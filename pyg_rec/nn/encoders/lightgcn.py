@@ -68,7 +68,7 @@ class LightGCN(nn.Module):
         """All embeddings, or only those of ``nodes``: (user indices, item indices)."""
         x = self.embedding(graph)
         fixed = len(self.convs) > 0 and not self.alpha.requires_grad
-        if fixed and all(can_fuse(layer, LightGCNConv, graph) for layer in self.convs):
+        if fixed and can_fuse(self.convs, LightGCNConv, graph):
             alpha = self.alpha
             # Reading from a GPU would stall the step. There, torch checks the nodes as it gathers.
             weights = alpha.tolist() if alpha.is_cpu else memoized(alpha, "list", alpha.tolist)

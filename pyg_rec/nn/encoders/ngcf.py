@@ -82,7 +82,7 @@ class NGCF(nn.Module):
             rows = nodes
             # On a GPU, the host would have to wait for the number of distinct nodes.
             last_on_cpu = depth == len(self.convs) and x[0].is_cpu
-            if nodes is not None and last_on_cpu and can_fuse(layer, NGCFConv, graph):
+            if nodes is not None and last_on_cpu and can_fuse([layer], NGCFConv, graph):
                 x, rows = self._rows_of_layer(layer, x, graph, nodes)
             else:
                 x = self._layer(layer, x, graph)

@@ -31,7 +31,7 @@ def columns_are_apart(
 ) -> bool:
     """Whether no code that a step runs could mix columns, and there is one for each rank."""
     table = model.encoder
-    if type(table) is LightGCN and all(can_fuse(conv, LightGCNConv, graph) for conv in table.convs):
+    if type(table) is LightGCN and can_fuse(table.convs, LightGCNConv, graph):
         table = table.embedding
     joins_vectors = type(settings.batch_sampler()) is SharedSampler
     return (
@@ -119,5 +119,5 @@ class ColumnObjective(TeamObjective):
         part = shared_loss(self.model.decoder, self.settings, batch, z, shares[team.rank])
         return summed(part, team)
 
-    def penalty(self, batch: Batch | SharedBatch, users: Tensor, items: Tensor) -> Tensor:
-        return summed(super().penalty(batch, users, items), self.team)
+    def squares(self, batch: Batch | SharedBatch, nodes: Pair, weight: float) -> Tensor:
+        return summed(super().squares(batch, nodes, weight), self.team)
