@@ -1,5 +1,7 @@
 """How the processes of one start find each other."""
 
+from __future__ import annotations  # Some builds of torch have none of the types in `dist`.
+
 import time
 import uuid
 

@@ -1,5 +1,7 @@
 """The processes that share one fit, and what they can say to each other."""
 
+from __future__ import annotations  # Some builds of torch have none of the types in `dist`.
+
 import atexit
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -105,6 +107,11 @@ def join_team(distributed: bool | None, device: str | torch.device | None = None
         )
     if not (size > 1 if distributed is None else distributed):
         return None
+    if not dist.is_available():
+        raise ValueError(
+            "this build of torch has no torch.distributed, so its processes cannot share a fit; "
+            "start one process, or pass distributed=False"
+        )
     on_cuda = str(device).startswith("cuda") and torch.cuda.is_available()
     if on_cuda:
         _take_card(str(device))

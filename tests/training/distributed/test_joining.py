@@ -1,5 +1,8 @@
 """How a process comes to be in a team."""
 
+import subprocess
+import sys
+
 import pytest
 import torch
 import torch.distributed as dist
@@ -57,3 +60,24 @@ def test_a_team_of_one_on_nccl(tmp_path):
                 torch.testing.assert_close(together["scores"], alone["scores"], rtol=0, atol=1e-3)
     finally:
         ranks.close()
+
+
+WITHOUT_DISTRIBUTED = """
+import os, sys, types
+import pytest, torch, torch_geometric, torch._dynamo
+
+torch.distributed = sys.modules["torch.distributed"] = types.ModuleType("torch.distributed")
+torch.distributed.is_available = lambda: False
+import pyg_rec
+
+graph = pyg_rec.data.from_edge_index(torch.tensor([[0, 0, 1, 1], [0, 1, 1, 2]]))
+pyg_rec.fit(graph, "popularity").save(sys.argv[1])
+assert pyg_rec.load(sys.argv[1]).recommend(0)["item"].tolist() == [2]
+os.environ.update(RANK="0", WORLD_SIZE="2")
+with pytest.raises(ValueError, match="has no torch.distributed"):
+    pyg_rec.fit(graph, "mf")
+"""
+
+
+def test_a_torch_without_distributed_fits_and_loads(tmp_path):
+    subprocess.run([sys.executable, "-c", WITHOUT_DISTRIBUTED, tmp_path / "model.rec"], check=True)
