@@ -7,8 +7,9 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory, TemporaryFile
+from tempfile import TemporaryFile
 from typing import IO
+from uuid import uuid4
 
 if sys.platform != "win32":
     import fcntl
@@ -43,7 +44,7 @@ def atomic_write(path: StrPath) -> Iterator[Path]:
     # A folder, so that whatever a writer puts beside its draft is removed too.
     with (
         _naming(path),
-        TemporaryDirectory(prefix=_PREFIX, dir=target.parent) as folder,
+        draft_folder(target.parent) as folder,
         Path(folder, _LOCK).open("wb", buffering=0) as lock,
     ):
         if _take(lock):
@@ -56,6 +57,18 @@ def atomic_write(path: StrPath) -> Iterator[Path]:
             os.fsync(file.fileno())
         draft.chmod(mode)  # safetensors makes its files private.
         draft.replace(target)
+
+
+@contextmanager
+def draft_folder(parent: Path) -> Iterator[Path]:
+    """A temporary folder in ``parent``, for files that will be moved out of it."""
+    folder = parent / f"{_PREFIX}{uuid4().hex[:16]}"
+    # On Windows, a file keeps the owner-only ACL that it inherits from a private folder.
+    folder.mkdir(0o777 if sys.platform == "win32" else 0o700)
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _remove_abandoned_drafts(target: Path) -> None:

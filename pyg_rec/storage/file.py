@@ -19,6 +19,8 @@ from pyg_rec.storage.tree import PackedTree, Tree, checksum, tensor_digest, unpa
 FORMAT_VERSION = 1
 _FORMAT_PREFIX = "pyg-rec "
 _LENGTH_BYTES = 8  # A safetensors file starts with the length of its JSON header.
+# torch's words on x86-64 Linux and macOS, and on Windows and aarch64.
+_OUT_OF_MEMORY = "can't allocate memory", "not enough memory"
 MORE_MEMORY = "free some, or use a larger machine"
 
 
@@ -78,7 +80,7 @@ def reading(path: StrPath, kind: str) -> Iterator[None]:
     except ValueError as error:
         raise ValueError(f"{prefix}: {error}") from error
     except (LookupError, TypeError, AttributeError, ArithmeticError, RuntimeError) as error:
-        if "can't allocate memory" in str(error):  # torch's words, and no fault of the file's.
+        if any(words in str(error) for words in _OUT_OF_MEMORY):  # No fault of the file's.
             raise MemoryError(f"{prefix}: the memory ran out; {MORE_MEMORY}") from error
         raise ValueError(f"{prefix}: it is damaged ({type(error).__name__}: {error})") from error
 

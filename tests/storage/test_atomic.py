@@ -4,10 +4,12 @@ import signal
 import stat
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 import torch
 
+from pyg_rec.storage import atomic
 from pyg_rec.storage.atomic import atomic_write, check_output_path
 from pyg_rec.storage.file import write_file
 
@@ -85,3 +87,15 @@ def test_paths_that_cannot_be_replaced_are_refused(tmp_path):
             check_output_path(path)
     with pytest.raises(FileNotFoundError, match="there is no folder"):
         check_output_path(tmp_path / "absent" / "a")
+
+
+@pytest.mark.parametrize(("platform", "is_private"), [("linux", True), ("win32", False)])
+def test_a_draft_s_folder_is_private_except_on_windows(old, monkeypatch, platform, is_private):
+    """There Python gives a folder of mode 0o700 an ACL that the finished file would keep."""
+    monkeypatch.setattr(atomic, "sys", SimpleNamespace(platform=platform))
+    umask = os.umask(0o022)
+    try:
+        with atomic_write(old) as draft:
+            assert (stat.S_IMODE(draft.parent.stat().st_mode) == 0o700) == is_private
+    finally:
+        os.umask(umask)

@@ -9,7 +9,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 from pyg_rec.ops import memory
-from pyg_rec.storage.file import read_file, write_file
+from pyg_rec.storage.file import read_file, reading, write_file
 
 TABLE = torch.arange(12.0).view(3, 4)
 CONTENT = {"name": "café", "rows": [1, 2.5, None], "table": TABLE, "ids": torch.arange(5)}
@@ -103,3 +103,11 @@ def test_foreign_files_are_named_as_such(original, tmp_path):
         read_file(original, "checkpoint")
     with pytest.raises(FileNotFoundError, match="no model file"):
         read_file(tmp_path, "model")
+
+
+@pytest.mark.parametrize(
+    "words", ["can't allocate memory: you tried to", "not enough memory: you tried to"]
+)
+def test_running_out_of_memory_is_not_blamed_on_the_file(words):
+    with pytest.raises(MemoryError, match="the memory ran out"), reading("model.rec", "model"):
+        raise RuntimeError(f"DefaultCPUAllocator: {words} allocate 8589934592 bytes.")
