@@ -1,20 +1,13 @@
 """How much memory is free, and the refusal of a job that needs more."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import suppress
-from pathlib import Path
 
 import psutil
 import torch
 
+from pyg_rec.ops.cgroups import memory_room
+
 GIB = 2**30
-_MEMBERSHIP, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
-# By controller (none under v2): the limit, the usage, and the prefix of hierarchical statistics.
-_CGROUP_FILES = {
-    "": ("memory.max", "memory.current", ""),
-    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
-}
 
 
 def require_memory(needed: int, job: str, advice: str, device: torch.device | str = "cpu") -> None:
@@ -42,28 +35,11 @@ def free_memory(device: torch.device | str = "cpu") -> int:
     used = process.memory_info()
     if sys.platform != "linux":  # These compress or page out other programs to make room.
         return max(machine.total - used.rss, machine.available)
-    bounds = [machine.available + psutil.swap_memory().free, *_cgroup_room()]
+    bounds = [machine.available + psutil.swap_memory().free, *memory_room()]
     address_space, _ = process.rlimit(psutil.RLIMIT_AS)
     if address_space != psutil.RLIM_INFINITY:
         bounds.append(address_space - used.vms)
     return max(min(bounds), 0)
-
-
-def _cgroup_room() -> Iterator[int]:
-    """What is left under each limit above this process. psutil sees only the whole machine."""
-    lines = _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else []
-    for _, controller, path in (line.split(":", 2) for line in lines):
-        if controller not in _CGROUP_FILES:
-            continue
-        limit, usage, prefix = _CGROUP_FILES[controller]
-        group = Path(path.lstrip("/"))
-        for folder in (_CGROUPS / controller / part for part in (group, *group.parents)):
-            with suppress(OSError, ValueError):  # A container hides the group, or it says "max".
-                room = int((folder / limit).read_text()) - int((folder / usage).read_text())
-                stats = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
-                # Usage counts cached files, which the kernel drops before it kills anything.
-                cached = (stats.get(f"{prefix}{age}_file", 0) for age in ("active", "inactive"))
-                yield room + sum(map(int, cached))
 
 
 def in_gib(size: int) -> str:

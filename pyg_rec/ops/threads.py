@@ -8,13 +8,17 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
+import psutil
 import torch
+
+from pyg_rec.ops.cgroups import cpu_quota
 
 # In multiply-adds. Below it, waking a thread costs more than the thread saves.
 _MIN_THREADED_WORK = 1 << 20
 _Task = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _RELEASE = "omp_pause_resource_all"
 _PAUSE_SOFT = 1  # omp_pause_soft
+_THREAD_VARIABLES = "OMP_NUM_THREADS", "MKL_NUM_THREADS"
 
 
 def run_kernel(kernel: Callable[..., None], *args: Any, work: int) -> None:
@@ -63,8 +67,8 @@ def _torch_team() -> Any:
     return enter
 
 
-def _openmp(name: str) -> Any:
-    return getattr(ctypes.CDLL(torch._C.__file__), name, None)
+def _openmp(name: str, library: str = torch._C.__file__) -> Any:
+    return getattr(ctypes.CDLL(library), name, None)
 
 
 @cache
@@ -72,7 +76,27 @@ def _pool(process: int, workers: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(workers, thread_name_prefix=f"pyg_rec-{process}")
 
 
-# A forked child would wait for ever for its parent's team, in any large torch operation. So the
-# team is let go first, and each process starts another when it needs one.
-if hasattr(os, "register_at_fork") and (_release_team := _openmp(_RELEASE)):
-    os.register_at_fork(before=partial(_release_team, _PAUSE_SOFT))
+@cache
+def release_team_before_fork(library: str) -> None:
+    """For the OpenMP runtime that the shared ``library`` links.
+
+    A forked child would wait for ever for its parent's team, in any parallel operation. So the
+    team is let go first, and each process starts another when it needs one.
+    """
+    if hasattr(os, "register_at_fork") and (release := _openmp(_RELEASE, library)):
+        os.register_at_fork(before=partial(release, _PAUSE_SOFT))
+
+
+def _keep_to_cpu_quota() -> None:
+    """torch starts a thread for each of the host's cores, and a container then throttles all."""
+    if (quota := cpu_quota()) is None or any(map(os.environ.get, _THREAD_VARIABLES)):
+        return
+    usable, threads = len(psutil.Process().cpu_affinity()), torch.get_num_threads()
+    # torch does not record a call of set_num_threads, but its own choice is one of these.
+    defaults = psutil.cpu_count(logical=False), psutil.cpu_count(), usable, usable // 2
+    if threads > quota and threads in defaults:
+        torch.set_num_threads(quota)
+
+
+release_team_before_fork(torch._C.__file__)
+_keep_to_cpu_quota()  # Once, since each change of the count makes torch rebuild a pool.

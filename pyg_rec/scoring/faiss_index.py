@@ -1,7 +1,10 @@
 """Approximate top-k by dot product, for catalogues too large to scan."""
 
 import math
+import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -11,6 +14,7 @@ from torch import Tensor
 from pyg_rec._extras import missing_extra
 from pyg_rec._random import generator_for
 from pyg_rec.ops.pair_dots import pair_dots
+from pyg_rec.ops.threads import release_team_before_fork
 from pyg_rec.ops.topk import PADDING, Eligible, TopK, top_k_scores
 from pyg_rec.scoring.ranking import top_k
 from pyg_rec.scoring.scorer import DotScorer, Scorer
@@ -77,7 +81,9 @@ class FaissIndex:
         for depth in depths.unique().tolist():
             rows = depths == depth
             queries = scorer.z_user[users[rows]]
-            found = torch.from_numpy(self._index.search(_array(queries), depth, params=options)[1])
+            with self._on_torch_thread_count():
+                _, nearest = self._index.search(_array(queries), depth, params=options)
+            found = torch.from_numpy(nearest)
             slots = found.clamp(min=0).to(queries.device)
             exact = pair_dots(queries, scorer.z_item, slots).float().cpu()
             exact.masked_fill_(found == PADDING, -torch.inf)
@@ -93,9 +99,20 @@ class FaissIndex:
         # Long vectors win most dot products, so the cells and the codes are fitted to those.
         size, lengths = _POINTS_PER_CELL * cells, np.einsum("ij,ij->i", vectors, vectors)
         longest = np.argsort(-lengths, kind="stable")[: max(size, count // 4)]
-        index.train(vectors[np.random.default_rng(0).choice(longest, size, replace=False)])
-        index.add(vectors)
+        with self._on_torch_thread_count():
+            index.train(vectors[np.random.default_rng(0).choice(longest, size, replace=False)])
+            index.add(vectors)
         return index
+
+    @contextmanager
+    def _on_torch_thread_count(self) -> Iterator[None]:
+        """Faiss's own OpenMP knows neither the user's setting nor a container's quota."""
+        before = self._faiss.omp_get_max_threads()
+        self._faiss.omp_set_num_threads(torch.get_num_threads())
+        try:
+            yield
+        finally:
+            self._faiss.omp_set_num_threads(before)
 
     def _tune(self, scorer: DotScorer, eligible: Eligible) -> None:
         users = torch.randperm(scorer.size[0], generator=generator_for(0))[:_TUNING_USERS]
@@ -124,4 +141,7 @@ def _import_faiss() -> Any:
         import faiss
     except ImportError as error:
         raise missing_extra("faiss", 'index="faiss"') from error
+    # Its wheels bring an OpenMP of their own, which is in use if Faiss was imported before torch.
+    extension = sys.modules[faiss.Index.__module__.replace(".swig", "._swig")]
+    release_team_before_fork(extension.__file__)
     return faiss

@@ -5,7 +5,7 @@ import psutil
 import pytest
 import torch
 
-from pyg_rec.ops import memory
+from pyg_rec.ops import cgroups as limits
 from pyg_rec.ops.memory import GIB, free_memory, require_memory
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="limits are read on Linux alone")
@@ -16,8 +16,8 @@ V2 = "memory.max", "memory.current", ""
 @pytest.fixture
 def cgroups(tmp_path, monkeypatch):
     """A machine with 64 GiB free, and a function that gives it a group with a limit."""
-    monkeypatch.setattr(memory, "_CGROUPS", tmp_path)
-    monkeypatch.setattr(memory, "_MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(limits, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(limits, "_MEMBERSHIP", tmp_path / "membership")
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=64 * GIB))
     monkeypatch.setattr(psutil, "swap_memory", lambda: SimpleNamespace(free=0))
 
@@ -39,7 +39,7 @@ def cgroups(tmp_path, monkeypatch):
 )
 def test_the_tightest_limit_above_the_process_counts(cgroups, line, root, names, none):
     assert free_memory() == 64 * GIB
-    memory._MEMBERSHIP.write_text(f"9:name=systemd:/\n2:cpu,cpuacct:/job\n{line}\n")
+    limits._MEMBERSHIP.write_text(f"9:name=systemd:/\n2:cpu,cpuacct:/job\n{line}\n")
     cgroups(f"{root}/job/step", names, none, GIB)
     cgroups(f"{root}/other", names, GIB, 0)
     assert free_memory() == 64 * GIB
@@ -51,7 +51,7 @@ def test_the_tightest_limit_above_the_process_counts(cgroups, line, root, names,
 
 @on_linux
 def test_a_container_sees_its_own_group_as_the_root(cgroups):
-    memory._MEMBERSHIP.write_text("4:memory:/docker/1f2e\n")
+    limits._MEMBERSHIP.write_text("4:memory:/docker/1f2e\n")
     cgroups("memory", V1, 3 * GIB, GIB)
     assert free_memory() == 2 * GIB
 

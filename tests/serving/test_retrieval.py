@@ -1,7 +1,9 @@
 """Two stages, and the Faiss index."""
 
+import subprocess
 import sys
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -116,3 +118,25 @@ def test_a_missing_extra_gives_its_install_line(monkeypatch):
     monkeypatch.setitem(sys.modules, "faiss", None)
     with pytest.raises(ImportError, match="needs the faiss extra"):
         fitted("gmf").recommend("u01", index="faiss")
+
+
+FAISS_FIRST = """
+import faiss, torch
+from tests.helpers import exit_code_in_a_fork
+from tests.serving.test_retrieval import large_model
+
+def search():
+    assert len(large_model().recommend(k=5, index="faiss")) == 500
+
+torch.set_num_threads(2)
+faiss.omp_set_num_threads(3)
+search()
+assert faiss.omp_get_max_threads() == 3
+assert exit_code_in_a_fork(search) == 0
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork, and two OpenMP runtimes at once")
+def test_a_child_can_search_when_faiss_was_imported_before_torch():
+    pytest.importorskip("faiss")
+    subprocess.run([sys.executable, "-c", FAISS_FIRST], check=True, cwd=Path(__file__).parents[2])
