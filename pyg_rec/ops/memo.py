@@ -34,3 +34,8 @@ def memoized(owner: Tensor, key: Hashable, build: Callable[[], T], *others: Tens
         with torch.inference_mode(False):  # The result may outlive the caller's mode.
             kept = results[key] = state, [ref(tensor) for tensor in sources], build()
     return kept[2]
+
+
+def forget(owner: Tensor) -> None:
+    """Drop what was derived from ``owner``, which may have been written to unseen."""
+    _derived.pop(owner, None)
