@@ -1,8 +1,10 @@
+import copy
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Literal
 
+import numpy as np
 import torch
 from torch_geometric.data import HeteroData
 
@@ -19,6 +21,7 @@ from pyg_rec.data.validation import check_graph
 from pyg_rec.evaluation.held_out import align
 from pyg_rec.evaluation.validation import DEFAULT_METRIC, Validation, cutoff_of
 from pyg_rec.nn.model import Model
+from pyg_rec.ops.memo import forget
 from pyg_rec.recipes.base import Recipe, fit_recipe
 from pyg_rec.scoring.scorer import scorer_on
 from pyg_rec.serving import Recommender
@@ -71,6 +74,7 @@ def fit(
     check_graph(graph)
     device = usual_device(recipe, graph) if device is None else device
     team = join_team(distributed, device)  # First, since it decides which card "cuda" means.
+    settings = {name: _setting_copy(value) for name, value in settings.items()}
     chosen, device = recipe_for(team, recipe, settings), checked_device(device)
     graph = graph_on(graph, CPU)
     check_count("seed", seed, minimum=0)
@@ -78,6 +82,7 @@ def fit(
     if callback is not None and not callable(callback):
         raise TypeError(f"callback must be callable, got {callback!r}")
     cutoff_of(metric)
+    forget(graph[EDGE].edge_index)
     users, items, seen = IdMap.of(graph, USER), IdMap.of(graph, ITEM), seen_matrix(graph)
     validation = None if val is None else Validation(align(val, users, items, seen, "val"), metric)
     opened = None
@@ -105,10 +110,32 @@ def fit(
             stacklevel=2,
         )
         fitted = best
-    return Recommender._of(replace(fitted, scorer=scorer_on(fitted.scorer, device)), graph)
+    fitted = replace(fitted, scorer=scorer_on(fitted.scorer, device))
+    # Copied last, so that training never has to hold the graph twice.
+    return Recommender._of(fitted, _graph_copy(graph), seen)
 
 
 def usual_device(recipe: object, graph: HeteroData) -> torch.device:
     model = getattr(recipe, "model", recipe)
     own = module_device(model) if isinstance(model, Model) else CPU
     return own if own != CPU else graph[EDGE].edge_index.device
+
+
+@torch.inference_mode(False)
+@torch.no_grad()
+def _graph_copy(graph: HeteroData) -> HeteroData:
+    """As ``graph.clone()``, but the attributes that both directions share are copied once."""
+    copies: dict[int, torch.Tensor] = {}
+
+    def copied(tensor: torch.Tensor) -> torch.Tensor:
+        if id(tensor) not in copies:
+            copies[id(tensor)] = tensor.clone()
+        return copies[id(tensor)]
+
+    return copy.copy(graph).apply(copied)
+
+
+def _setting_copy(setting: object) -> object:
+    """The fitted recipe keeps its settings, so a list such as ``alpha`` cannot stay shared."""
+    is_container = isinstance(setting, list | np.ndarray | torch.Tensor)
+    return copy.deepcopy(setting) if is_container else setting

@@ -24,7 +24,7 @@ class Paired(Recommender):
         _check_ranker(retriever, ranker)
         self._stages, self._num_candidates = (retriever, ranker), num_candidates
         scorer = TwoStageScorer(retriever._fitted.scorer, ranker._fitted.scorer, num_candidates)
-        self._hold(replace(ranker._fitted, scorer=scorer), ranker._graph)
+        self._hold(replace(ranker._fitted, scorer=scorer), ranker._graph, ranker._seen)
 
     @property
     def num_parameters(self) -> int:

@@ -18,6 +18,7 @@ from pyg_rec.data.graph import ITEM, USER
 from pyg_rec.data.ids import IdMap
 from pyg_rec.data.matrices import seen_matrix
 from pyg_rec.nn.model import Model
+from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.ops.modes import full_precision, training_mode
 from pyg_rec.recipes.base import Fitted, Recipe
 from pyg_rec.recipes.gradient import Custom
@@ -43,23 +44,25 @@ from pyg_rec.training.loop import Run
 class Recommender:
     """A fitted model that takes and gives the user's own ids. ``fit`` and ``load`` return one.
 
-    No method changes it, and several threads may ask it for results at once.
+    It has its own copy of the training graph. No method changes it, and several threads may ask it
+    for results at once.
     """
 
     def __init__(self, *args: object, **kwargs: object) -> None:
         raise TypeError("a Recommender comes from pyg_rec.fit(graph) or pyg_rec.load(path)")
 
     @staticmethod
-    def _of(fitted: Fitted, graph: HeteroData) -> "Recommender":
+    def _of(fitted: Fitted, graph: HeteroData, seen: SparseMatrix | None = None) -> "Recommender":
+        """Nobody may write to ``graph`` afterwards. ``seen`` is its matrix, if that is built."""
         model = object.__new__(Recommender)
-        model._hold(fitted, graph)
+        model._hold(fitted, graph, seen_matrix(graph) if seen is None else seen)
         return model
 
-    def _hold(self, fitted: Fitted, graph: HeteroData) -> None:
+    def _hold(self, fitted: Fitted, graph: HeteroData, seen: SparseMatrix) -> None:
         # These two are all that is saved. Everything else is derived from them.
         self._fitted, self._graph = fitted, copy.copy(graph)
         self._users, self._items = IdMap.of(graph, USER), IdMap.of(graph, ITEM)
-        self._seen = seen_matrix(graph)
+        self._seen = seen
 
     @property
     def user_ids(self) -> pd.Index:
@@ -105,7 +108,7 @@ class Recommender:
                 recipe = replace(recipe, model=model)
             fitted = replace(fitted, model=model, recipe=recipe)
         fitted = replace(fitted, scorer=scorer_on(fitted.scorer, device))
-        return self._of(fitted, self._graph)
+        return self._of(fitted, self._graph, self._seen)
 
     @full_precision()
     def recommend(
