@@ -58,6 +58,11 @@ class Recipe(ABC):
         """Whether a graph's ``edge_weight`` changes the fit."""
         return True
 
+    @property
+    def gives_logits(self) -> bool:
+        """Whether the sigmoid of a score is a probability."""
+        return False
+
     def unused_arguments(self, has_val: bool) -> dict[str, str]:
         """The arguments of ``fit`` that would have no effect, each with the reason."""
         if hasattr(self, "epochs"):
@@ -90,9 +95,9 @@ class Recipe(ABC):
         return self.fit(after, run)
 
 
-def warn_of_unused(recipe: Recipe, given: Collection[str]) -> None:
-    """``given`` names the arguments that the caller of ``fit`` set."""
-    for name, reason in recipe.unused_arguments("val" in given).items():
+def warn_of_unused(recipe: Recipe, given: Collection[str], *, has_val: bool) -> None:
+    """``given`` names the arguments that the user set."""
+    for name, reason in recipe.unused_arguments(has_val).items():
         if name in given:
             warnings.warn(f"{recipe.name} ignores {name}, since {reason}", stacklevel=3)
 

@@ -54,6 +54,10 @@ class GradientRecipe(TrainingSettings, Recipe):
         """Whether the encoder looks at the graph's edges."""
         return getattr(self, "num_layers", 0) > 0
 
+    @property
+    def gives_logits(self) -> bool:
+        return self.loss_name in ("binary", "ncf")
+
     def unused_arguments(self, has_val: bool) -> dict[str, str]:
         unused = {}
         if self.epochs is not None:
@@ -129,7 +133,8 @@ class Custom(GradientRecipe):
 
     @property
     def reads_edges(self) -> bool:
-        return type(self.model.encoder) is not Shallow  # Any other may, a subclass included.
+        encoder = self.model.encoder  # One of the user's own may, a subclass included.
+        return type(encoder) is not Shallow and getattr(encoder, "_takes_weights", True)
 
     def build(self, graph: HeteroData) -> Model:
         materialize(self.model, graph)

@@ -58,6 +58,14 @@ class GraphFilterRecipe(SolvedRecipe):
     def has_open_choices(self) -> bool:
         return None in (self.flatness, self.alpha, self.beta, self.num_vectors)
 
+    def unused_arguments(self, has_val: bool) -> dict[str, str]:
+        unused = super().unused_arguments(has_val)
+        if self.alpha == 0:
+            unused["num_vectors"] = "alpha, which is their weight, is 0"
+        elif self.num_vectors == 0:
+            unused["alpha"] = "it weighs the singular vectors, and num_vectors is 0"
+        return unused
+
     def check_memory(self, graph: HeteroData, run: Run) -> None:
         (users, items), count = graph_size(graph), self.num_vectors
         width = min(_VECTORS[0] if count is None else count, users, items)

@@ -94,6 +94,11 @@ class PretrainedNeuMFRecipe(NeuMFRecipe):
         if self.alpha > 1:
             raise ValueError(f"alpha must be between 0 and 1, got {self.alpha!r}")
 
+    def unused_arguments(self, has_val: bool) -> dict[str, str]:
+        unused = super().unused_arguments(has_val)
+        unused.pop("betas", None)  # The branches train with Adam.
+        return unused
+
     def fit(self, graph: HeteroData, run: Run) -> Fitted:
         epochs = self.pretrain_epochs or self.epochs or _EPOCHS
         shared = {field.name: getattr(self, field.name) for field in fields(_NCFRecipe)}

@@ -62,6 +62,15 @@ class SoftmaxRecipe(GradientRecipe):
         if self.popularity is not None:
             check_number("popularity", self.popularity, zero=True)
 
+    def unused_arguments(self, has_val: bool) -> dict[str, str]:
+        unused = super().unused_arguments(has_val)
+        if self.patience is not None and "patience" not in unused:
+            unused["anneal"] = "patience leaves it no known end to anneal towards"
+        elif self.patience is None and self.popularity is not None:
+            reason = "popularity is set and patience is not, so it has nothing to choose"
+            unused |= dict.fromkeys(("val", "metric"), reason)
+        return unused
+
     def build(self, graph: HeteroData) -> Model:
         shape = *graph_size(graph), self.embedding_dim, self.num_layers
         alpha = self.alpha
@@ -75,7 +84,7 @@ class SoftmaxRecipe(GradientRecipe):
 
     def train(self, model: Model, graph: HeteroData, run: Run) -> Fitted:
         planned = replace(self, epochs=self.epochs or self.max_epochs)
-        if self.patience is None:
+        if self.patience is None or run.validation is None:
             fitted = GradientRecipe.train(planned, model, graph, replace(run, validation=None))
         else:  # Its end is not known, so there is none to anneal towards.
             fitted = GradientRecipe.train(replace(planned, anneal=0.0), model, graph, run)

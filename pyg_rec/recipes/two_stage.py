@@ -80,6 +80,18 @@ class TwoStageRecipe(SoftmaxRecipe):
         return True
 
     @property
+    def uses_weights(self) -> bool:
+        return True  # Its linear model does, whatever the retriever.
+
+    @property
+    def gives_logits(self) -> bool:
+        return False  # The loss is the retriever's, and the scores are the ranker's.
+
+    def unused_arguments(self, has_val: bool) -> dict[str, str]:
+        unused = super().unused_arguments(has_val)
+        return {name: why for name, why in unused.items() if name not in ("val", "metric")}
+
+    @property
     def retriever(self) -> SoftmaxRecipe:
         return SoftmaxRecipe(**_retriever_settings(self))
 

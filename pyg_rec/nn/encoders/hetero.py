@@ -95,6 +95,11 @@ class HeteroEncoder(nn.Module):
             depths.append(x)
         return self._read([x[USER] for x in depths]), self._read([x[ITEM] for x in depths])
 
+    @property
+    def _takes_weights(self) -> bool:
+        layers = (layer for layer in self.convs if isinstance(layer, HeteroConv))
+        return any(_takes_weights(conv) for layer in layers for conv in layer.convs.values())
+
     def _read(self, depths: list[Tensor]) -> Tensor:
         if self.readout == "last":
             return depths[-1]
@@ -135,5 +140,9 @@ def _taken_weights(layer: Any, weights: dict[EdgeType, Tensor]) -> dict[EdgeType
     return {
         edge_type: weights[edge_type]
         for edge_type, conv in layer.convs.items()
-        if edge_type in weights and "edge_weight" in inspect.signature(conv.forward).parameters
+        if edge_type in weights and _takes_weights(conv)
     }
+
+
+def _takes_weights(conv: nn.Module) -> bool:
+    return "edge_weight" in inspect.signature(conv.forward).parameters
