@@ -52,7 +52,7 @@ def compare(
         seeds: How many, or which.
         test: By default each seed holds out a fifth of each user's interactions, or one for the
             sampled protocol: the latest if the graph is ordered, else random ones.
-        val: As for ``fit``. It needs ``test``.
+        val: As for ``fit``. It needs ``test``, in whose rankings its pairs count as seen.
         protocol: As for ``evaluate``.
         k: As for ``evaluate``.
         device: As for ``fit``.
@@ -66,10 +66,10 @@ def compare(
     if val is not None and test is None:
         raise ValueError("val needs the test graph of the same split; pass test too")
     ks = cutoffs(k, protocol)
-    entries, runs, curves = _entries(recipes, settings), [], []
+    entries, runs, curves = _entries(recipes, settings, val), [], []
     seeds = _seeds(seeds)
     if test is not None:
-        train, held_out, split = graph, aligned_test(graph, test), "the given test split"
+        train, held_out, split = graph, aligned_test(graph, test, val=val), "the given test split"
     for seed in seeds:
         if test is None:
             train, carved, split = hold_out(graph, protocol, seed)
@@ -81,7 +81,6 @@ def compare(
             fresh = _fresh(keywords, seed)
             model = fit(
                 train,
-                val=val,
                 seed=seed,
                 device=usual_device(fresh["recipe"], as_given) if device is None else device,
                 distributed=False,
@@ -108,7 +107,7 @@ def _seeds(seeds: int | Iterable[int]) -> list[int]:
 
 
 def _entries(
-    recipes: Iterable[str] | Mapping[str, Any], settings: Mapping[str, Any]
+    recipes: Iterable[str] | Mapping[str, Any], settings: Mapping[str, Any], val: HeteroData | None
 ) -> dict[str, dict[str, Any]]:
     """Each label's keywords for ``fit``, checked now so that no mistake waits for its turn."""
     if not isinstance(recipes, Mapping):
@@ -120,6 +119,7 @@ def _entries(
         raise ValueError("recipes is empty")
     entries, taken = {}, {"seeds", *_FIT_KEYWORDS}
     takers: dict[str, list[str]] = {name: [] for name in settings}
+    idle: dict[str, set[str]] = {}  # The shared keywords that each entry has no use for.
     for label, entry in recipes.items():
         own = dict(entry) if isinstance(entry, Mapping) else {"recipe": entry}
         recipe = own.pop("recipe", label)
@@ -128,14 +128,20 @@ def _entries(
         keywords = {name: value for name, value in settings.items() if name in known} | own
         for name in keywords.keys() - own.keys():
             takers[name].append(plain.name)
-        make_recipe(recipe, {name: v for name, v in keywords.items() if name not in _FIT_KEYWORDS})
+        chosen = make_recipe(recipe, {k: v for k, v in keywords.items() if k not in _FIT_KEYWORDS})
+        idle[label] = chosen.unused_arguments(val is not None).keys() - own.keys()
         cutoff_of(keywords.get("metric", DEFAULT_METRIC))
-        entries[label] = {"recipe": recipe, **keywords}
+        entries[label] = {"recipe": recipe, "val": val, **keywords}
         taken |= known
     for name in settings:
         check_choice("keyword", name, sorted(taken))
         _check_one_meaning(name, takers[name])
-    return entries
+    # Only a keyword that no entry uses is passed where it is idle, so that `fit` warns of it.
+    used = set().union(*(entries[label].keys() - idle[label] for label in entries))
+    return {
+        label: {name: value for name, value in keywords.items() if name not in idle[label] & used}
+        for label, keywords in entries.items()
+    }
 
 
 def _check_one_meaning(setting: str, recipes: list[str]) -> None:

@@ -16,7 +16,7 @@ from pyg_rec.evaluation.protocols import PROTOCOLS, Measurements, measure
 from pyg_rec.nn.inference import model_scorer
 from pyg_rec.nn.model import Model
 from pyg_rec.ops.modes import full_precision
-from pyg_rec.scoring.scorer import Scorer, scorer_on
+from pyg_rec.scoring.scorer import Scorer, scorer_on_or_warn
 from pyg_rec.serving import Recommender
 
 
@@ -109,7 +109,7 @@ def evaluate(
     if scorer.size != held_out.truth.shape:
         raise ValueError(f"the model has {scorer.size} (users, items), test {held_out.truth.shape}")
     if device is not None:
-        scorer = scorer_on(scorer, device)
+        scorer = scorer_on_or_warn(scorer, device)
     measured = measure(scorer, held_out, ks, protocol, seed, num_negatives)
     if not per_user:
         return summary(measured)

@@ -22,8 +22,8 @@ from pyg_rec.evaluation.held_out import align
 from pyg_rec.evaluation.validation import DEFAULT_METRIC, Validation, cutoff_of
 from pyg_rec.nn.model import Model
 from pyg_rec.ops.memo import forget
-from pyg_rec.recipes.base import Recipe, fit_recipe
-from pyg_rec.scoring.scorer import scorer_on
+from pyg_rec.recipes.base import Recipe, fit_recipe, warn_of_unused
+from pyg_rec.scoring.scorer import scorer_on, scorer_on_or_warn
 from pyg_rec.serving import Recommender
 from pyg_rec.storage.atomic import StrPath
 from pyg_rec.storage.values import plain
@@ -50,13 +50,14 @@ def fit(
 
     With ``val``, training stops early on it. With ``epochs`` and no ``val``, it trains once on all
     edges. With neither, it carves a validation set, chooses on that, and refits on all edges.
+    It warns of an argument that the recipe has no use for, and of weights that it ignores.
 
     Args:
         graph: The interactions. Its ``edge_label_index``, if it has one, is the supervision.
         recipe: A recipe's name, a :class:`~pyg_rec.nn.Model`, or a fitted model's ``recipe``.
         val: Held-out pairs to make choices on. They are never trained on.
         metric: What those choices maximise, by full ranking.
-        seed: Fixes the carve, a recipe's initial weights, the batches and dropout.
+        seed: Seeds the validation split, a recipe's initial weights, the batches and dropout.
         device: ``"cpu"``, ``"cuda"``, or one GPU such as ``"cuda:1"``. The result stays there. By
             default, the GPU that your own model or the graph is on, or else the CPU.
         distributed: Whether the processes that torchrun started share this fit. By default they
@@ -72,6 +73,7 @@ def fit(
     """
     graph = with_edge_index(graph)
     check_graph(graph)
+    place = scorer_on if device is None else scorer_on_or_warn
     device = usual_device(recipe, graph) if device is None else device
     team = join_team(distributed, device)  # First, since it decides which card "cuda" means.
     settings = {name: _setting_copy(value) for name, value in settings.items()}
@@ -82,6 +84,9 @@ def fit(
     if callback is not None and not callable(callback):
         raise TypeError(f"callback must be callable, got {callback!r}")
     cutoff_of(metric)
+    optional = {"val": val, "callback": callback, "checkpoint": checkpoint}
+    given = [*settings, *(name for name, value in optional.items() if value is not None)]
+    warn_of_unused(chosen, given + ["metric"] * (metric != DEFAULT_METRIC), has_val=val is not None)
     forget(graph[EDGE].edge_index)
     users, items, seen = IdMap.of(graph, USER), IdMap.of(graph, ITEM), seen_matrix(graph)
     validation = None if val is None else Validation(align(val, users, items, seen, "val"), metric)
@@ -110,7 +115,7 @@ def fit(
             stacklevel=2,
         )
         fitted = best
-    fitted = replace(fitted, scorer=scorer_on(fitted.scorer, device))
+    fitted = replace(fitted, scorer=place(fitted.scorer, device))
     # Copied last, so that training never has to hold the graph twice.
     return Recommender._of(fitted, _graph_copy(graph), seen)
 

@@ -23,6 +23,13 @@ def hold_out(graph: HeteroData, protocol: str, seed: int) -> tuple[HeteroData, H
     return *carve(graph, TEST_SHARE, seed), description
 
 
-def aligned_test(train: HeteroData, test: HeteroData, name: str = "test") -> HeldOut:
-    """As ``evaluate`` would align it, so that its errors and warnings come before any fit."""
-    return align(test, IdMap.of(train, USER), IdMap.of(train, ITEM), seen_matrix(train), name)
+def aligned_test(
+    train: HeteroData, test: HeteroData, name: str = "test", *, val: HeteroData | None = None
+) -> HeldOut:
+    """As ``evaluate`` would align it, so that its errors and warnings come before any fit.
+
+    The pairs of ``val`` are not ranked, whether it is a split's graph or a table of its own.
+    """
+    fitted_to = IdMap.of(train, USER), IdMap.of(train, ITEM), seen_matrix(train)
+    earlier = None if val is None or val is test else align(val, *fitted_to, "val").truth
+    return align(test, *fitted_to, name, earlier)

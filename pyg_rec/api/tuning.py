@@ -23,7 +23,7 @@ from pyg_rec.evaluation.held_out import HeldOut
 from pyg_rec.evaluation.validation import DEFAULT_METRIC, Validation, cutoff_of
 from pyg_rec.nn.model import Model
 from pyg_rec.ops.modes import training_mode
-from pyg_rec.recipes.base import Recipe, fit_recipe
+from pyg_rec.recipes.base import Recipe, fit_recipe, warn_of_unused
 from pyg_rec.recipes.carve import carve_validation
 from pyg_rec.recipes.gradient import Custom
 from pyg_rec.recipes.registry import make_recipe
@@ -113,7 +113,10 @@ def tune(
     graph = graph_on(graph, CPU)
     searched = _searched_space(base, graph, space, settings)
     proposer = Proposer(searched, seed)
-    _check_values(base, searched)
+    # A searched value may give a setting its use, as an optimizer does its betas.
+    variants, unused = _variants(base, searched), {*settings, *(space or ())}
+    unused.intersection_update(*(variant.unused_arguments(True) for variant in variants))
+    warn_of_unused(variants[0], unused, has_val=True)
     graph, held_out = _split(graph, val, seed)
 
     def is_late(*_: object) -> bool:
@@ -159,13 +162,14 @@ def _searched_space(
     return dict(space)
 
 
-def _check_values(recipe: Recipe, space: Space) -> None:
-    """Raise now what a choice, or the end of a range, would raise hours into the search."""
+def _variants(recipe: Recipe, space: Space) -> list[Recipe]:
+    """The recipe with each choice, and each end of a range. A bad one raises before the search."""
+    variants = []
     for name, values in space.items():
         if not isinstance(values, list | tuple):
             values = getattr(values, "choices", None) or (values.low, values.high)
-        for value in values:
-            make_recipe(recipe, {name: value})
+        variants += [make_recipe(recipe, {name: value}) for value in values]
+    return variants
 
 
 def _split(graph: HeteroData, val: HeteroData | None, seed: int) -> tuple[HeteroData, HeldOut]:

@@ -1,6 +1,7 @@
 """The ``Scorer`` protocol, and its commonest case."""
 
 import copy
+import warnings
 from functools import cached_property
 from typing import Any, Protocol, Self, runtime_checkable
 
@@ -40,6 +41,17 @@ def scorer_on(scorer: Scorer, device: torch.device) -> Scorer:
     if hasattr(scorer, "device") and hasattr(scorer, "to") and device_of(scorer) != device:
         return movable.to(device)
     return scorer
+
+
+def scorer_on_or_warn(scorer: Scorer, device: torch.device) -> Scorer:
+    """For a ``device`` that the user asked for."""
+    moved = scorer_on(scorer, device)
+    if (actual := device_of(moved)).type != device.type:
+        warnings.warn(
+            f"this model cannot score on the device {str(device)!r}, so it stays on {actual}",
+            stacklevel=3,
+        )
+    return moved
 
 
 class DotScorer:

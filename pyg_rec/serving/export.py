@@ -1,5 +1,6 @@
 """Embeddings as Parquet, for a vector database."""
 
+import warnings
 from typing import Literal
 
 import pyarrow as pa
@@ -13,6 +14,12 @@ from pyg_rec.scoring.scorer import DotScorer
 from pyg_rec.scoring.two_stage import TwoStageScorer
 from pyg_rec.serving.recommender import Recommender
 from pyg_rec.storage.atomic import StrPath, atomic_write
+
+# What the model does with the embeddings, where a vector database cannot do the same.
+_BEYOND_A_DOT_PRODUCT = {
+    "retrieval": "only retrieve candidates, which its ranker then orders",
+    "decoder": "are only the inputs of its decoder",
+}
 
 
 def export_embeddings(
@@ -35,6 +42,14 @@ def export_embeddings(
     table = pa.table({name: pa.array(ids), "embedding": embeddings}, metadata={"score": score})
     with atomic_write(path) as draft:
         pq.write_table(table, draft)
+    if score in _BEYOND_A_DOT_PRODUCT:
+        warnings.warn(
+            f"the embeddings of this {recommender.recipe.name} model "
+            f"{_BEYOND_A_DOT_PRODUCT[score]}, so a search by their dot product gives other lists "
+            "than recommend does, and usually worse ones; to serve from a vector database, fit "
+            "and measure lightgcn-softmax",
+            stacklevel=3,
+        )
 
 
 def _embeddings(recommender: Recommender) -> tuple[Tensor, Tensor, str]:

@@ -8,7 +8,6 @@ from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_count
 from pyg_rec._devices import DeviceName
-from pyg_rec.recipes.gradient import GradientRecipe
 from pyg_rec.scoring.two_stage import TwoStageScorer
 from pyg_rec.serving.engine import Engine
 from pyg_rec.serving.lazy import derived
@@ -38,12 +37,11 @@ class Paired(Recommender):
         seed: int = 0,
         progress: bool = True,
     ) -> Recommender:
+        # If neither stage is trained, both get the epochs, and refuse them.
+        trained = [stage for stage in self._stages if stage._has_epochs] or self._stages
         retriever, ranker = (
             stage.update(
-                new_rows,
-                epochs=epochs if isinstance(stage.recipe, GradientRecipe) else None,
-                seed=seed,
-                progress=progress,
+                new_rows, epochs=epochs if stage in trained else None, seed=seed, progress=progress
             )
             for stage in self._stages
         )
@@ -58,6 +56,10 @@ class Paired(Recommender):
 
     def export_embeddings(self, path: str | PathLike[str], **options: Any) -> NoReturn:
         raise ValueError("each stage has its own embeddings; export the retriever's")
+
+    @property
+    def _has_epochs(self) -> bool:
+        return any(stage._has_epochs for stage in self._stages)
 
     @derived
     def _engine(self) -> Engine:

@@ -22,7 +22,7 @@ from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.ops.modes import full_precision, training_mode
 from pyg_rec.recipes.base import Fitted, Recipe
 from pyg_rec.recipes.gradient import Custom
-from pyg_rec.scoring.scorer import device_of, scorer_on
+from pyg_rec.scoring.scorer import device_of, scorer_on, scorer_on_or_warn
 from pyg_rec.serving.engine import Engine
 from pyg_rec.serving.frames import explanation_frame
 from pyg_rec.serving.lazy import derived
@@ -107,7 +107,7 @@ class Recommender:
             if isinstance(recipe, Custom):
                 recipe = replace(recipe, model=model)
             fitted = replace(fitted, model=model, recipe=recipe)
-        fitted = replace(fitted, scorer=scorer_on(fitted.scorer, device))
+        fitted = replace(fitted, scorer=scorer_on_or_warn(fitted.scorer, device))
         return self._of(fitted, self._graph, self._seen)
 
     @full_precision()
@@ -201,7 +201,7 @@ class Recommender:
             unknown: A pair with an id that the model does not know is ``"nan"`` or an ``"error"``.
         """
         check_choice("unknown", unknown, ("nan", "error"))
-        if probability and getattr(self.recipe, "loss_name", None) not in ("binary", "ncf"):
+        if probability and not self.recipe.gives_logits:
             raise ValueError(
                 f"probability=True needs a model trained with the loss 'binary' or 'ncf'; the "
                 f"scores of this {self.recipe.name} model only order a user's items"
@@ -272,10 +272,17 @@ class Recommender:
     def export_embeddings(
         self, path: str | PathLike[str], *, of: Literal["items", "users"] = "items"
     ) -> None:
-        """Write the embeddings and their ids as Parquet, for a vector database."""
+        """Write the embeddings and their ids as Parquet, for a vector database.
+
+        It warns if their dot product is not this model's score, as after ``two-stage``.
+        """
         from pyg_rec.serving.export import export_embeddings
 
         export_embeddings(self, path, of=of)
+
+    @property
+    def _has_epochs(self) -> bool:
+        return hasattr(self.recipe, "epochs")
 
     @derived
     def _engine(self) -> Engine:

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -16,6 +16,7 @@ from pyg_rec._checks import check_choice, check_count
 from pyg_rec.data.graph import EDGE, ITEM, USER, chronology
 from pyg_rec.data.ids import TEXT, IdMap, as_ids
 from pyg_rec.data.matrices import pair_matrix
+from pyg_rec.data.sparse_graphs import with_edge_index
 from pyg_rec.data.validation import check_graph
 from pyg_rec.ops.matrix import Csr, SparseMatrix
 from pyg_rec.ops.topk import Eligible
@@ -25,6 +26,7 @@ from pyg_rec.serving.frames import id_array
 UnknownPolicy = Literal["popular", "skip", "error"]
 IndexKind = Literal["exact", "faiss"]
 NewPeople: TypeAlias = Mapping[Any, Iterable[Any]] | HeteroData
+_NONE_KNOWN = {True: ("the lists are empty", "allowed"), False: ("nothing is blocked", "excluded")}
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,8 @@ class Options:
         check_count("k", self.k)
         check_choice("unknown", self.unknown, ("popular", "skip", "error"))
         check_choice("index", self.index, ("exact", "faiss"))
+        if not isinstance(self.exclude_seen, Integral | np.bool_ | None):
+            raise TypeError(f"exclude_seen must be True or False, got {self.exclude_seen!r}")
         if not (isinstance(self.diversity, Real) and 0 <= self.diversity <= 1):
             raise ValueError(f"diversity must be a number from 0 to 1, got {self.diversity!r}")
 
@@ -56,10 +60,11 @@ class Options:
                 indices = items.indices(ids).numpy()
                 allowed[indices[indices >= 0]] = verdict
                 unknown += int((indices < 0).sum())
-                if verdict and len(indices) and indices.max() < 0:
+                if len(indices) and indices.max() < 0:
+                    result, kind = _NONE_KNOWN[verdict]
                     warnings.warn(
-                        f"the lists are empty, since the model knows none of the {len(indices):,} "
-                        f"allowed items; its own are like {items.ids[:1].tolist()[0]!r}",
+                        f"{result}, since the model knows none of the {len(indices):,} {kind} "
+                        f"items; its own are like {items.ids[:1].tolist()[0]!r}",
                         stacklevel=5,
                     )
         return torch.from_numpy(allowed), unknown
@@ -111,15 +116,22 @@ def history_rows(histories: NewPeople, known: IdMap, weighted: bool) -> HistoryR
 
 
 def _graph_rows(graph: HeteroData, known: IdMap, weighted: bool) -> HistoryRows:
+    graph = with_edge_index(graph)
     check_graph(graph, "histories")
     people, (owners, items) = IdMap.of(graph, USER).ids, graph[EDGE].edge_index.cpu()
     items = known.indices(IdMap.of(graph, ITEM).ids)[items]
     found, size = items >= 0, (len(people), len(known))
     pairs = torch.stack([owners, items])[:, found]
-    if weighted and "edge_weight" in graph[EDGE]:
-        rows = SparseMatrix.from_entries(pairs, graph[EDGE].edge_weight.float().cpu()[found], size)
+    weights = graph[EDGE].get("edge_weight")
+    if weighted and weights is not None:
+        rows = SparseMatrix.from_entries(pairs, weights.float().cpu()[found], size)
     else:
         rows = pair_matrix(pairs, size)
+        if weights is not None and (weights != weights[:1]).any():
+            warnings.warn(
+                "the histories' weights are ignored, since the model was fitted without weights",
+                stacklevel=6,
+            )
     order = torch.stack([owners, items])[:, chronology(graph)]
     return HistoryRows(id_array(people), rows, order[:, order[1] >= 0], int((~found).sum()))
 

@@ -125,3 +125,13 @@ def test_mistakes_are_found_before_any_training(keywords, error, cause):
 
     with pytest.raises(error, match=cause):
         compare(TRAIN, **{"recipes": ["mf"], "callback": never} | keywords)
+
+
+@pytest.mark.parametrize("protocol", ["full", "sampled"])
+def test_three_tables_are_measured_as_three_split_graphs_are(protocol):
+    tables = [from_edge_index(part[EDGE].edge_label_index, 90, 60) for part in (VAL, TEST)]
+    split, apart = (
+        compare(TRAIN, ["ease"], val=val, test=test, seeds=1, k=2, protocol=protocol).runs
+        for val, test in ((VAL, TEST), tables)
+    )
+    assert apart.drop(columns="seconds").equals(split.drop(columns="seconds"))

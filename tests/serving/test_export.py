@@ -5,6 +5,7 @@ import pytest
 
 import pyg_rec
 from tests.helpers import quiet_fit
+from tests.serving.shop import fitted
 
 ROWS = pd.DataFrame({"user": [2**60 + 1, 2**60 + 1, 5, 6], "item": ["007", "=7", "007", "x"]})
 GRAPH = pyg_rec.read_interactions(ROWS, verbose=False)
@@ -27,7 +28,8 @@ def test_the_dot_product_is_the_score(recipe, tmp_path):
 
 def test_a_decoder_s_inputs_are_marked_as_such(tmp_path):
     model = quiet_fit(GRAPH, "neumf", epochs=1)
-    model.export_embeddings(tmp_path / "items")
+    with pytest.warns(UserWarning, match="only the inputs of its decoder"):
+        model.export_embeddings(tmp_path / "items")
     table = pq.read_table(tmp_path / "items")
     assert table["embedding"].to_pylist() == model.module.encoder.item.tolist()
     assert table.schema.metadata[b"score"] == b"decoder"
@@ -39,3 +41,9 @@ def test_a_model_with_no_embeddings_says_so(recipe, tmp_path):
     with pytest.raises(ValueError, match=f"{recipe} has no embeddings"):
         quiet_fit(GRAPH, recipe).export_embeddings(tmp_path / "items")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_retriever_s_vectors_come_with_a_warning_about_the_ranker(tmp_path):
+    with pytest.warns(UserWarning, match="two-stage model only retrieve candidates"):
+        fitted("two-stage").export_embeddings(tmp_path / "items")
+    assert pq.read_schema(tmp_path / "items").metadata[b"score"] == b"retrieval"
