@@ -2,10 +2,11 @@ import torch
 from torch import Tensor
 
 from pyg_rec._checks import check_count, check_number
-from pyg_rec.baselines.linear import LinearScorer, SparseRows
+from pyg_rec.baselines.linear import LinearScorer, sparse_top_k
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.ops.memory import require_memory
 from pyg_rec.ops.neighbors import nearest_columns
+from pyg_rec.ops.topk import Eligible, TopK
 
 _SLOT_BYTES = 12  # A neighbour and its similarity.
 
@@ -37,8 +38,11 @@ class ItemKNN(LinearScorer):
     def num_parameters(self) -> int:
         return self.similarity.num_entries
 
-    def for_items(self, rows: SparseMatrix) -> SparseRows:
-        return SparseRows(self, rows, self.similarity)
+    def for_rows(self, rows: SparseMatrix) -> "ItemKNN":
+        return ItemKNN(rows, self.similarity)
+
+    def top_k(self, users: Tensor, k: int, eligible: Eligible) -> TopK:
+        return sparse_top_k(self.seen, self.similarity, users, k, eligible)
 
     def row_scores(self, rows: SparseMatrix) -> Tensor:
         return torch.from_numpy((rows.to_scipy() @ self.similarity.to_scipy()).toarray())

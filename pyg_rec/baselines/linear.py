@@ -2,7 +2,9 @@
 
 from abc import ABC, abstractmethod
 
+import numpy as np
 import torch
+from scipy.sparse import csr_array
 from torch import Tensor
 
 from pyg_rec.ops.matrix import SparseMatrix
@@ -36,8 +38,8 @@ class LinearScorer(ABC):
             return zero_unreachable_(scores, self.seen, rows)
         return scores
 
-    def for_items(self, rows: SparseMatrix) -> Scorer:
-        """A scorer whose users are these rows of one item each."""
+    def for_rows(self, rows: SparseMatrix) -> Scorer:
+        """The same model, with these histories as its users."""
         return OtherRows(self, rows)
 
     def scores(self, users: Tensor, items: Tensor | None = None) -> Tensor:
@@ -57,31 +59,42 @@ class OtherRows(LinearScorer):
 
     def __init__(self, model: LinearScorer, rows: SparseMatrix) -> None:
         super().__init__(rows)
-        self._model, self.can_be_negative = model, model.can_be_negative
+        self._model = model
 
     def row_scores(self, rows: SparseMatrix) -> Tensor:
         return self._model.history_scores(rows)
 
 
-class SparseRows(OtherRows):
-    """Single items as the users of a model with sparse, positive ``weights`` [items, items].
+def sparse_top_k(
+    rows: SparseMatrix, weights: SparseMatrix, users: Tensor, k: int, eligible: Eligible
+) -> TopK:
+    """The best of ``rows[users] @ weights``, for sparse ``weights`` that are never negative.
 
-    It ranks an item's stored neighbours alone, so its cost does not grow with the catalogue.
+    A list may leave out the items that score 0, so its cost does not grow with the catalogue.
     """
+    histories, matrix = rows.take_rows(users).to_scipy(), weights.to_scipy()
+    if len(users) <= users_per_tile(matrix.shape[1]):
+        return _ranked(histories @ matrix, users, k, eligible)
+    votes = matrix.indptr[histories.indices + 1] - matrix.indptr[histories.indices]
+    most = np.diff(np.append(0, votes.cumsum(dtype=np.int64))[histories.indptr])
+    # Users with about as many scores share a tile, so that little of it is padding.
+    widths = np.minimum(4 ** np.ceil(np.log2(most + 1) / 2).astype(np.int64), matrix.shape[1])
+    scores = rows.csr.values.new_empty(len(users), k)
+    items = torch.empty(len(users), k, dtype=torch.int64)
+    for width in np.unique(widths).tolist():
+        for slots in torch.from_numpy(np.flatnonzero(widths == width)).split(users_per_tile(width)):
+            product = histories[slots.numpy()] @ matrix
+            scores[slots], items[slots] = _ranked(product, users[slots], k, eligible)
+    return TopK(scores, items)
 
-    def __init__(self, model: LinearScorer, rows: SparseMatrix, weights: SparseMatrix) -> None:
-        super().__init__(model, rows)
-        self._weights = weights
 
-    def top_k(self, users: Tensor, k: int, eligible: Eligible) -> TopK:
-        items, pointers = self.seen.csr.columns.long(), self._weights.csr.pointers
-        lengths = pointers[items[users] + 1] - pointers[items[users]]
-        width, lists = max(int(lengths.max()), 1) if len(users) else 1, []
-        for block in users.split(users_per_tile(width)):
-            rows = self._weights.take_rows(items[block])
-            stored = torch.arange(width) < rows.row_lengths()[:, None]
-            scores = rows.csr.values.new_full(stored.shape, -torch.inf)
-            neighbors = torch.zeros(stored.shape, dtype=torch.int64)
-            scores[stored], neighbors[stored] = rows.csr.values, rows.csr.columns.long()
-            lists.append(top_k_scores(scores, k, block, eligible, neighbors))
-        return TopK(*map(torch.cat, zip(*lists, strict=True)))
+def _ranked(scores: csr_array, users: Tensor, k: int, eligible: Eligible) -> TopK:
+    """From each row's stored scores; or from all its scores, where that is less work."""
+    lengths = np.diff(scores.indptr)
+    width = lengths.max(initial=1)
+    if width > scores.shape[1] // 4:
+        return top_k_scores(torch.from_numpy(scores.toarray()), k, users, eligible)
+    stored = np.arange(width) < lengths[:, None]
+    tile, columns = np.full(stored.shape, -np.inf, scores.dtype), np.zeros(stored.shape, np.int64)
+    tile[stored], columns[stored] = scores.data, scores.indices
+    return top_k_scores(torch.from_numpy(tile), k, users, eligible, torch.from_numpy(columns))

@@ -94,7 +94,7 @@ class Engine:
         people = torch.arange(len(items))
         rows = pair_matrix(torch.stack([people, items]), (len(items), self.seen.shape[1]))
         if isinstance(self.scorer, LinearScorer):
-            scorer = self.scorer.for_items(rows)
+            scorer = self.scorer.for_rows(rows)
         else:
             scorer = DotScorer(self.item_vectors[items], self.item_vectors)
             scorer.catalogue = self._cosines.catalogue

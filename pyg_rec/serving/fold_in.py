@@ -7,7 +7,7 @@ import torch
 from scipy.sparse import csr_array
 from torch import Tensor
 
-from pyg_rec.baselines.linear import LinearScorer, OtherRows
+from pyg_rec.baselines.linear import LinearScorer
 from pyg_rec.nn.decoders.base import PairDecoder, is_plain
 from pyg_rec.nn.decoders.ranking import TiledScorer, decoder_scorer
 from pyg_rec.ops.matrix import Csr, SparseMatrix
@@ -57,7 +57,7 @@ class ExactFoldIn:
         self._model = model
 
     def scorer(self, rows: SparseMatrix) -> Scorer:
-        return OtherRows(self._model, rows)
+        return self._model.for_rows(rows)
 
     def parts(self, row: SparseMatrix, item: int) -> Parts:
         pointers, columns, values = row.csr

@@ -1,6 +1,7 @@
 """Where a model has no evidence, its lists hold the popular items and say so."""
 
 from functools import cache
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from pandas.testing import assert_frame_equal
 
 import pyg_rec
 from pyg_rec.baselines.item_knn import ItemKNN
+from pyg_rec.ops.topk import Eligible
 from pyg_rec.recipes.registry import RECIPES
 from tests import helpers
 from tests.helpers import quiet_fit
@@ -122,11 +124,12 @@ def test_a_model_of_the_user_s_own_may_know_more_than_the_interactions():
     assert not model.recommend("solo").fallback.any()
 
 
-def test_itemknn_finds_similar_items_without_scoring_the_catalogue(monkeypatch):
+def test_itemknn_makes_lists_without_scoring_the_catalogue(monkeypatch):
     model = with_loners("itemknn")
     table = shop.interactions(model, WITH_LONERS)
     unit = table / np.sqrt((table**2).sum())
     monkeypatch.delattr(ItemKNN, "row_scores")
+    assert len(model.recommend("u00")) == len(model.recommend_from_history({1: ["i00"]})) == 10
     frame = model.similar_items(k=14)
     found = frame[~frame.fallback]
     cosines = (unit.T @ unit).stack()
@@ -136,3 +139,17 @@ def test_itemknn_finds_similar_items_without_scoring_the_catalogue(monkeypatch):
     others = (cosines > 0).groupby(level=0).sum() - 1
     assert found.groupby("item").size().to_dict() == others[others > 0].clip(upper=14).to_dict()
     assert (frame.groupby("item").similar.nunique() == 14).all()
+
+
+@given(st.integers(0, 10_000), st.sampled_from([0.01, 0.03, 0.2]), st.integers(1, 12))
+def test_itemknn_ranks_its_sparse_scores_as_it_would_the_dense_ones(seed, density, k):
+    values = helpers.random_mask(40, 90, density, seed) * helpers.randn(40, 90, seed=seed).abs()
+    model, users = ItemKNN.fit(helpers.matrix_of(values), 4, 0.5), torch.arange(40).flip(0)
+    allowed = torch.arange(90) % 7 > 0
+    with patch("pyg_rec.scoring.ranking.TILE_SCORES", 256):  # Several tiles of each width.
+        lists = model.top_k(users, k, Eligible(model.seen, allowed))
+    dense = values @ torch.from_numpy(model.similarity.to_scipy().toarray())
+    dense = (dense * (values == 0) * allowed)[users]
+    torch.testing.assert_close(lists.scores.clamp(min=0), dense.topk(k).values)
+    found = lists.scores > 0
+    torch.testing.assert_close(dense.gather(1, lists.items * found)[found], lists.scores[found])
