@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
+import torch
 from torch import Tensor
 
 from pyg_rec._checks import check_choice
@@ -35,7 +36,7 @@ class Validation:
             return per_user
         few = self.held_out.of_users(users[isolated])
         served = full_ranking(scorer, few, [cutoff_of(self.metric)]).per_user[self.metric]
-        return per_user.masked_scatter(isolated, served)
+        return per_user.masked_scatter(torch.from_numpy(isolated), served)
 
 
 def cutoff_of(metric: str) -> int:

@@ -10,16 +10,19 @@ from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.ops.memo import memoized
 
 
-def isolated_rows(seen: SparseMatrix, rows: SparseMatrix) -> Tensor:
+def isolated_rows(seen: SparseMatrix, rows: SparseMatrix) -> np.ndarray:
     """Whether each history of ``rows`` leads, through the users of ``seen``, to no other item."""
-
-    def build() -> Tensor:
-        labels, sizes = _item_components(seen)
-        owners, components = _touched(rows, labels, len(sizes))
-        reached = sizes.new_zeros(rows.shape[0]).index_add_(0, owners, sizes[components])
-        return reached == rows.row_lengths()
-
-    return memoized(seen.csr.columns, "isolated users", build) if rows is seen else build()
+    labels, sizes = (part.numpy() for part in _item_components(seen))
+    pointers, columns, _ = rows.csr.numpy()
+    lengths = np.diff(pointers)
+    reached = np.zeros(len(lengths), np.int64)
+    if rows is seen:  # All of a known user's items are in one component.
+        reached[lengths > 0] = sizes[labels[columns[pointers[:-1][lengths > 0]]]]
+    else:
+        owners = np.repeat(np.arange(len(lengths)), lengths)
+        owners, components = np.divmod(np.unique(owners * len(sizes) + labels[columns]), len(sizes))
+        np.add.at(reached, owners, sizes[components])
+    return reached == lengths
 
 
 def zero_unreachable_(scores: Tensor, seen: SparseMatrix, rows: SparseMatrix) -> Tensor:
@@ -27,19 +30,10 @@ def zero_unreachable_(scores: Tensor, seen: SparseMatrix, rows: SparseMatrix) ->
     labels, sizes = _item_components(seen)
     if len(sizes) == 1:
         return scores
-    owners, components = _touched(rows, labels, len(sizes))
-    if owners.equal(torch.arange(len(scores), device=owners.device)):  # As for known users.
-        return scores.masked_fill_(labels != components[:, None], 0)
-    apart = scores.new_ones(len(scores), len(sizes), dtype=torch.bool)
-    apart[owners, components] = False
-    return scores.masked_fill_(apart.index_select(1, labels), 0)
-
-
-def _touched(rows: SparseMatrix, labels: Tensor, count: int) -> Tensor:
-    """The distinct (row, component) pairs of these histories."""
     owners, items = rows.to(labels.device).indices()
-    keys = (owners * count + labels[items]).unique_consecutive().unique()
-    return torch.stack([keys // count, keys % count])
+    apart = scores.new_ones(len(scores), len(sizes), dtype=torch.bool)
+    apart.view(-1).index_fill_(0, owners * len(sizes) + labels[items], False)
+    return scores.masked_fill_(apart.gather(1, labels.expand_as(scores)), 0)
 
 
 def _item_components(seen: SparseMatrix) -> tuple[Tensor, Tensor]:

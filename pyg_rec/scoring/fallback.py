@@ -1,12 +1,16 @@
 """Popular items for the places in a list that a model has no evidence for.
 
-Serving and evaluation both make their lists here, so what is measured is what is served.
+Serving and evaluation both make their lists here, so what is measured is what is served. Only the
+search runs on the scorer's device. Its finished lists are looked over on the CPU, in NumPy, whose
+calls are cheap enough for a single request.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -35,6 +39,9 @@ class Served(NamedTuple):
 
     def first(self, k: int) -> "Served":
         return self if k >= self.items.size(1) else Served(*(part[:, :k] for part in self))
+
+    def to(self, device: torch.device) -> "Served":
+        return self if device == self.items.device else Served(*(part.to(device) for part in self))
 
 
 @dataclass(frozen=True)
@@ -65,83 +72,89 @@ class Fallback:
         """The lists that ``search`` finds, with their gaps filled."""
         # To ask a two-stage model for more than its candidates would change its candidates.
         depth = max(k, min(_LONG_TIE, getattr(scorer, "num_candidates", _LONG_TIE)))
+        device, users = users.device, users.cpu()
+
+        def lists_of(ranked: Scorer, some: Tensor, length: int) -> TopK:
+            return TopK(*map(Tensor.cpu, search(ranked, some.to(device), length, eligible)))
+
         skipped = self._have_nothing_to_rank(users, eligible)
-        lists = search(scorer, users[~skipped], depth, eligible)
         if skipped.any():
-            lists = _with_empty_rows(lists, skipped)
+            lists = _with_empty_rows(lists_of(scorer, users[~skipped], depth), skipped)
+        else:
+            lists = lists_of(scorer, users, depth)
         gaps, unscored = self._gaps(scorer, users, lists)
-        if not gaps.any():
-            return Served(*lists, gaps).first(k)
-        lists, gaps = TopK(*(part[:, :k] for part in lists)), gaps[:, :k]
-        spare, by_count = torch.empty_like(lists.items), gaps.any(1)
+        served = Served(*lists, torch.from_numpy(gaps)).first(k)
+        if not gaps[:, :k].any():
+            return served.to(device)
+        spare, by_count = torch.empty_like(served.items), served.fallback.any(1)
+        is_unscored = torch.from_numpy(unscored)
         if getattr(scorer, "can_be_negative", True):
             # An item that the model has evidence against may lie beyond the end of the list.
-            rows = by_count & ~unscored
-            if rows.any():
-                zeros: Scorer = _ZerosByPopularity(scorer, self._degrees)
+            if (rows := by_count & ~is_unscored).any():
+                zeros: Scorer = _ZerosByPopularity(scorer, self._degrees.to(device_of(scorer)))
                 if with_ranker := getattr(scorer, "with_ranker", None):
                     zeros = with_ranker(zeros)  # The retriever's candidates stay the only ones.
-                spare[rows] = search(zeros, users[rows], k, eligible).items
-            by_count &= unscored
+                spare[rows] = lists_of(zeros, users[rows], k).items
+            by_count &= is_unscored
         if by_count.any():
-            listed = lists.items.masked_fill(gaps, PADDING)[by_count]
-            spare[by_count] = self._popular(users[by_count], listed, eligible).to(spare.device)
-        return _filled(lists, gaps, spare)
+            listed = served.items.masked_fill(served.fallback, PADDING)[by_count]
+            spare[by_count] = self._popular(users[by_count], listed, eligible)
+        return _filled(served, spare).to(device)
 
     def top_k_among(self, scorer: Scorer, users: Tensor, candidates: Tensor, k: int) -> Served:
-        """The same, from each user's own ``candidates``."""
+        """The same, from each user's own ``candidates``. Both are on the CPU."""
         lists = top_k_among(scorer, users, candidates, candidates.size(1))
-        gaps = self._gaps(scorer, users, lists)[0] & (lists.items != PADDING)
+        gaps = torch.from_numpy(self._gaps(scorer, users, lists)[0]) & (lists.items != PADDING)
         if not gaps.any():
             return Served(*lists, gaps).first(k)
-        counts = self._degrees.to(gaps.device)[lists.items].masked_fill(~gaps, -torch.inf)
+        counts = self._degrees[lists.items].masked_fill(~gaps, -torch.inf)
         spare = top_k_scores(counts, gaps.size(1), users, Eligible(), lists.items)
-        return _filled(lists, gaps, spare.items).first(k)
+        return _filled(Served(*lists, gaps), spare.items).first(k)
 
-    def is_isolated(self, users: Tensor) -> Tensor:
+    def is_isolated(self, users: Tensor) -> np.ndarray:
         """Whether a collaborative model cannot know what else these users would like."""
         if not self.collaborative:
-            return torch.zeros_like(users, dtype=torch.bool)
-        return isolated_rows(self.seen, self._rows)[users.cpu()].to(users.device)
+            return np.zeros(len(users), bool)
+        return self._isolated[users.numpy()]
 
-    def _have_nothing_to_rank(self, users: Tensor, eligible: Eligible) -> Tensor:
+    def _have_nothing_to_rank(self, users: Tensor, eligible: Eligible) -> np.ndarray:
         """The isolated users whose own items are all excluded. Scoring them would be wasted."""
-        skipped, excluded = self.is_isolated(users), eligible.excluded
-        if excluded is None:
-            return torch.zeros_like(skipped)
-        if skipped.any() and excluded is not self._rows:
-            slots = skipped.nonzero()[:, 0]
-            rows, items = self._rows.take_rows(users[slots].cpu()).indices()
-            slots = slots[rows.to(slots.device)]
-            found = excluded.contains(users[slots].to(excluded.device), items.to(excluded.device))
-            skipped[slots[~found.to(slots.device)]] = False
+        skipped = self.is_isolated(users)
+        if eligible.excluded is None:
+            return np.zeros_like(skipped)
+        if skipped.any() and eligible.excluded is not self._rows:
+            slots, some = np.flatnonzero(skipped), users[skipped]
+            rows, items = self._rows.take_rows(some).indices()
+            excluded = eligible.excluded.take_rows(some.to(eligible.excluded.device)).to(CPU)
+            skipped[slots[rows[~excluded.contains(rows, items)].numpy()]] = False
         return skipped
 
-    def _gaps(self, scorer: Scorer, users: Tensor, lists: TopK) -> tuple[Tensor, Tensor]:
+    def _gaps(self, scorer: Scorer, users: Tensor, lists: TopK) -> tuple[np.ndarray, np.ndarray]:
         """The places with no evidence, and the users of whose other scores none counts either."""
-        scores, items = lists
+        scores, items = lists.scores.numpy(), lists.items.numpy()
         if getattr(scorer, "zero_is_no_evidence", False):
             # One that is never negative may leave its zeros out, and so end a list early.
             gaps = scores == 0 if getattr(scorer, "can_be_negative", True) else scores <= 0
         else:
-            gaps = torch.zeros_like(items, dtype=torch.bool)
+            gaps = np.zeros(items.shape, bool)
         unscored = self.is_isolated(users)
-        if self.collaborative and scores.size(1) >= _LONG_TIE:
-            tied = scores[:, 0].isclose(scores[:, _LONG_TIE - 1], rtol=_ROUNDING, atol=0)
+        if self.collaborative and scores.shape[1] >= _LONG_TIE:
+            first, last = scores[:, 0], scores[:, _LONG_TIE - 1]
+            tied = (last >= first - _ROUNDING * abs(first)) & ~gaps[:, 0] & (items[:, 0] != PADDING)
             if tied.any():
-                tied &= ~gaps[:, 0] & (items[:, 0] != PADDING)
-                most = self._degrees[items[tied, :_LONG_TIE].cpu()].amax(1)
-                rare = (most <= _RARE) & (most < self._degrees[self._order[:_LONG_TIE]].min())
-                unscored[tied] |= rare.to(tied.device)
+                degrees = self._degrees.numpy()
+                most = degrees[items[tied, :_LONG_TIE]].max(1)
+                least_popular = degrees[self._order.numpy()[:_LONG_TIE]].min()
+                unscored[tied] |= (most <= _RARE) & (most < least_popular)
         if unscored.any():
             # The user's own items, where they are eligible and lead the list, do have evidence.
-            own = self._rows.contains(users[unscored, None].cpu(), items[unscored].cpu())
-            gaps[unscored] |= ((~own).cumsum(1) > 0).to(gaps.device)
+            own = self._rows.contains(users[unscored, None], lists.items[unscored]).numpy()
+            gaps[unscored] |= ~np.logical_and.accumulate(own, axis=1)
         return gaps, unscored
 
     def _popular(self, users: Tensor, listed: Tensor, eligible: Eligible) -> Tensor:
         """The most popular eligible items that are not ``listed``, in the shape of that."""
-        listed, (count, k) = listed.cpu(), listed.shape
+        count, k = listed.shape
         excluded, allowed = eligible.on(CPU, users)
         order = self._order if allowed is None else self._order[allowed[self._order]]
         pairs = torch.stack([(listed != PADDING).nonzero()[:, 0], listed[listed != PADDING]])
@@ -161,6 +174,13 @@ class Fallback:
     @property
     def _rows(self) -> SparseMatrix:
         return self.seen if self.histories is None else self.histories
+
+    @cached_property
+    def _isolated(self) -> np.ndarray:
+        if self.histories is not None:
+            return isolated_rows(self.seen, self.histories)
+        seen = self.seen
+        return memoized(seen.csr.columns, "isolated users", lambda: isolated_rows(seen, seen))
 
     @property
     def _degrees(self) -> Tensor:
@@ -210,19 +230,20 @@ class _ZerosByPopularity:
 
     def scores(self, users: Tensor, items: Tensor | None = None) -> Tensor:
         scores = self._scorer.scores(users, items)
-        degrees = self._degrees if items is None else self._degrees[items.cpu()]
-        return torch.where(scores == 0, degrees.to(scores.device), -torch.inf)
+        degrees = self._degrees if items is None else self._degrees[items.to(scores.device)]
+        return torch.where(scores == 0, degrees, -torch.inf)
 
 
-def _with_empty_rows(lists: TopK, empty: Tensor) -> TopK:
+def _with_empty_rows(lists: TopK, empty: np.ndarray) -> TopK:
     shape = len(empty), lists.items.size(1)
     scores, items = lists.scores.new_full(shape, -torch.inf), lists.items.new_full(shape, PADDING)
     scores[~empty], items[~empty] = lists
     return TopK(scores, items)
 
 
-def _filled(lists: TopK, gaps: Tensor, spare: Tensor) -> Served:
-    """Each list's gaps take its ``spare`` items in turn."""
+def _filled(lists: Served, spare: Tensor) -> Served:
+    """The places that are marked in each list take its ``spare`` items in turn."""
+    gaps = lists.fallback
     items = torch.where(gaps, spare.gather(1, (gaps.cumsum(1) - 1).clamp(min=0)), lists.items)
     is_padding = items == PADDING
     scores = lists.scores.masked_fill(gaps, 0).masked_fill_(is_padding, -torch.inf)

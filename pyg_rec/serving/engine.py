@@ -66,7 +66,9 @@ class Engine:
         return Served(*map(torch.cat, zip(*blocks, strict=True)))
 
     def best(self, scorer: Scorer, users: Tensor, k: int, request: Request) -> Served:
-        fallback = replace(self.fallback, histories=request.histories)
+        fallback = self.fallback
+        if request.histories is not None:
+            fallback = replace(fallback, histories=request.histories)
         return fallback.top_k(scorer, users, k, request.eligible, partial(self._search, request))
 
     def _search(
