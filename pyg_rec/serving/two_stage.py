@@ -1,6 +1,7 @@
 """Engines for models in which one stage retrieves and another ranks."""
 
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -40,20 +41,18 @@ class _TwoStageEngine(Engine):
         super().__init__(fitted, seen, graph)
         self._retriever = retriever
 
-    @property
-    def served_scorer(self) -> Scorer:
-        retriever = WithFallback(self._retriever.served_scorer, self._retriever.fallback)
-        return replace(self.scorer, retriever=retriever)
-
     def _search(
         self, request: Request, scorer: Scorer, users: Tensor, k: int, eligible: Eligible
     ) -> TopK:
         assert isinstance(scorer, TwoStageScorer)
-
-        def retrieve(retriever: Scorer, block: Tensor, depth: int, _: Eligible) -> TopK:
-            return TopK(*self._retriever.best(retriever, block, depth, request)[:2])
-
+        retrieve = partial(self._retrieve, request)
         return scorer.top_k(users, min(k, scorer.size[1]), eligible, retrieve)
+
+    def _retrieve(
+        self, request: Request, scorer: Scorer, users: Tensor, k: int, eligible: Eligible
+    ) -> TopK:
+        """With no fallback, as in validation. Only the ranker's list is looked over for gaps."""
+        return self._retriever._search(request, scorer, users, k, eligible)
 
     def similar(self, items: Tensor, k: int, allowed: Tensor | None) -> Served:
         return self._retriever.similar(items, k, allowed)
@@ -82,6 +81,17 @@ class PairedEngine(_TwoStageEngine):
         # A retriever that reads features has chosen well for a user whom the ranker cannot place.
         collaborative = retriever.fallback.collaborative and ranker.fallback.collaborative
         self.fallback = replace(self.fallback, collaborative=collaborative)
+
+    @property
+    def served_scorer(self) -> Scorer:
+        retriever = WithFallback(self._retriever.served_scorer, self._retriever.fallback)
+        return replace(self.scorer, retriever=retriever)
+
+    def _retrieve(
+        self, request: Request, scorer: Scorer, users: Tensor, k: int, eligible: Eligible
+    ) -> TopK:
+        """The retriever's lists as it serves them, since a sparse one may have too few items."""
+        return TopK(*self._retriever.best(scorer, users, k, request)[:2])
 
     def for_histories(self, rows: SparseMatrix, order: Tensor | None = None) -> Scorer:
         retriever, ranker = (e.for_histories(rows, order) for e in (self._retriever, self._ranker))

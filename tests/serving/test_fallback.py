@@ -117,6 +117,21 @@ def test_a_draw_from_one_stranger_s_long_history_is_no_evidence(name):
     assert_frame_equal(model.recommend("reader", 3), frame[:3])
 
 
+@pytest.mark.parametrize("name", [*LINEAR, "lightgcn-softmax", "two-stage"])
+def test_compare_and_evaluate_measure_the_same_lists(name):
+    hoard = [("hoarder", f"book{n}") for n in range(25)] + [("reader", "book0")]
+    train = graph_of(pd.concat([WITH_LONERS, pd.DataFrame(hoard, columns=["user", "item"])]))
+    test = pairs([(user, COUNTS.index[0]) for user in ("reader", "solo")])
+    settings = LINEAR.get(name, {"epochs": 20, "popularity": 0.0})
+    settings = settings | ({"num_candidates": 12} if name == "two-stage" else {})
+    model = quiet_fit(train, name, **settings)
+    assert model.recommend(["reader", "solo"]).fallback.all()
+    runs = pyg_rec.compare(train, {name: settings}, test=test, seeds=1, k=10, progress=False).runs
+    measured = pyg_rec.evaluate(model, test, 10)
+    assert runs[list(measured)].iloc[0].to_dict() == pytest.approx(measured)
+    assert measured["recall@10"] == 1
+
+
 def test_a_model_of_the_user_s_own_may_know_more_than_the_interactions():
     graph = graph_of(WITH_LONERS)
     encoder = shop.OwnEncoder(graph["user"].num_nodes, graph["item"].num_nodes)
