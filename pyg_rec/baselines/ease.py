@@ -7,7 +7,7 @@ from pyg_rec._checks import check_number
 from pyg_rec.baselines.linear import LinearScorer
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.ops.memory import GIB, in_gib, require_memory
-from pyg_rec.ops.product import product
+from pyg_rec.ops.product import dense_product, product
 from pyg_rec.scoring.ranking import TILE_SCORES
 
 _MAX_DOUBLE_SIDE = 4096  # Up to here, float64 costs too little to matter.
@@ -26,8 +26,11 @@ class ItemSideEASE(LinearScorer):
     def num_parameters(self) -> int:
         return self.weights.numel()
 
+    def to(self, device: torch.device) -> "ItemSideEASE":
+        return ItemSideEASE(self.seen.to(device), self.weights.to(device))
+
     def row_scores(self, rows: SparseMatrix) -> Tensor:
-        return product(rows, self.weights)
+        return product(rows.to(self.device), self.weights)
 
 
 class UserSideEASE(LinearScorer):
@@ -44,13 +47,18 @@ class UserSideEASE(LinearScorer):
     def num_parameters(self) -> int:
         return self.inverse.numel() + self.leverage.numel()
 
+    def to(self, device: torch.device) -> "UserSideEASE":
+        parts = self.seen.to(device), self.inverse.to(device), self.leverage.to(device)
+        return UserSideEASE(*parts, self.l2)
+
     def row_scores(self, rows: SparseMatrix) -> Tensor:
-        overlaps = torch.from_numpy((rows.to_scipy() @ self.seen.t().to_scipy()).toarray())
-        return self._from_users(overlaps @ self.inverse, rows)
+        rows = rows.to(self.device)
+        return self._from_users(dense_product(rows, self.seen.t()) @ self.inverse, rows)
 
     def _user_scores(self, users: Tensor) -> Tensor:
+        users = users.to(self.device)
         mixtures = self.inverse[users] * -self.l2  # XX'K = I - l2 K, with no product at all.
-        mixtures[torch.arange(len(users)), users] += 1
+        mixtures[torch.arange(len(users), device=self.device), users] += 1
         return self._from_users(mixtures, self.seen.take_rows(users))
 
     def _from_users(self, mixtures: Tensor, rows: SparseMatrix) -> Tensor:
@@ -67,7 +75,7 @@ def fit_ease(
     check_number("l2", l2)
     side = min(seen.shape)
     dtype = _precision(side)
-    _check_memory(seen.shape, max_memory)
+    _check_memory(seen.shape, max_memory, seen.device)
     if seen.shape[1] == side:
         inverse = _regularised_inverse(seen.t(), l2, dtype)
         weights = inverse.div_(-inverse.diagonal().clone()).fill_diagonal_(0)
@@ -75,7 +83,7 @@ def fit_ease(
 
     inverse = _regularised_inverse(seen, l2, dtype).float().contiguous()
     by_item, leverage = seen.t(), inverse.new_zeros(seen.shape[1])
-    for items in torch.arange(seen.shape[1]).split(max(TILE_SCORES // side, 1)):
+    for items in _blocks(by_item, side):
         columns = by_item.take_rows(items)
         positions, users = columns.indices()
         terms = product(columns, inverse)[positions, users] * columns.csr.values
@@ -96,11 +104,11 @@ def _precision(side: int) -> torch.dtype:
 def _regularised_inverse(matrix: SparseMatrix, l2: float, dtype: torch.dtype) -> Tensor:
     """(M M' + l2 I)^-1."""
     side = matrix.shape[0]
-    gram = torch.empty(side, side, dtype=dtype)
-    rows, columns = matrix.to_scipy().astype(gram.numpy().dtype), matrix.t().to_scipy()
-    block = max(TILE_SCORES // side, 1)
-    for start in range(0, side, block):
-        (rows[start : start + block] @ columns).toarray(out=gram[start : start + block].numpy())
+    rows, columns = (part.with_values(part.csr.values.to(dtype)) for part in (matrix, matrix.t()))
+    gram = rows.csr.values.new_empty(side, side)
+    # A GPU makes each block of rows dense before it multiplies.
+    for block in _blocks(rows, side if gram.is_cpu else max(matrix.shape)):
+        gram[block] = dense_product(rows.take_rows(block), columns)
     gram.diagonal().add_(l2)
     factor, failed = torch.linalg.cholesky_ex(gram)
     if failed:
@@ -109,13 +117,18 @@ def _regularised_inverse(matrix: SparseMatrix, l2: float, dtype: torch.dtype) ->
     return torch.cholesky_inverse(factor)
 
 
+def _blocks(matrix: SparseMatrix, width: int) -> tuple[Tensor, ...]:
+    """Its rows, as many at a time as fill a tile of this ``width``."""
+    return torch.arange(matrix.shape[0], device=matrix.device).split(max(TILE_SCORES // width, 1))
+
+
 def _unsolvable(l2: float) -> ValueError:
     return ValueError(
         f"l2={l2:g} is too small for these weights to be solved; raise it, or use their logarithm"
     )
 
 
-def _check_memory(shape: tuple[int, int], max_memory: float | None) -> None:
+def _check_memory(shape: tuple[int, int], max_memory: float | None, device: torch.device) -> None:
     needed, job = ease_bytes(shape), f"EASE on {shape[0]:,} users and {shape[1]:,} items"
     advice = "filter with KCore, or use itemknn or lightgcn"
     if max_memory is not None:
@@ -124,4 +137,4 @@ def _check_memory(shape: tuple[int, int], max_memory: float | None) -> None:
             raise MemoryError(
                 f"{job} needs {in_gib(needed)}, but max_memory is {max_memory:g} GiB; {advice}"
             )
-    require_memory(needed, job, advice)
+    require_memory(needed, job, advice, device)

@@ -50,10 +50,6 @@ class GraphFilter(LinearScorer):
     def num_parameters(self) -> int:
         return self.vectors.numel()
 
-    @property
-    def device(self) -> torch.device:
-        return self.vectors.device
-
     def to(self, device: torch.device) -> "GraphFilter":
         seen, vectors = self.seen.to(device), self.vectors.to(device)
         return GraphFilter(seen, self.coefficients, vectors, self.alpha, self.beta)

@@ -27,9 +27,13 @@ class LinearScorer(ABC):
     def size(self) -> tuple[int, int]:
         return self.seen.shape
 
+    @property
+    def device(self) -> torch.device:
+        return self.seen.device
+
     @abstractmethod
     def row_scores(self, rows: SparseMatrix) -> Tensor:
-        """[rows, items] for any [rows, items] of interactions."""
+        """[rows, items] for any [rows, items] of interactions, on the CPU or on its device."""
 
     def history_scores(self, rows: SparseMatrix) -> Tensor:
         """``row_scores`` as they are served: exactly 0 where there is no evidence."""
@@ -51,14 +55,14 @@ class LinearScorer(ABC):
         return torch.cat([tile.gather(1, columns.to(tile.device)) for tile, columns in tiles])
 
     def _user_scores(self, users: Tensor) -> Tensor:
-        return self.history_scores(self.seen.take_rows(users.to(self.seen.device)))
+        return self.history_scores(self.seen.take_rows(users.to(self.device)))
 
 
 class OtherRows(LinearScorer):
     """A linear model, with ``rows`` as its users."""
 
     def __init__(self, model: LinearScorer, rows: SparseMatrix) -> None:
-        super().__init__(rows)
+        super().__init__(rows.to(model.device))
         self._model = model
 
     def row_scores(self, rows: SparseMatrix) -> Tensor:

@@ -1,4 +1,4 @@
-"""A graph's pairs as [users, items] matrices on the CPU.
+"""A graph's pairs as [users, items] matrices, which are built on the CPU.
 
 Each is built once for as long as its pairs live, so callers share it and must not write to it.
 """
@@ -30,6 +30,14 @@ def seen_matrix(graph: HeteroData) -> SparseMatrix:
         return pair_matrix(store.edge_index, size)
     sources = [store.get(key) for key in ("edge_weight", *LABEL_KEYS)]
     return memoized(store.edge_index, ("seen", *size), lambda: _seen_matrix(graph), *sources)
+
+
+def seen_matrix_on(graph: HeteroData, device: torch.device) -> SparseMatrix:
+    """One copy for each device, so that what is derived from it is found once too."""
+    seen = seen_matrix(graph)
+    if seen.device == device:
+        return seen
+    return memoized(seen.csr.values, device, lambda: seen.to(device), seen.csr.columns)
 
 
 def _seen_matrix(graph: HeteroData) -> SparseMatrix:

@@ -13,7 +13,7 @@ from pyg_rec.baselines.ease import fit_ease
 from pyg_rec.baselines.item_knn import ItemKNN
 from pyg_rec.baselines.linear import LinearScorer
 from pyg_rec.baselines.popularity import Popularity
-from pyg_rec.data.matrices import seen_matrix
+from pyg_rec.data.matrices import seen_matrix, seen_matrix_on
 from pyg_rec.evaluation.validation import Validation
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.recipes.base import Fitted, Recipe
@@ -47,10 +47,6 @@ class SolvedRecipe(Recipe):
     @abstractmethod
     def solve(self, seen: SparseMatrix) -> LinearScorer: ...
 
-    def matrix(self, graph: HeteroData, run: Run) -> SparseMatrix:
-        """What is solved for, on the device that solves."""
-        return seen_matrix(graph)
-
     def open_grid(self, seen: SparseMatrix) -> dict[str, Sequence[float]]:
         return {name: v for name, v in self.grid(seen).items() if getattr(self, name) is None}
 
@@ -68,7 +64,7 @@ class SolvedRecipe(Recipe):
         return best_of(trials)[0], trials
 
     def fit(self, graph: HeteroData, run: Run) -> Fitted:
-        seen = self.matrix(graph, run)
+        seen = seen_matrix_on(graph, run.device)
         best: Settings = {name: values[0] for name, values in self.open_grid(seen).items()}
         history = []
         if best and run.validation is not None:

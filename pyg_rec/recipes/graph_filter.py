@@ -11,7 +11,6 @@ from tqdm import tqdm
 from pyg_rec._checks import check_count, check_number
 from pyg_rec.baselines.graph_filter import GraphFilter, leading_vectors, plateau_coefficients
 from pyg_rec.data.graph import EDGE, graph_size
-from pyg_rec.data.matrices import seen_matrix
 from pyg_rec.evaluation.validation import Validation
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.ops.memory import require_memory
@@ -71,9 +70,6 @@ class GraphFilterRecipe(SolvedRecipe):
         width = min(_VECTORS[0] if count is None else count, users, items)
         needed = 4 * width * (users + 3 * items) + 24 * graph[EDGE].num_edges
         require_memory(needed, "the graph filter", "lower num_vectors", run.device)
-
-    def matrix(self, graph: HeteroData, run: Run) -> SparseMatrix:
-        return seen_matrix(graph).to(run.device)
 
     def grid(self, seen: SparseMatrix) -> dict[str, Sequence[float]]:
         # Near the full rank, the vectors' projection is the identity, which recommends nothing.

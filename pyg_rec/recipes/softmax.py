@@ -9,7 +9,9 @@ import torch.nn.functional as F
 from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_count, check_number
+from pyg_rec._random import seeded
 from pyg_rec.data.graph import graph_size
+from pyg_rec.data.placing import graph_on
 from pyg_rec.evaluation.validation import Validation
 from pyg_rec.nn import CosineDecoder, LightGCN, Model, Shallow
 from pyg_rec.nn.adjacency import user_item_matrix
@@ -82,6 +84,11 @@ class SoftmaxRecipe(GradientRecipe):
             _start_from_spectrum(encoder.embedding, graph)
         return Model(encoder, decoder, popularity=popularity)
 
+    def fit(self, graph: HeteroData, run: Run) -> Fitted:
+        with seeded(run.seed):
+            model = self.build(graph_on(graph, run.device))  # Its spectrum is found there.
+        return self.train(model, graph, run)
+
     def train(self, model: Model, graph: HeteroData, run: Run) -> Fitted:
         planned = replace(self, epochs=self.epochs or self.max_epochs)
         if self.patience is None or run.validation is None:
@@ -124,4 +131,4 @@ def _start_from_spectrum(table: Shallow, graph: HeteroData) -> None:
     users = F.normalize(product(matrix, items), dim=0)
     for weight, vectors in ((table.user, users), (table.item, items)):
         length = weight.norm(dim=1).mean()
-        weight.mul_(_START_NOISE)[:, : vectors.size(1)] += length * F.normalize(vectors)
+        weight.mul_(_START_NOISE)[:, : vectors.size(1)] += length * F.normalize(vectors).to(weight)

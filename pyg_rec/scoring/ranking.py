@@ -20,8 +20,7 @@ def users_per_tile(num_items: int) -> int:
 
 def top_k(scorer: Scorer, users: Tensor, k: int, eligible: Eligible) -> TopK:
     """Each user's best ``min(k, items)`` items. Ties fall in one fixed, shuffled order."""
-    num_items = scorer.size[1]
-    k = min(k, num_items)
+    k = min(k, scorer.size[1])
     # A scorer that ranks only a shortlist needs the filters before it chooses one.
     if own_ranking := getattr(scorer, "top_k", None):
         return own_ranking(users, k, eligible)
@@ -30,9 +29,14 @@ def top_k(scorer: Scorer, users: Tensor, k: int, eligible: Eligible) -> TopK:
             top_k_dot(scorer.z_user[block], scorer.catalogue, k, block, eligible)
             for block in users.split(_DOT_USERS)
         )
+    return top_k_of_tiles(scorer, users, k, eligible)
+
+
+def top_k_of_tiles(scorer: Scorer, users: Tensor, k: int, eligible: Eligible) -> TopK:
+    """From all of each user's scores. ``k`` is at most the number of items."""
     return _joined(
         top_k_scores(_scores(scorer, block, None), k, block, eligible)
-        for block in users.split(users_per_tile(num_items))
+        for block in users.split(users_per_tile(scorer.size[1]))
     )
 
 

@@ -308,7 +308,8 @@ def test_a_block_list_is_not_taken_for_exclude_seen():
 
 
 def test_a_device_that_a_model_cannot_score_on_is_warned_of(monkeypatch):
-    model = usual_model("itemknn")
+    model = usual_model("popularity")
+    monkeypatch.delattr("pyg_rec.scoring.scorer.DotScorer.to")
     for module in ("api.fitting", "api.evaluating", "serving.recommender"):
         monkeypatch.setattr(f"pyg_rec.{module}.checked_device", torch.device)
     for call in (

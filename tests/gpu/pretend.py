@@ -14,6 +14,7 @@ import pytest
 import torch
 import torch_geometric  # noqa: F401 (TorchScript must see torch as it was.)
 from torch import Tensor
+from torch.utils._device import _device_constructors
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -225,6 +226,7 @@ def pytest_configure():
     Tensor.is_cpu = property(lambda self: self.device == HOST)
     Tensor.to, Tensor.numpy, Tensor.tolist, Tensor.__deepcopy__ = _to, _numpy, _tolist, _deep_copy
     Tensor.cpu, Tensor.cuda = lambda self: self.to(HOST), lambda self: self.to(CARD)
+    _device_constructors()  # It is cached, and `with torch.device` must know the real ones.
     for name in _FACTORIES.split():
         setattr(torch, name, _factory(getattr(torch, name)))
     torch.Generator = _Generator

@@ -15,6 +15,8 @@ from torch import nn
 from torch_geometric.nn import SAGEConv
 
 import pyg_rec
+from pyg_rec._devices import CPU
+from pyg_rec.baselines import ease, graph_filter
 from pyg_rec.data import EDGE, from_edge_index, from_hetero_data
 from pyg_rec.data.placing import graph_on
 from pyg_rec.nn import (
@@ -30,9 +32,11 @@ from pyg_rec.nn import (
 )
 from pyg_rec.ops.product import product, spmm
 from pyg_rec.ops.topk import top_k_scores
+from pyg_rec.recipes import softmax, two_stage
 from pyg_rec.recipes.registry import RECIPES, setting_names
 from pyg_rec.sampling import NegativeSampler, SubgraphSampler
 from pyg_rec.training import step
+from pyg_rec.training.loop import Run
 from pyg_rec.transforms import KCore, LeaveOneOutSplit, RandomSplit, TimeSplit
 from tests.cli.shell import run, write_table
 from tests.gpu.cases import GPU, assert_near, needs_gpu, no_sync, ranking_case, uneven
@@ -41,13 +45,16 @@ from tests.helpers import (
     LARGER,
     communities,
     dense_graph,
+    graph_of,
     larger_graph,
     matrix_of,
     planted,
     quiet_fit,
     randn,
+    random_mask,
     rng,
     walks,
+    weights_for,
 )
 
 pytestmark = needs_gpu
@@ -232,6 +239,7 @@ def test_every_recipe_learns_and_serves_as_its_copy_on_the_cpu_does(name, tmp_pa
     brisk = {} if "softmax" in name else {"epochs": 12, "lr": 0.01, "batch_size": 128}
     settings = {key: brisk[key] for key in brisk if key in setting_names(RECIPES[name]())}
     model = quiet_fit(train, name, val=val, device="cuda", **settings)
+    assert name == "popularity" or model.device == GPU
     assert model.module is None or next(model.module.parameters()).device == GPU
     model.save(tmp_path / "model.rec")
     host = pyg_rec.load(tmp_path / "model.rec")
@@ -261,6 +269,43 @@ def test_every_recipe_learns_and_serves_as_its_copy_on_the_cpu_does(name, tmp_pa
     updated = model.update(news, progress=False)
     assert updated.device == model.device
     assert not updated.recommend(10**6).fallback.any()
+
+
+@pytest.mark.parametrize("shape", [(40, 25), (25, 40)])
+@pytest.mark.parametrize("name", ["ease", "itemknn", "graph-filter"])
+def test_a_solved_model_has_the_cpus_scores(name, shape):
+    graph = graph_of(random_mask(*shape, 0.2))
+    graph[EDGE].edge_weight = weights_for(graph[EDGE].edge_index)
+    recipe, users = RECIPES[name](), torch.arange(shape[0])
+    there, here = (recipe.fit(graph, Run(device=device)).scorer for device in (GPU, CPU))
+    for scorer in (there, here.to(GPU), there.for_rows(here.seen)):
+        scores = scorer.scores(users)
+        assert scores.device == GPU
+        torch.testing.assert_close(scores.cpu(), here.scores(users), rtol=1e-3, atol=1e-4)
+
+
+def test_autos_heavy_work_is_on_the_card_and_the_filters_vectors_are_found_once(monkeypatch):
+    calls = []
+
+    def watch(module, name, describe):
+        function = getattr(module, name)
+
+        def watched(first, *others):
+            calls.append((module, *describe(first, *others)))
+            return function(first, *others)
+
+        monkeypatch.setattr(module, name, watched)
+
+    watch(softmax, "right_singular_vectors", lambda matrix, *_: [matrix.device])
+    watch(graph_filter, "right_singular_vectors", lambda m, n, *_: [m.device, m.num_entries, n])
+    watch(ease, "_regularised_inverse", lambda matrix, *_: [matrix.device])
+    watch(two_stage, "train_network", lambda lists, *_: [lists.features.device])
+    quiet_fit(walks(), epochs=2, device=GPU)
+    assert {call[:2] for call in calls} == {
+        (module, GPU) for module in (softmax, graph_filter, ease, two_stage)
+    }
+    solves = [call for call in calls if call[0] is graph_filter]
+    assert len(solves) == len(set(solves))
 
 
 class BiasedDot(nn.Module):
