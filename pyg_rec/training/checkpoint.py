@@ -36,10 +36,10 @@ class Stage:
 
 
 class Checkpoint:
-    """A fit is a fixed series of stages, such as pre-training, a trial and a refit.
+    """A fit is a series of stages, such as pre-training, a trial and a refit.
 
-    A resumed fit goes through the same series, and each stage takes up its own record. Where the
-    series has changed, as when ``auto`` finds less memory free, it trains afresh from there.
+    In a resumed fit, each stage takes up the first record of its plan that no other has taken. So
+    where the series has changed, as when ``auto`` finds less memory free, no work is lost.
 
     Args:
         path: The file, which is read if it is there.
@@ -48,7 +48,7 @@ class Checkpoint:
 
     def __init__(self, path: StrPath, identity: Tree) -> None:
         check_output_path(path)
-        self.path, self._position = path, -1
+        self.path, self._position = path, -1  # That of the current stage's record.
         self._content: Tree = {"identity": identity, "start": None, "stages": []}
         if Path(path).expanduser().exists():
             self._content = read_file(path, _KIND).content
@@ -79,16 +79,18 @@ class Checkpoint:
         self._write_record({"plan": self._plan, **_stage_record(stage)})
 
     def _take_record(self) -> Tree | None:
-        stages = self._content["stages"]
-        if self._position >= len(stages):
-            return None
-        if _differences(stages[self._position]["plan"], self._plan):
-            del stages[self._position :]
-            return None
-        return stages[self._position] if _is_finished(stages[self._position]) else stages.pop()
+        """Moves it to this stage's position, where a stage with none gets an empty place."""
+        stages, position = self._content["stages"], self._position
+        later = range(position, len(stages))
+        found = next((at for at in later if not _differences(stages[at]["plan"], self._plan)), None)
+        record = None if found is None else stages.pop(found)
+        stages.insert(position, record if record and _is_finished(record) else None)
+        return record
 
     def _write_record(self, record: Tree) -> None:
-        stages = [*self._content["stages"][: self._position], record]
+        kept = self._content["stages"]
+        stages = [*kept[: self._position], record, *kept[self._position + 1 :]]
+        stages = [stage for stage in stages if stage is not None]
         try:
             write_file(self.path, _KIND, self._content | {"stages": stages})
         except OSError as error:  # To stop would lose the very work that it is there to keep.
@@ -96,7 +98,7 @@ class Checkpoint:
                 f"the checkpoint is out of date, but training goes on: {error}", stacklevel=1
             )
         # Only a finished stage is written again, so no other is worth its memory.
-        self._content["stages"] = stages if _is_finished(record) else stages[:-1]
+        kept[self._position] = record if _is_finished(record) else None
 
 
 def _is_finished(record: Tree) -> bool:

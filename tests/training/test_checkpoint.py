@@ -136,6 +136,19 @@ def test_a_stage_is_never_given_the_record_of_another(tmp_path):
     assert same_weights(fit(case, Loss(), checkpoint=path).module, unbroken.module)
 
 
+def test_records_are_taken_up_wherever_they_lie_and_none_is_lost(tmp_path):
+    case, path = "carve and refit", tmp_path / "a"
+    unbroken = fit(case, Loss(), checkpoint=path)
+    content = read_file(path, "checkpoint").content
+    trial, refit = content["stages"]
+    stranger = trial | {"plan": trial["plan"] | {"lr": 7}}
+    write_file(path, "checkpoint", content | {"stages": [stranger, refit]})
+    assert same_weights(fit(case, loss := Loss(), checkpoint=path).module, unbroken.module)
+    assert loss.steps == STEPS * len(trial["history"])
+    plans = [stage["plan"] for stage in read_file(path, "checkpoint").content["stages"]]
+    assert plans == [trial["plan"], stranger["plan"], refit["plan"]]
+
+
 def test_a_checkpoint_that_cannot_be_written_does_not_end_the_fit(tmp_path):
     def take_the_disk(model, row):
         if row["epoch"] == 2:
