@@ -18,7 +18,8 @@ from pyg_rec.scoring.ranking import top_k
 _MIN_STEPS, _MAX_STEPS = 40, 400
 _USERS_PER_STEP = 3
 _CHECKS = (0, 0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.75, 1)  # As shares of the steps.
-_BATCH_LISTS = 96
+_MIN_BATCH_LISTS, _MAX_BATCH_LISTS = 24, 96
+_BATCHES_PER_PASS = 50
 _SCORED_LISTS = 256
 _LR, _WEIGHT_DECAY = 0.02, 0.05
 _CALIBRATION_LISTS = 2048
@@ -102,7 +103,9 @@ def _trained(
 def _batches(folds: list[Tensor], steps: int, generator: torch.Generator) -> Tensor:
     """[steps, members, lists] of users. A member passes over all of its own before any repeats."""
     pools = [torch.cat(folds[:member] + folds[member + 1 :]) for member in range(MEMBERS)]
-    size, draws = min(_BATCH_LISTS, *map(len, pools)), []
+    fewest = min(map(len, pools))
+    size = min(max(fewest // _BATCHES_PER_PASS, _MIN_BATCH_LISTS), _MAX_BATCH_LISTS, fewest)
+    draws = []
     for pool in pools:
         passes = math.ceil(steps * size / len(pool))
         order = torch.cat([torch.randperm(len(pool), generator=generator) for _ in range(passes)])
