@@ -83,7 +83,8 @@ class Contest:
             self._require_quick_lists(name)
             solving = self._costs.solving(name)
             trial = solving + self._costs.ranking(name, self._num_judging)
-            entry = self._search(recipe, recipe.grid(seen), trial, solving, _LINEAR_SHARE)
+            seconds = _LINEAR_SHARE * self._budget.total
+            entry = self._search(recipe, recipe.grid(seen), trial, solving, seconds)
             self._enter(entry)
             if self._linear is None or entry.figure > self._linear.figure:
                 self._linear = entry
@@ -102,13 +103,23 @@ class Contest:
             grid = {
                 "temperature": (recipe.temperature, *_TEMPERATURES),
                 "embedding_dim": (width, *(less for less in _NARROWER if less < width)),
-                "epochs": (count,) if epochs else (count, count // 2, max(count // 4, 1)),
             }
             cost = overhead + count * epoch
             if epochs and not self._budget.is_timed:  # They were asked for.
                 self._budget.total = max(self._budget.total, 3 * cost)
-            self._embeddings = self._search(recipe, grid, cost, cost, _EMBEDDING_SHARE)
-            self._enter(self._embeddings)
+            # Short trials order the settings much as long ones do, and only the best goes on.
+            short = overhead + count // 4 * epoch
+            share = _EMBEDDING_SHARE * self._budget.total
+            spare = share - self._budget.seconds(cost)
+            if epochs or count < 4 * _MIN_EPOCHS or spare < self._budget.seconds(2 * short):
+                best = self._search(recipe, grid | {"epochs": (count,)}, cost, cost, share)
+            else:
+                best = self._search(recipe, grid | {"epochs": (count // 4,)}, short, short, spare)
+                for length in (count, count // 2):
+                    if best.settings["epochs"] < length:
+                        best = self._longer(best, length, overhead + length * epoch)
+            self._embeddings = best
+            self._enter(best)
 
     def try_blend(self, recency: bool) -> None:
         with self._candidate(TwoStageRecipe.name):
@@ -162,37 +173,56 @@ class Contest:
         grid: Mapping[str, Sequence[Any]],
         trial: float,
         refit: float,
-        share: float,
+        seconds: float,
     ) -> _Entry:
-        """Climb the grid until that gains no more, or has taken ``share`` of the budget."""
-        budget, run = self._budget, self._quiet(trial)
-        best: list[_Entry] = []
-        more_to_reserve = max(refit - budget.reserved, 0) * self._carved
-        self._require_time(trial + more_to_reserve)
-        recipe.check_memory(self._graph, run)
-        deadline = budget.spent + share * budget.total
+        """Climb the grid until that gains no more, or has taken these ``seconds``."""
+        budget, best = self._budget, None
+        needed = self._with_refit(trial, refit)
+        self._require_time(needed)
+        recipe.check_memory(self._graph, self._run)
+        deadline = budget.spent + seconds
 
         def judge(settings: Settings) -> Tensor:
-            with budget.spending(trial):
-                # Ctrl-C keeps the first trial as far as it got, and a later one only if it won.
-                own = replace(run, best=BestSoFar()) if best else run
-                fitted = replace(recipe, **settings).fit(self._graph, own)
-                entry = _Entry(fitted, per_user(self._judging, fitted.scorer), refit, settings)
-            best[:] = [max([*best, entry], key=lambda kept: kept.figure)]
-            if best[0] is entry and isinstance(fitted.recipe, SoftmaxRecipe) and fitted.model:
-                run.best.adopt(fitted.model, fitted.recipe, fitted.history)
-            return entry.figures
+            nonlocal best
+            best, figures = self._trial(recipe, settings, trial, refit, best)
+            return figures
 
         def should_stop() -> bool:
-            late = budget.spent + budget.seconds(trial) > deadline
-            return late or not budget.allows(trial + more_to_reserve)
+            return budget.spent + budget.seconds(trial) > deadline or not budget.allows(needed)
 
         try:
             climb(grid, judge, should_stop)
         except MemoryError:
-            if not best:  # Else a larger setting did not fit, and the trials before it stand.
+            if best is None:  # Else a larger setting did not fit, and the trials before it stand.
                 raise
-        return best[0]
+        assert best is not None
+        return best
+
+    def _longer(self, best: _Entry, epochs: int, cost: float) -> _Entry:
+        """The better of these embeddings, and the same trained for more ``epochs``."""
+        if not self._budget.allows(self._with_refit(cost, cost)):
+            return best
+        return self._trial(SoftmaxRecipe(), best.settings | {"epochs": epochs}, cost, cost, best)[0]
+
+    def _trial(
+        self, recipe: Recipe, settings: Settings, cost: float, refit: float, best: _Entry | None
+    ) -> tuple[_Entry, Tensor]:
+        """The better of this trial and the ``best`` before it; and this one's figures."""
+        run = self._quiet(cost)
+        with self._budget.spending(cost):
+            # Ctrl-C keeps the first trial as far as it got, and a later one only if it won.
+            own = run if best is None else replace(run, best=BestSoFar())
+            fitted = replace(recipe, **settings).fit(self._graph, own)
+            entry = _Entry(fitted, per_user(self._judging, fitted.scorer), refit, settings)
+        if best is not None and entry.figure <= best.figure:
+            return best, entry.figures
+        if fitted.model is not None and isinstance(fitted.recipe, SoftmaxRecipe):
+            run.best.adopt(fitted.model, fitted.recipe, fitted.history)
+        return entry, entry.figures
+
+    def _with_refit(self, trial: float, refit: float) -> float:
+        """What a trial asks of the budget, were it to win."""
+        return trial + max(refit - self._budget.reserved, 0) * self._carved
 
     def _quiet(self, cost: float) -> Run:
         shown = self._run.progress and cost > _SHOWN_SECONDS

@@ -5,9 +5,16 @@ import torch
 from pandas.testing import assert_frame_equal
 
 import pyg_rec
+from pyg_rec.api.holdout import aligned_test
+from pyg_rec.baselines.popularity import Popularity
+from pyg_rec.data.matrices import seen_matrix
+from pyg_rec.evaluation.validation import Validation
 from pyg_rec.recipes import budget, contest
+from pyg_rec.recipes.base import Fitted
 from pyg_rec.recipes.baselines import EASERecipe
 from pyg_rec.recipes.search import best_of, climb
+from pyg_rec.recipes.softmax import SoftmaxRecipe
+from pyg_rec.training.loop import Run
 from pyg_rec.transforms import LeaveOneOutSplit, RandomSplit
 from tests.helpers import graph_of, planted, quiet_fit, random_mask, walks
 
@@ -86,6 +93,29 @@ def test_short_of_time_it_narrows_the_embeddings_before_it_drops_them(monkeypatc
     monkeypatch.setattr(budget.Costs, "epoch", lambda self, width: width / 2)
     history = quiet_fit(planted()[0]).history.set_index("candidate")
     assert "embedding_dim=32" in history.settings["lightgcn-softmax"]
+
+
+@pytest.mark.parametrize(("peak", "lengths"), [(80, [80]), (40, [80, 40]), (20, [80, 40])])
+def test_embeddings_are_searched_in_short_trials_and_only_the_best_goes_on(
+    peak, lengths, monkeypatch
+):
+    def fit(recipe, graph, run):
+        tried.append(recipe)
+        return Fitted(Popularity(seen_matrix(graph)), recipe)
+
+    def height(validation, scorer):
+        last = tried[-1]
+        return torch.tensor([-abs(last.temperature - 0.19) - abs(last.epochs - peak) ** 0.5])
+
+    tried, run = [], Run(validation=Validation(aligned_test(TRAIN, VAL)))
+    monkeypatch.setattr(SoftmaxRecipe, "fit", fit)
+    monkeypatch.setattr(contest, "per_user", height)
+    search = contest.Contest(TRAIN, run, None, carved=True)
+    search.try_embeddings(None)
+    assert [(r.epochs, r.temperature) for r in tried if r.epochs > 20] == [
+        (length, 0.19) for length in lengths
+    ]
+    assert search.result().recipe == SoftmaxRecipe(temperature=0.19, epochs=peak)
 
 
 def test_a_later_trial_that_does_not_fit_leaves_the_earlier_ones(monkeypatch):
