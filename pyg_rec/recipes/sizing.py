@@ -14,7 +14,6 @@ from torch_geometric.data import HeteroData
 from pyg_rec._devices import CPU
 from pyg_rec.data.graph import EDGE, edge_bytes, graph_size
 from pyg_rec.nn import NGCF, LightGCN, MeanGNN, Model, Shallow
-from pyg_rec.ops.memo import memoized
 from pyg_rec.ops.memory import in_gib, require_memory
 from pyg_rec.recipes.carve import VALIDATION_SHARE
 from pyg_rec.sampling.sampler import NegativeSampler
@@ -44,11 +43,6 @@ def check_training_memory(
     users, items = graph_size(graph)
     job = f"training on {users:,} users, {items:,} items and {graph[EDGE].num_edges:,} interactions"
     needs = training_needs(model, graph, settings, run)
-    # A graph keeps its matrices, so a second fit to it does not have to find room for them.
-    fitted_on: set[torch.device] = memoized(graph[EDGE].edge_index, "fitted on", set)
-    keeps_matrices = run.device == CPU and not _carves(settings, run)
-    if keeps_matrices and run.device in fitted_on:
-        del needs[run.device]["edges"]
     refusal = None
     try:
         for device, parts in needs.items():
@@ -58,8 +52,6 @@ def check_training_memory(
     refusals = [refusal] if run.team is None else run.team.from_each(refusal)
     if first := next(filter(None, refusals), None):
         raise first
-    if keeps_matrices:
-        fitted_on.add(run.device)
 
 
 def training_needs(
@@ -71,7 +63,7 @@ def training_needs(
     arriving = sum(weight.nbytes for weight in weights if weight.device != run.device)
     tables = [part for part in model.encoder.modules() if isinstance(part, Shallow)]
     table_bytes = sum(table.user.nbytes + table.item.nbytes for table in tables)
-    carves, sampler = _carves(settings, run), settings.batch_sampler()
+    carves, sampler = run.validation is None and settings.epochs is None, settings.batch_sampler()
     num_edges = int(graph[EDGE].num_edges * (1 - VALIDATION_SHARE * carves))
     full_pass = not isinstance(sampler, SubgraphSampler)
     propagates = isinstance(model.encoder, LightGCN | NGCF | MeanGNN) and len(model.encoder.convs)
@@ -104,10 +96,6 @@ def training_needs(
         needs["edges"] += graph_bytes
         on_host["weights"] = sum(weight.nbytes for weight in weights if weight.is_meta)
     return {run.device: needs, CPU: on_host}
-
-
-def _carves(settings: TrainingSettings, run: Run) -> bool:
-    return run.validation is None and settings.epochs is None
 
 
 def _tables_in_a_step(encoder: nn.Module) -> int:

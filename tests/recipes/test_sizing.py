@@ -124,16 +124,6 @@ def test_a_model_of_ones_own_needs_no_room_for_its_weights(set_free):
     assert len(quiet_fit(thin_graph(), model, epochs=1).history) == 1
 
 
-def test_a_second_fit_needs_no_room_for_the_graphs_matrices(set_free):
-    graph, recipe = graph_of(random_mask(50, 60)), make_recipe("lightgcn", {"epochs": 1})
-    set_free(cpu=needs_of("lightgcn", graph)[CPU].total())
-    quiet_fit(graph, recipe)
-    set_free(cpu=needs_of("lightgcn", graph)[CPU].total() - 1)
-    quiet_fit(graph, recipe)
-    with pytest.raises(MemoryError):
-        quiet_fit(graph_of(random_mask(50, 60)), recipe)
-
-
 def test_a_gpu_is_held_to_its_own_memory(set_free):
     recipe, run = make_recipe("lightgcn", {"epochs": 1}), Run(device=GPU)
     set_free(cpu=TABLE, cuda=6 * TABLE)
