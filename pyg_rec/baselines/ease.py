@@ -7,7 +7,8 @@ from pyg_rec._checks import check_number
 from pyg_rec.baselines.linear import LinearScorer
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.ops.memory import GIB, in_gib, require_memory
-from pyg_rec.ops.product import dense_product, product
+from pyg_rec.ops.product import product
+from pyg_rec.ops.sparse_product import dense_product
 from pyg_rec.scoring.ranking import TILE_SCORES
 
 _MAX_DOUBLE_SIDE = 4096  # Up to here, float64 costs too little to matter.

@@ -14,6 +14,7 @@ from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.ops.memo import memoized
 from pyg_rec.ops.pages import on_huge_pages
 from pyg_rec.ops.product import product
+from pyg_rec.ops.sparse_product import product_of_rows
 from pyg_rec.ops.spectrum import right_singular_vectors
 
 _BLOCK_USERS = 64  # On a CPU, a block's [items, users] signal should stay in cache.
@@ -70,21 +71,28 @@ class GraphFilter(LinearScorer):
 
     def _polynomial(self, signals: SparseMatrix) -> Tensor:
         """[items, rows], by Clenshaw's recurrence in X = 2L - I, which is I - 2N'N."""
-        people, items = signals.indices()
+        (*earlier, second_last, last), matrix = self.coefficients, self._matrix
+        rows, items = signals.indices()
         items = self._places[items]
+        local = SparseMatrix(signals.csr._replace(columns=items.int()), signals.shape)
 
-        def plus_signals(term: Tensor, coefficient: float) -> Tensor:
-            return term.index_put_((items, people), coefficient * signals.csr.values, True)
+        def plus_signals(term: Tensor, weight: float) -> Tensor:
+            return term.index_put_((items, rows), weight * signals.csr.values, True)
 
-        previous = self.vectors.new_zeros(signals.shape[::-1])
-        term = plus_signals(torch.zeros_like(previous), self.coefficients[-1])
-        for order in reversed(range(len(self.coefficients) - 1)):
+        # The first term, `last` times the signals, stays sparse. The two steps that read it add
+        # it with their own multiple of the signals.
+        factor, previous = 2 if earlier else 1, None
+        term = product(matrix.t(), product_of_rows(matrix, local), alpha=-2 * factor * last)
+        plus_signals(term, second_last + factor * last)
+        for order, weight in reversed(list(enumerate(earlier))):
             factor = 2 if order else 1
-            # This is (previous - factor * term), in place, and enters the product negated.
-            rest = previous.sub_(term, alpha=factor)
-            by_user = product(self._matrix, term)
-            following = product(self._matrix.t(), by_user, alpha=-2 * factor, add=rest, beta=-1)
-            previous, term = term, plus_signals(following, self.coefficients[order])
+            if previous is None:
+                add, beta, weight = term, factor, weight - last
+            else:  # This is (previous - factor * term), in place, and enters the product negated.
+                add, beta = previous.sub_(term, alpha=factor), -1
+            by_user = product(matrix, term)
+            following = product(matrix.t(), by_user, alpha=-2 * factor, add=add, beta=beta)
+            previous, term = term, plus_signals(following, weight)
         return term.index_select(0, self._places)
 
 

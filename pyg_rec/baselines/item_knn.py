@@ -7,7 +7,7 @@ from pyg_rec.baselines.linear import LinearScorer, sparse_top_k
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.ops.memory import require_memory
 from pyg_rec.ops.neighbors import nearest_columns
-from pyg_rec.ops.product import dense_product
+from pyg_rec.ops.sparse_product import dense_product
 from pyg_rec.ops.topk import Eligible, TopK
 from pyg_rec.scoring.ranking import top_k_of_tiles
 

@@ -116,17 +116,6 @@ def product(
     return out
 
 
-def dense_product(left: SparseMatrix, right: SparseMatrix) -> Tensor:
-    """``left @ right`` as a dense tensor, on the device of ``right``."""
-    if right.csr.values.is_cpu:
-        return torch.from_numpy((left.to_scipy() @ right.to_scipy()).toarray())
-    left = left.to(right.device)
-    rows, columns = left.indices()
-    transposed = left.csr.values.new_zeros(left.shape[::-1])
-    transposed[columns, rows] = left.csr.values
-    return product(right.t(), transposed).T.contiguous()
-
-
 def _torch_product(
     matrix: Tensor, x: Tensor, *, alpha: float, add: Tensor | None, beta: float, **masks: object
 ) -> Tensor:

@@ -114,7 +114,7 @@ def _graph_filter(record: Tree, seen: SparseMatrix) -> Scorer:
     for name in ("alpha", "beta"):
         check_number(name, record[name], zero=True)
     coefficients = [float(coefficient) for coefficient in record["coefficients"]]
-    check_count("its number of coefficients", len(coefficients))
+    check_count("its number of coefficients", len(coefficients), minimum=2)
     if not torch.tensor(coefficients, dtype=torch.float32).isfinite().all():
         raise ValueError("its coefficients are not all finite")
     vectors = checked_floats("its vectors", record["vectors"], (seen.shape[1], None), torch.float32)
