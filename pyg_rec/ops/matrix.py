@@ -97,6 +97,11 @@ class SparseMatrix:
         after = search_rows(own_columns, pointers, rows, columns)
         return (after > starts) & (own_columns[after - 1] == columns)
 
+    def has_entries_of(self, other: "SparseMatrix") -> bool:
+        """Whether the two have entries in the same places, whatever their values."""
+        pairs = zip(self.csr[:2], other.csr[:2], strict=True)
+        return all(own.long().equal(theirs.long()) for own, theirs in pairs)
+
     def take_rows(self, rows: Tensor) -> "SparseMatrix":
         pointers, columns, values = self.csr
         starts = pointers[rows].long()

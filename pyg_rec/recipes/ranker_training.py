@@ -10,7 +10,7 @@ from torch import Tensor
 from pyg_rec._random import generator_for
 from pyg_rec.evaluation.metrics import accuracy
 from pyg_rec.evaluation.validation import Validation, cutoff_of
-from pyg_rec.ops.topk import PADDING, Eligible
+from pyg_rec.ops.topk import PADDING, Eligible, TopK
 from pyg_rec.reranking.network import MEMBERS, Network
 from pyg_rec.reranking.ranker import Ranker
 from pyg_rec.scoring.ranking import top_k
@@ -21,12 +21,13 @@ _CHECKS = (0, 0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.75, 1)  # As shares of the step
 _MIN_BATCH_LISTS, _MAX_BATCH_LISTS = 24, 96
 _BATCHES_PER_PASS = 50
 _SCORED_LISTS = 256
+_CHECKED_LISTS = 1024  # Of each fold.
 _LR, _WEIGHT_DECAY = 0.02, 0.05
 _CALIBRATION_LISTS = 2048
 
 
 class Lists(NamedTuple):
-    """Each validation user's candidates."""
+    """Validation users' candidates, of which each has at least one hit."""
 
     features: Tensor  # [users, candidates, features]
     hits: Tensor
@@ -38,13 +39,22 @@ class Lists(NamedTuple):
         return Lists(*(part.index_select(0, rows).unflatten(0, users.shape) for part in self))
 
 
-def candidate_lists(ranker: Ranker, validation: Validation, depth: int) -> Lists:
-    held_out, retriever = validation.held_out, ranker.features.retriever
-    users = held_out.users
-    items = top_k(retriever, users, depth, Eligible(held_out.excluded)).items
-    features = torch.cat(list(ranker.feature_blocks(users, items.clamp(min=0))))
-    hits, counts = held_out.truth.contains(users[:, None], items), held_out.truth.row_lengths()
-    return Lists(features, *(x.to(ranker.device) for x in (hits, items != PADDING, counts[users])))
+def train_ranker(ranker: Ranker, validation: Validation, depth: int, seed: int) -> Tensor:
+    """Give it a new network, and return each user's metric as ``train_network`` does."""
+    held_out, unseen = validation.held_out, Eligible(validation.held_out.excluded)
+    found = top_k(ranker.retriever, held_out.users, depth, unseen)
+    hits = held_out.truth.contains(held_out.users[:, None], found.items)
+    # A list with no hit teaches nothing and scores 0 in any order, so it needs no features.
+    kept, per_user = hits.any(1), torch.zeros(len(hits), dtype=torch.float64)
+    if kept.any():
+        users, found = held_out.users[kept], TopK(*(part[kept] for part in found))
+        blocks = ranker.for_lists(users, found, unseen).feature_blocks(
+            torch.arange(len(users)), found.items.clamp(min=0)
+        )
+        labels = hits[kept], found.items != PADDING, held_out.truth.row_lengths()[users]
+        lists = Lists(torch.cat(list(blocks)), *(part.to(ranker.device) for part in labels))
+        ranker.network, per_user[kept] = train_network(lists, validation.metric, seed)
+    return per_user
 
 
 def train_network(lists: Lists, metric: str, seed: int) -> tuple[Network, Tensor]:
@@ -57,35 +67,30 @@ def train_network(lists: Lists, metric: str, seed: int) -> tuple[Network, Tensor
     order = torch.randperm(len(lists.hits), generator=generator).to(device)
     sample = lists.take(order[:_CALIBRATION_LISTS])
     network.calibrate(sample.features[sample.present])
-    is_informative = lists.hits.any(1)[order]
-    informative = order[is_informative]
-    folds = [informative[member::MEMBERS] for member in range(MEMBERS)]
-    if len(informative) >= 2 * MEMBERS:
+    folds = [order[member::MEMBERS] for member in range(MEMBERS)]
+    if len(order) >= 2 * MEMBERS:
         network = _trained(network, lists, folds, generator)
     network.requires_grad_(False)
-    # A list with no hit scores 0 in any order.
-    k, figures = cutoff_of(metric), torch.zeros(len(order))
-    if len(informative):
-        users, scores = torch.cat(folds), _unseen_scores(network, lists, folds)
-        ranked = lists.hits[users].gather(1, scores.topk(min(k, scores.size(1))).indices)
-        values = accuracy(ranked, lists.num_held_out[users], k)[metric.partition("@")[0]].cpu()
-        figures = figures.to(values.dtype).index_copy_(0, users.cpu(), values)
-    return network, figures
+    k, users, scores = cutoff_of(metric), torch.cat(folds), _unseen_scores(network, lists, folds)
+    ranked = lists.hits[users].gather(1, scores.topk(min(k, scores.size(1))).indices)
+    values = accuracy(ranked, lists.num_held_out[users], k)[metric.partition("@")[0]]
+    return network, values[users.argsort()].double().cpu()
 
 
 def _trained(
     network: Network, lists: Lists, folds: list[Tensor], generator: torch.Generator
 ) -> Network:
     """Each member trains on all folds but its own. Only the checks wait for a GPU."""
-    users = torch.cat(folds)
+    checked = [fold[:_CHECKED_LISTS] for fold in folds]
     optimizer = torch.optim.AdamW(network.parameters(), _LR, weight_decay=_WEIGHT_DECAY, fused=True)
     best, least, best_step = network, torch.inf, 0
-    judged = lists._replace(features=lists.hits).take(users)  # With no copy of the features.
-    steps = min(max(len(users) // _USERS_PER_STEP, _MIN_STEPS), _MAX_STEPS)
+    # With no copy of the features.
+    judged = lists._replace(features=lists.hits).take(torch.cat(checked))
+    steps = min(max(len(lists.hits) // _USERS_PER_STEP, _MIN_STEPS), _MAX_STEPS)
     checks = {round(share * steps) for share in _CHECKS}
     for step, drawn in enumerate(_batches(folds, steps + 1, generator)):
         if step in checks:
-            loss = float(_loss(_unseen_scores(network, lists, folds), judged))
+            loss = float(_loss(_unseen_scores(network, lists, checked), judged))
             if loss < least:
                 best, least, best_step = copy.deepcopy(network), loss, step
             elif step >= max(4 * best_step, _MIN_STEPS):

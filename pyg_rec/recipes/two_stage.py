@@ -17,7 +17,7 @@ from pyg_rec.nn.inference import with_popularity
 from pyg_rec.recipes.base import Fitted, Recipe, fit_recipe
 from pyg_rec.recipes.baselines import EASERecipe, ItemKNNRecipe, SolvedRecipe
 from pyg_rec.recipes.graph_filter import GraphFilterRecipe
-from pyg_rec.recipes.ranker_training import candidate_lists, train_network
+from pyg_rec.recipes.ranker_training import train_ranker
 from pyg_rec.recipes.search import Settings, on_few_users
 from pyg_rec.recipes.softmax import SoftmaxRecipe
 from pyg_rec.reranking.features import Features, num_features
@@ -128,8 +128,7 @@ class TwoStageRecipe(SoftmaxRecipe):
         """A fit with a new ranker; and each user's figure, from a ranker that never saw them."""
         ranker = self._ranker(graph, stages, None)
         depth = max(self.num_candidates, cutoff_of(validation.metric))
-        lists = candidate_lists(ranker, validation, depth)
-        ranker.network, figures = train_network(lists, validation.metric, seed)
+        figures = train_ranker(ranker, validation, depth, seed)
         return self._fitted(ranker, stages), validation.as_served(figures, ranker)
 
     def assemble(self, graph: HeteroData, stages: Stages, network: Network | None) -> Fitted:

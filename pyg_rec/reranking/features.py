@@ -11,6 +11,7 @@ from pyg_rec.baselines.linear import LinearScorer
 from pyg_rec.ops.adjacency import normalized_matrix
 from pyg_rec.ops.pair_dots import pair_dots
 from pyg_rec.ops.product import product
+from pyg_rec.ops.sparse_product import product_of_rows
 from pyg_rec.ops.topk import Eligible, top_k_dot, top_k_scores
 from pyg_rec.reranking.order import OrderFeatures
 from pyg_rec.reranking.people import People
@@ -61,12 +62,13 @@ class Features:
         return torch.stack(torch.broadcast_tensors(*columns), dim=2)
 
     def _retrieved(self, people: People, items: Tensor) -> list[Tensor]:
-        everyone, unseen = torch.arange(len(people), device=items.device), Eligible(people.rows)
-        best = top_k_dot(
-            people.vectors, self.retriever.catalogue, _REFERENCE_DEPTH, everyone, unseen
-        )
+        best = people.best
+        if best is None or best.size(1) < _REFERENCE_DEPTH:
+            everyone, unseen = torch.arange(len(people), device=items.device), Eligible(people.rows)
+            catalogue = self.retriever.catalogue
+            best = top_k_dot(people.vectors, catalogue, _REFERENCE_DEPTH, everyone, unseen).scores
         scores = pair_dots(people.vectors, self.retriever.z_item, items)
-        return [scores - _mean_of_found(best.scores), scores]
+        return [scores - _mean_of_found(best[:, :_REFERENCE_DEPTH]), scores]
 
     def _linear(self, people: People, items: Tensor) -> list[Tensor]:
         everyone = torch.arange(len(people), device=items.device)
@@ -78,10 +80,9 @@ class Features:
 
     def _two_hops(self, people: People, weights: Tensor, items: Tensor) -> Tensor:
         """How strongly those who share a person's items have each of ``items``."""
-        sent = weights.new_zeros(self._matrix.shape[1], len(people))
-        sent[people.items, people.owners] = weights * self._damping[people.items]
+        sent = people.rows.with_values(weights * self._damping[people.items])
         distinct, slots = items.unique(return_inverse=True)
-        reached = product(self._matrix.t(), product(self._matrix, sent), rows=distinct)
+        reached = product(self._matrix.t(), product_of_rows(self._matrix, sent), rows=distinct)
         return reached.T.gather(1, slots) / self._damping[items]
 
     def _nearness(

@@ -18,11 +18,13 @@ class People:
         rows: [people, items] of interactions.
         vectors: [people, width], their vectors in the retriever.
         ages: For each entry of ``rows``, how many of that person's came later.
+        best: The retriever's best scores of each one's unseen items, if they are known already.
     """
 
     rows: SparseMatrix
     vectors: Tensor
     ages: Tensor | None = None
+    best: Tensor | None = None
 
     def __len__(self) -> int:
         return self.rows.shape[0]
@@ -39,11 +41,12 @@ class People:
         ages = self.ages
         if ages is not None:
             ages = self.rows.with_values(ages).take_rows(people).csr.values
-        return People(self.rows.take_rows(people), self.vectors[people], ages)
+        best = None if self.best is None else self.best[people]
+        return People(self.rows.take_rows(people), self.vectors[people], ages, best)
 
     def to(self, device: torch.device) -> "People":
-        ages = None if self.ages is None else self.ages.to(device)
-        return People(self.rows.to(device), self.vectors.to(device), ages)
+        ages, best = (None if part is None else part.to(device) for part in (self.ages, self.best))
+        return People(self.rows.to(device), self.vectors.to(device), ages, best)
 
     def mean(self, table: Tensor, weights: Tensor) -> Tensor:
         """Each person's weighted mean of their items' rows of ``table``."""

@@ -2,12 +2,14 @@
 
 import copy
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import cast
 
 import torch
 from torch import Tensor
 
 from pyg_rec.baselines.linear import LinearScorer
+from pyg_rec.ops.topk import Eligible, TopK
 from pyg_rec.reranking.features import Features
 from pyg_rec.reranking.network import Network
 from pyg_rec.reranking.people import People
@@ -35,6 +37,10 @@ class Ranker:
     def device(self) -> torch.device:
         return self.features.retriever.device
 
+    @property
+    def retriever(self) -> DotScorer:
+        return self.features.retriever
+
     def to(self, device: torch.device) -> "Ranker":
         retriever: DotScorer = self.features.retriever.to(device)
         linear = cast(LinearScorer, scorer_on(self.features.linear, device))
@@ -43,6 +49,17 @@ class Ranker:
 
     def for_people(self, people: People) -> "Ranker":
         return Ranker(self.features, self.network, people.to(self.device))
+
+    def for_lists(self, users: Tensor, lists: TopK, eligible: Eligible) -> "Ranker":
+        """With ``users`` as its only ones, for whom its retriever has made these exact lists.
+
+        Lists of all their unseen items spare it a second search of the catalogue.
+        """
+        people = self.people.take(users.to(self.device))
+        excluded, allowed = eligible.on(self.device, users)
+        if allowed is None and excluded is not None and excluded.has_entries_of(people.rows):
+            people = replace(people, best=lists.scores)
+        return self.for_people(people)
 
     @torch.no_grad()
     def scores(self, users: Tensor, items: Tensor | None = None) -> Tensor:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -15,7 +16,10 @@ Search = Callable[[Scorer, Tensor, int, Eligible], TopK]
 
 @dataclass(frozen=True)
 class TwoStageScorer:
-    """Its scores are the ranker's. The retriever decides only which items enter a list."""
+    """Its scores are the ranker's. The retriever decides only which items enter a list.
+
+    A ranker that reads the same ``retriever`` itself is told its lists, through ``for_lists``.
+    """
 
     retriever: Scorer
     ranker: Scorer
@@ -49,8 +53,11 @@ class TwoStageScorer:
 
     def top_k(self, users: Tensor, k: int, eligible: Eligible, search: Search = top_k) -> TopK:
         depth = min(max(k, self.num_candidates), self.size[1])
-        lists = [
-            top_k_among(self.ranker, block, search(self.retriever, block, depth, eligible).items, k)
-            for block in users.split(max(TILE_SCORES // depth, 1))
-        ]
+        lists = []
+        for block in users.split(max(TILE_SCORES // depth, 1)):
+            found, ranker = search(self.retriever, block, depth, eligible), self.ranker
+            if search is top_k and getattr(ranker, "retriever", None) is self.retriever:
+                ranker = cast(Any, ranker).for_lists(block, found, eligible)
+                block = torch.arange(len(block), device=block.device)
+            lists.append(top_k_among(ranker, block, found.items, k))
         return TopK(*map(torch.cat, zip(*lists, strict=True)))

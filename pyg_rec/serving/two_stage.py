@@ -13,8 +13,9 @@ from pyg_rec.recipes.base import Fitted
 from pyg_rec.reranking.people import People, entry_ages
 from pyg_rec.reranking.ranker import Ranker
 from pyg_rec.scoring.fallback import Served, WithFallback
+from pyg_rec.scoring.ranking import top_k
 from pyg_rec.scoring.scorer import DotScorer, Scorer
-from pyg_rec.scoring.two_stage import TwoStageScorer
+from pyg_rec.scoring.two_stage import Search, TwoStageScorer
 from pyg_rec.serving.engine import Engine, Request
 from pyg_rec.serving.explaining import Explanation
 from pyg_rec.serving.lazy import derived
@@ -45,14 +46,11 @@ class _TwoStageEngine(Engine):
         self, request: Request, scorer: Scorer, users: Tensor, k: int, eligible: Eligible
     ) -> TopK:
         assert isinstance(scorer, TwoStageScorer)
-        retrieve = partial(self._retrieve, request)
-        return scorer.top_k(users, min(k, scorer.size[1]), eligible, retrieve)
+        return scorer.top_k(users, min(k, scorer.size[1]), eligible, self._retrieval(request))
 
-    def _retrieve(
-        self, request: Request, scorer: Scorer, users: Tensor, k: int, eligible: Eligible
-    ) -> TopK:
+    def _retrieval(self, request: Request) -> Search:
         """With no fallback, as in validation. Only the ranker's list is looked over for gaps."""
-        return self._retriever._search(request, scorer, users, k, eligible)
+        return partial(self._retriever._search, request) if request.approximate else top_k
 
     def similar(self, items: Tensor, k: int, allowed: Tensor | None) -> Served:
         return self._retriever.similar(items, k, allowed)
@@ -87,11 +85,10 @@ class PairedEngine(_TwoStageEngine):
         retriever = WithFallback(self._retriever.served_scorer, self._retriever.fallback)
         return replace(self.scorer, retriever=retriever)
 
-    def _retrieve(
-        self, request: Request, scorer: Scorer, users: Tensor, k: int, eligible: Eligible
-    ) -> TopK:
+    def _retrieval(self, request: Request) -> Search:
         """The retriever's lists as it serves them, since a sparse one may have too few items."""
-        return TopK(*self._retriever.best(scorer, users, k, request)[:2])
+        best = self._retriever.best
+        return lambda scorer, users, k, _: TopK(*best(scorer, users, k, request)[:2])
 
     def for_histories(self, rows: SparseMatrix, order: Tensor | None = None) -> Scorer:
         retriever, ranker = (e.for_histories(rows, order) for e in (self._retriever, self._ranker))

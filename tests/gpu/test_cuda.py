@@ -32,7 +32,7 @@ from pyg_rec.nn import (
 )
 from pyg_rec.ops.product import product, spmm
 from pyg_rec.ops.topk import top_k_scores
-from pyg_rec.recipes import softmax, two_stage
+from pyg_rec.recipes import ranker_training, softmax
 from pyg_rec.recipes.registry import RECIPES, setting_names
 from pyg_rec.sampling import NegativeSampler, SubgraphSampler
 from pyg_rec.training import step
@@ -299,10 +299,10 @@ def test_autos_heavy_work_is_on_the_card_and_the_filters_vectors_are_found_once(
     watch(softmax, "right_singular_vectors", lambda matrix, *_: [matrix.device])
     watch(graph_filter, "right_singular_vectors", lambda m, n, *_: [m.device, m.num_entries, n])
     watch(ease, "_regularised_inverse", lambda matrix, *_: [matrix.device])
-    watch(two_stage, "train_network", lambda lists, *_: [lists.features.device])
+    watch(ranker_training, "train_network", lambda lists, *_: [lists.features.device])
     quiet_fit(walks(), epochs=2, device=GPU)
     assert {call[:2] for call in calls} == {
-        (module, GPU) for module in (softmax, graph_filter, ease, two_stage)
+        (module, GPU) for module in (softmax, graph_filter, ease, ranker_training)
     }
     solves = [call for call in calls if call[0] is graph_filter]
     assert len(solves) == len(set(solves))

@@ -1,4 +1,5 @@
 from functools import cache
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ import pyg_rec
 from pyg_rec.data import EDGE
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.recipes.ranker_training import Lists, train_network
+from pyg_rec.reranking import features as feature_module
 from pyg_rec.reranking.people import entry_ages
 from pyg_rec.storage.file import read_file, write_file
 from pyg_rec.transforms import LeaveOneOutSplit
@@ -46,6 +48,15 @@ def test_a_score_depends_on_neither_k_nor_the_filters_nor_the_company():
         expected = everything[list(zip(some.user, some["item"], strict=True))]
         np.testing.assert_allclose(some.score, expected, atol=1e-4)
         np.testing.assert_allclose(model.score(some.user, some["item"]), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("filters", [{}, {"exclude_seen": False}, {"exclude": [3, 4]}])
+def test_the_retrievers_lists_are_reused_only_where_they_are_of_all_unseen_items(filters):
+    model = fitted(False)
+    with patch.object(feature_module, "top_k_dot", wraps=feature_module.top_k_dot) as second_search:
+        lists = model.recommend(range(0, 200, 3), k=5, **filters)
+    assert second_search.called == bool(filters)
+    np.testing.assert_allclose(lists.score, model.score(lists.user, lists["item"]), atol=1e-4)
 
 
 def test_the_ranker_never_learns_from_val():
