@@ -1,6 +1,7 @@
 """Ids are the user's names for things; indices are our row numbers."""
 
 import re
+import reprlib
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from functools import cached_property
@@ -24,6 +25,7 @@ _INT64_MIN, _INT64_MAX = -(2**63), 2**63 - 1
 _FEW = 32  # Up to here, looking ids up one by one is quicker than making an index of them.
 _WHOLE = "-?[0-9]+"
 _HASHING = Lock()
+_BYTES = (bytes, bytearray, memoryview)
 
 
 class IdMap:
@@ -175,18 +177,21 @@ def unpack_ids(tensors: Mapping[str, Tensor]) -> pd.Index:
 
 
 def as_ids(values: Any) -> pd.Index:
-    """One id or many, as an index of ``int64`` or of ``str``."""
+    """One id or many, as an index of ``int64`` or of ``str``.
+
+    Reading and looking up both come through here, so that they spell an id alike.
+    """
     if type(values) is list and values and all(type(value) is str for value in values):
         return pd.Index(values, dtype=TEXT)
     if isinstance(values, Mapping) or getattr(values, "columns", None) is not None:
         raise TypeError(f"ids must be a list or one column, got a {type(values).__name__}")
     if isinstance(values, Tensor):
-        values = values.cpu().numpy()
+        values = values.detach().cpu().numpy()
     if isinstance(values, np.ndarray):
         values = np.atleast_1d(values)
         if values.ndim > 1:
             raise TypeError(f"ids must be a list or one column, got the shape {list(values.shape)}")
-    elif not pd.api.types.is_list_like(values):
+    elif isinstance(values, _BYTES) or not pd.api.types.is_list_like(values):
         values = [values]
     if isinstance(values, np.ndarray | pd.Index | pd.Series | pd.api.extensions.ExtensionArray):
         index = pd.Index(values).rename(None)
@@ -194,7 +199,7 @@ def as_ids(values: Any) -> pd.Index:
         return pd.Index(np.array(values, np.int64))
     else:
         # As objects, because a float in the list would round its large integers.
-        index = pd.Index(list(values), dtype=object, tupleize_cols=False)
+        index = pd.Index([_scalar(value) for value in values], dtype=object)
     if isinstance(index, pd.CategoricalIndex):
         index = pd.Index(np.asarray(index))
     if index.hasnans:
@@ -203,14 +208,40 @@ def as_ids(values: Any) -> pd.Index:
         return index.astype(np.int64)
     if len(index) and index.inferred_type == "string":
         return index.astype(TEXT)
-    if index.inferred_type == "boolean" and len(index):
-        raise TypeError(
-            "ids cannot be True or False; in place of a mask, give the ids that it picks"
-        )
-    plain = [int(v) if _is_whole(v) else v for v in index.tolist()]
+    plain = [int(v) if _is_whole(v) else v for v in map(_scalar, index.tolist())]
     if all(isinstance(v, Integral) and _INT64_MIN <= int(v) <= _INT64_MAX for v in plain):
         return pd.Index(plain, dtype=np.int64)
     return pd.Index([str(v) for v in plain], dtype=TEXT)
+
+
+def _scalar(value: Any) -> Any:
+    """One id as a plain Python value, whichever library it comes from."""
+    if type(value) in (str, int, float):
+        return value
+    if isinstance(value, pa.Scalar):
+        value = value.as_py()
+    elif isinstance(value, np.datetime64) and isinstance(value.item(), int):  # Nanoseconds.
+        value = pd.Timestamp(value)
+    elif getattr(value, "ndim", None) == 0:
+        value = value.item()
+    if isinstance(value, _BYTES):
+        try:
+            return bytes(value).decode()
+        except UnicodeDecodeError:
+            raise ValueError(
+                f"the id {reprlib.repr(value)} is raw bytes; make such ids text, as .hex() does"
+            ) from None
+    if isinstance(value, bool):
+        raise TypeError(
+            "ids cannot be True or False; in place of a mask, give the ids that it picks"
+        )
+    # The default text of an object is its address, which no second object shares.
+    if pd.api.types.is_list_like(value) or str(value) == object.__repr__(value):
+        raise TypeError(
+            f"ids must be text or numbers in one flat list, but one is the {type(value).__name__} "
+            f"{reprlib.repr(value)}"
+        )
+    return value
 
 
 def _nodes(graph: HeteroData, node_type: str) -> NodeStorage:

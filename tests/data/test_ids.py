@@ -2,6 +2,7 @@ from decimal import Decimal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import torch
 from hypothesis import given
@@ -11,7 +12,7 @@ from torch_geometric.data import HeteroData
 from torch_geometric.loader import NodeLoader
 from torch_geometric.sampler import BaseSampler, HeteroSamplerOutput
 
-from pyg_rec.data import EDGE, IdMap
+from pyg_rec.data import EDGE, IdMap, read_interactions
 from pyg_rec.data.graph import build_graph
 from pyg_rec.data.ids import extend_ids, pack_ids, unpack_ids
 
@@ -81,6 +82,55 @@ def test_among_other_text_a_point_counts():
 def test_tables_and_masks_are_not_ids(values):
     with pytest.raises(TypeError, match="ids"):
         IdMap(["a"]).indices(values)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [["b"], ["a"]],
+        [("b",), ("a",)],
+        ["b", {"a"}],
+        pd.Series([["b"], ["a"]]),
+        list(tensor([[1], [2]])),
+        list(np.array([["b"], ["a"]])),
+        list(pa.array([["b"], ["a"]])),
+        ["b", object()],
+        ["b", True],
+    ],
+)
+def test_nested_lists_are_not_ids(values):
+    with pytest.raises(TypeError, match="ids"):
+        IdMap(["a", "b"]).indices(values)
+
+
+@pytest.mark.parametrize("known", [[5, 7, 9], ["5", "7", "9"], [b"5", b"7", b"9"]])
+@pytest.mark.parametrize(
+    "asked",
+    [
+        list(tensor([9, 5])),
+        list(tensor([9.0, 5.0], requires_grad=True)),
+        list(np.array([9, 5], np.float32)),
+        [np.array(9), np.uint8(5)],
+        pd.Series(list(tensor([9, 5])), dtype=object),
+        pa.array([9, 5]),
+        pa.chunked_array([["9"], ["5"]]),
+        [b"9", bytearray(b"5")],
+        np.array([b"9", b"5"]),
+        pd.Series([b"9", b"5"]),
+    ],
+)
+def test_scalars_of_any_library_are_ids(known, asked):
+    assert IdMap(known).indices(asked).tolist() == [2, 0]
+
+
+def test_bytes_are_looked_up_as_they_were_read():
+    frame = pd.DataFrame({"user": [b"u1", "zoë".encode()], "item": "a"})
+    users = IdMap.of(read_interactions(frame, verbose=False), "user")
+    assert users.ids.tolist() == ["u1", "zoë"]
+    assert users.indices(frame.user[::-1]).tolist() == [1, 0]
+    assert users.indices(b"u1").tolist() == [0]
+    with pytest.raises(ValueError, match="raw bytes"):
+        users.indices([b"\xff"])
 
 
 @pytest.mark.parametrize(
