@@ -92,9 +92,16 @@ def _save(url: str, path: Path) -> None:
 
 
 def _by_hand(source: Source, names: list[str], raw: Path) -> str:
+    """The publisher's site may be what is broken, so the advice does not rest on it."""
     if source.is_archive:
-        return f"Download {source.url} and put its {', '.join(names)} in {raw}"
-    return "Save " + " and ".join(f"{source.url}/{name} as {raw / name}" for name in names)
+        usual = f"Download {source.url} and put its {', '.join(names)} in {raw}"
+    else:
+        usual = "Save " + " and ".join(f"{source.url}/{name} as {raw / name}" for name in names)
+    checksums = ", ".join(f"{name} {source.sha256[name]}" for name in names)
+    return (
+        f"{usual}. If that site is down, a copy from any mirror or another machine serves as well, "
+        f"since each file is checked against its sha256 checksum: {checksums}"
+    )
 
 
 def _sha256(path: Path) -> str:

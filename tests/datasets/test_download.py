@@ -71,6 +71,16 @@ def test_a_failure_says_what_to_do_and_leaves_nothing(
     assert contents(tmp_path) == {}
 
 
+def test_the_advice_lets_any_copy_serve(source, site, tmp_path):
+    lost = replace(source, url=source.url + "/gone.zip")
+    with pytest.raises(OSError, match="a copy from any mirror") as caught:
+        fetch(lost, tmp_path)
+    for name, checksum in source.sha256.items():
+        assert f"{name} {checksum}" in str(caught.value)
+        (tmp_path / "tiny" / "raw" / name).write_bytes((site / name).read_bytes())
+    assert fetch(lost, tmp_path) == tmp_path / "tiny" / "raw"
+
+
 def test_a_full_disk_is_named_and_leaves_nothing(source, tmp_path, monkeypatch):
     def fill(response, file):
         file.write(response.read(1))
