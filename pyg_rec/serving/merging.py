@@ -6,15 +6,17 @@ import warnings
 import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
-from torch_geometric.data.storage import EdgeStorage, NodeStorage
+from torch_geometric.data.storage import NodeStorage
 
 from pyg_rec._devices import CPU
 from pyg_rec.data.graph import (
     EDGE,
     ITEM,
     USER,
+    chronology,
     distinct_pairs,
     has_labels,
+    is_ordered,
     merge_repeats,
     negative_pairs,
     pairs_in,
@@ -25,9 +27,11 @@ from pyg_rec.data.graph import (
 from pyg_rec.data.ids import IdMap, extend_ids, set_ids
 from pyg_rec.data.placing import graph_on
 from pyg_rec.data.sparse_graphs import with_edge_index
+from pyg_rec.data.time_units import time_unit
 from pyg_rec.data.validation import check_graph
 
 _MANY = 20  # That so many ids are all new is more often a mistake than not.
+_OTHER_UNIT = 10  # Dates of one unit never differ by this factor.
 
 
 def merged_graph(graph: HeteroData, users: IdMap, items: IdMap, new_rows: HeteroData) -> HeteroData:
@@ -62,7 +66,7 @@ def merged_graph(graph: HeteroData, users: IdMap, items: IdMap, new_rows: Hetero
             "new_rows has labelled pairs that are not among its edges, as a validation or test "
             "graph has; pass a graph of the new interactions only"
         )
-    set_edges(merged, _joined_edges(graph[EDGE], new_rows[EDGE], edges))
+    set_edges(merged, _joined_edges(graph, new_rows, edges))
     merged = merge_repeats(merged)
     if not has_labels(graph):
         return merged
@@ -71,9 +75,12 @@ def merged_graph(graph: HeteroData, users: IdMap, items: IdMap, new_rows: Hetero
     return with_labels(merged, ones, zeros[:, ~pairs_in(zeros, ones, num_items)])
 
 
-def _joined_edges(old: EdgeStorage, new: EdgeStorage, new_edges: Tensor) -> dict[str, Tensor]:
+def _joined_edges(graph: HeteroData, new_rows: HeteroData, new_edges: Tensor) -> dict[str, Tensor]:
     """The old graph decides which attributes there are, and its rows come first."""
+    old, new = graph[EDGE], new_rows[EDGE]
     old_order, new_order = (s.get("row_order", torch.arange(s.num_edges)) for s in (old, new))
+    if "time" in new and "time" not in old and is_ordered(graph):
+        new_order = chronology(new_rows).argsort()  # Only their order can be kept.
     edges = {
         "edge_index": torch.cat([old.edge_index, new_edges], dim=1),
         "row_order": torch.cat([old_order, new_order + old_order.max() + 1]),
@@ -85,10 +92,37 @@ def _joined_edges(old: EdgeStorage, new: EdgeStorage, new_edges: Tensor) -> dict
                 "when you read the new rows"
             )
         edges["edge_weight"] = torch.cat([old.edge_weight, new.edge_weight])
+    elif "edge_weight" in new:
+        warnings.warn(
+            "the model was fitted with no weights, so those of new_rows are ignored", stacklevel=5
+        )
     if "time" in old:
         times = new.time if "time" in new else old.time.max().expand(new.num_edges)
-        edges["time"] = torch.cat([old.time, times.to(old.time.dtype)])
+        _check_comparable(old.time, times)
+        is_exact = times.to(old.time.dtype).double().equal(times.double())
+        dtype = old.time.dtype if is_exact else torch.float64
+        edges["time"] = torch.cat([old.time.to(dtype), times.to(dtype)])
     return edges
+
+
+def _check_comparable(old: Tensor, new: Tensor) -> None:
+    """Times in another unit would make the new rows the oldest of all, or the latest for good."""
+    (first, last), usual = (float(time) for time in old.aminmax()), float(new.median())
+    units = [time_unit(time) for time in (old, new)]
+    spans = f"the model's times run from {first:.15g} to {last:.15g}, and those of new_rows are "
+    if any(units) and not float(old.median()) / _OTHER_UNIT <= usual <= last * _OTHER_UNIT:
+        own, given = (unit.name if unit else "plain numbers" for unit in units)
+        raise ValueError(
+            f"{spans}around {usual:.15g}. The first look like {own} and the second like {given}; "
+            "write the new times as the model's were written, or leave them out to make these "
+            "rows the latest"
+        )
+    if float(new.max()) < first - (last - first):
+        warnings.warn(
+            f"{spans}around {usual:.15g}, so these rows count as far older than all others. Unless "
+            "they are, check the column and its unit",
+            stacklevel=6,
+        )
 
 
 def _grow_attributes(

@@ -11,12 +11,11 @@ from torch_geometric.utils import index_to_mask
 
 from pyg_rec._random import generator_for
 from pyg_rec.data.graph import EDGE, chronology, is_ordered
+from pyg_rec.data.time_units import time_unit
 from pyg_rec.transforms.per_user import share_counts, tail_masks, user_degrees
 from pyg_rec.transforms.split import Split, check_shares
 
 Moment = date | np.datetime64 | str
-# Each unit is known by its size: 10**8 seconds is 1973, and a thousand times that is the year 5138.
-_PER_SECOND = (10**9, 10**6, 10**3)
 
 
 class TimeSplit(Split):
@@ -25,7 +24,7 @@ class TimeSplit(Split):
     The graph needs a :obj:`time` on its edges, or :obj:`ordered=True`. Equal times are ordered
     by row. A moment is a :class:`~datetime.datetime`, a :class:`pandas.Timestamp` or text such
     as :obj:`"2024-03-01"`, in UTC unless it names a zone. It needs :obj:`time` to be Unix time, in
-    seconds or a smaller unit.
+    seconds or a smaller unit, digits such as :obj:`20240131`, or a spreadsheet's day numbers.
 
     Args:
         val (float or moment, optional): The share of validation edges, or the moment at which
@@ -93,12 +92,11 @@ def _start(name: str, cut: float | pd.Timestamp, graph: HeteroData, end: int) ->
             f"{name}={cut} is a moment, but the graph has no times; read it with time=, "
             "or give a share"
         )
-    time = store.time.double()
-    usual = float(time[:: len(time) // 1000 + 1].median())
-    per_second = next((unit for unit in _PER_SECOND if usual > unit * 10**8), 1)
-    start = int((time < cut.timestamp() * per_second).sum())
+    unit = time_unit(store.time)
+    seconds = store.time.double() if unit is None else unit.seconds(store.time)
+    start = int((seconds < cut.timestamp()).sum())
     if not 0 < start < store.num_edges:
-        first, last = (_shown(float(bound) / per_second) for bound in time.aminmax())
+        first, last = (_shown(float(bound)) for bound in seconds.aminmax())
         raise ValueError(
             f"{name}={cut} leaves nothing on one side, as the graph's times run from {first} to "
             f"{last}; choose a moment after the first and not after the last, or give a share"

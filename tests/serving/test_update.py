@@ -92,6 +92,57 @@ def test_a_weighted_model_needs_weights():
         updated(model)
 
 
+def test_weights_that_the_model_has_no_use_for_are_called_out():
+    with pytest.warns(UserWarning, match="those of new_rows are ignored"):
+        updated(fitted("popularity"), ARRIVAL | {"plays": 2}, weight="plays")
+
+
+DATES = "2024-01-01", "2024-01-20"
+
+
+def timed(first, last):
+    rows = {"user": ["a", "b"], "item": ["x", "y"], "at": [first, last]}
+    return fit(graph_of(rows, time="at"), "popularity")
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (DATES, 20240131),
+        (DATES, 45322),
+        (DATES, 1_706_659_200_000),
+        (DATES, 3),
+        ((20240101, 20240120), "2024-01-31"),
+        ((45292, 45311), 20240131),
+        ((1, 2), "2024-01-31"),
+    ],
+)
+def test_times_in_another_unit_are_refused(old, new):
+    with pytest.raises(ValueError, match="write the new times as the model's were written"):
+        updated(timed(*old), ARRIVAL | {"at": new}, time="at")
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("old", "new", "kept"),
+    [(DATES, "2030-01-01", 1_893_456_000), ((1, 2), 900, 900), ((1, 2), 2.5, 2.5)],
+)
+def test_later_times_are_kept_as_they_are(old, new, kept):
+    model = updated(timed(*old), ARRIVAL | {"at": new}, time="at")
+    assert model._graph[EDGE].time[2:].tolist() == [kept] * 3
+
+
+def test_times_far_before_the_models_are_called_out():
+    with pytest.warns(UserWarning, match="far older than all others"):
+        updated(timed(*DATES), ARRIVAL | {"at": "2004-01-31"}, time="at")
+
+
+def test_times_order_the_new_rows_of_a_model_that_has_only_an_order():
+    model = fit(graph_of(ROWS, ordered=True), "popularity")
+    order = updated(model, ARRIVAL | {"at": [3, 1, 2]}, time="at")._graph[EDGE].row_order
+    assert (order[-3:] - order[-3:].min()).tolist() == [2, 0, 1]
+
+
 def test_features_and_side_nodes_come_along():
     graph, rows = graph_of(ROWS), graph_of(ARRIVAL)
     graph["item"].x, graph["user"].x = torch.randn(48, 3), torch.randn(61, 2)

@@ -193,6 +193,25 @@ def test_a_moment_in_any_unit_of_unix_time(per_second):
         TimeSplit(test="2025-01-01")(graph)
 
 
+@pytest.mark.parametrize(
+    "time",
+    [
+        lambda day: 20240101 + day,
+        lambda day: (20240101 + day) * 10**4 + 930,
+        lambda day: (20240101 + day) * 10**6 + 93000,
+        lambda day: 45292 + day,  # A spreadsheet's 1 January 2024.
+        lambda day: 45292.5 + day.double(),
+    ],
+)
+def test_a_moment_among_dates_that_are_written_as_numbers(time):
+    graph = with_degrees([10])
+    graph[EDGE].time = time(torch.arange(10))
+    assert labels(TimeSplit(test="2024-01-09")(graph)[2]) == [(0, 8), (0, 9)]
+    assert labels(TimeSplit(test="2024-01-08 23:00")(graph)[2]) == [(0, 8), (0, 9)]
+    with pytest.raises(ValueError, match=r"from 2024-01-01 .* to 2024-01-10"):
+        TimeSplit(test="2025-01-01")(graph)
+
+
 @every_split
 @pytest.mark.parametrize("size", [(1, 1), (1, 10), (10, 1), (5, 10)], ids=str)
 def test_complete_graphs_at_one_time(split, size):
