@@ -8,7 +8,7 @@ from numbers import Integral, Real
 import torch
 from torch import Tensor
 
-_MAX_WEIGHT = 1e30
+MAX_WEIGHT = 1e30
 
 
 def check_count(name: str, value: object, minimum: int = 1) -> None:
@@ -75,8 +75,8 @@ def check_weights(name: str, weights: Tensor, num_edges: int) -> None:
     if bad.any():
         at = int(bad.nonzero()[0])
         raise ValueError(f"{name} must be finite and not negative, got {weights[at]:g} at {at}")
-    if num_edges and (largest := weights.max().item()) >= _MAX_WEIGHT:
+    if num_edges and (largest := weights.max().item()) >= MAX_WEIGHT:
         raise ValueError(
-            f"{name} holds {largest:g}, and sums of weights from {_MAX_WEIGHT:g} up can overflow; "
+            f"{name} holds {largest:g}, and sums of weights from {MAX_WEIGHT:g} up can overflow; "
             "scale them down, or use their logarithm"
         )

@@ -12,7 +12,13 @@
 ================================  ==========================================================
 """
 
-from pyg_rec.data.graph.building import build_graph, check_times, is_merged, merge_repeats
+from pyg_rec.data.graph.building import (
+    build_graph,
+    check_times,
+    is_merged,
+    merge_repeats,
+    weightless_rows,
+)
 from pyg_rec.data.graph.edges import edge_bytes, keep_edges, set_edges
 from pyg_rec.data.graph.labels import (
     has_labels,
@@ -52,6 +58,7 @@ __all__ = [
     "same_pairs",
     "set_edges",
     "take_pairs",
+    "weightless_rows",
     "with_labels",
     "without_labels",
 ]

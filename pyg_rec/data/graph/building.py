@@ -1,6 +1,7 @@
 """From the rows of a log to a graph with each pair once."""
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 from torch_geometric import EdgeIndex
@@ -53,6 +54,17 @@ def check_times(name: str, time: Tensor, num_edges: int) -> None:
         raise ValueError(f"{name} must have shape [{num_edges}], got {list(time.shape)}")
     if time.isnan().any():
         raise ValueError(f"{name} is missing at {int(time.isnan().nonzero()[0])}")
+
+
+def weightless_rows(
+    users: np.ndarray, items: np.ndarray, weights: np.ndarray, among: np.ndarray | bool = True
+) -> np.ndarray:
+    """A mask of the rows whose pair has no weight in any row, and so is no interaction."""
+    is_zero = weights == 0
+    if is_zero.any():
+        keys = users.astype(np.int64) * (int(items.max()) + 1) + items
+        is_zero[is_zero] = ~pd.Index(keys[is_zero]).isin(keys[among & ~is_zero])
+    return is_zero
 
 
 def is_merged(graph: HeteroData) -> bool:

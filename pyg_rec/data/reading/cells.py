@@ -1,5 +1,8 @@
 """Columns as their distinct values, which are usually far fewer than their rows."""
 
+from collections.abc import Sequence
+from contextlib import suppress
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,6 +15,33 @@ Coded = tuple[np.ndarray, pa.Array]
 
 def is_text(column: pa.ChunkedArray | pa.Array) -> bool:
     return bool(pa.types.is_string(column.type) or pa.types.is_large_string(column.type))
+
+
+def is_list(column: pa.ChunkedArray) -> bool:
+    return isinstance(column.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+
+
+def joined(name: str, parts: Sequence[pa.ChunkedArray]) -> pa.ChunkedArray:
+    """The parts in a type that loses nothing, which is text if no other fits them all."""
+    if len({part.type for part in parts}) > 1:  # The type of an empty part says nothing.
+        parts = [
+            p if p.null_count < len(p) else pa.chunked_array([pa.nulls(len(p))]) for p in parts
+        ]
+        parts = [_whole(part) if pa.types.is_floating(part.type) else part for part in parts]
+    for as_text in (False, True):
+        with suppress(pa.ArrowException):
+            cells = [pa.table({"": p.cast(pa.large_string()) if as_text else p}) for p in parts]
+            return pa.concat_tables(cells, promote_options="permissive")[0]
+    kinds = " and ".join(sorted({str(part.type) for part in parts}))
+    raise ValueError(f"one column of {name} holds {kinds}; write it in one way")
+
+
+def _whole(floats: pa.ChunkedArray) -> pa.ChunkedArray:
+    """pandas makes floats of a part's integers if it has a gap."""
+    with suppress(pa.ArrowInvalid):
+        if pc.max(pc.abs(floats)).as_py() <= 2**53:
+            return floats.cast(pa.int64())
+    return floats
 
 
 def distinct(column: pa.ChunkedArray) -> Coded:
@@ -47,13 +77,22 @@ def try_cast(column: pa.ChunkedArray, *types: pa.DataType) -> pa.ChunkedArray | 
     if pc.any(empty := pc.equal(column, "")).as_py():
         column = pc.if_else(empty, None, column)
     for cell_type in types:
-        try:
+        with suppress(pa.ArrowInvalid):
             column[:100].cast(cell_type)  # a cast that fails is slow, so fail on a few
             return column.cast(cell_type)
-        except pa.ArrowInvalid:
-            continue
     return None
 
 
 def matching(values: pa.Array, pattern: str) -> np.ndarray:
-    return pc.match_substring_regex(values, pattern).to_numpy(zero_copy_only=False)
+    return np.array(pc.match_substring_regex(values, pattern).fill_null(False))
+
+
+def by_row(found: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """A mask of distinct values as a mask of rows."""
+    return found[codes] if found.any() else np.zeros(len(codes), dtype=bool)
+
+
+def is_blank(values: pa.Array) -> np.ndarray:
+    if is_text(values):
+        return matching(values.fill_null(""), r"^\s*$")
+    return np.array(values.is_null(nan_is_null=True))

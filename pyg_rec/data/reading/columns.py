@@ -43,11 +43,16 @@ class UnknownColumnError(ValueError):
 def choose_columns(table: Table, request: Request) -> dict[str, int]:
     """The position of each role's column."""
     asked = dict(request.columns)
+    if table.width < len(request.id_roles):
+        raise ValueError(
+            f"{table.name} has one column; it needs a user and an item on each row, separator= if "
+            f"it has them, or layout='baskets' if each row is a list; {_describe(table)}"
+        )
     if table.names is None and table.width == len(request.id_roles):
         given = {str(asked[role]) for role in request.id_roles}
         free = (at for at in range(table.width) if str(at) not in given)
         asked |= {role: next(free) for role in request.id_roles if asked[role] is None}
-    chosen = {role: _locate(table, role, column) for role, column in asked.items()}
+    chosen = {role: find_column(table, role, column) for role, column in asked.items()}
     if "user" in chosen and chosen["user"] == chosen["item"]:
         raise ValueError(
             f"user and item are both {table.label(chosen['user'])!r}; {_describe(table)}"
@@ -82,7 +87,7 @@ def _key(name: str) -> str:
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
 
 
-def _locate(table: Table, role: str, column: Column | None) -> int:
+def find_column(table: Table, role: str, column: Column | None) -> int:
     if isinstance(column, bool) or not isinstance(column, str | Integral | None):
         raise ValueError(f"{role} must be a column's name or position, got {shorten(column)}")
     names = table.names or []
@@ -101,8 +106,10 @@ def _locate(table: Table, role: str, column: Column | None) -> int:
         )
     if column is None:
         how = "name or position" if table.names else "position, counting from 0"
+        hint = ". If each column or each cell is an item, pass layout='wide' or layout='baskets'"
         raise UnknownColumnError(
             f"which column is the {role}? Pass {role}= its {how}; {_describe(table)}"
+            f"{hint * (table.width > 2 and role in ('user', 'item'))}"
         )
     if is_name(column) or not 0 <= int(column) < table.width:
         raise ValueError(f"{role}={column!r} is not a column; {_describe(table)}")
@@ -110,8 +117,10 @@ def _locate(table: Table, role: str, column: Column | None) -> int:
 
 
 def _describe(table: Table) -> str:
-    cells = (table.names or table.first_row)[:50]
+    cells = (table.names or [*table.head, ["..."] * table.width][0])[:50]
     listed = ", ".join(f"{at}: {shorten(cell)}" for at, cell in enumerate(cells))
+    if any(cell.startswith(("{'", "[{'")) for row in table.head[:1] for cell in row):
+        listed += ". It has nested objects; flatten them first, as pandas.json_normalize does"
     if table.names:
         return f"the columns of {table.name} are {listed}"
     return f"{table.name} has no header, and its first row is {listed}"

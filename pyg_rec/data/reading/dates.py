@@ -1,140 +1,113 @@
-"""Dates in any usual spelling, with one order of day and month for a whole column."""
+"""Dates in any usual spelling, with one order of day and month for a whole column.
+
+dateutil reads every spelling, but slowly. So the clock is taken out of each value, and it is left
+with the distinct days, which are few.
+"""
 
 import re
-import warnings
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import ClassVar
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from pandas.tseries.api import guess_datetime_format
+from dateutil import parser
 
-from pyg_rec.data.ids import TEXT
-from pyg_rec.data.reading.cells import matching
+from pyg_rec.data.reading.cells import distinct, matching
 
-_YEAR_LAST = r"(?P<before>^|\s)(?P<a>\d\d?)[./-](?P<b>\d\d?)[./-](?P<year>\d{4}|\d\d)\b"
-_YEAR_FIRST = r"(^|\s)\d{4}[./-](0?[1-9]|1[0-2])(\D|$)|^\d{8}[T ]\d"
-_MONTH_NAME = r"JAN|FEB|MAR|APR|MAY|JUN|JUL|AUG|SEP|OCT|NOV|DEC"
-_MAX_SPELLINGS = 8
-_NO_FIELDS_ALIKE = pd.Timestamp("2003-11-27 17:48:56", tz="UTC")
-_DATE = r"^([^:]*?\d[./-]\w+[./-]\d+)"
-# CST, IST and BST each name several zones.
-_ZONES = {"EST": -5, "EDT": -4, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7}
-_ZONES |= {"CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9, "KST": 9, "AEST": 10, "AEDT": 11}
-# What pandas refuses or misreads, and a spelling that it reads rightly.
-_RESPELLINGS = (
-    (r"^(\d{4})[年년] ?(\d\d?)[月월] ?(\d\d?)[日일]", r"\1-\2-\3"),
-    (r"^(\d\d?)/?([A-Z]{3})/?(\d{4}):", r"\1 \2 \3 "),  # Web servers' logs, and SAS.
-    (r"^(\d{1,4})\. ?(\d\d?)\. ?(\d{1,4})\.( |$)", r"\1.\2.\3\4"),  # Hungarian, Korean.
-    (r"^(\d\d?)\. (\d\d?)\. (\d)", r"\1.\2.\3"),  # Czech, Slovak.
-    (rf"{_DATE}[ T-](\d\d?)[.-](\d\d)[.-](\d\d)", r"\1 \2:\3:\4"),
-    (rf"{_DATE}[ T](\d\d?)\.(\d\d)", r"\1 \2:\3"),
-    (r"^(\d\d?[./-]\d\d?[./-]\d+)T", r"\1 "),
-    (r" ?(?:GMT|UTC)([+-]\d[\d:]*)(?: \(.*\))?$", r" \1"),  # It takes GMT+2 to be west.
-    (r"(:[\d.]+ ?[+-]\d\d:?\d\d) \(?[A-Z]+\)?$", r"\1"),  # A zone's name after its offset.
-    *((rf"\b{zone}\b", f"{hours:+03}:00") for zone, hours in _ZONES.items()),
+_CLOCK = (
+    r"(?:^|[ T:,日일])(?P<h>\d\d?):(?P<m>[0-5]\d):?(?P<s>[0-5]\d(?:[.,]\d+)?)? ?(?P<half>[AP]M)?"
 )
+_OTHER_CLOCK = r"^([^:]*?\d[./-]\w+[./-]\d+|\d{8})[ T-](\d\d?)[.-]?(\d\d)(?:[.-]?(\d\d))?"
+_YEAR_LAST = r"(?:^|\s)(\d\d?)[./-] ?(\d\d?)[./-] ?(\d{4}|\d\d)\b"
+_YEAR_FIRST = r"(^|\s)\d{4}[./年년-] ?(0?[1-9]|1[0-2])(\D|$)|^\d{8}\b"
+_MONTH_NAME = r"JAN|FEB|MAR|APR|MAY|JUN|JUL|AUG|SEP|OCT|NOV|DEC"
+# CST, IST and BST each name several zones.
+_ZONES = {"EST": -5, "EDT": -4, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7, None: 0}
+_ZONES |= {"CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9, "KST": 9, "AEST": 10, "AEDT": 11}
+
+
+class _Words(parser.parserinfo):
+    JUMP: ClassVar[list[str]] = [*parser.parserinfo.JUMP, *"年月日년월일"]
+
+    def convertyear(self, year: int, century_specified: bool = False) -> int:
+        return year if year >= 100 else 1970 + (year - 70) % 100  # Whatever the year is now.
 
 
 def parse_dates(values: pa.Array, where: str, day_first: bool | None) -> np.ndarray:
-    values = _put_year_first(_respelled(pc.ascii_upper(values)), where, day_first)
-    values = _with_century(values, r"^\d\d?[ -][A-Z]+[ -]")
-    text = pd.Series(values, dtype=TEXT)
-    dates = np.full(len(text), np.datetime64("NaT", "us"))
-
-    def parse(at: np.ndarray, spelling: str) -> np.ndarray:
-        parsed = pd.to_datetime(text.iloc[at], format=spelling, errors="coerce", utc=True)
-        dates[at] = parsed.dt.tz_localize(None).to_numpy()
-        return at[np.isnat(dates[at])]
-
-    # Left to itself, pandas takes "now", "12:30" and "2024-13-01" for dates.
-    named = matching(values, _MONTH_NAME) & matching(values, r"\d{4}")
-    left = np.flatnonzero(matching(values, _YEAR_FIRST) | named)
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
-        for _ in range(_MAX_SPELLINGS):  # far faster than "mixed", which guesses for each value
-            spelling = next(filter(None, map(_spelling_of, text.iloc[left[:20]])), None)
-            if spelling is None:
-                break
-            left = parse(left, spelling)
-        if len(parse(left[:100], "mixed")) < 100:
-            parse(left[100:], "mixed")
-    return dates
-
-
-def _spelling_of(date: str) -> str | None:
-    """pandas' guess, if it is sound. It swaps fields that are equal in ``date``.
-
-    It has none for "JAN" or "PM", but reads those with the guess for "Jan" and "AM".
-    """
-    date = re.sub(r"(?!UTC|GMT)[A-Z]{3,}", lambda word: word[0].title(), date)
-    if (spelling := guess_datetime_format(date.replace("PM", "AM"))) is None:
-        return None
-    probe = _NO_FIELDS_ALIKE.strftime(spelling)
-    read = [pd.to_datetime(probe, format=f, errors="coerce", utc=True) for f in (spelling, "mixed")]
-    return spelling if read[0] == read[1] else None
-
-
-def _respelled(values: pa.Array) -> pa.Array:
-    if matching(values, "|".join(pattern for pattern, _ in _RESPELLINGS)).any():
-        for pattern, replacement in _RESPELLINGS:
-            if matching(values, pattern).any():  # Far quicker than replacing.
-                values = pc.replace_substring_regex(values, pattern, replacement)
-    return values
-
-
-def _put_year_first(values: pa.Array, where: str, day_first: bool | None) -> pa.Array:
-    """Rewrite 31/01/2024 and 1/31/24 as 2024-01-31, with one order for the whole column."""
-    found = values.filter(matching(values, _YEAR_LAST))
-    if len(found) == 0:
-        return values
+    text = pc.ascii_upper(values)
+    if matching(text, _OTHER_CLOCK).any():  # Far quicker than replacing.
+        text = pc.replace_substring_regex(text, _OTHER_CLOCK, r"\1 \2:\3:\4", max_replacements=1)
+    midnights = pc.replace_substring_regex(text, _CLOCK, " 0:00 ", max_replacements=1)
+    codes, days = distinct(pa.chunked_array([midnights]))
+    # Left to itself, dateutil takes "12:30" and "2024-13-01" for dates.
+    likely = np.flatnonzero(matching(days, f"{_YEAR_LAST}|{_YEAR_FIRST}|{_MONTH_NAME}"))
+    examples = values.take(np.unique(codes, return_index=True)[1][likely]).to_pylist()
+    spelled = days.take(likely).to_pylist()
     if day_first is None:
-        day_first = _is_day_first(found, where)
-        _check_not_half_converted(values, found, where)
-    values = _with_century(values, r"(?:^|\s)\d\d?[./-]\d\d?[./-]")
-    order = r"\1\4-\3-\2" if day_first else r"\1\4-\2-\3"
-    return pc.replace_substring_regex(values, _YEAR_LAST, order)
+        day_first = _is_day_first(dict(zip(examples, spelled, strict=True)), where)
+    dates = np.full(len(days), np.datetime64("NaT", "us"))
+    dates[likely] = [_midnight(day, day_first) for day in spelled]
+    return dates[codes] + _clocks(text)
 
 
-def _with_century(values: pa.Array, before_year: str) -> pa.Array:
-    for year, century in ((r"[0-6]\d", "20"), (r"[7-9]\d", "19")):
-        pattern = rf"({before_year})({year})($|[ ,])"
-        values = pc.replace_substring_regex(values, pattern, rf"\1{century}\2\3")
-    return values
+def _midnight(day: str, day_first: bool) -> datetime | None:
+    # dateutil takes GMT+2 to be west, and refuses a zone's name after its offset.
+    day = re.sub(r"(0:00 .*?)(?:GMT|UTC)?([+-]\d[\d:]*)( \(.*\)| [A-Z]+$)?", r"\1\2", day)
+    year_last = re.search(_YEAR_LAST, day)
+    with suppress(ValueError, OverflowError, KeyError):
+        date = parser.parse(
+            day,
+            _Words(),
+            default=datetime(1, 1, 1),
+            dayfirst=bool(day_first and year_last),
+            tzinfos=lambda zone, offset: 3600 * _ZONES[zone] if offset is None else offset,
+        )
+        # It swaps a day and a month that do not fit, where we want to hear of it.
+        if date.year > 1 and (not year_last or date.day == int(year_last[2 - day_first])):
+            return date.astimezone(UTC).replace(tzinfo=None)
+    return None
 
 
-def _is_day_first(dates: pa.Array, where: str) -> bool:
-    parts = pc.extract_regex(dates, _YEAR_LAST)
-    a, b, year = (parts.field(name).cast(pa.int16()).to_numpy() for name in ("a", "b", "year"))
+def _clocks(text: pa.Array) -> np.ndarray:
+    parts = pc.extract_regex(text, _CLOCK)
+    fields = (pc.replace_substring(parts.field(name), ",", ".") for name in "hms")
+    hours, minutes, seconds = (pc.ascii_lpad(f, 1, "0").cast("double").to_numpy() for f in fields)
+    is_am, is_pm = (matching(parts.field("half"), half) for half in "AP")
+    hours = np.where(is_am & (hours == 12), 0, hours + 12 * (is_pm & (hours < 12)))
+    micros = np.round((3600 * hours + 60 * minutes + seconds) * 1e6).astype("timedelta64[us]")
+    return np.where(hours < 24, micros, np.timedelta64("NaT", "us"))
+
+
+def _is_day_first(days: dict[str, str], where: str) -> bool:
+    """``days`` maps a value to its day."""
+    found = {value: match for value, day in days.items() if (match := re.search(_YEAR_LAST, day))}
+    values = list(found)
+    a, b, year = np.array([match.groups() for match in found.values()], int).reshape(-1, 3).T
     day_first, month_first = bool((a > 12).any()), bool((b > 12).any())
     if day_first and month_first:
         raise ValueError(
-            f"{where} has the day first in {dates[(a > 12).argmax()].as_py()!r} and the month "
-            f"first in {dates[(b > 12).argmax()].as_py()!r}; write its dates in one way"
+            f"{where} has the day first in {values[(a > 12).argmax()]!r} and the month first in "
+            f"{values[(b > 12).argmax()]!r}; write its dates in one way"
         )
-    if day_first and year.max() <= 31 and len(np.unique(year)) > len(np.unique(a)):
+    if day_first and year.max() <= 31 and len(set(year)) > len(set(a)):
         raise ValueError(
-            f"{where} holds {dates[0].as_py()!r}, which could start with the day or the year; "
-            "pass day_first=True, or write years with four digits"
+            f"{where} holds {values[0]!r}, which could start with the day or the year; pass "
+            "day_first=True, or a time_format= such as '%y/%m/%d'"
         )
     if not (day_first or month_first) and (a != b).any():
         raise ValueError(
-            f"{where} holds {dates[(a != b).argmax()].as_py()!r}, whose day and month could be "
-            "either way round; pass day_first=True or day_first=False"
+            f"{where} holds {values[(a != b).argmax()]!r}, whose day and month could be either "
+            "way round; pass day_first=True or day_first=False"
+        )
+    # A spreadsheet set to the other order swaps the dates that it can, and leaves the rest.
+    iso = [value for value in days if re.match(r"\d{4}-\d\d-\d\d", value)]
+    is_early = all(value[8:10] <= "12" for value in iso)
+    if min(len(iso), len(values)) >= 5 and is_early and (np.maximum(a, b) > 12).all():
+        raise ValueError(
+            f"{where} has dates like {iso[0]!r} up to the 12th of a month, and like {values[0]!r} "
+            "after it, so a spreadsheet has probably swapped days and months; export the dates "
+            "again, or pass day_first= to take them as they are"
         )
     return day_first
-
-
-def _check_not_half_converted(values: pa.Array, year_last: pa.Array, where: str) -> None:
-    """A spreadsheet set to the other order swaps the dates that it can, and leaves the rest."""
-    converted = values.filter(matching(values, r"^\d{4}-\d\d-\d\d"))
-    over_12 = r"(1[3-9]|[23]\d)\b"
-    if (
-        min(len(converted), len(year_last)) >= 10
-        and not matching(converted, rf"^.{{8}}{over_12}").any()
-        and matching(year_last, rf"^(\d\d?[./-])?{over_12}").all()
-    ):
-        raise ValueError(
-            f"{where} has dates like {converted[0].as_py()!r} up to the 12th of a month, and like "
-            f"{year_last[0].as_py()!r} after it, so a spreadsheet has probably swapped days and "
-            "months; export the dates again, or pass day_first= to take them as they are"
-        )

@@ -1,4 +1,4 @@
-"""Ids that are kept as typed, though they look like damage done by an export."""
+"""What was read as it stands, though it looks like a mistake or like damage done by an export."""
 
 from collections.abc import Iterator
 
@@ -7,44 +7,95 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pyg_rec.data.reading.cells import distinct, matching
-from pyg_rec.data.reading.table import shorten
+from pyg_rec.data.ids import TEXT
+from pyg_rec.data.reading.cells import distinct, is_blank, is_text, matching
+from pyg_rec.data.reading.columns import matches
+from pyg_rec.data.reading.strays import TOTAL
+from pyg_rec.data.reading.table import Table, shorten
 
 _MISSING = r"(?i:null|none|nan|#?n/?a|<na>|\\n|undefined|unknown|guest|anonymous|\(not set\)|-)"
-_ROUNDED = r"\d([.,]\d+)?E\+\d\d"
-_CONTROL = r"[\n\x00]"
+_EMPTY_FORMULA = r"""=?(""|'')|'"""
+_DAMAGE = {
+    r"^\d([.,]\d+)?E\+\d\d$": "a spreadsheet has rounded {role} ids such as {id}, so different "
+    "ones may have merged; export that column as text",
+    r"^\d\.\d+e[+-]\d{2,3}$": "{role} ids such as {id} are numbers in scientific form, and stay "
+    "that text, which no whole number matches; export them as integers",
+    r"[\n\x00]": "the {role} id {id} spans lines or holds a NUL; look for a stray quote, or pass "
+    "encoding=",
+}
+_RATING = r"(?i)-?(10|\d)(\.\d)?|true|false"
+_RATINGS = 11  # The most values that a rating has.
+_FEW_WORDS = 5
 
 
-def doubts(role: str, ids: pd.Index, indices: np.ndarray) -> Iterator[str]:
+def id_notes(role: str, ids: pd.Index, indices: np.ndarray) -> Iterator[str]:
     """``indices`` holds the position in ``ids`` of each row's id."""
     if ids.dtype == np.int64:
         return
     text = pa.chunked_array(pa.array(ids, pa.large_string())).combine_chunks()
-    odd = np.flatnonzero(matching(text, rf"^({_MISSING}|{_ROUNDED})$|{_CONTROL}"))
-
-    def among_odd(pattern: str) -> np.ndarray:
-        return odd[matching(text.take(odd), pattern)]
-
-    for at in among_odd(rf"^{_MISSING}$")[:3]:
+    blank = rf"^({_MISSING}|{_EMPTY_FORMULA})$"
+    odd = np.flatnonzero(matching(text, "|".join([blank, *_DAMAGE])))
+    for at in odd[matching(text.take(odd), blank)][:3]:
         yield (
             f"'{ids[at]}' counts as one {role} (rows: {np.count_nonzero(indices == at):,}); if it "
             f"marks a missing id, pass drop_{role}s='{ids[at]}'"
         )
-    if len(found := among_odd(rf"^{_ROUNDED}$")):
-        yield (
-            f"a spreadsheet has rounded {role} ids such as {ids[found[0]]!r}, so different ones "
-            "may have merged; export that column as text"
-        )
-    if len(found := among_odd(_CONTROL)):
-        yield (
-            f"the {role} id {shorten(ids[found[0]])} spans lines or holds a NUL; look for a stray "
-            "quote, or pass encoding="
-        )
+    for pattern, note in _DAMAGE.items():
+        for at in odd[matching(text.take(odd), pattern)][:1]:
+            yield note.format(role=role, id=shorten(ids[at]))
     if (twins := _twins(text)) is not None:
         first, second = (shorten(ids[at]) for at in twins)
         yield f"{role} ids such as {first} and {second} are kept apart, as typed"
     elif ids[0].endswith(".0") and matching(text, r"^\d+\.0$").all():
         yield f"{role} ids such as {ids[0]!r} keep their '.0', as typed"
+
+
+def rating_notes(table: Table, positions: dict[str, int]) -> Iterator[str]:
+    """A melted matrix has a row for every pair, and only those with a rating happened."""
+    found = matches(table.names or [], "rating")
+    if "user" not in positions or len(found) != 1 or (at := found[0]) in positions.values():
+        return
+    head = ["".join(row[at : at + 1]) for row in table.head if sum(map(bool, row)) > 1]
+    cells = pa.array(head) if head else table.load(found)[0]
+    if is_blank(cells).any() or (is_text(cells) and matching(cells, r"(?i)^(nan?|null)$").any()):
+        yield (
+            f"rows with a blank {table.label(at)!r} count as interactions; to leave them out, pass "
+            "drop_invalid=True and the lowest rating as min_rating="
+        )
+
+
+def label_warnings(table: Table, role: str, ids: pd.Index) -> Iterator[str]:
+    """Ids that may come from a total, a title or a footer. Such rows are kept."""
+    if not table.hand_typed or ids.dtype == np.int64:
+        return
+    is_label, words = ids.str.match(TOTAL), np.flatnonzero(~ids.str.contains(r"\d"))
+    is_few = role == "user" and 0 < len(words) < min(_FEW_WORDS, len(ids) / 2)
+    if is_few and words[0] in (0, len(ids) - len(words)):  # Words above or below all the codes.
+        is_label[words] = ~ids[words].str.fullmatch(_MISSING)
+    for label in map(shorten, ids[is_label][:_FEW_WORDS]):
+        yield (
+            f"the {role} {label} of {table.name} is kept; if it labels a total, a title or a "
+            f"footer, pass drop_{role}s={label}"
+        )
+
+
+def layout_warnings(table: Table, column: int, items: pd.Index, one_each: bool) -> Iterator[str]:
+    """``one_each`` says that each user has one row."""
+    text, start = pd.Series(items[:1000].astype(TEXT)), f"{table.name} may be misread, since its"
+    for separator, word in ((" ", r"\S*\d\S*"), *((mark, f"[^{mark}]+") for mark in ",;|")):
+        lists = text[text.str.fullmatch(f"{word}([{separator}]+{word})*")].str.split(separator)
+        sizes = lists.map(len).astype(int)
+        is_usual = len(lists) > 0.9 * len(text) and sizes.median() > 1
+        if is_usual and sizes.nunique() > 1 and not lists.explode().is_unique:
+            example = shorten(text[sizes.idxmax()])
+            yield f"{start} items are lists like {example}; pass item_separator={separator!r}"
+    is_rating = len(items) <= _RATINGS and text.str.fullmatch(_RATING).all()
+    has_name = table.names and not matches([table.label(column)], "item")
+    if is_rating and one_each and table.width > 2 and (has_name or len(table.head) > _RATINGS):
+        yield f"{start} items are {', '.join(text)}; if each column is an item, pass layout='wide'"
+    lengths = {len("\n".join(row).rstrip().split("\n")) for row in table.head if any(row)}
+    if table.names is None and len(lengths) > 2:
+        yield f"{start} rows differ in length; if each cell is an item, pass layout='baskets'"
 
 
 def _twins(text: pa.Array) -> tuple[int, int] | None:

@@ -2,14 +2,15 @@
 
 import zipfile
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from pyg_rec._extras import missing_extra
-from pyg_rec.data.reading.header import HEAD_ROWS, find_start, named_row
-from pyg_rec.data.reading.table import Request, Table
+from pyg_rec.data.reading.header import find_table, named_row
+from pyg_rec.data.reading.table import HEAD_ROWS, Request, Table, rows_from
 
 MAX_WORKBOOK = 2**31
 
@@ -25,24 +26,14 @@ def open_workbook(path: Path, request: Request) -> Table:
             sheet = _choose_sheet(path.name, book, request)
     except CalamineError as error:
         raise ValueError(f"cannot read {path.name} as a workbook: {error}") from None
-    name = f"{path.name} (sheet {sheet.name!r})"
-    start = find_start(name, _head(sheet), request)
+    table, skip = find_table(f"{path.name} (sheet {sheet.name!r})", _head(sheet), request)
 
     def load(positions: list[int]) -> list[pa.ChunkedArray]:
-        rows = _unmerged(sheet, positions)[start.data_row :]
-        return [
-            pa.chunked_array([[_text(row[at]) for row in rows]], pa.string()) for at in positions
-        ]
+        rows = _unmerged(sheet, positions)[skip:]
+        return [pa.chunked_array([[_text(row[at]) for row in rows]], "str") for at in positions]
 
-    return Table(
-        name,
-        start.names,
-        load,
-        first_row=start.first_row,
-        first_number=(sheet.start or (0, 0))[0] + start.data_row + 1,
-        title_rows=start.title_rows,
-        hand_typed=True,
-    )
+    locate = rows_from((sheet.start or (0, 0))[0] + skip + 1)
+    return replace(table, load=load, locate=locate, arguments=("header", "sheet"))
 
 
 def _check_size(path: Path) -> None:

@@ -2,53 +2,55 @@
 
 import re
 from statistics import multimode
-from typing import NamedTuple
 
 from pyg_rec.data.reading.columns import is_id_name, is_name, matches
-from pyg_rec.data.reading.table import Request, shorten
+from pyg_rec.data.reading.table import NoRowsError, Request, Table, rows_from, shorten
 
-HEAD_ROWS = 200
 _NUMBER_OR_DATE = re.compile(r"[-+]?\d[\d.,:/ TZeE+-]*")
 _DIGIT = re.compile(r"\d")
+_ITEM_HEADING = re.compile(r"(?i)(item|product)(s|[ _-]?\d+)")
 _TITLE_LINES = 3
 
 
-class Start(NamedTuple):
-    title_rows: int
-    names: list[str] | None
-    first_row: tuple[str, ...]
-
-    @property
-    def data_row(self) -> int:
-        return self.title_rows + (self.names is not None)
-
-
-def find_start(name: str, rows: list[list[str]], request: Request) -> Start:
-    """Read the layout off the first ``rows`` of a file."""
+def find_table(name: str, rows: list[list[str]], request: Request) -> tuple[Table, int]:
+    """The table in the first ``rows`` of a file, with no ``load``; and how many rows are above."""
     rows = [[cell.strip() for cell in row] for row in rows]
-    filled = [sum(map(bool, row)) for row in rows]
-    if not any(filled):
-        if len(request.id_roles) == 1:  # an empty block-list is a fair one
-            return Start(0, None, ("",))
-        raise ValueError(f"{name} is empty")
-    if request.header is not False and (at := named_row(rows, request)) is not None:
-        return Start(at, rows[at], ())
+    if not any(map(any, rows)):
+        raise NoRowsError(f"{name} is empty")
+    at, has_header = _find_start(name, rows, request)
+    names, skip, num_ids = rows[at] if has_header else None, at + has_header, len(request.id_roles)
+    usual = max(multimode(len(row) for row in rows if any(row)))
+    width = len(rows[at]) if has_header else max(len(rows[at]), usual)
+    if not (has_header or any(any(row[num_ids:]) for row in rows[skip:])):
+        width = min(width, num_ids)  # A separator at the end of each line makes no column.
+    locate, head = rows_from(skip + 1), rows[skip:]
+    return Table(name, names, width, list, locate, head, title_rows=at, hand_typed=True), skip
 
+
+def _find_start(name: str, rows: list[list[str]], request: Request) -> tuple[int, bool]:
+    if request.header is not False and (at := named_row(rows, request)) is not None:
+        return at, True
+    filled = [sum(map(bool, row)) for row in rows]
+    if request.layout == "baskets":  # A row with one cell is a basket here, and no title.
+        at = next(at for at, count in enumerate(filled) if count)
+        is_heading = _ITEM_HEADING.fullmatch(rows[at][-1]) and not _ITEM_HEADING.search(
+            str(rows[at + 1 :])
+        )
+        return at, bool(is_heading if request.header is None else request.header)
     usual = max(multimode(count for count in filled if count))
     width = max(multimode(len(row) for row in rows if any(row)))
     full = next(at for at, count in enumerate(filled) if count >= usual)
     # A title has one cell. A row with a few is data with gaps, or a header with unnamed columns.
     first = next(at for at, count in enumerate(filled) if count >= min(usual, 2))
-    if request.header:
-        at = first if 2 * filled[first] > usual else full
-        return Start(at, rows[at], ())
+    if request.header or (request.header is None and request.layout == "wide"):
+        return first if 2 * filled[first] > usual else full, True
     if request.header is None and usual >= len(request.id_roles):
         for at in (full, first) if len(rows[first]) >= width else (full,):
             if _is_header(name, rows[at], rows[at + 1 :], request):
-                return Start(at, rows[at], ())
-    while first < full and _is_remark(rows[first], rows[full:], width):
+                return at, True
+    while first < full and _is_remark(rows[first], rows[full], width, 0 in filled[first:full]):
         first += 1
-    return Start(first, None, (*rows[first], *[""] * (width - len(rows[first]))))
+    return first, False
 
 
 def named_row(rows: list[list[str]], request: Request) -> int | None:
@@ -70,12 +72,11 @@ def _may_be_ids(rows: list[list[str]]) -> bool:
     return len(lines) > _TITLE_LINES or len(words) > 1 or any(map(_DIGIT.search, words))
 
 
-def _is_remark(row: list[str], data: list[list[str]], width: int) -> bool:
-    """Whether a row with gaps is like "# a comment" or "Exported,2024-01-31", and not data."""
+def _is_remark(row: list[str], data: list[str], width: int, set_apart: bool) -> bool:
+    """Whether a row with gaps is "# a comment", or "Exported,2024-01-31" above an empty row."""
     if not any(row) or (row[0].startswith("#") and len(row) < width):
         return True
-    among_codes = all(_DIGIT.search(other[0]) for other in data if other[1:] and all(other[:2]))
-    return bool(row[0] and not _DIGIT.search(row[0]) and _DIGIT.search(data[0][0]) and among_codes)
+    return bool(set_apart and row[0] and not _DIGIT.search(row[0]) and _DIGIT.search(data[0]))
 
 
 def _names_ids(row: list[str], request: Request) -> list[bool]:

@@ -1,10 +1,12 @@
-"""``read_interactions``."""
+"""From the columns that have a role to a graph."""
 
 import math
 import sys
+import warnings
 from collections.abc import Iterable
 from numbers import Real
-from typing import Any
+from os import PathLike
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -12,21 +14,22 @@ import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
 
-from pyg_rec._checks import check_choice, check_count
-from pyg_rec.data.graph import EDGE, build_graph
-from pyg_rec.data.ids import IdMap
+from pyg_rec._checks import MAX_WEIGHT, check_count
+from pyg_rec.data.graph import EDGE, build_graph, weightless_rows
+from pyg_rec.data.ids import IdMap, as_ids
 from pyg_rec.data.kcore import kcore
-from pyg_rec.data.reading.doubts import doubts
+from pyg_rec.data.reading.columns import UnknownColumnError
+from pyg_rec.data.reading.doubts import id_notes, label_warnings, layout_warnings
 from pyg_rec.data.reading.numbers import parse_numbers
-from pyg_rec.data.reading.report import LEFT_OUT, describe, make_report
+from pyg_rec.data.reading.report import describe, make_report, reading_record
 from pyg_rec.data.reading.rows import Rows
-from pyg_rec.data.reading.table import Column, Request
+from pyg_rec.data.reading.table import Column, NoRowsError, Request
 from pyg_rec.data.reading.times import parse_times
 
 _NEEDS = {
     "rating": "a number",
     "weight": "a number of at least 0",
-    "time": "a date such as 2024-01-31 09:30+01:00 or a number, like the other rows",
+    "time": "a date such as 2024-01-31 09:30+01:00, a number, or the time_format= that it is in",
 }
 
 
@@ -50,9 +53,12 @@ def read_interactions(
     sheet: str | int | None = None,
     decimal: str | None = None,
     day_first: bool | None = None,
+    layout: Literal["long", "wide", "baskets"] = "long",
+    item_separator: str | None = None,
+    time_format: str | None = None,
     verbose: bool = True,
 ) -> HeteroData:
-    """A graph from a table with one interaction a row.
+    """A graph from a table of interactions.
 
     A column is given by its name, in any case or spacing, or by its position from 0. Repeats of
     a pair become one edge, with their summed weight and their first time. What was chosen and
@@ -60,11 +66,13 @@ def read_interactions(
 
     Args:
         source: A pandas, Polars or Arrow frame, or the path of a local file: delimited text or
-            JSON lines (compressed or not), Parquet, Arrow or Excel.
+            JSON lines (compressed or not), Parquet, Arrow or Excel. A folder, a glob or a list of
+            paths is read as one table, and ``"-"`` is standard input.
         user: The column of user ids. A usual name is found unasked.
-        item: The column of item ids, likewise.
+        item: The column of item ids, or of lists of them, likewise.
         time: A column of dates or numbers. Naming it makes validation each user's latest items.
-        weight: A column of numbers of at least 0, such as quantities.
+        weight: A column of numbers of at least 0, such as quantities. A pair whose weights
+            sum to 0 is left out.
         rating: The column that ``min_rating`` applies to. A usual name is found unasked.
         min_rating: Leave out the rows rated below this.
         min_interactions: Keep the k-core, in which every user and item has this many edges.
@@ -80,6 +88,11 @@ def read_interactions(
         decimal: The decimal mark, ``"."`` or ``","``.
         day_first: Whether 01/02/2024 is the first of February. This and the four options above
             are worked out from the file, and an error asks for one where that is not possible.
+        layout: ``"long"`` has an interaction in each row. ``"wide"`` has a row for each user and a
+            column for each item, and ``weight="value"`` names its cells. In ``"baskets"`` every
+            cell is an item, and each row is a user of its own unless ``user`` names a column.
+        item_separator: What parts the ids in a cell that holds several items, such as ``" "``.
+        time_format: How the times are written, in ``strptime`` codes such as ``"%m %d, %Y"``.
         verbose: Whether to print a short note of ``read_report`` on standard error.
     """
     if rating is not None and min_rating is None:
@@ -90,64 +103,94 @@ def read_interactions(
         raise ValueError(f"min_rating must be a finite number, got {min_rating!r}")
     if min_interactions is not None:
         check_count("min_interactions", min_interactions)
-    if decimal is not None:
-        check_choice("decimal", decimal, (".", ","))
-    if day_first not in (None, True, False):
-        raise ValueError(f"day_first must be True or False, got {day_first!r}")
-
     columns = {"user": user, "item": item} | ({} if min_rating is None else {"rating": rating})
     columns |= {role: c for role, c in (("weight", weight), ("time", time)) if c is not None}
-    rows = Rows(source, Request(columns, encoding, separator, header, sheet))
-    for role, ids in (("user", drop_users), ("item", drop_items)):
-        if ids is not None:
-            rows.drop_ids(role, ids)
-    _check_not_empty(rows)
-    values = {}
-    for role in list(rows.cells):  # the rating first, so that only wanted rows need be valid
-        values[role] = _read_values(rows, role, drop_invalid, decimal, day_first)
-        if role == "rating":
-            ratings = values.pop(role)
-            rows.drop("low_rating", ratings.astype(np.float32) < np.float32(min_rating))
-    _check_not_empty(rows)
+    form = encoding, separator, header, sheet, layout, item_separator, decimal, day_first
+    unwanted = {"user": drop_users, "item": drop_items}
+    dropped = {role: as_ids(ids).tolist() for role, ids in unwanted.items() if ids is not None}
 
-    tensors = {role: torch.from_numpy(rows.kept(values.pop(role))) for role in list(values)}
-    edge_index, users, items = _edges(rows)
-    graph = build_graph(edge_index, users, items, ordered=ordered, **tensors)
-    user_index, item_index = edge_index.numpy()
-    doubted = [*doubts("user", users.ids, user_index), *doubts("item", items.ids, item_index)]
+    rows = Rows(source, Request(columns, *form, time_format))
+    for role, ids in dropped.items():
+        rows.drop_ids(role, ids)
+    tensors = _read_values(rows, min_rating, drop_invalid)
+    graph = build_graph(*_edges(rows), ordered=ordered, **tensors)
     num_pairs = graph[EDGE].num_edges
     if min_interactions is not None:
         graph = kcore(graph, min_interactions, min_interactions)
-    graph.read_report = make_report(rows, graph, num_pairs, doubted)
+
+    graph.read_report = make_report(rows, graph, num_pairs)
+    filters: dict[str, Any] = {f"drop_{role}s": ids for role, ids in dropped.items()}
+    filters |= {"ordered": bool(ordered) or None, "drop_invalid": bool(drop_invalid) or None}
+    graph.read_options = reading_record(
+        rows, filters | {"min_rating": None if min_rating is None else float(min_rating)}
+    )
     if verbose:
         print(describe(graph), file=sys.stderr)
+    for warning in rows.warnings:
+        warnings.warn(warning, stacklevel=2)
     return graph
 
 
-def _read_values(
-    rows: Rows, role: str, drop_invalid: bool, decimal: str | None, day_first: bool | None
-) -> np.ndarray:
-    where = rows.where(role)
+def read_id_list(path: str | PathLike[str], *, encoding: str = "utf-8") -> list[Any]:
+    """The distinct item ids of a file with one a line, in order.
+
+    A line is a header only if it is a usual name for an item column, such as ``sku``.
+    A file with more columns needs such a header.
+    """
+    try:
+        return Rows(path, Request({"item": None}, encoding)).pop_ids("item")[1].tolist()
+    except NoRowsError:  # An empty block-list is a fair one.
+        return []
+    except UnknownColumnError as error:
+        raise ValueError(
+            f"{path} must have one id a line, or a single column named 'item_id'"
+        ) from error
+
+
+def _read_values(rows: Rows, min_rating: float | None, drop_invalid: bool) -> dict[str, Any]:
+    """The kept rows' weights and times. The rating is first, so only wanted rows need be valid."""
+    found = {}
+    for role in filter(rows.cells.__contains__, _NEEDS):
+        rows.check_not_empty()
+        found[role] = _valid_values(rows, role, drop_invalid)
+        if role == "rating":
+            rows.drop("low_rating", found.pop(role).astype(np.float32) < np.float32(min_rating))
+        del rows.cells[role]
+        pa.default_memory_pool().release_unused()
+    if "weight" in found:
+        users, items = (codes for codes, _ in rows.ids.values())
+        rows.drop("zero_weight", weightless_rows(users, items, found["weight"], rows.keep))
+    rows.check_not_empty()
+    return {role: torch.from_numpy(rows.kept(values)) for role, values in found.items()}
+
+
+def _valid_values(rows: Rows, role: str, drop_invalid: bool) -> np.ndarray:
+    cells, where, without = rows.cells[role], rows.where(role), f"or read without {role}="
     if role == "time":
-        values, valid = parse_times(rows.cells[role], where, day_first, decimal)
+        values, parsed = parse_times(cells, where, rows.request)
     else:
-        values, valid = parse_numbers(rows.cells[role], where, decimal, rows.table.separator)
-    if role == "weight":
-        valid = valid & (values >= 0) & (values <= np.finfo(np.float32).max)
-    if not drop_invalid:
-        rows.refuse(role, ~valid, _NEEDS[role])
+        values, parsed = parse_numbers(cells, where, rows.request.decimal, rows.table.separator)
+    valid = parsed & (values >= 0) & (values < MAX_WEIGHT) if role == "weight" else parsed
+    if role == "weight" and not drop_invalid:
+        advice = "scale the weights down, or use their logarithm"
+        rows.refuse(
+            role, parsed & (values >= MAX_WEIGHT), f"a number below {MAX_WEIGHT:g}; {advice}"
+        )
+    if not (parsed if drop_invalid else valid & rows.keep).any():
+        rows.refuse(role, ~valid, f"{_NEEDS[role]}. No row has one; name another column, {without}")
+    if not drop_invalid and (count := np.count_nonzero(~valid & rows.keep)):
+        advice = f"pass drop_invalid=True to leave out such rows ({count:,} in all), {without}"
+        rows.refuse(role, ~valid, f"{_NEEDS[role]}; {advice}")
     rows.drop("invalid", ~valid)
-    del rows.cells[role]
-    pa.default_memory_pool().release_unused()
     return values
 
 
 def _edges(rows: Rows) -> tuple[Tensor, IdMap, IdMap]:
     (user_index, users), (item_index, items) = rows.pop_ids("user"), rows.pop_ids("item")
+    for role, ids, index in (("user", users, user_index), ("item", items, item_index)):
+        rows.notes += id_notes(role, ids, index)
+        rows.warnings += label_warnings(rows.table, role, ids)
+    if not rows.is_reshaped:
+        one_each = len(users) == len(user_index)
+        rows.warnings += layout_warnings(rows.table, rows.positions["item"], items, one_each)
     return torch.from_numpy(np.stack([user_index, item_index])), IdMap(users), IdMap(items)
-
-
-def _check_not_empty(rows: Rows) -> None:
-    if not rows.keep.any():
-        why = "".join(f"; {LEFT_OUT[f'dropped_{key}']}: {n:,}" for key, n in rows.dropped.items())
-        raise ValueError(f"{rows.table.name} has no rows to use{why}")

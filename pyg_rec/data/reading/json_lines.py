@@ -2,14 +2,24 @@
 
 import json
 from collections.abc import Iterator
-from itertools import islice
+from contextlib import suppress
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
-from pyg_rec.data.reading.table import Request, Table, check_rows, shorten
-from pyg_rec.data.reading.text import check_length, open_text, read_block
+from pyg_rec.data.reading.cells import joined
+from pyg_rec.data.reading.files import text_blocks
+from pyg_rec.data.reading.table import (
+    HEAD_ROWS,
+    NoRowsError,
+    Request,
+    Table,
+    check_rows,
+    rows_from,
+    shorten,
+)
 
 MAX_ARRAY = 2**30
 _BATCH = 10_000
@@ -18,42 +28,38 @@ _decode = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda
 
 
 def open_json(path: Path, request: Request) -> Table:
-    with open_text(path, request.encoding) as text:
-        head = text.read(2**16)
-        array = head + text.read(MAX_ARRAY) if head.lstrip().startswith("[") else ""
-    if len(array) > MAX_ARRAY:
-        raise ValueError(f"{path.name} is past the 1 GiB limit of a JSON array; use JSON lines")
-    check_length(path, request.encoding, head)
-    listed = _parse(path.name, array, 1) if array else None
+    blocks = text_blocks(path, request.encoding, max_line=MAX_ARRAY)
+    head, lines, array = next(blocks, ""), -1, []
+    for text in chain([head], blocks):
+        check_rows(path.name, lines := lines + text.count("\n"))
+        array += [text] * head.lstrip().startswith("[")
+        if sum(map(len, array)) > MAX_ARRAY:
+            raise ValueError(f"{path.name} is past the 1 GiB limit of a JSON array; use JSON lines")
+    listed = _parse(path.name, "".join(array), 1) if array else None
 
     def records() -> Iterator[dict[str, Any]]:
-        for number, record in enumerate(listed or _lines(path, request.encoding), 1):
+        lines = (
+            line for text in text_blocks(path, request.encoding) for line in text[:-1].split("\n")
+        )
+        parsed = (_parse(path.name, line.strip() or "{}", n) for n, line in enumerate(lines, 1))
+        for number, record in enumerate(parsed if listed is None else listed, 1):
             if not isinstance(record, dict):
                 raise ValueError(f"row {number} of {path.name} is not an object: {shorten(record)}")
-            check_rows(path.name, number)
             yield record
 
     def load(positions: list[int]) -> list[pa.ChunkedArray]:
-        keys, remaining = [names[at] for at in positions], records()
-        chunks: list[list[pa.Array]] = [[] for _ in keys]
+        keys, remaining, batches = [names[at] for at in positions], records(), []
         while batch := list(islice(remaining, _BATCH)):
-            for key, column in zip(keys, chunks, strict=True):
-                column.append(_cells(path.name, key, [record.get(key) for record in batch]))
-        return [pa.chunked_array(column) for column in chunks]
+            batches.append(
+                [_cells(path.name, key, [row.get(key) for row in batch]) for key in keys]
+            )
+        return [joined(path.name, column) for column in zip(*batches, strict=True)]
 
-    names = list({key: None for record in islice(records(), _BATCH) for key in record})
-    if listed == [] or not names:
-        raise ValueError(f"{path.name} is empty")
-    return Table(path.name, names, load, first_number=1)
-
-
-def _lines(path: Path, encoding: str) -> Iterator[Any]:
-    number = 0
-    with open_text(path, encoding) as text:
-        while block := read_block(path.name, text):
-            for line in block[:-1].split("\n"):
-                number += 1
-                yield _parse(path.name, line, number) if line.strip() else {}
+    first = list(islice(records(), _BATCH))
+    if not (names := list({key: None for record in first for key in record})):
+        raise NoRowsError(f"{path.name} is empty")
+    rows = [[str(row.get(key) or "") for key in names] for row in first[:HEAD_ROWS]]
+    return Table(path.name, names, len(names), load, rows_from(1), rows)
 
 
 def _parse(name: str, text: str, first_line: int) -> Any:
@@ -68,16 +74,18 @@ def _parse(name: str, text: str, first_line: int) -> Any:
         raise ValueError(f"line {first_line} of {name} is nested too deeply") from None
 
 
-def _cells(name: str, key: str, values: list[Any]) -> pa.Array:
+def _cells(name: str, key: str, values: list[Any]) -> pa.ChunkedArray:
+    with suppress(pa.ArrowException, UnicodeEncodeError):
+        return pa.chunked_array([values], pa.string())
+    lists = [value if isinstance(value, list) else [value] for value in values]
     try:
-        return pa.array(values, pa.string())
+        return pa.chunked_array([lists], pa.list_(pa.string()))
     except UnicodeEncodeError as error:
-        raise ValueError(
-            f"{key!r} in {name} holds {shorten(error.object)}, which has half of a character"
-        ) from None
-    except pa.ArrowTypeError:
-        value = next(value for value in values if not isinstance(value, str | None))
-        raise ValueError(
-            f"{key!r} in {name} holds {shorten(value)}; it must be one number or text, in "
-            "one flat object for each interaction"
-        ) from None
+        problem = f"{shorten(error.object)}, which has half of a character"
+    except pa.ArrowException:
+        value = next(cell for cells in lists for cell in cells if not isinstance(cell, str | None))
+        problem = f"{shorten(value)}, and not a number or text"
+        problem += "; flatten nested objects first, as pandas.json_normalize does" * (
+            value is not bool(value)
+        )
+    raise ValueError(f"{key!r} in {name} holds {problem}")

@@ -1,13 +1,27 @@
 """What every format is asked for, and what it gives back."""
 
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import pyarrow as pa
+
+from pyg_rec._checks import check_choice
 
 Column = str | int
 MAX_ROWS = 250_000_000
 MAX_COLUMNS = 16_384  # As in a spreadsheet.
+HEAD_ROWS = 200
+_TEXT_ARGUMENTS = (
+    ("separator", r'[^"\r\n]+', ";"),
+    ("item_separator", r"(?s).+", "|"),
+    ("time_format", r".*%[^%].*", "%d.%m.%Y %H:%M"),
+)
+
+
+class NoRowsError(ValueError):
+    """The source is sound, but has no interactions."""
 
 
 @dataclass(frozen=True)
@@ -19,13 +33,27 @@ class Request:
     separator: str | None = None
     header: bool | None = None
     sheet: str | int | None = None
+    layout: str = "long"
+    item_separator: str | None = None
+    decimal: str | None = None
+    day_first: bool | None = None
+    time_format: str | None = None
 
     def __post_init__(self) -> None:
+        check_choice("layout", self.layout, ("long", "wide", "baskets"))
+        check_choice("decimal", "." if self.decimal is None else self.decimal, (".", ","))
+        if self.day_first not in (None, True, False):
+            raise ValueError(f"day_first must be True or False, got {self.day_first!r}")
         if not isinstance(self.header, bool | None):  # To pandas, header=0 means True.
             raise ValueError(f"header must be True or False, got {self.header!r}")
-        separator = "," if self.separator is None else self.separator
-        if not isinstance(separator, str) or not separator or set(separator) & set('"\r\n'):
-            raise ValueError(f"separator must be text such as ';', got {self.separator!r}")
+        for name, pattern, example in _TEXT_ARGUMENTS:
+            value = getattr(self, name)
+            if not (value is None or (isinstance(value, str) and re.fullmatch(pattern, value))):
+                raise ValueError(f"{name} must be text such as {example!r}, got {value!r}")
+        if self.time_format is not None and (
+            "time" not in self.columns or self.day_first is not None
+        ):
+            raise ValueError("time_format= needs time=, and leaves nothing for day_first= to say")
 
     @property
     def id_roles(self) -> list[str]:
@@ -38,19 +66,27 @@ class Table:
 
     name: str
     names: list[str] | None  # None without a header
+    width: int
     load: Callable[[list[int]], list[pa.ChunkedArray]]  # the columns at these positions
-    first_row: tuple[str, ...] = ()
-    first_number: int = 0  # what the user's editor or library calls the first row
+    locate: Callable[[int], str] = "row {}".format  # what the user's editor calls a loaded row
+    head: Sequence[list[str]] = ()  # the first rows, if the cells have no types
+    rows: Callable[[], Iterable[Sequence[Any]]] | None = None  # all, if their lengths may vary
     title_rows: int = 0
     hand_typed: bool = False  # cells may be padded, and the header may come again
     separator: str | None = None
-
-    @property
-    def width(self) -> int:
-        return len(self.names or self.first_row)
+    arguments: tuple[str, ...] = ()  # which of separator, header and sheet apply
 
     def label(self, position: int) -> str:
         return (self.names and self.names[position]) or f"column {position}"
+
+    def each_row(self) -> Iterable[Sequence[Any]]:
+        if self.rows is not None:
+            return self.rows()
+        return zip(*(cells.to_pylist() for cells in self.load([*range(self.width)])), strict=True)
+
+
+def rows_from(first: int) -> Callable[[int], str]:
+    return lambda at: f"row {first + at}"
 
 
 def check_rows(name: str, rows: int) -> None:

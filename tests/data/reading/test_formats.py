@@ -104,8 +104,8 @@ def test_json(write, edges):
     assert edges(write(f"[{','.join(rows)}]", "log.json")) == expected
     with pytest.raises(ValueError, match=r"line 2 .* not valid JSON"):
         edges(write(rows[0] + "\n{", "log.jsonl"))
-    with pytest.raises(ValueError, match="one number or text"):
-        edges(write('{"user": "a", "item": ["b"]}', "log.jsonl"))
+    with pytest.raises(ValueError, match="one id a row"):
+        edges(write('{"user": ["a"], "item": "b"}', "log.jsonl"))
 
 
 def test_workbooks(tmp_path, edges):
@@ -162,7 +162,11 @@ def test_sources_that_are_refused(tmp_path, write, edges):
         (write("", "log.mtx"), "from_scipy"),
         (write("[" * 10**5, "log.json"), "nested too deeply"),
         (pd.DataFrame({"user": [True], "item": "a"}), "as text or a number, got bool"),
-        (tmp_path, "folder"),
+        (
+            write("%%MatrixMarket matrix coordinate real general\n3 4 1\n1 1 5\n", "m.mm"),
+            "from_scipy",
+        ),
+        (write("1:\n101,3,2005-09-06\n2:\n101,4,2005-12-26\n", "blocks.txt"), "in blocks"),
         ([("a", "b")], "got list"),
     ]:
         with pytest.raises(ValueError, match=message):

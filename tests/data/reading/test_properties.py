@@ -14,7 +14,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pyg_rec.data.reading import text
+from pyg_rec.data.reading import files
 
 NAMES = ["user", "item", "time", "weight"]
 OPTIONS = {"time": "time", "weight": "weight"}
@@ -22,11 +22,11 @@ IDS = st.sampled_from(["007", "7", "1e5", "12.0", "NA", "null", str(2**63)]) | s
     'a7é,;|:\t"\n\\ ', min_size=1, max_size=4
 ).map("<{}>".format)
 ROWS = st.lists(
-    st.tuples(IDS, IDS, st.integers(10**9, 2 * 10**9), st.integers(0, 9999).map(lambda n: n / 4)),
+    st.tuples(IDS, IDS, st.integers(10**9, 2 * 10**9), st.integers(1, 9999).map(lambda n: n / 4)),
     min_size=1,
     max_size=12,
 )
-SAMPLE = [(f"u{n % 7}", f"i{n % 5}", 10**9 + n, n / 4) for n in range(30)]
+SAMPLE = [(f"u{n % 7}", f"i{n % 5}", 10**9 + n, n / 4) for n in range(1, 31)]
 
 
 def merged(rows):
@@ -108,7 +108,7 @@ def test_any_dialect_at_any_block_size(read, rows, separator, quoting, end, cloc
     cells = [(user, item, spelled(time), weight) for user, item, time, weight in rows]
     data = above.encode() + as_csv(cells, delimiter=separator, quoting=quoting, lineterminator=end)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(text, "_BLOCK", block)
+        patch.setattr(files, "_BLOCK", block)
         assert read("log.csv", data, **OPTIONS, day_first=True, decimal=".") == merged(rows)
 
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 from pyg_rec import read_interactions
-from pyg_rec.data.reading import read_id_list, table, text
+from pyg_rec.data.reading import files, read_id_list, table
 
 BODY = "007,NA,1\n7,1e5,2\n9007199254740993,NA,3\n"
 CLEAN = "user,item,n\n" + BODY
@@ -31,8 +31,8 @@ SPELLINGS = {
     "joined with marks": 2 * ('\ufeff"user",item,n\n' + BODY),
     "joined in capitals": CLEAN + "USER,ITEM,N\n" + BODY,
     "totals": CLEAN + "Total,12,6\nAverage,4,2\n",
-    "subtotals": CLEAN.replace("\n7,", "\nSubtotal,3,1\n7,"),
-    "footer": CLEAN + "\nExported by,Ann\n",
+    "grand total": CLEAN + "\nGrand Total,12,6\n",
+    "footer": CLEAN + "\nExported by Ann\n",
     "rule": CLEAN.replace("n\n", "n\n----,----,-\n"),
     "short rule": CLEAN.replace("n\n", "n\n--,--,-\n"),
     "totals that are also ids": CLEAN + "Total,1e5,6\nAverage,NA,2\n",
@@ -67,6 +67,7 @@ def test_a_name_made_of_digits_beats_a_position(write, edges):
     assert edges(write("user,item,0\na,b,5\n"), weight="0") == [("a", "b", 5)]
 
 
+@pytest.mark.filterwarnings("ignore:.* may be misread")
 def test_ids_that_equal_numbered_column_names_are_data(write, edges):
     path = write("0,1,2\n0,1,5\n2,0,5\n")
     assert edges(path, header=True, user=0, item=1) == [("0", "1"), ("2", "0")]
@@ -103,7 +104,8 @@ def test_escaped_and_bare_quotes(write, edges, rows_above, separator, cell, item
     assert edges(write("".join(separator.join(row) + "\n" for row in rows)))[-1] == ("a", item)
 
 
-def test_words_among_codes_are_data_unless_set_apart(write, edges):
+@pytest.mark.filterwarnings("ignore:.* is kept")
+def test_words_among_codes_are_data(write, edges):
     body = "user,item\n1,10\n2,20\n3,30\n,40\n"
     assert edges(write(body + "4,POST\n"))[-1] == ("4", "POST")
     assert edges(write(body + "4,Total\n5,Total\n"))[-1] == ("5", "Total")
@@ -120,10 +122,36 @@ def test_words_among_codes_are_data_unless_set_apart(write, edges):
         "ann,1.0\nann,1.1\n",
     ],
 )
+@pytest.mark.filterwarnings("ignore:.* is kept")
 def test_real_ids_are_not_taken_for_strays_or_damage(write, edges, body):
     path = write("user,item,time\n" + body)
     assert edges(path) == [tuple(line.split(",")) for line in body.split()]
     assert "doubts" not in read_interactions(path, verbose=False).read_report
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "kept"),
+    [
+        ("user,item\n1,a\n2,a\n3,b\n4,b\n\nalice,sku1\n", {}, ("alice", "sku1")),
+        ("user,item\n1,a\n2,Grand Total\n3,b\n", {}, ("2", "Grand Total")),
+        ("user,item\n1,a\n2,b\n2,Grand Total\n", {}, ("2", "Grand Total")),
+        ("item,user\n1,u1\n2,u2\nGrand Total,u2\n", {}, ("u2", "Grand Total")),
+        ("user,item\n1,5\nSubtotal,5\n2,6\n", {}, ("Subtotal", "5")),
+        ("alice,sku1,\n1,a,5\n2,a,4\n", {"header": False, "user": 0, "item": 1}, ("alice", "sku1")),
+    ],
+)
+def test_a_doubtful_row_is_kept_and_warned_of(write, edges, content, options, kept):
+    with pytest.warns(UserWarning, match="is kept; if it labels a total, a title or a footer"):
+        assert kept in edges(write(content), **options)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"), [("log.csv", {"sheet": 0}), ("log.jsonl", {"separator": ";"})]
+)
+def test_an_argument_for_another_format_is_warned_of(write, edges, name, options):
+    path = write(CLEAN if name == "log.csv" else SPELLINGS["json by another name"], name)
+    with pytest.warns(UserWarning, match="does not apply"):
+        assert edges(path, **options) == PAIRS
 
 
 def test_a_first_row_with_a_gap_is_data_if_others_start_with_words(write, edges):
@@ -138,6 +166,8 @@ def test_a_first_row_with_a_gap_is_data_if_others_start_with_words(write, edges)
             "one user (rows: 2); if it marks a missing id, pass drop_users='NULL'",
         ),
         (["9.78E+12"], "rounded user ids such as '9.78E+12'"),
+        (["1.0000000e+001"], "numbers in scientific form"),
+        (['"=""1"""', '"="""""'], "if it marks a missing id, pass drop_users='=\"\"'"),
         (["5", "12", "12.0"], "'12' and '12.0' are kept apart"),
         (["Ann", "Bob", "ann"], "'Ann' and 'ann' are kept apart"),
         (["12.0"], "keep their '.0'"),
@@ -214,6 +244,7 @@ def test_encoding_is_never_guessed(write, edges, encoding):
         (CLEAN + "item,user,n\na,b,1\n", {}, "row 5 .* second header, with 'item' in place"),
         (CLEAN + "\na,b,c,d\n", {}, "row 6 .* 4 cells, not 3"),
         (CLEAN + 'a,b,"c\nd,e,f\n', {}, "row 5 .* stray quote"),
+        (CLEAN + 'a,b,"c\nd,e,"f"\n', {}, "row 5 .* stray quote"),
         (CLEAN + 'a,b,"c\n', {}, "row 5 .* stray quote"),
     ],
 )
@@ -224,7 +255,7 @@ def test_errors_name_the_cause(write, edges, content, options, message):
 
 def test_limits(write, edges, monkeypatch):
     with pytest.raises(ValueError, match="line past the limit"):
-        edges(write("x" * 2 * text.MAX_LINE))
+        edges(write("x" * 2 * files.MAX_LINE))
     with pytest.raises(ValueError, match="limit of 16,384 columns"):
         edges(write("user,item" + ",1" * table.MAX_COLUMNS))
     monkeypatch.setattr(table, "MAX_ROWS", 200_000)

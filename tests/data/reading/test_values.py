@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from pyg_rec.data import EDGE, read_interactions
 from pyg_rec.data.graph.building import _merge_repeats
+from pyg_rec.data.reading.table import Request
 from pyg_rec.data.reading.times import parse_times
 
 
@@ -94,7 +95,7 @@ def test_equal_fields_and_letter_case_change_no_date(values, spelling, case):
         (pd.to_timedelta(["90s", None]), {"drop_invalid": True}, [90]),
         (["1,250"], {"decimal": ","}, [1.25]),
         (["1,250"], {"decimal": "."}, [1250]),
-        (["2", "-1", "", "n/a", "inf", "0"], {"drop_invalid": True}, [2, 0]),
+        (["2", "-1", "", "n/a", "inf", "1e40"], {"drop_invalid": True}, [2]),
     ],
 )
 def test_weights(values, cells, options, expected):
@@ -130,7 +131,7 @@ def test_unclear_values_are_errors(values, role, cells, message):
 
 def test_times_are_read_from_more_than_2_gib_of_text():
     chunk = pa.array(["13/01/1970".ljust(2**16)] * 2**8)
-    seconds, valid = parse_times(pa.chunked_array([chunk] * 129), "time", None, None)
+    seconds, valid = parse_times(pa.chunked_array([chunk] * 129), "time", Request({}))
     assert valid.all()
     assert set(seconds) == {12 * 86400}
 
@@ -184,3 +185,64 @@ def test_the_report_accounts_for_every_row(write, capsys, tmp_path):
     torch.save(graph.to_dict(), tmp_path / "graph.pt")
     loaded = type(graph).from_dict(torch.load(tmp_path / "graph.pt", weights_only=True))
     assert loaded.read_report == graph.read_report
+
+
+@pytest.mark.parametrize(
+    ("cells", "time_format", "expected"),
+    [
+        (["01 2, 1970", "02 1, 1970"], "%m %d, %Y", [86400, 31 * 86400]),
+        ([2011970, 31011970], "%d%m%Y", [86400, 30 * 86400]),
+        (["70/01/02 01h +0100"], "%y/%m/%d %Hh %z", [86400]),
+    ],
+)
+def test_time_format(values, cells, time_format, expected):
+    with pytest.raises(ValueError, match="time_format="):
+        values("time", cells)
+    assert values("time", cells, time_format=time_format) == expected
+
+
+@pytest.mark.parametrize(
+    ("role", "options", "message"),
+    [
+        ("time", {"time_format": "yyyy-MM-dd"}, "time_format must be text such as"),
+        ("time", {"time_format": "%d.%m.%Y"}, "'2024-01-31' in row 0"),
+        ("time", {"time_format": "%Y-%m-%d", "day_first": True}, "day_first="),
+        ("weight", {"time_format": "%Y"}, "needs time="),
+    ],
+)
+def test_a_time_format_has_its_effect_or_is_refused(values, role, options, message):
+    with pytest.raises(ValueError, match=message):
+        values(role, ["2024-01-31"], **options)
+
+
+@pytest.mark.parametrize("drop_invalid", [False, True])
+def test_a_column_of_words_is_no_case_for_drop_invalid(values, drop_invalid):
+    with pytest.raises(ValueError, match=r"'view' .* No row has one") as caught:
+        values("weight", ["view", "buy"], drop_invalid=drop_invalid)
+    assert "drop_invalid" not in str(caught.value)
+
+
+def test_a_huge_weight_is_to_be_scaled(values):
+    with pytest.raises(ValueError, match=r"'1e40' in row 1.* scale the weights down"):
+        values("weight", ["1", "1e40"])
+
+
+@given(st.lists(st.tuples(*[st.integers(0, 2)] * 3), max_size=12))
+def test_a_pair_whose_weights_sum_to_zero_is_no_interaction(edges, rows):
+    frame = pd.DataFrame([(9, 9, 1), *rows], columns=["user", "item", "n"])
+    frame["at"] = frame.index
+    pairs = frame.groupby(["user", "item"], sort=False)
+    merged = pairs.agg(at=("at", "min"), n=("n", "sum")).reset_index().query("n > 0")
+    assert edges(frame, weight="n", time="at") == list(merged.itertuples(index=False, name=None))
+    report = read_interactions(frame, weight="n", verbose=False).read_report
+    assert report.get("dropped_zero_weight", 0) == (pairs.n.transform("sum") == 0).sum()
+    assert report["items"] == merged["item"].nunique()
+
+
+def test_blank_ratings_are_pointed_out(write, edges):
+    path = write("user,item,rating\nu1,a,5\nu2,a,\nu2,b,4\n")
+    for source in (path, pd.read_csv(path)):
+        (note,) = read_interactions(source).read_report["doubts"]
+        assert "blank 'rating'" in note
+        assert edges(source, min_rating=0, drop_invalid=True) == [("u1", "a"), ("u2", "b")]
+    assert "doubts" not in read_interactions(pd.read_csv(path).dropna()).read_report
