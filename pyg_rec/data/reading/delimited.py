@@ -1,15 +1,18 @@
-"""CSV and its relatives."""
+"""CSV and its relatives, parsed by pandas a block at a time."""
 
 import csv
 import io
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -22,8 +25,10 @@ from pyg_rec.ops.memory import require_memory
 _SEPARATORS = ("\t", "::", ";", ",", "|")  # A tie goes to the one less often found inside cells.
 _UNIT_SEPARATOR = "\x1f"  # Stands in for a longer separator, as the parsers take one character.
 _MOVIELENS_FILES = re.compile(r"u\.data|u[1-5ab]\.(base|test)|.*\.(train|test)\.rating")
+_HEAD = 2**18
 _SPARE_CELLS = 2  # Past the last column, where a row with too many cells shows.
 _PARSE_BYTES = 16  # For each character of a block.
+_THREADS = 4  # One thread decodes the text, and cannot feed more.
 
 
 class _QuoteError(ValueError):
@@ -36,23 +41,23 @@ class _Dialect:
     quotes: str = "doubled"  # or "escaped" by a backslash, "loose" with text after them, or "bare"
 
     @property
-    def options(self) -> dict:
+    def options(self) -> dict[str, Any]:
         """For pandas and for the module ``csv`` alike."""
         delimiter = self.separator if len(self.separator.encode()) == 1 else _UNIT_SEPARATOR
         quoting = csv.QUOTE_NONE if self.quotes == "bare" else csv.QUOTE_MINIMAL
         return {"delimiter": delimiter, "quoting": quoting, "skipinitialspace": True}
 
-    def blocks(self, name: str, lines: Iterable[str], strict: bool = True) -> Iterator[str]:
-        """Whole rows. After a stray quote pandas would swallow rows, with no error."""
+    def whole_rows(self, name: str, blocks: Iterable[str]) -> Iterator[str]:
+        """The blocks, cut between rows. After a stray quote pandas would swallow rows unseen."""
         end = rf"\x{ord(self.options['delimiter']):02x}\n"
         tail = rf'|"([^"\n]|"")*"[^"{end}][^{end}]*' * (self.quotes == "loose")
         cell = rf' *("([^"]|"")*"{tail}|[^" {end}][^{end}]*|)'
         rows, rest, count = rf"^(({cell}[{end}])*{cell}\n)?", "", 0
-        for text in lines:
+        for text in blocks:
             if self.quotes == "escaped":
                 text = re.sub(r'\\([\\"])', lambda match: match[1].replace('"', '""'), text)
             text, rest = rest + text.replace(self.separator, self.options["delimiter"]), ""
-            if strict and self.quotes != "bare" and '"' in text:
+            if self.quotes != "bare" and '"' in text:
                 rest = pc.replace_substring_regex(text, rows, "", max_replacements=1).as_py()
             yield (text := text[: len(text) - len(rest)])
             count += text.count("\n")
@@ -64,13 +69,13 @@ class _Dialect:
                 "inside a quoted value"
             )
 
-    def rows(self, blocks: Iterable[str]) -> Iterator[list[str]]:
+    def cells(self, blocks: Iterable[str]) -> Iterator[list[str]]:
         return csv.reader((line for text in blocks for line in io.StringIO(text)), **self.options)
 
-    def sample(self, head: str) -> list[list[str]]:
+    def sample(self, blocks: Iterable[str]) -> list[list[str]]:
         rows: list[list[str]] = []
         with suppress(csv.Error):  # A cell that is too long for a header.
-            rows.extend(islice(self.rows(self.blocks("", [head], strict=False)), HEAD_ROWS))
+            rows.extend(islice(self.cells(blocks), HEAD_ROWS))
         if self.separator == " ":  # Edge lists open with comments, whose words are not cells.
             for row in rows:
                 if row[:1] in (["#"], ["%"]):
@@ -82,87 +87,84 @@ class _Dialect:
 
 
 def open_delimited(path: Path, request: Request) -> Table:
-    head = next(text_blocks(path, request.encoding, 2**18), "")
-    dialect = _fitting_quotes(path, head, request)
-    rows = dialect.sample(head)
+    head = next(text_blocks(path, request.encoding, _HEAD), "")
+    separator = request.separator or _find_separator(head, request)
+    # Files with these separators, and lists, are often written with no quoting at all.
+    is_bare = separator in ("\t", "::", _UNIT_SEPARATOR) and re.search(r'(?m)^[^"\n]+$', head)
+
+    def read(parse: Callable[[_Dialect, Iterator[str]], Any], skip: int, size: int = 0) -> Any:
+        """One way of quoting holds for the whole file, so that an id is spelled alike in it."""
+        for quotes in ("doubled", "escaped", last := "bare" if is_bare else "loose"):
+            dialect = _Dialect(separator, quotes)
+            blocks = dialect.whole_rows(path.name, text_blocks(path, request.encoding, size))
+            with suppress(() if quotes == last else _QuoteError):
+                return parse(dialect, _below(skip, blocks))
+
+    rows = read(_Dialect.sample, 0, _HEAD)
     if any(len(row) > MAX_COLUMNS for row in rows):
         raise ValueError(
             f"{path.name} is past the limit of {MAX_COLUMNS:,} columns; write one interaction a row"
         )
     table, skip = find_table(path.name, rows, request)
-    names, data = table.names, rows[skip:]
-    if names and _has_row_names(head, data, len(names)):
-        table = replace(table, names=["", *names], width=table.width + 1)
-    movielens = dialect.separator == "::" or _MOVIELENS_FILES.fullmatch(peek(path)[0])
-    if names is None and table.width == 4 and movielens:
+    if table.names and _has_row_names(head, rows[skip:], table.width):
+        table = replace(table, names=["", *table.names], width=table.width + 1)
+    is_movielens = separator == "::" or _MOVIELENS_FILES.fullmatch(peek(path)[0])
+    if table.names is None and table.width == 4 and is_movielens:
         table = replace(table, names=["user", "item", "rating", "timestamp"])
-
-    def blocks() -> Iterator[str]:
-        above = skip + sum(cell.count("\n") for row in rows[:skip] for cell in row)
-        for text in dialect.blocks(path.name, text_blocks(path, request.encoding)):
-            *skipped, text = text.split("\n", above)
-            above -= len(skipped)
-            yield text
-
+    skip += sum(cell.count("\n") for row in rows[:skip] for cell in row)
     return replace(
         table,
-        load=lambda positions: _load(table, blocks(), dialect, positions),
-        rows=lambda: dialect.rows(blocks()),
-        separator=dialect.separator,
+        load=lambda positions: read(lambda *text: _load(table, positions, *text), skip),
+        rows=lambda: read(lambda dialect, blocks: dialect.cells([*blocks]), skip),
+        separator=separator,
         arguments=("separator", "header"),
     )
 
 
-def _load(
-    table: Table, blocks: Iterable[str], dialect: _Dialect, positions: list[int]
-) -> list[pa.ChunkedArray]:
-    spare = list(range(table.width, table.width + _SPARE_CELLS))
-    header = dialect.options["delimiter"].join(f"c{at}" for at in range(spare[-1] + 1))
-    chunks: dict[int, list[pa.Array]] = {at: [] for at in positions}
-    count = 0
+def _below(lines: int, blocks: Iterable[str]) -> Iterator[str]:
     for text in blocks:
-        if len(text) > MAX_LINE:  # Asking takes longer than reading a small file.
-            require_memory(_PARSE_BYTES * len(text), f"reading {table.name}", "read a part of it")
-        frame = pd.read_csv(
-            io.BytesIO(f"{header}\n{text}".encode()),
-            usecols=[*chunks, *spare],
-            dtype=pd.ArrowDtype(pa.string()),
-            index_col=False,
-            na_filter=False,
-            skip_blank_lines=False,
-            low_memory=False,
-            **dialect.options,
-        )
-        for at in spare:
-            cells = frame[f"c{at}"]
-            if len(extra := cells[cells != ""].str.strip().loc[lambda cells: cells != ""]):
+        *skipped, text = text.split("\n", lines)
+        lines -= len(skipped)
+        yield text
+
+
+def _load(
+    table: Table, positions: list[int], dialect: _Dialect, blocks: Iterable[str]
+) -> list[pa.ChunkedArray]:
+    names = [f"c{at}" for at in range(table.width + _SPARE_CELLS)]
+    header, spare = dialect.options["delimiter"].join(names), names[table.width :]
+    types = {names[at]: pd.ArrowDtype(pa.string()) for at in positions} | dict.fromkeys(spare, "S1")
+    options = {"usecols": [*types], "dtype": types, "na_filter": False, "index_col": False}
+    options |= {"skip_blank_lines": False, "low_memory": False, **dialect.options}
+
+    def parse(text: str) -> pd.DataFrame:
+        return pd.read_csv(io.BytesIO(f"{header}\n{text}".encode()), **options)
+
+    parts, count = [], 0
+    for frame in _in_threads(parse, blocks):
+        for cells, name in enumerate(spare, table.width + 1):
+            if len(extra := np.flatnonzero(frame[name].to_numpy("S1").view(np.uint8) > ord(" "))):
                 raise ValueError(
-                    f"{table.locate(count + extra.index[0])} of {table.name} has at least {at + 1} "
-                    f"cells, not {table.width}; name every column, even one of row numbers, put "
-                    f"quotes around a value that holds {dialect.separator!r}, or pass separator=. "
-                    "If each row is a list of items, pass layout='baskets'"
+                    f"{table.locate(count + extra[0])} of {table.name} has at least {cells} cells, "
+                    f"not {table.width}; name every column, even one of row numbers, put quotes "
+                    f"around a value that holds {dialect.separator!r}, or pass separator=. If each "
+                    "row is a list of items, pass layout='baskets'"
                 )
-        for at, column in chunks.items():
-            column += pa.chunked_array(pa.table(frame[[f"c{at}"]])[0]).chunks
-        count += len(frame)
-    return [pa.chunked_array(chunks[at], pa.string()) for at in positions]
+        # Copied, since Arrow never returns memory to the system for a thread that has ended.
+        parts.append([pa.concat_arrays([pa.array(frame[names[at]])]) for at in positions])
+        check_rows(table.name, count := count + len(frame))
+    return [pa.chunked_array(column) for column in zip(*parts, strict=True)]
 
 
-def _fitting_quotes(path: Path, head: str, request: Request) -> _Dialect:
-    """One way of quoting for the whole file, so that an id is spelled alike in every row."""
-    lines, has_quotes = -1, False
-    for text in text_blocks(path, request.encoding):  # Far cheaper than parsing.
-        lines, has_quotes = lines + text.count("\n"), has_quotes or '"' in text
-        check_rows(path.name, lines)
-    usual = _Dialect(request.separator or _find_separator(head, request))
-    for quotes in ("doubled", "escaped") * has_quotes:
-        with suppress(_QuoteError):
-            dialect = replace(usual, quotes=quotes)
-            sum(map(len, dialect.blocks(path.name, text_blocks(path, request.encoding))))
-            return dialect
-    # Files with these separators, and lists, are often written with no quoting at all.
-    is_bare = usual.separator in ("\t", "::", _UNIT_SEPARATOR) and re.search(r'(?m)^[^"\n]+$', head)
-    return replace(usual, quotes="bare" if is_bare else "loose")
+def _in_threads(parse: Callable[[str], Any], blocks: Iterable[str]) -> Iterator[Any]:
+    """As ``Executor.map``, which would hold all of the text at once."""
+    with ThreadPoolExecutor(threads := min(pa.cpu_count(), _THREADS)) as pool:
+        waiting: deque[Any] = deque()
+        for text in blocks:
+            waiting.append(pool.submit(parse, text))
+            if len(waiting) > threads:
+                yield waiting.popleft().result()
+        yield from (future.result() for future in waiting)
 
 
 def _find_separator(head: str, request: Request) -> str:
@@ -171,7 +173,8 @@ def _find_separator(head: str, request: Request) -> str:
         return " "
     agreeing = {}
     for separator in _SEPARATORS:
-        rows = _Dialect(separator).sample(head)
+        dialect = _Dialect(separator)
+        rows = dialect.sample([head.replace(separator, dialect.options["delimiter"])])
         if (at := named_row(rows, request)) is not None and len(rows[at]) > 1:
             return separator
         widths = Counter(request.layout == "baskets" or len(row) for row in rows if row[1:])
