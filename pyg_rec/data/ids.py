@@ -39,7 +39,9 @@ class IdMap:
         if isinstance(ids, set | frozenset):
             raise TypeError("ids must be in order of index, and a set has no order; give a list")
         self._ids = as_ids(ids)
-        if not self._ids.is_unique:
+        # For text, is_unique would make a Python string of every id.
+        distinct = self._ids.array.unique() if self._ids.dtype == TEXT else self._ids.unique()
+        if len(distinct) < len(self._ids):
             repeated = self._ids[self._ids.duplicated()].tolist()[0]
             raise ValueError(f"ids must be distinct, but {repeated!r} is there twice")
 

@@ -1,11 +1,10 @@
-"""CSV and its relatives, parsed by pandas a block at a time."""
+"""CSV and its relatives, which Arrow parses a block at a time."""
 
 import csv
 import io
 import re
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -13,22 +12,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.csv
 
 from pyg_rec.data.reading.files import MAX_LINE, peek, text_blocks
 from pyg_rec.data.reading.header import find_table, named_row
-from pyg_rec.data.reading.table import HEAD_ROWS, MAX_COLUMNS, Request, Table, check_rows
-from pyg_rec.ops.memory import require_memory
+from pyg_rec.data.reading.table import HEAD_ROWS, MAX_COLUMNS, Request, Table, check_rows, shorten
 
 _SEPARATORS = ("\t", "::", ";", ",", "|")  # A tie goes to the one less often found inside cells.
 _UNIT_SEPARATOR = "\x1f"  # Stands in for a longer separator, as the parsers take one character.
 _MOVIELENS_FILES = re.compile(r"u\.data|u[1-5ab]\.(base|test)|.*\.(train|test)\.rating")
 _HEAD = 2**18
-_SPARE_CELLS = 2  # Past the last column, where a row with too many cells shows.
-_PARSE_BYTES = 16  # For each character of a block.
-_THREADS = 4  # One thread decodes the text, and cannot feed more.
 
 
 class _QuoteError(ValueError):
@@ -41,25 +36,27 @@ class _Dialect:
     quotes: str = "doubled"  # or "escaped" by a backslash, "loose" with text after them, or "bare"
 
     @property
-    def options(self) -> dict[str, Any]:
-        """For pandas and for the module ``csv`` alike."""
-        delimiter = self.separator if len(self.separator.encode()) == 1 else _UNIT_SEPARATOR
-        quoting = csv.QUOTE_NONE if self.quotes == "bare" else csv.QUOTE_MINIMAL
-        return {"delimiter": delimiter, "quoting": quoting, "skipinitialspace": True}
+    def delimiter(self) -> str:
+        return self.separator if len(self.separator.encode()) == 1 else _UNIT_SEPARATOR
 
-    def whole_rows(self, name: str, blocks: Iterable[str]) -> Iterator[str]:
-        """The blocks, cut between rows. After a stray quote pandas would swallow rows unseen."""
-        end = rf"\x{ord(self.options['delimiter']):02x}\n"
-        tail = rf'|"([^"\n]|"")*"[^"{end}][^{end}]*' * (self.quotes == "loose")
-        cell = rf' *("([^"]|"")*"{tail}|[^" {end}][^{end}]*|)'
-        rows, rest, count = rf"^(({cell}[{end}])*{cell}\n)?", "", 0
+    def plain_rows(self, name: str, blocks: Iterable[str], skip: int) -> Iterator[str]:
+        """Blocks of whole rows in standard CSV, below the first ``skip`` lines."""
+        end, rest, count = rf"\x{ord(self.delimiter):02x}\n", "", 0
+        tail = rf'|"(?:[^"\n]|"")*"[^"{end}][^{end}]*' * (self.quotes == "loose")
+        cell = rf'(?:"(?:[^"]|"")*"{tail}|[^" {end}][^{end}]*|)'
         for text in blocks:
             if self.quotes == "escaped":
                 text = re.sub(r'\\([\\"])', lambda match: match[1].replace('"', '""'), text)
-            text, rest = rest + text.replace(self.separator, self.options["delimiter"]), ""
-            if self.quotes != "bare" and '"' in text:
+            *skipped, text = text.replace(self.separator, self.delimiter).split("\n", skip)
+            text, rest, skip, count = rest + text, "", skip - len(skipped), count + len(skipped)
+            has_quotes = self.quotes != "bare" and '"' in text
+            if has_quotes:  # After a stray quote, a parser swallows rows with no error.
+                rows = rf"^(?:(?: *{cell}[{end}])* *{cell}\n)?"
                 rest = pc.replace_substring_regex(text, rows, "", max_replacements=1).as_py()
-            yield (text := text[: len(text) - len(rest)])
+                text = text[: len(text) - len(rest)]
+            if self.delimiter == " " or (has_quotes and ' "' in text):
+                text = self._without_padding(text, rf" *({cell}[{end}])")
+            yield text
             count += text.count("\n")
             if len(rest) > MAX_LINE:
                 break
@@ -69,8 +66,15 @@ class _Dialect:
                 "inside a quoted value"
             )
 
+    def _without_padding(self, text: str, cell: str) -> str:
+        is_padded = text.startswith(" ") or "\n " in text or f"{self.delimiter} " in text
+        return pc.replace_substring_regex(text, cell, r"\1").as_py() if is_padded else text
+
     def cells(self, blocks: Iterable[str]) -> Iterator[list[str]]:
-        return csv.reader((line for text in blocks for line in io.StringIO(text)), **self.options)
+        """Rows of any length."""
+        lines = (line for text in blocks for line in io.StringIO(text))
+        quoting = csv.QUOTE_NONE if self.quotes == "bare" else csv.QUOTE_MINIMAL
+        return csv.reader(lines, delimiter=self.delimiter, quoting=quoting, skipinitialspace=True)
 
     def sample(self, blocks: Iterable[str]) -> list[list[str]]:
         rows: list[list[str]] = []
@@ -95,10 +99,9 @@ def open_delimited(path: Path, request: Request) -> Table:
     def read(parse: Callable[[_Dialect, Iterator[str]], Any], skip: int, size: int = 0) -> Any:
         """One way of quoting holds for the whole file, so that an id is spelled alike in it."""
         for quotes in ("doubled", "escaped", last := "bare" if is_bare else "loose"):
-            dialect = _Dialect(separator, quotes)
-            blocks = dialect.whole_rows(path.name, text_blocks(path, request.encoding, size))
-            with suppress(() if quotes == last else _QuoteError):
-                return parse(dialect, _below(skip, blocks))
+            dialect, blocks = _Dialect(separator, quotes), text_blocks(path, request.encoding, size)
+            with suppress(*[_QuoteError] * (quotes != last)):
+                return parse(dialect, dialect.plain_rows(path.name, blocks, skip))
 
     rows = read(_Dialect.sample, 0, _HEAD)
     if any(len(row) > MAX_COLUMNS for row in rows):
@@ -108,63 +111,69 @@ def open_delimited(path: Path, request: Request) -> Table:
     table, skip = find_table(path.name, rows, request)
     if table.names and _has_row_names(head, rows[skip:], table.width):
         table = replace(table, names=["", *table.names], width=table.width + 1)
+    width = table.width if table.names else max(table.width, len(rows[skip]))
     is_movielens = separator == "::" or _MOVIELENS_FILES.fullmatch(peek(path)[0])
     if table.names is None and table.width == 4 and is_movielens:
         table = replace(table, names=["user", "item", "rating", "timestamp"])
     skip += sum(cell.count("\n") for row in rows[:skip] for cell in row)
     return replace(
         table,
-        load=lambda positions: read(lambda *text: _load(table, positions, *text), skip),
+        load=lambda positions: read(lambda *text: _load(table, width, positions, *text), skip),
         rows=lambda: read(lambda dialect, blocks: dialect.cells([*blocks]), skip),
         separator=separator,
         arguments=("separator", "header"),
     )
 
 
-def _below(lines: int, blocks: Iterable[str]) -> Iterator[str]:
-    for text in blocks:
-        *skipped, text = text.split("\n", lines)
-        lines -= len(skipped)
-        yield text
-
-
 def _load(
-    table: Table, positions: list[int], dialect: _Dialect, blocks: Iterable[str]
+    table: Table, width: int, positions: list[int], dialect: _Dialect, blocks: Iterable[str]
 ) -> list[pa.ChunkedArray]:
-    names = [f"c{at}" for at in range(table.width + _SPARE_CELLS)]
-    header, spare = dialect.options["delimiter"].join(names), names[table.width :]
-    types = {names[at]: pd.ArrowDtype(pa.string()) for at in positions} | dict.fromkeys(spare, "S1")
-    options = {"usecols": [*types], "dtype": types, "na_filter": False, "index_col": False}
-    options |= {"skip_blank_lines": False, "low_memory": False, **dialect.options}
+    names, parts, count = [str(at) for at in range(width)], [], 0
+    wanted, delimiter = [names[at] for at in positions], dialect.delimiter
 
-    def parse(text: str) -> pd.DataFrame:
-        return pd.read_csv(io.BytesIO(f"{header}\n{text}".encode()), **options)
+    def parse(text: str, odd: list[Any] | None = None) -> pa.Table:
+        """On one thread, Arrow can number the rows of another length and put them in ``odd``."""
+        threads = {} if odd is None else {"use_threads": False, "block_size": 4 * len(text)}
+        return pyarrow.csv.read_csv(
+            pa.BufferReader(text.encode()),
+            pyarrow.csv.ReadOptions(column_names=names, **threads),
+            pyarrow.csv.ParseOptions(
+                delimiter=delimiter,
+                quote_char=dialect.quotes != "bare" and '"',
+                newlines_in_values='"' in text,
+                ignore_empty_lines=False,
+                invalid_row_handler=None if odd is None else lambda row: odd.append(row) or "skip",
+            ),
+            pyarrow.csv.ConvertOptions(
+                check_utf8=False,
+                column_types=dict.fromkeys(wanted, pa.string()),
+                include_columns=wanted,
+            ),
+        )
 
-    parts, count = [], 0
-    for frame in _in_threads(parse, blocks):
-        for cells, name in enumerate(spare, table.width + 1):
-            if len(extra := np.flatnonzero(frame[name].to_numpy("S1").view(np.uint8) > ord(" "))):
-                raise ValueError(
-                    f"{table.locate(count + extra[0])} of {table.name} has at least {cells} cells, "
-                    f"not {table.width}; name every column, even one of row numbers, put quotes "
-                    f"around a value that holds {dialect.separator!r}, or pass separator=. If each "
-                    "row is a list of items, pass layout='baskets'"
-                )
-        # Copied, since Arrow never returns memory to the system for a thread that has ended.
-        parts.append([pa.concat_arrays([pa.array(frame[names[at]])]) for at in positions])
-        check_rows(table.name, count := count + len(frame))
-    return [pa.chunked_array(column) for column in zip(*parts, strict=True)]
+    def fitted(row: Any) -> str:
+        extra = row.actual_columns - width
+        text, *cut = row.text.rsplit(delimiter, max(extra, 0))
+        if any(cell.strip() not in ("", '""') for cell in cut):
+            raise ValueError(
+                f"{table.locate(count + row.number - 1)} of {table.name} has {width + extra} "
+                f"cells, not {width}: {shorten(row.text, 200)}; name every column, even one of row "
+                f"numbers, put quotes around a value that holds {dialect.separator!r}, or pass "
+                "separator=. If each row is a list of items, pass layout='baskets'"
+            )
+        return f"{text}{delimiter * -extra}\n"
 
-
-def _in_threads(parse: Callable[[str], Any], blocks: Iterable[str]) -> Iterator[Any]:
-    """As ``Executor.map``, which would hold all of the text at once."""
-    with ThreadPoolExecutor(threads := min(pa.cpu_count(), _THREADS)) as pool:
-        waiting: deque[Any] = deque()
-        for text in blocks:
-            waiting.append(pool.submit(parse, text))
-            if len(waiting) > threads:
-                yield waiting.popleft().result()
-        yield from (future.result() for future in waiting)
+    for text in filter(None, blocks):
+        try:
+            parts.append(parse(text))
+        except pa.ArrowInvalid:
+            odd: list[Any] = []
+            part = parse(text, odd)
+            part = pa.concat_tables([part, parse("".join(map(fitted, odd)) + "\n", [])[:-1]])
+            is_odd = np.isin(np.arange(len(part)) + 1, [row.number for row in odd])
+            parts.append(part.take(is_odd.argsort(kind="stable").argsort()))
+        check_rows(table.name, count := count + len(parts[-1]))
+    return pa.concat_tables(parts or [parse("\n")[:0]]).columns
 
 
 def _find_separator(head: str, request: Request) -> str:
@@ -174,7 +183,7 @@ def _find_separator(head: str, request: Request) -> str:
     agreeing = {}
     for separator in _SEPARATORS:
         dialect = _Dialect(separator)
-        rows = dialect.sample([head.replace(separator, dialect.options["delimiter"])])
+        rows = dialect.sample([head.replace(separator, dialect.delimiter)])
         if (at := named_row(rows, request)) is not None and len(rows[at]) > 1:
             return separator
         widths = Counter(request.layout == "baskets" or len(row) for row in rows if row[1:])

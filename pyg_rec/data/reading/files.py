@@ -16,8 +16,11 @@ from typing import IO, Any
 from fsspec.implementations.local import LocalFileSystem
 from fsspec.utils import infer_compression
 
+from pyg_rec.ops.memory import require_memory
+
 MAX_LINE = 2**20
-_BLOCK = 2**22
+_BLOCK = 2**23
+_PARSE_BYTES = 16  # For each character of a block.
 _NOT_DATA = re.compile(r"[._]|~\$|(?i:readme|licen[cs]e|desktop\.ini|thumbs\.db)")
 
 
@@ -27,10 +30,10 @@ def is_local(source: Any) -> bool:
     return all(isinstance(name, str | os.PathLike) for name in names)
 
 
-def list_files(source: Any) -> list[Path]:
-    """The files of a path, a folder, a glob or a list of those, with part 2 before part 10."""
+def list_files(source: Any, ordered: bool = False) -> list[Path]:
+    """The files of a path, a folder, a glob or a list. If ``ordered``, part 2 precedes part 10."""
     if isinstance(source, list | tuple):
-        return list(dict.fromkeys(path for name in source for path in list_files(name)))
+        return list(dict.fromkeys(path for name in source for path in list_files(name, ordered)))
     if "://" in str(source):
         raise ValueError(f"source must be a local path, got the URL {source!r}; download it first")
     path = Path(source).expanduser()
@@ -43,7 +46,8 @@ def list_files(source: Any) -> list[Path]:
         found = [part for name in glob.glob(str(path), recursive=True) for part in list_files(name)]
     if not (found or path.exists()):
         raise FileNotFoundError(f"there is no file {str(source)!r}")
-    return sorted(set(found), key=lambda part: re.sub(r"\d+", lambda n: n[0].zfill(20), str(part)))
+    found = sorted(set(found), key=str)
+    return sorted(found, key=lambda p: re.sub(r"\d+", lambda n: n[0].zfill(20 * ordered), str(p)))
 
 
 @contextmanager
@@ -77,6 +81,8 @@ def text_blocks(
         try:
             text = io.TextIOWrapper(file, encoding)
             while block := text.read(size or _BLOCK):
+                if len(block) > MAX_LINE:  # Asking takes longer than reading a small file.
+                    require_memory(_PARSE_BYTES * len(block), f"reading {path.name}", "split it")
                 if len(rest := text.readline(max_line)) == max_line:
                     raise ValueError(f"it has a line past the limit of {max_line:,} characters")
                 # Files that were joined end to end each bring their byte-order mark.

@@ -109,7 +109,7 @@ def read_interactions(
     unwanted = {"user": drop_users, "item": drop_items}
     dropped = {role: as_ids(ids).tolist() for role, ids in unwanted.items() if ids is not None}
 
-    rows = Rows(source, Request(columns, *form, time_format))
+    rows = Rows(source, Request(columns, *form, time_format, bool(ordered)))
     for role, ids in dropped.items():
         rows.drop_ids(role, ids)
     tensors = _read_values(rows, min_rating, drop_invalid)
@@ -120,7 +120,7 @@ def read_interactions(
 
     graph.read_report = make_report(rows, graph, num_pairs)
     filters: dict[str, Any] = {f"drop_{role}s": ids for role, ids in dropped.items()}
-    filters |= {"ordered": bool(ordered) or None, "drop_invalid": bool(drop_invalid) or None}
+    filters |= {"drop_invalid": bool(drop_invalid) or None}
     graph.read_options = reading_record(
         rows, filters | {"min_rating": None if min_rating is None else float(min_rating)}
     )

@@ -63,7 +63,7 @@ def _open_file(path: Path, request: Request) -> Table:
 
 
 def _open_files(source: Any, request: Request) -> Table:
-    paths, parts = list_files(source), []
+    paths, parts = list_files(source, request.ordered), []
     is_list = isinstance(source, list | tuple)
     name = f"the {len(paths)} files" if is_list else Path(source).absolute().name
     for path in paths:

@@ -38,6 +38,7 @@ class Request:
     decimal: str | None = None
     day_first: bool | None = None
     time_format: str | None = None
+    ordered: bool = False
 
     def __post_init__(self) -> None:
         check_choice("layout", self.layout, ("long", "wide", "baskets"))

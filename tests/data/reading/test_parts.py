@@ -31,7 +31,8 @@ def parts(tmp_path, write):
 
 
 def test_a_folder_a_glob_and_a_list(parts, edges):
-    assert edges(parts) == edges(parts / "part-*") == edges(str(parts / "*")[:-1]) == PAIRS
+    assert edges(parts, ordered=True) == edges(parts / "part-*", ordered=True) == PAIRS
+    assert edges(parts) == edges(f"{parts}/") == [PAIRS[0], PAIRS[2], PAIRS[1]]
     listed = [parts / "part-10.jsonl.gz", str(parts / "part-?.csv"), parts / "part-1.csv"]
     assert edges(listed) == [PAIRS[2], *PAIRS[:2]]
     with pytest.raises(FileNotFoundError, match=r"day-\*"):
