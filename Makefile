@@ -34,7 +34,7 @@ test-sparse: $(ADDONS)/.done
 
 # The tests, with each `>=` of pyproject.toml read as `==`. Those releases need Python 3.11 or 3.12.
 test-floors: | $(FLOORS)
-	grep -oE '[a-z-]+>=[0-9.]+' pyproject.toml | sed 's/>=/==/' > $(FLOORS)/floors.txt
+	grep -oE '[a-z.-]+>=[0-9.]+' pyproject.toml | sed 's/>=/==/' > $(FLOORS)/floors.txt
 	$(FLOORS)/bin/python -m pip install -q -c $(FLOORS)/floors.txt -e '.[dev]'
 	NUMBA_CACHE_DIR=$(FLOORS)/numba $(FLOORS)/bin/python -m pytest -q
 

@@ -34,10 +34,12 @@ def imported_packages():
 
 def test_the_dependencies_are_the_packages_that_are_imported():
     def modules(requirements):
-        return {name.removesuffix("-cpu").replace("-", "_") for name in names(requirements)}
+        found = {name.removesuffix("-cpu").replace("-", "_") for name in names(requirements)}
+        return {name.replace("python_dateutil", "dateutil") for name in found}
 
     imported = set(imported_packages()) - sys.stdlib_module_names - {"pyg_rec"}
     optional = {"triton"}.union(*map(modules, EXTRAS.values()))  # A CUDA torch brings Triton.
+    imported.add("backports.zstd")  # fsspec imports it for a .zst file.
     assert imported - optional == modules(PROJECT["dependencies"])
 
 
