@@ -1,5 +1,7 @@
 """Write a table a block at a time, as CSV, Parquet or Excel."""
 
+import csv
+import re
 import warnings
 from collections.abc import Callable, Iterable
 from io import BytesIO
@@ -17,6 +19,7 @@ from pyg_rec.storage.atomic import atomic_write
 EXCEL_ROWS = 2**20 - 1  # Below the header.
 _EXCEL_EXACT = 10**15  # Excel rounds a number from here on.
 _FORMULA, _NEGATIVE_NUMBER = r"\s*[-=+@]", r"-[0-9]+(\.[0-9]+)?"
+_INSIDE_ESCAPE = re.compile(r"(?<=_)(?=x[0-9A-Fa-f]{4}[_\r])")
 
 Blocks = Iterable[pd.DataFrame]
 
@@ -58,7 +61,13 @@ def _without_formulas(blocks: Blocks) -> Blocks:
 
 def _write_csv(blocks: Blocks, file: BinaryIO) -> None:
     for position, block in enumerate(blocks):
-        block.to_csv(file, mode="wb", index=False, header=position == 0, lineterminator="\n")
+        # The module csv may leave a cell with a bare "\r" unquoted, where it would end the row.
+        texts = (ids for _, ids in block.items() if isinstance(ids.dtype, pd.StringDtype))
+        has_return = any(ids.str.contains("\r", regex=False).any() for ids in texts)
+        quoting = csv.QUOTE_NONNUMERIC if has_return else csv.QUOTE_MINIMAL
+        block.to_csv(
+            file, mode="wb", index=False, header=position == 0, lineterminator="\n", quoting=quoting
+        )
     file.flush()  # Here a closed pipe ends the command quietly, as it would not at exit.
 
 
@@ -73,6 +82,7 @@ def _write_parquet(blocks: Blocks, file: BinaryIO) -> None:
 def _write_excel(blocks: Blocks, file: BinaryIO) -> None:
     from openpyxl import Workbook
     from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
+    from openpyxl.cell.rich_text import CellRichText
 
     workbook = Workbook(write_only=True)
     sheet = workbook.create_sheet()
@@ -82,7 +92,9 @@ def _write_excel(blocks: Blocks, file: BinaryIO) -> None:
             return value
         if ILLEGAL_CHARACTERS_RE.search(str(value)):
             raise ValueError(f"Excel cannot hold the id {value!r}; give --out a .csv file")
-        text = WriteOnlyCell(sheet, str(value))
+        # Readers take _x0020_ for a space, unless it is cut in two. XML turns "\r" into "\n".
+        runs = [run.replace("\r", "_x000D_") for run in _INSIDE_ESCAPE.split(str(value))]
+        text = WriteOnlyCell(sheet, runs[0] if len(runs) == 1 else CellRichText(runs))
         text.data_type = "s"  # Or else `=...` would be a formula, and `#N/A` an error.
         text.number_format = "@"  # It stays text when it is edited.
         return text
