@@ -7,7 +7,9 @@ from typer import Option
 import pyg_rec
 from pyg_rec.cli import options
 from pyg_rec.cli.options import TableOptions, with_table_options
+from pyg_rec.cli.outputs import check_not_read
 from pyg_rec.cli.settings import applicable, blaming_settings, parse_settings
+from pyg_rec.cli.startup import import_libraries
 
 
 @with_table_options
@@ -38,6 +40,8 @@ def compare(
     table: TableOptions,
 ) -> None:
     """Measure several recipes on the same splits."""
+    check_not_read("--plot", plot, *source, test)
+    import_libraries()
     from pyg_rec._devices import checked_device
     from pyg_rec.api.charts import check_plot_path
     from pyg_rec.cli.sources import load_source

@@ -6,6 +6,7 @@ from typer import Argument, echo
 import pyg_rec
 from pyg_rec.cli import options
 from pyg_rec.cli.options import TableOptions, with_table_options
+from pyg_rec.cli.startup import import_libraries
 
 if TYPE_CHECKING:
     from pyg_rec.api.evaluating import Metrics
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 def evaluate(
     model_file: options.ModelFile,
     source: Annotated[
-        str,
+        list[str],
         Argument(
             metavar="SOURCE", help="A table of held-out rows, or a dataset with a test split."
         ),
@@ -27,14 +28,18 @@ def evaluate(
     device: options.Device = "cpu",
     as_json: options.Json = False,
     quiet: options.Quiet = False,
+    ignore_saved: options.IgnoreSaved = False,
     table: TableOptions,
 ) -> None:
     """Measure a model on interactions that it did not see."""
-    from pyg_rec.cli.sources import load_source
+    import_libraries()
+    from pyg_rec.cli.sources import check_has_users, load_source, saved_options
 
     model = pyg_rec.load(model_file, device=device)
-    loaded = load_source(source, table, quiet=quiet)
-    test, split = (loaded.graph, source) if loaded.test is None else (loaded.test, loaded.test_name)
+    like = saved_options(model, ignore_saved, without="time")  # No metric reads the times.
+    loaded, name = load_source(source, table, quiet=quiet, like=like), " ".join(source)
+    test, split = (loaded.graph, name) if loaded.test is None else (loaded.test, loaded.test_name)
+    check_has_users(test)
     metrics = pyg_rec.evaluate(model, test, k or None, protocol=protocol, seed=seed)
     if as_json:
         where = {"protocol": metrics.protocol, "measured_on": split}

@@ -5,6 +5,7 @@ from typer import Option
 import pyg_rec
 from pyg_rec.cli import options
 from pyg_rec.cli.messages import tell
+from pyg_rec.cli.startup import import_libraries
 
 
 def explain(
@@ -15,6 +16,7 @@ def explain(
     raw_ids: options.RawIds = False,
 ) -> None:
     """Say which of a user's own items led to an item."""
+    import_libraries()
     from pyg_rec.cli.tables import write_table
 
     parts = pyg_rec.load(model_file).explain(user, item)

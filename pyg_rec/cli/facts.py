@@ -8,7 +8,7 @@ from pyg_rec.cli.sources import Loaded
 from pyg_rec.data.graph import EDGE, ITEM, USER, graph_size, is_ordered, positive_pairs
 from pyg_rec.data.ids import IdMap
 from pyg_rec.serving.records.graph import restore_graph
-from pyg_rec.serving.saving import KIND
+from pyg_rec.serving.saving import KIND, restore_read_options
 from pyg_rec.storage.file import read_file, reading
 
 Facts = dict[str, Any]
@@ -31,6 +31,10 @@ def model_facts(path: str) -> Facts:
         for role in ("encoder", "decoder") if module else ():
             facts[role] = module[role].get("type") or f"{module[role]['own']} (not in the file)"
         facts |= _graph_facts(restore_graph(stored.content["graph"]))
+        if "reading" in stored.content:
+            record = restore_read_options(stored.content["reading"])
+            facts["read_with"] = (record["names"] or record["positions"]) | record["arguments"]
+            facts |= {"times": record["times"]} if "times" in record else {}
     versions = {"format_version": stored.format_version, "package_version": stored.package_version}
     return facts | versions
 

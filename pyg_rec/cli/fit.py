@@ -11,6 +11,7 @@ from pyg_rec.cli.messages import tell
 from pyg_rec.cli.options import TableOptions, with_table_options
 from pyg_rec.cli.outputs import check_out
 from pyg_rec.cli.settings import applicable, blaming_settings, parse_settings
+from pyg_rec.cli.startup import import_libraries
 
 
 @with_table_options
@@ -41,7 +42,8 @@ def fit(
     table: TableOptions,
 ) -> None:
     """Fit a recipe, measure it on held-out rows, and save it."""
-    check_out(out, source, test, checkpoint)
+    check_out(out, *source, test, checkpoint)
+    import_libraries()
     from pyg_rec._devices import checked_device
     from pyg_rec.api.spreading import recipe_for
     from pyg_rec.cli.sources import load_source

@@ -1,14 +1,20 @@
 """What goes to standard error, in the command line's own terms."""
 
+import ast
 import re
+import shlex
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import fields
+from typing import Any
 
 import typer
 
 from pyg_rec.cli.options import TableOptions
 
 _KEYWORDS = "|".join([*(field.name for field in fields(TableOptions)), "epochs"])
-_ASSIGNMENT = re.compile(rf"(?<![\w'\"-])({_KEYWORDS})=(True|False|[^\s,;.)]?)")
+_LITERAL = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+_ASSIGNMENT = re.compile(rf"(?<![\w'\"-])({_KEYWORDS})=(True|False|{_LITERAL}|[^\s,;.)]?)")
 _WORDS = {
     "min_rating": "--min-rating",
     "min_interactions": "--min-interactions",
@@ -35,8 +41,16 @@ def with_flags(text: str) -> str:
     return _OWN_SETTING.sub(r"--set \1.\2=VALUE", text)
 
 
+def as_flags(keywords: Mapping[str, Any]) -> str:
+    lists = {name: v if isinstance(v, list) else [v] for name, v in keywords.items()}
+    return " ".join(with_flags(f"{name}={one!r}") for name, many in lists.items() for one in many)
+
+
 def _flag(match: re.Match[str]) -> str:
     name, value = match[1].replace("_", "-"), match[2]
     if value in ("True", "False"):
         return f"--{name}" if value == "True" else f"--no-{name}"
+    if value.startswith('"') or "\\'" in value:  # A shell would run a $(...) in such quotes.
+        with suppress(SyntaxError):
+            value = shlex.quote(ast.literal_eval(value))
     return f"--{name} {value}" if value else f"--{name}"

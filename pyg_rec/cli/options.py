@@ -11,11 +11,12 @@ from typing import Annotated, Any, Literal
 from typer import Argument, Option
 
 Source = Annotated[
-    str,
+    list[str],
     Argument(
         metavar="SOURCE",
-        help="A table of interactions, a folder with train.txt and test.txt, or a dataset: "
-        "ml-100k, ml-1m, ml-latest-small, ml-1m-ncf, gowalla, yelp2018, synthetic.",
+        help="A table of interactions (files, a folder, or - for standard input), a folder with "
+        "train.txt and test.txt, or a dataset: ml-100k, ml-1m, ml-latest-small, ml-1m-ncf, "
+        "gowalla, yelp2018, synthetic.",
     ),
 ]
 RECIPE_NAMES = (
@@ -68,6 +69,10 @@ TableOut = Annotated[
 RawIds = Annotated[
     bool, Option("--raw-ids", help="In CSV, put no ' before ids that start with = + - or @.")
 ]
+IgnoreSaved = Annotated[
+    bool,
+    Option("--ignore-saved-flags", help="Do not read the table as the model's own was read."),
+]
 Encoding = Annotated[str | None, Option(metavar="NAME", help="Of a text file; UTF-8 by default.")]
 
 
@@ -91,6 +96,16 @@ class _LayoutOptions:
         None
     )
     day_first: Annotated[bool | None, Option(help="Whether 01/02/2024 is in February.")] = None
+    time_format: Annotated[
+        str | None, Option(metavar="CODES", help="How times are written, such as '%m %d, %Y'.")
+    ] = None
+    layout: Annotated[
+        Literal["long", "wide", "baskets"] | None,
+        Option(help="An interaction in each row, a column for each item, or an item in each cell."),
+    ] = None
+    item_separator: Annotated[
+        str | None, Option(metavar="TEXT", help="What is between the items in one cell.")
+    ] = None
     drop_invalid: Annotated[
         bool, Option("--drop-invalid", help="Drop rows with a bad time, weight or rating.")
     ] = False
@@ -102,7 +117,8 @@ class _LayoutOptions:
             for field in fields(self)
             if getattr(self, field.name) is not field.default
         }
-        return given | ({"separator": "\t"} if self.separator == r"\t" else {})
+        tabs = (name for name in ("separator", "item_separator") if given.get(name) == r"\t")
+        return given | dict.fromkeys(tabs, "\t")
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import pyg_rec
 from pyg_rec.cli import options
 from pyg_rec.cli.options import HistoryOptions, with_table_options
 from pyg_rec.cli.outputs import check_table_out
+from pyg_rec.cli.startup import import_libraries
 
 
 @with_table_options
@@ -34,14 +35,16 @@ def recommend(
     device: options.Device = "cpu",
     out: options.TableOut = None,
     raw_ids: options.RawIds = False,
+    ignore_saved: options.IgnoreSaved = False,
     table: HistoryOptions,
 ) -> None:
     """List each user's best items."""
     if user and history is not None:
         raise ValueError("--user and --history both say whom to recommend to; give one of them")
-    if history is None and table != HistoryOptions(encoding=table.encoding):
+    if history is None and (ignore_saved or table != HistoryOptions(encoding=table.encoding)):
         raise ValueError("the flags for columns and layout describe --history, which is not given")
     check_table_out(out, model_file, history, items, exclude)
+    import_libraries()
     from pyg_rec.cli.histories import people_of, read_histories
     from pyg_rec.cli.lists import list_length, read_filters, write_lists
 
@@ -53,6 +56,6 @@ def recommend(
     if history is None:
         write(partial(model.recommend, **rules), user or model.user_ids, typed=bool(user))
         return
-    graph = read_histories(model, history, table)
+    graph = read_histories(model, history, table, ignore_saved)
     people = range(graph["user"].num_nodes)
     write(lambda some: model.recommend_from_history(people_of(graph, some), **rules), people)

@@ -6,6 +6,7 @@ from typer import Option
 import pyg_rec
 from pyg_rec.cli import options
 from pyg_rec.cli.outputs import check_table_out
+from pyg_rec.cli.startup import import_libraries
 
 
 def similar(
@@ -24,6 +25,7 @@ def similar(
 ) -> None:
     """List each item's nearest others."""
     check_table_out(out, model_file, among, exclude)
+    import_libraries()
     from pyg_rec.cli.lists import list_length, read_filters, write_lists
 
     model = pyg_rec.load(model_file)

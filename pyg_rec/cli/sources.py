@@ -1,20 +1,28 @@
 """What SOURCE, ``--test`` and ``--test-from`` name."""
 
+import glob
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 
 from torch_geometric.data import HeteroData
 
-from pyg_rec.cli.messages import tell, with_flags
-from pyg_rec.cli.options import TableOptions
+from pyg_rec._launch import launched_size
+from pyg_rec.cli.messages import as_flags, tell, with_flags
+from pyg_rec.cli.options import HistoryOptions, TableOptions
 from pyg_rec.data import EDGE, read_interactions
 from pyg_rec.data.graph import ITEM, USER, keep_edges, without_labels
 from pyg_rec.data.ids import IdMap
+from pyg_rec.data.reading.dates import DayOrderError
+from pyg_rec.data.reading.files import rereadable
+from pyg_rec.data.reading.options import Options, has_numbered_users, options_for
 from pyg_rec.data.reading.report import describe
 from pyg_rec.datasets import SplitFolder
 from pyg_rec.datasets.catalogue import NAMES, named_dataset
+from pyg_rec.serving import Recommender
 from pyg_rec.storage.file import looks_stored
 from pyg_rec.transforms import KCore, TimeSplit
 
@@ -33,36 +41,64 @@ class Loaded:
 
 
 def load_source(
-    source: str,
+    source: Sequence[str],
     table: TableOptions,
     *,
     test: str | None = None,
     test_from: datetime | None = None,
     quiet: bool,
     to_fit: bool = False,
+    like: Options | None = None,
 ) -> Loaded:
     if test is not None and test_from is not None:
         raise ValueError("--test and --test-from both say what to measure on; give one of them")
-    loaded = _load(source, table, quiet, to_fit, flags_are_used=test is not None)
+    if len(source) == 1 and _is_dataset(source[0]):
+        loaded = _load_dataset(source[0], table, flags_are_used=test is not None)
+    else:
+        graph = read_table(source, table, quiet=quiet, to_fit=to_fit, like=like)
+        loaded = Loaded(graph, graph)
     if test_from is not None:
         return _cut_at(test_from, loaded, table)
     if test is None:
         return loaded
-    held_out = read_table(test, table, quiet=quiet)
+    like = getattr(loaded.graph, "read_options", None)
+    held_out = read_table([test], table, quiet=quiet, like=like)
+    check_has_users(held_out)
     return replace(loaded, test=held_out, test_name="the given test split")
 
 
 def read_table(
-    path: str | Path, table: TableOptions, *, quiet: bool, to_fit: bool = False
+    paths: Sequence[str | Path],
+    table: TableOptions | HistoryOptions,
+    *,
+    quiet: bool,
+    to_fit: bool = False,
+    like: Options | None = None,
 ) -> HeteroData:
-    """A table that is not ``to_fit`` holds new or held-out rows."""
-    if is_stored(path):
-        raise ValueError(f"{str(path)!r} is a model or a checkpoint, and a table is needed here")
-    if table.min_interactions is not None and not to_fit:  # Such rows are too sparse for a k-core.
-        table = replace(table, min_interactions=None)
-        if not quiet:
-            tell(f"note: --min-interactions is for a table to fit, so it is not applied to {path}")
-    graph = read_interactions(path, verbose=False, **table.given())
+    """A table that is not ``to_fit`` holds new or held-out rows. ``like`` is a model's record."""
+    for path in paths:
+        if is_stored(path):
+            raise ValueError(
+                f"{str(path)!r} is a model or a checkpoint, and a table is needed here"
+            )
+        if str(path) == "-" and launched_size() > 1:
+            raise ValueError("the ranks cannot share standard input; save the table as a file")
+    given, name = table.given(), " ".join(map(str, paths))
+    # Such rows are too sparse for a k-core.
+    if not to_fit and given.pop("min_interactions", None) is not None and not quiet:
+        tell(f"note: --min-interactions is for a table to fit, so it is not applied to {name}")
+    with rereadable(paths[0] if len(paths) == 1 else [*paths]) as source:
+        saved = {} if like is None else options_for(source, like, given)
+        day_first = saved.pop("day_first", None)
+        if not quiet and saved.keys() - {"user", "item", "rating"}:
+            tell(f"note: {name} is read as the model's table was, with {as_flags(saved)}")
+        read = partial(read_interactions, source, verbose=False, **saved, **given)
+        try:
+            graph = read()
+        except DayOrderError:  # A week's dates may not show which comes first, where a year's did.
+            if day_first is None:
+                raise
+            graph = read(day_first=day_first)
     if not to_fit:  # Its advice is about validation.
         graph.read_report.pop("unused_time_column", None)
     if not quiet:
@@ -70,23 +106,42 @@ def read_table(
     return graph
 
 
+def saved_options(model: Recommender, ignored: bool, *, without: str = "") -> Options | None:
+    """How the model's table was read, if its file says so, but for the column of one role."""
+    record = None if ignored else getattr(model._graph, "read_options", None)
+    return record and record | {
+        key: {role: column for role, column in record[key].items() if role != without}
+        for key in ("names", "positions")
+    }
+
+
+def check_has_users(held_out: HeteroData) -> None:
+    if has_numbered_users(held_out):
+        raise ValueError(
+            "held-out baskets cannot be matched to users by their row numbers; name a column of "
+            "users with --user, or let fit hold out a part of each basket"
+        )
+
+
 def is_stored(source: str | Path) -> bool:
     path = Path(source).expanduser()
     return path.is_file() and looks_stored(path)
 
 
-def _load(
-    source: str, table: TableOptions, quiet: bool, to_fit: bool, flags_are_used: bool
-) -> Loaded:
+def _is_dataset(source: str) -> bool:
+    path = Path(source).expanduser()
+    if (path / "train.txt").is_file() or (source.lower() in NAMES and not path.is_file()):
+        return True
+    if path.exists() or source == "-" or glob.escape(source) != source:
+        return False
+    raise FileNotFoundError(
+        f"{source!r} is no file, folder or dataset; the datasets are {', '.join(NAMES)}"
+    )
+
+
+def _load_dataset(source: str, table: TableOptions, flags_are_used: bool) -> Loaded:
     path = Path(source).expanduser()
     is_split_folder = (path / "train.txt").is_file()
-    if path.is_file() or (path.exists() and not is_split_folder and source.lower() not in NAMES):
-        graph = read_table(path, table, quiet=quiet, to_fit=to_fit)
-        return Loaded(graph, graph)
-    if not is_split_folder and source.lower() not in NAMES:
-        raise FileNotFoundError(
-            f"{source!r} is no file, folder or dataset; the datasets are {', '.join(NAMES)}"
-        )
     unused = replace(table, ordered=False).given()
     if unused and not flags_are_used:
         raise ValueError(f"{next(iter(unused))}= applies to a table, and {source!r} is a dataset")

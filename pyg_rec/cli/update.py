@@ -5,16 +5,17 @@ from typer import Argument, Option, echo
 
 import pyg_rec
 from pyg_rec.cli import options
-from pyg_rec.cli.messages import tell
+from pyg_rec.cli.messages import one_line, tell
 from pyg_rec.cli.options import TableOptions, with_table_options
 from pyg_rec.cli.outputs import check_out, save_model
 from pyg_rec.cli.settings import applicable
+from pyg_rec.cli.startup import import_libraries
 
 
 @with_table_options
 def update(
     model_file: options.ModelFile,
-    rows: Annotated[Path, Argument(metavar="TABLE", help="The new interactions only.")],
+    rows: Annotated[list[str], Argument(metavar="TABLE", help="The new interactions only.")],
     *,
     out: Annotated[Path, Option(metavar="MODEL", help="Save the result here; it may be MODEL.")],
     epochs: Annotated[
@@ -24,17 +25,26 @@ def update(
     seed: options.Seed = 0,
     device: options.Device = "cpu",
     quiet: options.Quiet = False,
+    ignore_saved: options.IgnoreSaved = False,
     table: TableOptions,
 ) -> None:
     """Add new interactions, users and items to a model."""
-    check_out(out, rows)
-    from pyg_rec.cli.sources import read_table
-    from pyg_rec.data.graph import EDGE
+    check_out(out, *rows)
+    import_libraries()
+    from pyg_rec.cli.sources import read_table, saved_options
+    from pyg_rec.data.graph import EDGE, is_ordered
+    from pyg_rec.data.reading.table import NoRowsError
     from pyg_rec.recipes.registry import setting_names
 
     old = pyg_rec.load(model_file, device=device)
-    new_rows = read_table(rows, table, quiet=quiet)
-    if "time" in old._graph[EDGE] and table.time is None and not table.ordered:
+    try:
+        new_rows = read_table(rows, table, quiet=quiet, like=saved_options(old, ignore_saved))
+    except NoRowsError as error:  # A quiet day should not stop a nightly job.
+        tell(f"warning: {one_line(error)}, so the model stays as it is")
+        save_model(old, out)
+        echo(f"saved {out}, with 0 new users, 0 new items and 0 new interactions")
+        return
+    if "time" in old._graph[EDGE] and not is_ordered(new_rows):
         tell("note: the model has times; with no --time, these rows are its latest, in their order")
     training = applicable(setting_names(old.recipe), old.recipe.name, epochs=epochs)
     new = old.update(new_rows, seed=seed, progress=not quiet, **training)

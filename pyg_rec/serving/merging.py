@@ -3,6 +3,7 @@
 import copy
 import warnings
 
+import pandas as pd
 import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
@@ -26,11 +27,13 @@ from pyg_rec.data.graph import (
 )
 from pyg_rec.data.ids import IdMap, extend_ids, set_ids
 from pyg_rec.data.placing import graph_on
+from pyg_rec.data.reading.options import has_numbered_users
 from pyg_rec.data.sparse_graphs import with_edge_index
 from pyg_rec.data.time_units import time_unit
 from pyg_rec.data.validation import check_graph
 
 _MANY = 20  # That so many ids are all new is more often a mistake than not.
+_LAST_BASKET = 2**53  # Counting never reaches an id that is larger.
 _OTHER_UNIT = 10  # Dates of one unit never differ by this factor.
 
 
@@ -39,12 +42,17 @@ def merged_graph(graph: HeteroData, users: IdMap, items: IdMap, new_rows: Hetero
     new_rows = with_edge_index(new_rows)
     check_graph(new_rows, "new_rows")
     new_rows = graph_on(new_rows, CPU)
+    _check_min_rating(graph, new_rows)
     merged, places = copy.copy(graph), []
     for node_type, known in ((USER, users), (ITEM, items)):
         arriving = IdMap.of(new_rows, node_type).ids
+        is_numbered = node_type == USER and has_numbered_users(new_rows)
+        if is_numbered:  # Basket 1 of the new table is not basket 1 of the old one.
+            numbers = pd.to_numeric(known.ids.to_numpy(), errors="coerce")
+            arriving = arriving + int(numbers[abs(numbers) < _LAST_BASKET].max(initial=0))
         ids = extend_ids(known, arriving)
         places.append(ids.indices(arriving))
-        if len(ids) - len(known) == len(arriving) >= _MANY:
+        if len(ids) - len(known) == len(arriving) >= _MANY and not is_numbered:
             warnings.warn(
                 f"the model knows none of the {len(arriving):,} {node_type}s in new_rows, such as "
                 f"{arriving[:1].tolist()[0]!r}; its own are like {known.ids[:1].tolist()[0]!r}. "
@@ -73,6 +81,16 @@ def merged_graph(graph: HeteroData, users: IdMap, items: IdMap, new_rows: Hetero
     ones = distinct_pairs(torch.cat([positive_pairs(graph), ones], dim=1), num_items)
     zeros = torch.cat([negative_pairs(graph), placed(negative_pairs(new_rows))], dim=1)
     return with_labels(merged, ones, zeros[:, ~pairs_in(zeros, ones, num_items)])
+
+
+def _check_min_rating(graph: HeteroData, new_rows: HeteroData) -> None:
+    old, new = (getattr(part, "read_options", {}).get("arguments") for part in (graph, new_rows))
+    if old is not None and new is not None and "min_rating" in old.keys() - new.keys():
+        warnings.warn(
+            f"the model's table was read with min_rating={old['min_rating']:g}, and new_rows "
+            "without, so all of its rows count as liked",
+            stacklevel=4,
+        )
 
 
 def _joined_edges(graph: HeteroData, new_rows: HeteroData, new_edges: Tensor) -> dict[str, Tensor]:

@@ -20,6 +20,7 @@ from pyg_rec.serving.records.recipe import recipe_record, restore_recipe
 from pyg_rec.serving.records.scorer import restore_scorer, scorer_record
 from pyg_rec.storage.atomic import StrPath
 from pyg_rec.storage.file import read_file, reading, write_file
+from pyg_rec.storage.tree import Tree
 from pyg_rec.storage.values import plain_rows
 from pyg_rec.training.settings import Loss
 
@@ -35,7 +36,17 @@ def save_recommender(recommender: Recommender, path: StrPath) -> None:
         "module": None if fitted.model is None else module_record(fitted.model),
         "history": plain_rows(fitted.history),
     }
+    # Outside the graph's record, whose checksum identifies a checkpoint.
+    if (options := getattr(recommender._graph, "read_options", None)) is not None:
+        content["reading"] = options
     write_file(path, KIND, content)
+
+
+def restore_read_options(record: Tree) -> Tree:
+    for key, kind in {"arguments": dict, "positions": dict, "names": dict, "width": int}.items():
+        if not isinstance(record[key], kind):
+            raise ValueError(f"it is damaged: the {key} of its table are {record[key]!r}")
+    return record
 
 
 def load_recommender(
@@ -70,6 +81,8 @@ def load_recommender(
         if module is not None:
             module.cpu()
         graph = restore_graph(content["graph"])
+        if "reading" in content:
+            graph.read_options = restore_read_options(content["reading"])
         seen = seen_matrix(graph)
         scorer, model = restore_scorer(content["scorer"], seen, module), None
         if content["module"] is not None:

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from dateutil import parser
 
 from pyg_rec.data.reading.cells import distinct, matching
+from pyg_rec.data.reading.table import Request
 
 _CLOCK = (
     r"(?:^|[ T:,日일])(?P<h>\d\d?):(?P<m>[0-5]\d):?(?P<s>[0-5]\d(?:[.,]\d+)?)? ?(?P<half>[AP]M)?"
@@ -28,6 +29,10 @@ _ZONES = {"EST": -5, "EDT": -4, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT
 _ZONES |= {"CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9, "KST": 9, "AEST": 10, "AEDT": 11}
 
 
+class DayOrderError(ValueError):
+    """The dates do not settle ``day_first``."""
+
+
 class _Words(parser.parserinfo):
     JUMP: ClassVar[list[str]] = [*parser.parserinfo.JUMP, *"年月日년월일"]
 
@@ -35,7 +40,7 @@ class _Words(parser.parserinfo):
         return year if year >= 100 else 1970 + (year - 70) % 100  # Whatever the year is now.
 
 
-def parse_dates(values: pa.Array, where: str, day_first: bool | None) -> np.ndarray:
+def parse_dates(values: pa.Array, where: str, request: Request) -> np.ndarray:
     text = pc.ascii_upper(values)
     if matching(text, _OTHER_CLOCK).any():  # Far quicker than replacing.
         text = pc.replace_substring_regex(text, _OTHER_CLOCK, r"\1 \2:\3:\4", max_replacements=1)
@@ -45,10 +50,11 @@ def parse_dates(values: pa.Array, where: str, day_first: bool | None) -> np.ndar
     likely = np.flatnonzero(matching(days, f"{_YEAR_LAST}|{_YEAR_FIRST}|{_MONTH_NAME}"))
     examples = values.take(np.unique(codes, return_index=True)[1][likely]).to_pylist()
     spelled = days.take(likely).to_pylist()
-    if day_first is None:
+    if (day_first := request.day_first) is None:
         day_first = _is_day_first(dict(zip(examples, spelled, strict=True)), where)
+        request.inferred["day_first"] = day_first
     dates = np.full(len(days), np.datetime64("NaT", "us"))
-    dates[likely] = [_midnight(day, day_first) for day in spelled]
+    dates[likely] = [_midnight(day, bool(day_first)) for day in spelled]
     return dates[codes] + _clocks(text)
 
 
@@ -80,8 +86,8 @@ def _clocks(text: pa.Array) -> np.ndarray:
     return np.where(hours < 24, micros, np.timedelta64("NaT", "us"))
 
 
-def _is_day_first(days: dict[str, str], where: str) -> bool:
-    """``days`` maps a value to its day."""
+def _is_day_first(days: dict[str, str], where: str) -> bool | None:
+    """``days`` maps a value to its day. ``None`` if the order makes no difference."""
     found = {value: match for value, day in days.items() if (match := re.search(_YEAR_LAST, day))}
     values = list(found)
     a, b, year = np.array([match.groups() for match in found.values()], int).reshape(-1, 3).T
@@ -92,12 +98,12 @@ def _is_day_first(days: dict[str, str], where: str) -> bool:
             f"{values[(b > 12).argmax()]!r}; write its dates in one way"
         )
     if day_first and year.max() <= 31 and len(set(year)) > len(set(a)):
-        raise ValueError(
+        raise DayOrderError(
             f"{where} holds {values[0]!r}, which could start with the day or the year; pass "
             "day_first=True, or a time_format= such as '%y/%m/%d'"
         )
     if not (day_first or month_first) and (a != b).any():
-        raise ValueError(
+        raise DayOrderError(
             f"{where} holds {values[(a != b).argmax()]!r}, whose day and month could be either "
             "way round; pass day_first=True or day_first=False"
         )
@@ -105,9 +111,9 @@ def _is_day_first(days: dict[str, str], where: str) -> bool:
     iso = [value for value in days if re.match(r"\d{4}-\d\d-\d\d", value)]
     is_early = all(value[8:10] <= "12" for value in iso)
     if min(len(iso), len(values)) >= 5 and is_early and (np.maximum(a, b) > 12).all():
-        raise ValueError(
+        raise DayOrderError(
             f"{where} has dates like {iso[0]!r} up to the 12th of a month, and like {values[0]!r} "
             "after it, so a spreadsheet has probably swapped days and months; export the dates "
             "again, or pass day_first= to take them as they are"
         )
-    return day_first
+    return day_first if day_first or month_first else None

@@ -18,7 +18,15 @@ import pyarrow.csv
 
 from pyg_rec.data.reading.files import MAX_LINE, peek, text_blocks
 from pyg_rec.data.reading.header import find_table, named_row
-from pyg_rec.data.reading.table import HEAD_ROWS, MAX_COLUMNS, Request, Table, check_rows, shorten
+from pyg_rec.data.reading.table import (
+    HEAD_ROWS,
+    MAX_COLUMNS,
+    PAIRS,
+    Request,
+    Table,
+    check_rows,
+    shorten,
+)
 
 _SEPARATORS = ("\t", "::", ";", ",", "|")  # A tie goes to the one less often found inside cells.
 _UNIT_SEPARATOR = "\x1f"  # Stands in for a longer separator, as the parsers take one character.
@@ -73,7 +81,7 @@ class _Dialect:
     def cells(self, blocks: Iterable[str]) -> Iterator[list[str]]:
         """Rows of any length."""
         lines = (line for text in blocks for line in io.StringIO(text))
-        quoting = csv.QUOTE_NONE if self.quotes == "bare" else csv.QUOTE_MINIMAL
+        quoting: Any = csv.QUOTE_NONE if self.quotes == "bare" else csv.QUOTE_MINIMAL
         return csv.reader(lines, delimiter=self.delimiter, quoting=quoting, skipinitialspace=True)
 
     def sample(self, blocks: Iterable[str]) -> list[list[str]]:
@@ -83,8 +91,7 @@ class _Dialect:
         if self.separator == " ":  # Edge lists open with comments, whose words are not cells.
             for row in rows:
                 if row[:1] in (["#"], ["%"]):
-                    is_header = named_row([row], Request({"user": None, "item": None})) == 0
-                    row[:] = row[1:] if is_header else []
+                    row[:] = row[1:] if named_row([row], PAIRS) == 0 else []
                 elif row:
                     break
         return rows
@@ -98,10 +105,14 @@ def open_delimited(path: Path, request: Request) -> Table:
 
     def read(parse: Callable[[_Dialect, Iterator[str]], Any], skip: int, size: int = 0) -> Any:
         """One way of quoting holds for the whole file, so that an id is spelled alike in it."""
-        for quotes in ("doubled", "escaped", last := "bare" if is_bare else "loose"):
+        errors = []
+        for quotes in ("doubled", "escaped", "bare" if is_bare else "loose"):
             dialect, blocks = _Dialect(separator, quotes), text_blocks(path, request.encoding, size)
-            with suppress(*[_QuoteError] * (quotes != last)):
+            try:
                 return parse(dialect, dialect.plain_rows(path.name, blocks, skip))
+            except _QuoteError as error:
+                errors.append(error)
+        raise errors[-1]
 
     rows = read(_Dialect.sample, 0, _HEAD)
     if any(len(row) > MAX_COLUMNS for row in rows):
@@ -130,10 +141,15 @@ def _load(
 ) -> list[pa.ChunkedArray]:
     names, parts, count = [str(at) for at in range(width)], [], 0
     wanted, delimiter = [names[at] for at in positions], dialect.delimiter
+    odd: list[Any] = []
 
-    def parse(text: str, odd: list[Any] | None = None) -> pa.Table:
-        """On one thread, Arrow can number the rows of another length and put them in ``odd``."""
-        threads = {} if odd is None else {"use_threads": False, "block_size": 4 * len(text)}
+    def set_aside(row: Any) -> str:
+        odd.append(row)
+        return "skip"
+
+    def parse(text: str, is_ragged: bool = False) -> pa.Table:
+        # Only on one thread can Arrow number the rows that have another length.
+        threads = {"use_threads": False, "block_size": 4 * len(text)} if is_ragged else {}
         return pyarrow.csv.read_csv(
             pa.BufferReader(text.encode()),
             pyarrow.csv.ReadOptions(column_names=names, **threads),
@@ -142,7 +158,7 @@ def _load(
                 quote_char=dialect.quotes != "bare" and '"',
                 newlines_in_values='"' in text,
                 ignore_empty_lines=False,
-                invalid_row_handler=None if odd is None else lambda row: odd.append(row) or "skip",
+                invalid_row_handler=set_aside if is_ragged else None,
             ),
             pyarrow.csv.ConvertOptions(
                 check_utf8=False,
@@ -167,9 +183,9 @@ def _load(
         try:
             parts.append(parse(text))
         except pa.ArrowInvalid:
-            odd: list[Any] = []
-            part = parse(text, odd)
-            part = pa.concat_tables([part, parse("".join(map(fitted, odd)) + "\n", [])[:-1]])
+            odd.clear()
+            part = parse(text, True)
+            part = pa.concat_tables([part, parse("".join(map(fitted, odd)) + "\n", True)[:-1]])
             is_odd = np.isin(np.arange(len(part)) + 1, [row.number for row in odd])
             parts.append(part.take(is_odd.argsort(kind="stable").argsort()))
         check_rows(table.name, count := count + len(parts[-1]))

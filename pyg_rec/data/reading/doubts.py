@@ -37,8 +37,8 @@ def id_notes(role: str, ids: pd.Index, indices: np.ndarray) -> Iterator[str]:
     odd = np.flatnonzero(matching(text, "|".join([blank, *_DAMAGE])))
     for at in odd[matching(text.take(odd), blank)][:3]:
         yield (
-            f"'{ids[at]}' counts as one {role} (rows: {np.count_nonzero(indices == at):,}); if it "
-            f"marks a missing id, pass drop_{role}s='{ids[at]}'"
+            f"{ids[at]!r} counts as one {role} (rows: {np.count_nonzero(indices == at):,}); if it "
+            f"marks a missing id, pass drop_{role}s={ids[at]!r}"
         )
     for pattern, note in _DAMAGE.items():
         for at in odd[matching(text.take(odd), pattern)][:1]:

@@ -1,6 +1,7 @@
 """Where a table starts in a grid of text, and whether it has a header."""
 
 import re
+from collections.abc import Sequence
 from statistics import multimode
 
 from pyg_rec.data.reading.columns import is_id_name, is_name, matches
@@ -53,7 +54,7 @@ def _find_start(name: str, rows: list[list[str]], request: Request) -> tuple[int
     return first, False
 
 
-def named_row(rows: list[list[str]], request: Request) -> int | None:
+def named_row(rows: Sequence[list[str]], request: Request) -> int | None:
     """The first row that names every id column."""
     for at, row in enumerate(rows):
         # A list of titles may well hold one called "Game", so such a name counts only at the top.
@@ -65,7 +66,7 @@ def named_row(rows: list[list[str]], request: Request) -> int | None:
     return None
 
 
-def _may_be_ids(rows: list[list[str]]) -> bool:
+def _may_be_ids(rows: Sequence[list[str]]) -> bool:
     """Rather than a title. One that is kept is only an unknown id, but a dropped id is lost."""
     lines = ["".join(row) for row in rows if any(row)]
     words = [line for line in lines if " " not in line]

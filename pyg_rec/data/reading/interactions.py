@@ -21,7 +21,8 @@ from pyg_rec.data.kcore import kcore
 from pyg_rec.data.reading.columns import UnknownColumnError
 from pyg_rec.data.reading.doubts import id_notes, label_warnings, layout_warnings
 from pyg_rec.data.reading.numbers import parse_numbers
-from pyg_rec.data.reading.report import describe, make_report, reading_record
+from pyg_rec.data.reading.options import record_options
+from pyg_rec.data.reading.report import describe, make_report
 from pyg_rec.data.reading.rows import Rows
 from pyg_rec.data.reading.table import Column, NoRowsError, Request
 from pyg_rec.data.reading.times import parse_times
@@ -120,10 +121,9 @@ def read_interactions(
 
     graph.read_report = make_report(rows, graph, num_pairs)
     filters: dict[str, Any] = {f"drop_{role}s": ids for role, ids in dropped.items()}
-    filters |= {"drop_invalid": bool(drop_invalid) or None}
-    graph.read_options = reading_record(
-        rows, filters | {"min_rating": None if min_rating is None else float(min_rating)}
-    )
+    filters["drop_invalid"] = True if drop_invalid else None
+    filters["min_rating"] = None if min_rating is None else float(min_rating)
+    graph.read_options = record_options(rows, filters, tensors.get("time"))
     if verbose:
         print(describe(graph), file=sys.stderr)
     for warning in rows.warnings:

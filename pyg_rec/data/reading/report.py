@@ -1,14 +1,10 @@
 """What was chosen and what was left out, as a record and as a note."""
 
-import json
-from typing import Any
-
 from torch_geometric.data import HeteroData
 
 from pyg_rec.data.graph import EDGE, graph_size
 from pyg_rec.data.reading.columns import matches
 from pyg_rec.data.reading.rows import LEFT_OUT, Rows
-from pyg_rec.data.reading.table import Request
 
 Report = dict[str, int | str | list[str]]
 
@@ -32,23 +28,6 @@ def make_report(rows: Rows, graph: HeteroData, num_pairs: int) -> Report:
     if "time" not in rows.positions and (times := matches(table.names or [], "time")):
         optional["unused_time_column"] = table.label(times[0])
     return report | {key: value for key, value in optional.items() if value}
-
-
-def reading_record(rows: Rows, filters: dict[str, Any]) -> dict[str, Any]:
-    """How the table was read, in plain values, so that a model can read later tables alike."""
-    asked, default, names = vars(rows.request), vars(Request({})), rows.table.names
-    given = {
-        name: asked[name] for name in asked if name != "columns" and asked[name] != default[name]
-    }
-    if rows.request.layout == "wide" and "weight" in rows.request.columns:
-        given["weight"] = "value"
-    record = {
-        "arguments": given | {name: value for name, value in filters.items() if value is not None},
-        "positions": rows.positions,
-        "names": {role: names[at] for role, at in rows.positions.items()} if names else {},
-        "width": rows.table.width,
-    }
-    return json.loads(json.dumps(record, default=int))  # NumPy's integers.
 
 
 def describe(graph: HeteroData) -> str:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
@@ -39,6 +39,7 @@ class Request:
     day_first: bool | None = None
     time_format: str | None = None
     ordered: bool = False
+    inferred: dict[str, Any] = field(default_factory=dict)  # Arguments that the cells settled.
 
     def __post_init__(self) -> None:
         check_choice("layout", self.layout, ("long", "wide", "baskets"))
@@ -59,6 +60,9 @@ class Request:
     @property
     def id_roles(self) -> list[str]:
         return [role for role in ("user", "item") if role in self.columns]
+
+
+PAIRS = Request({"user": None, "item": None})
 
 
 @dataclass(frozen=True)

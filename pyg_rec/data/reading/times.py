@@ -26,7 +26,7 @@ def parse_times(column: pa.ChunkedArray, where: str, request: Request) -> Parsed
             column = plain
         elif not _holds_numbers(column):
             codes, values = distinct_text(column)
-            return _seconds(parse_dates(values, where, request.day_first)[codes])
+            return _seconds(parse_dates(values, where, request)[codes])
     if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
         return _seconds(column.cast(pa.timestamp("us"), safe=False).to_numpy())
     numbers, valid = parse_numbers(column, where, request.decimal, None)
