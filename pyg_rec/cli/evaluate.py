@@ -33,7 +33,8 @@ def evaluate(
 ) -> None:
     """Measure a model on interactions that it did not see."""
     import_libraries()
-    from pyg_rec.cli.sources import check_has_users, load_source, saved_options
+    from pyg_rec.cli.saved_flags import saved_options
+    from pyg_rec.cli.sources import check_has_users, load_source
 
     model = pyg_rec.load(model_file, device=device)
     like = saved_options(model, ignore_saved, without="time")  # No metric reads the times.

@@ -8,7 +8,8 @@ from torch_geometric.data import HeteroData
 
 from pyg_rec.cli.lists import warn_of_unknown_items
 from pyg_rec.cli.options import HistoryOptions
-from pyg_rec.cli.sources import read_table, saved_options
+from pyg_rec.cli.saved_flags import saved_options
+from pyg_rec.cli.sources import read_table
 from pyg_rec.data.graph import ITEM, USER
 from pyg_rec.data.ids import IdMap
 from pyg_rec.serving import Recommender

@@ -13,16 +13,15 @@ from torch_geometric.data import HeteroData
 from pyg_rec._launch import launched_size
 from pyg_rec.cli.messages import as_flags, tell, with_flags
 from pyg_rec.cli.options import HistoryOptions, TableOptions
+from pyg_rec.cli.saved_flags import Options, options_for
 from pyg_rec.data import EDGE, read_interactions
 from pyg_rec.data.graph import ITEM, USER, keep_edges, without_labels
 from pyg_rec.data.ids import IdMap
 from pyg_rec.data.reading.dates import DayOrderError
 from pyg_rec.data.reading.files import rereadable
-from pyg_rec.data.reading.options import Options, has_numbered_users, options_for
-from pyg_rec.data.reading.report import describe
+from pyg_rec.data.reading.report import describe, has_numbered_users
 from pyg_rec.datasets import SplitFolder
 from pyg_rec.datasets.catalogue import NAMES, named_dataset
-from pyg_rec.serving import Recommender
 from pyg_rec.storage.file import looks_stored
 from pyg_rec.transforms import KCore, TimeSplit
 
@@ -104,15 +103,6 @@ def read_table(
     if not quiet:
         tell(with_flags(describe(graph)))
     return graph
-
-
-def saved_options(model: Recommender, ignored: bool, *, without: str = "") -> Options | None:
-    """How the model's table was read, if its file says so, but for the column of one role."""
-    record = None if ignored else getattr(model._graph, "read_options", None)
-    return record and record | {
-        key: {role: column for role, column in record[key].items() if role != without}
-        for key in ("names", "positions")
-    }
 
 
 def check_has_users(held_out: HeteroData) -> None:

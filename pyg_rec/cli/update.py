@@ -31,7 +31,8 @@ def update(
     """Add new interactions, users and items to a model."""
     check_out(out, *rows)
     import_libraries()
-    from pyg_rec.cli.sources import read_table, saved_options
+    from pyg_rec.cli.saved_flags import saved_options
+    from pyg_rec.cli.sources import read_table
     from pyg_rec.data.graph import EDGE, is_ordered
     from pyg_rec.data.reading.table import NoRowsError
     from pyg_rec.recipes.registry import setting_names

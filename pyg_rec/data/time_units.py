@@ -12,7 +12,7 @@ _PACKED = {6: "%Y%m", 8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}  # By n
 _PER_SECOND = {"nanoseconds": 10**9, "microseconds": 10**6, "milliseconds": 10**3, "seconds": 1}
 _EARLIEST_UNIX = 10**8  # Seconds, in 1973. A thousand times that is the year 5138.
 _SHEET_EPOCH = 25_569  # A spreadsheet's number for 1 January 1970.
-_SHEET_DAYS = (32_874, 58_440)  # From 1990 to 2060.
+_USUAL_DAYS = (32_874, 58_440)  # From 1990 to 2060.
 
 
 class TimeUnit(NamedTuple):
@@ -34,6 +34,9 @@ class TimeUnit(NamedTuple):
         return torch.tensor(seconds, device=time.device)[codes]
 
 
+SHEET_DAYS = TimeUnit("a spreadsheet's day numbers", 1 / 86_400, _SHEET_EPOCH)
+
+
 def time_unit(time: Tensor) -> TimeUnit | None:
     """``None`` for numbers that are no kind of date, such as a counter."""
     sample = time[:: len(time) // _SAMPLE + 1].double().cpu().numpy()
@@ -48,8 +51,8 @@ def time_unit(time: Tensor) -> TimeUnit | None:
     for name, per_second in _PER_SECOND.items():
         if usual > _EARLIEST_UNIX * per_second:
             return TimeUnit(f"{'dates or ' * (per_second == 1)}Unix times in {name}", per_second)
-    if _SHEET_DAYS[0] <= sample.min() and sample.max() <= _SHEET_DAYS[1]:
-        return TimeUnit("a spreadsheet's day numbers", 1 / 86_400, _SHEET_EPOCH)
+    if _USUAL_DAYS[0] <= sample.min() and sample.max() <= _USUAL_DAYS[1]:
+        return SHEET_DAYS
     return None
 
 

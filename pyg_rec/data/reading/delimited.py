@@ -34,8 +34,8 @@ _MOVIELENS_FILES = re.compile(r"u\.data|u[1-5ab]\.(base|test)|.*\.(train|test)\.
 _HEAD = 2**18
 
 
-class _QuoteError(ValueError):
-    pass
+class _MisfitError(ValueError):
+    """The text does not fit the dialect."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class _Dialect:
             if len(rest) > MAX_LINE:
                 break
         if rest:
-            raise _QuoteError(
+            raise _MisfitError(
                 f"row {count + 1} of {name} has a stray quote; close it, and double any quote "
                 "inside a quoted value"
             )
@@ -110,9 +110,9 @@ def open_delimited(path: Path, request: Request) -> Table:
             dialect, blocks = _Dialect(separator, quotes), text_blocks(path, request.encoding, size)
             try:
                 return parse(dialect, dialect.plain_rows(path.name, blocks, skip))
-            except _QuoteError as error:
+            except _MisfitError as error:
                 errors.append(error)
-        raise errors[-1]
+        raise errors[0]
 
     rows = read(_Dialect.sample, 0, _HEAD)
     if any(len(row) > MAX_COLUMNS for row in rows):
@@ -171,7 +171,7 @@ def _load(
         extra = row.actual_columns - width
         text, *cut = row.text.rsplit(delimiter, max(extra, 0))
         if any(cell.strip() not in ("", '""') for cell in cut):
-            raise ValueError(
+            raise _MisfitError(
                 f"{table.locate(count + row.number - 1)} of {table.name} has {width + extra} "
                 f"cells, not {width}: {shorten(row.text, 200)}; name every column, even one of row "
                 f"numbers, put quotes around a value that holds {dialect.separator!r}, or pass "

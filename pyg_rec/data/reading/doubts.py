@@ -1,5 +1,6 @@
 """What was read as it stands, though it looks like a mistake or like damage done by an export."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
@@ -22,7 +23,9 @@ _DAMAGE = {
     "that text, which no whole number matches; export them as integers",
     r"[\n\x00]": "the {role} id {id} spans lines or holds a NUL; look for a stray quote, or pass "
     "encoding=",
+    r"[\x{a0}\x{202f}]": "{role} ids such as {id} keep their no-break space, as typed",
 }
+_PUNCTUATION = r"""['"\p{Pi}\p{Pf}\p{Pd}]"""  # Quotes and dashes, which editors replace unasked.
 _RATING = r"(?i)-?(10|\d)(\.\d)?|true|false"
 _RATINGS = 11  # The most values that a rating has.
 _FEW_WORDS = 5
@@ -93,14 +96,16 @@ def layout_warnings(table: Table, column: int, items: pd.Index, one_each: bool) 
     has_name = table.names and not matches([table.label(column)], "item")
     if is_rating and one_each and table.width > 2 and (has_name or len(table.head) > _RATINGS):
         yield f"{start} items are {', '.join(text)}; if each column is an item, pass layout='wide'"
-    lengths = {len("\n".join(row).rstrip().split("\n")) for row in table.head if any(row)}
-    if table.names is None and len(lengths) > 2:
+    lengths = Counter(sum(map(bool, row)) for row in table.head if any(row))
+    if table.names is None and len(lengths) > 2 and max(lengths.values()) < 0.7 * lengths.total():
         yield f"{start} rows differ in length; if each cell is an item, pass layout='baskets'"
 
 
 def _twins(text: pa.Array) -> tuple[int, int] | None:
-    """The first two ids that differ only in letter case, outer spaces or a final ``.0``."""
+    """The first two ids that differ only in letter case, spaces, punctuation or a final ``.0``."""
     keys = pc.utf8_lower(pc.utf8_trim_whitespace(text))
+    if not pc.all(pc.string_is_ascii(keys)).as_py():
+        keys = pc.replace_substring_regex(pc.utf8_normalize(keys, "NFKD"), _PUNCTUATION, "'")
     if pc.any(pc.ends_with(keys, ".0")).as_py():
         keys = pc.replace_substring_regex(keys, r"\.0$", "")
     if keys == text:

@@ -21,11 +21,11 @@ from pyg_rec.data.kcore import kcore
 from pyg_rec.data.reading.columns import UnknownColumnError
 from pyg_rec.data.reading.doubts import id_notes, label_warnings, layout_warnings
 from pyg_rec.data.reading.numbers import parse_numbers
-from pyg_rec.data.reading.options import record_options
-from pyg_rec.data.reading.report import describe, make_report
+from pyg_rec.data.reading.report import describe, make_report, record_options
 from pyg_rec.data.reading.rows import Rows
 from pyg_rec.data.reading.table import Column, NoRowsError, Request
 from pyg_rec.data.reading.times import parse_times
+from pyg_rec.data.time_units import SHEET_DAYS, time_unit
 
 _NEEDS = {
     "rating": "a number",
@@ -119,6 +119,8 @@ def read_interactions(
     if min_interactions is not None:
         graph = kcore(graph, min_interactions, min_interactions)
 
+    if "time" in tensors and time_unit(tensors["time"]) == SHEET_DAYS:
+        rows.notes.append(f"the times look like {SHEET_DAYS.name}, and stay those numbers")
     graph.read_report = make_report(rows, graph, num_pairs)
     filters: dict[str, Any] = {f"drop_{role}s": ids for role, ids in dropped.items()}
     filters["drop_invalid"] = True if drop_invalid else None

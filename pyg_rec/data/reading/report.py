@@ -1,10 +1,16 @@
 """What was chosen and what was left out, as a record and as a note."""
 
+import json
+from typing import Any
+
+from torch import Tensor
 from torch_geometric.data import HeteroData
 
 from pyg_rec.data.graph import EDGE, graph_size
 from pyg_rec.data.reading.columns import matches
 from pyg_rec.data.reading.rows import LEFT_OUT, Rows
+from pyg_rec.data.reading.table import Request
+from pyg_rec.data.time_units import time_unit
 
 Report = dict[str, int | str | list[str]]
 
@@ -28,6 +34,30 @@ def make_report(rows: Rows, graph: HeteroData, num_pairs: int) -> Report:
     if "time" not in rows.positions and (times := matches(table.names or [], "time")):
         optional["unused_time_column"] = table.label(times[0])
     return report | {key: value for key, value in optional.items() if value}
+
+
+def record_options(rows: Rows, filters: dict[str, Any], time: Tensor | None) -> dict[str, Any]:
+    """Plain values, as ``graph.read_options`` and a model's file hold them."""
+    request, names = rows.request, rows.table.names
+    # The class holds the defaults. It has none for the two fields that are not arguments.
+    asked = {key: v for key, v in vars(request).items() if v != getattr(Request, key, v)}
+    if request.layout == "wide" and "weight" in request.columns:
+        asked["weight"] = "value"
+    arguments = request.inferred | asked | filters
+    record = {
+        "arguments": {key: value for key, value in arguments.items() if value is not None},
+        "positions": rows.positions,
+        "names": {role: names[at] for role, at in rows.positions.items()} if names else {},
+        "width": rows.table.width,
+    }
+    if time is not None:
+        record["times"] = unit.name if (unit := time_unit(time)) else "plain numbers"
+    return json.loads(json.dumps(record, default=int))  # NumPy's integers.
+
+
+def has_numbered_users(graph: HeteroData) -> bool:
+    """Whether the users are only the numbers of baskets, which mean nothing in another table."""
+    return hasattr(graph, "read_options") and "user" not in graph.read_options["positions"]
 
 
 def describe(graph: HeteroData) -> str:

@@ -52,7 +52,7 @@ def test_every_layout_gives_the_pairs_that_pandas_explodes(edges, folder, lists)
         (folder / "printed.csv", {"item_separator": ","}),
         (folder / "joined.csv", {"item_separator": "|"}),
         (folder / "baskets.csv", {"layout": "baskets", "user": 0}),
-        (pd.DataFrame(rows), {"layout": "baskets", "user": 0}),
+        (pd.DataFrame(map(pd.Series, rows)), {"layout": "baskets", "user": 0}),
     ]:
         assert edges(source, **options) == expected
 
@@ -136,7 +136,7 @@ def test_each_basket_is_a_user(write, edges, content):
 
 def test_baskets_in_a_workbook_or_in_one_column(tmp_path, edges):
     lists = [line.split(",") for line in BASKETS.split()]
-    pd.DataFrame(lists).to_excel(tmp_path / "b.xlsx", header=False, index=False)
+    pd.DataFrame(map(pd.Series, lists)).to_excel(tmp_path / "b.xlsx", header=False, index=False)
     assert edges(tmp_path / "b.xlsx", layout="baskets") == BASKET_PAIRS
     assert edges(pd.DataFrame({"cart": lists}), layout="baskets", item="cart") == BASKET_PAIRS
     joined = pd.DataFrame({"cart": BASKETS.split()})

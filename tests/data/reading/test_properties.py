@@ -16,6 +16,8 @@ from hypothesis import strategies as st
 
 from pyg_rec.data.reading import files
 
+pytestmark = pytest.mark.filterwarnings("ignore:.* (is kept|may be misread)")
+
 NAMES = ["user", "item", "time", "weight"]
 OPTIONS = {"time": "time", "weight": "weight"}
 IDS = st.sampled_from(["007", "7", "1e5", "12.0", "NA", "null", str(2**63)]) | st.text(

@@ -1,4 +1,5 @@
 import bz2
+import csv
 import gzip
 import io
 import lzma
@@ -6,6 +7,8 @@ import zipfile
 
 import pyarrow as pa
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from pyg_rec import read_interactions
 from pyg_rec.data.reading import files, read_id_list, table
@@ -104,6 +107,22 @@ def test_escaped_and_bare_quotes(write, edges, rows_above, separator, cell, item
     assert edges(write("".join(separator.join(row) + "\n" for row in rows)))[-1] == ("a", item)
 
 
+def test_r_escapes_a_quote_among_spaces(write, edges):
+    assert edges(write('"user" "item"\n"a" "12\\" mix"\n')) == [("a", '12" mix')]
+
+
+@given(st.lists(st.integers(2, 6), min_size=1, max_size=20), st.integers(1, 60))
+def test_short_rows_and_empty_cells_at_the_end_keep_their_places(
+    tmp_path_factory, edges, lengths, block
+):
+    rows = [[f"u{n}", f"i\n{n}", "x", "", "", ""][:length] for n, length in enumerate(lengths)]
+    with open(path := tmp_path_factory.mktemp("ragged") / "log.csv", "w", newline="") as file:
+        csv.writer(file).writerows([["user", "item", "note"], *rows])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(files, "_BLOCK", block)
+        assert edges(path) == [tuple(row[:2]) for row in rows]
+
+
 @pytest.mark.filterwarnings("ignore:.* is kept")
 def test_words_among_codes_are_data(write, edges):
     body = "user,item\n1,10\n2,20\n3,30\n,40\n"
@@ -170,6 +189,8 @@ def test_a_first_row_with_a_gap_is_data_if_others_start_with_words(write, edges)
         (['"=""1"""', '"="""""'], "if it marks a missing id, pass drop_users='=\"\"'"),
         (["5", "12", "12.0"], "'12' and '12.0' are kept apart"),
         (["Ann", "Bob", "ann"], "'Ann' and 'ann' are kept apart"),
+        (["O'Neil", "O\u2019Neil"], "kept apart"),
+        (["50\xa0002"], "no-break space"),
         (["12.0"], "keep their '.0'"),
         (['"1\n2"'], "spans lines"),
         (["1\0002"], "holds a NUL"),

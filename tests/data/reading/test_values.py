@@ -246,3 +246,9 @@ def test_blank_ratings_are_pointed_out(write, edges):
         assert "blank 'rating'" in note
         assert edges(source, min_rating=0, drop_invalid=True) == [("u1", "a"), ("u2", "b")]
     assert "doubts" not in read_interactions(pd.read_csv(path).dropna()).read_report
+
+
+def test_spreadsheet_day_numbers_are_pointed_out(write):
+    graph = read_interactions(write("user,item,day\na,b,45336\na,c,45337.5\n"), time="day")
+    assert graph[EDGE].time.tolist() == [45336, 45337.5]
+    assert "day numbers" in graph.read_report["doubts"][0]

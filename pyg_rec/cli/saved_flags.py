@@ -1,18 +1,13 @@
-"""How a table was read, kept so that later tables can be read alike."""
+"""Which of the flags that a model's table was read with apply to a later table."""
 
-import json
 from contextlib import suppress
 from typing import Any
 
-from torch import Tensor
-from torch_geometric.data import HeteroData
-
 from pyg_rec.data.reading.columns import matches
 from pyg_rec.data.reading.header import named_row
-from pyg_rec.data.reading.rows import Rows
 from pyg_rec.data.reading.sources import open_table
 from pyg_rec.data.reading.table import PAIRS, Request, Table
-from pyg_rec.data.time_units import time_unit
+from pyg_rec.serving import Recommender
 
 Options = dict[str, Any]
 _FORM = ("encoding", "separator", "header", "sheet", "layout")
@@ -21,27 +16,13 @@ _OF_COLUMN = {"item_separator": "item", "min_rating": "rating"}
 _OF_COLUMN |= {"day_first": "time", "time_format": "time"}
 
 
-def record_options(rows: Rows, filters: Options, time: Tensor | None) -> Options:
-    """Plain values, as ``graph.read_options`` and a model's file hold them."""
-    request, names = rows.request, rows.table.names
-    asked = {key: v for key, v in vars(request).items() if v != getattr(Request, key, v)}
-    if request.layout == "wide" and "weight" in request.columns:
-        asked["weight"] = "value"
-    arguments = request.inferred | asked | filters
-    record = {
-        "arguments": {key: value for key, value in arguments.items() if value is not None},
-        "positions": rows.positions,
-        "names": {role: names[at] for role, at in rows.positions.items()} if names else {},
-        "width": rows.table.width,
+def saved_options(model: Recommender, ignored: bool, *, without: str = "") -> Options | None:
+    """How the model's table was read, if its file says so, but for the column of one role."""
+    record = None if ignored else getattr(model._graph, "read_options", None)
+    return record and record | {
+        key: {role: column for role, column in record[key].items() if role != without}
+        for key in ("names", "positions")
     }
-    if time is not None:
-        record["times"] = unit.name if (unit := time_unit(time)) else "plain numbers"
-    return json.loads(json.dumps(record, default=int))  # NumPy's integers.
-
-
-def has_numbered_users(graph: HeteroData) -> bool:
-    """Whether the users are only the numbers of baskets, which mean nothing in another table."""
-    return hasattr(graph, "read_options") and "user" not in graph.read_options["positions"]
 
 
 def options_for(source: Any, record: Options, given: Options) -> Options:
