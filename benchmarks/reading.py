@@ -1,9 +1,10 @@
 """Time and peak memory of ``read_interactions`` beside ``pandas.read_csv``.
 
 Run ``python -m benchmarks.reading`` on Linux. Each reader gets a fresh process, and is measured
-after its imports. pandas reads the same three columns, with ids as text, by each of its two
-fast engines. It stops at a frame; ``read_interactions`` goes on to number the ids, merge repeats
-and build the edges in both directions.
+after its imports. Apart from pandas with no arguments, the others read the same three columns, with
+ids as text; Polars and DuckDB take part if they are installed. They stop at a table, where
+``read_interactions`` goes on to number the ids, merge repeats and build the edges in both
+directions.
 """
 
 import argparse
@@ -13,7 +14,9 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +27,8 @@ import pyarrow.csv
 from benchmarks.common import arguments, report
 
 OURS = "read_interactions"
-READERS = ("pandas, C engine", "pandas, pyarrow engine", OURS)
+PEERS = filter(find_spec, ("pyarrow", "polars", "duckdb"))
+READERS = ("pandas, no arguments", "pandas, ids as text", *PEERS, OURS)
 
 
 def write_log(path: Path, rows: int, prefix: str = "") -> None:
@@ -48,15 +52,34 @@ def resident_mib(field: str) -> float:
     return int(re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
 
 
-def measure(reader: str, path: str) -> dict[str, float]:
-    if reader == OURS:
+def reader_named(name: str) -> Callable[[str], object]:
+    columns = ["user_id", "item_id", "timestamp"]
+    if name == OURS:
         from pyg_rec.data import read_interactions
 
-        read = partial(read_interactions, time="timestamp", verbose=False)
-    else:
+        return partial(read_interactions, time="timestamp", verbose=False)
+    if name == "polars":
+        import polars as pl
+
+        return lambda path: pl.read_csv(path, columns=columns, infer_schema=False).to_arrow()
+    if name == "duckdb":
+        import duckdb
+
+        return lambda path: (
+            duckdb.read_csv(path, all_varchar=True).select(*columns).to_arrow_table()
+        )
+    if name == "pyarrow":
+        types = dict.fromkeys(columns, pa.string())
+        options = pyarrow.csv.ConvertOptions(column_types=types, include_columns=columns)
+        return partial(pyarrow.csv.read_csv, convert_options=options)
+    if name == "pandas, ids as text":
         types = {"user_id": "str", "item_id": "str", "timestamp": "int64"}
-        engine = {"engine": "pyarrow"} if "pyarrow" in reader else {"na_filter": False}
-        read = partial(pd.read_csv, usecols=list(types), dtype=types, **engine)
+        return partial(pd.read_csv, usecols=columns, dtype=types, na_filter=False)
+    return pd.read_csv
+
+
+def measure(reader: str, path: str) -> dict[str, float]:
+    read = reader_named(reader)
     before, start = resident_mib("VmRSS"), time.perf_counter()
     result = read(path)
     seconds = time.perf_counter() - start

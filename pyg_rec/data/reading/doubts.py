@@ -73,7 +73,8 @@ def label_warnings(table: Table, role: str, ids: pd.Index) -> Iterator[str]:
         return
     is_label, words = ids.str.match(TOTAL), np.flatnonzero(~ids.str.contains(r"\d"))
     is_few = role == "user" and 0 < len(words) < min(_FEW_WORDS, len(ids) / 2)
-    if is_few and words[0] in (0, len(ids) - len(words)):  # Words above or below all the codes.
+    # Words below all the codes, or above them where no header marks the start of the table.
+    if is_few and (words[0] == len(ids) - len(words) or (words[0] == 0 and not table.names)):
         is_label[words] = ~ids[words].str.fullmatch(_MISSING)
     for label in map(shorten, ids[is_label][:_FEW_WORDS]):
         yield (

@@ -173,6 +173,11 @@ def test_an_argument_for_another_format_is_warned_of(write, edges, name, options
         assert edges(path, **options) == PAIRS
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_word_below_the_header_is_no_title(write, edges):
+    assert len(edges(write("user,item\nsolo,a\nu1,a\nu2,a\nu3,a\n"))) == 4
+
+
 def test_a_first_row_with_a_gap_is_data_if_others_start_with_words(write, edges):
     assert len(edges(write("ann,10,\nbob42,11,5\ncy,12,5\n"), user=0, item=1)) == 3
 
