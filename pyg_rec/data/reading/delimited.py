@@ -52,18 +52,20 @@ class _Dialect:
         end, rest, count = rf"\x{ord(self.delimiter):02x}\n", "", 0
         tail = rf'|"(?:[^"\n]|"")*"[^"{end}][^{end}]*' * (self.quotes == "loose")
         cell = rf'(?:"(?:[^"]|"")*"{tail}|[^" {end}][^{end}]*|)'
+        tight = rf'(?:{cell}| +(?:[^" {end}][^{end}]*)?)'  # Arrow keeps a quote after a space.
         for text in blocks:
             if self.quotes == "escaped":
                 text = re.sub(r'\\([\\"])', lambda match: match[1].replace('"', '""'), text)
             *skipped, text = text.replace(self.separator, self.delimiter).split("\n", skip)
             text, rest, skip, count = rest + text, "", skip - len(skipped), count + len(skipped)
-            has_quotes = self.quotes != "bare" and '"' in text
-            if has_quotes:  # After a stray quote, a parser swallows rows with no error.
-                rows = rf"^(?:(?: *{cell}[{end}])* *{cell}\n)?"
-                rest = pc.replace_substring_regex(text, rows, "", max_replacements=1).as_py()
+            is_padded = self.delimiter == " " and ("  " in text or "\n " in text or text[:1] == " ")
+            # After a stray quote, a parser swallows rows with no error.
+            if self.quotes != "bare" and '"' in text and _after(tight, end, text):
+                rest = _after(rf" *{cell}", end, text)
                 text = text[: len(text) - len(rest)]
-            if self.delimiter == " " or (has_quotes and ' "' in text):
-                text = self._without_padding(text, rf" *({cell}[{end}])")
+                is_padded = is_padded or bool(_after(tight, end, text))
+            if is_padded:
+                text = pc.replace_substring_regex(text, rf" *({cell}[{end}])", r"\1").as_py()
             yield text
             count += text.count("\n")
             if len(rest) > MAX_LINE:
@@ -73,10 +75,6 @@ class _Dialect:
                 f"row {count + 1} of {name} has a stray quote; close it, and double any quote "
                 "inside a quoted value"
             )
-
-    def _without_padding(self, text: str, cell: str) -> str:
-        is_padded = text.startswith(" ") or "\n " in text or f"{self.delimiter} " in text
-        return pc.replace_substring_regex(text, cell, r"\1").as_py() if is_padded else text
 
     def cells(self, blocks: Iterable[str]) -> Iterator[list[str]]:
         """Rows of any length."""
@@ -95,6 +93,11 @@ class _Dialect:
                 elif row:
                     break
         return rows
+
+
+def _after(cell: str, end: str, text: str) -> str:
+    """What follows the rows whose cells all match."""
+    return pc.replace_substring_regex(text, rf"^(?:(?:{cell}[{end}])*{cell}\n)?", "").as_py()
 
 
 def open_delimited(path: Path, request: Request) -> Table:

@@ -59,7 +59,10 @@ def rating_notes(table: Table, positions: dict[str, int]) -> Iterator[str]:
     if "user" not in positions or len(found) != 1 or (at := found[0]) in positions.values():
         return
     head = ["".join(row[at : at + 1]) for row in table.head if sum(map(bool, row)) > 1]
-    cells = pa.array(head) if head else table.load(found)[0]
+    try:
+        cells = pa.array(head) if head else table.load(found)[0]
+    except (ValueError, TypeError):  # A column that was not asked for must not stop the read.
+        return
     if is_blank(cells).any() or (is_text(cells) and matching(cells, r"(?i)^(nan?|null)$").any()):
         yield (
             f"rows with a blank {table.label(at)!r} count as interactions; to leave them out, pass "

@@ -136,3 +136,9 @@ def test_nested_objects_are_named_as_the_cause(write, edges, item):
     path = write('{"session": 1, "events": [{"aid": 10}]}\n', "log.jsonl")
     with pytest.raises(ValueError, match=r"nested objects.*pandas\.json_normalize"):
         edges(path, user="session", item=item)
+
+
+def test_a_rating_that_is_not_asked_for_may_be_missing_from_a_part(tmp_path, edges):
+    pq.write_table(pa.table({"user": [1], "item": [5], "rating": [4]}), tmp_path / "a.parquet")
+    pq.write_table(pa.table({"user": [2], "item": [5]}), tmp_path / "b.parquet")
+    assert edges(tmp_path) == [(1, 5), (2, 5)]
