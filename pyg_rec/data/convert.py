@@ -18,7 +18,6 @@ from pyg_rec.data.graph import (
     ITEM,
     LABEL_KEYS,
     build_graph,
-    keep_edges,
     merge_repeats,
     pairs_in,
     with_labels,
@@ -87,8 +86,7 @@ def from_edge_index(
 ) -> HeteroData:
     r"""Makes a graph from index pairs. The indices are also the ids.
 
-    Repeats of a pair become one edge, with their summed weight and their first time. A pair whose
-    weights sum to 0 is no interaction, and is left out with a warning.
+    Repeats of a pair become one edge, with their summed weight and their first time.
 
     Args:
         edge_index (torch.Tensor): User indices above item indices, of shape :obj:`[2, edges]`.
@@ -112,7 +110,8 @@ def from_edge_index(
         time=None if time is None else time.cpu(),
         ordered=ordered,
     )
-    return graph_on(_without_zero_weights(graph), edge_index.device)
+    _warn_of_zero_weights(graph)
+    return graph_on(graph, edge_index.device)
 
 
 @overload
@@ -152,8 +151,7 @@ def from_hetero_data(
 
     The two ends of :obj:`edge_type` become :obj:`"user"` and :obj:`"item"`, and its reverse
     edges are rebuilt. Features and all other node and edge types are kept. A graph whose
-    reverse edges hold pairs that were split off its forward edges is refused. Edges of
-    weight 0 are left out, with a warning.
+    reverse edges hold pairs that were split off its forward edges is refused.
 
     Args:
         graph (HeteroData): The graph, which is left as it is.
@@ -179,7 +177,8 @@ def from_hetero_data(
     for key in LABEL_KEYS:
         renamed[EDGE].pop(key, None)
     check_graph(renamed)
-    converted = _without_zero_weights(merge_repeats(renamed))
+    converted = merge_repeats(renamed)
+    _warn_of_zero_weights(converted)
     converted.ordered = ordered or "time" in converted[EDGE] or getattr(graph, "ordered", False)
 
     if ones_and_zeros is None:
@@ -205,18 +204,14 @@ def from_hetero_data(
     return graph_on(converted, home), graph_on(labelled, home)
 
 
-def _without_zero_weights(graph: HeteroData) -> HeteroData:
-    """Kept, such a pair would be trained on, hidden as seen and counted as a hit."""
-    weight = graph[EDGE].get("edge_weight")
-    if weight is None or weight.all():
-        return graph
-    if not weight.any():
-        raise ValueError("every weight is 0, so there are no interactions; leave the weights out")
-    warnings.warn(
-        f"pairs whose weight is 0 are no interactions, and are left out: {(weight == 0).sum():,}",
-        stacklevel=3,
-    )
-    return keep_edges(graph, weight != 0)
+def _warn_of_zero_weights(graph: HeteroData) -> None:
+    """They stay, since the caller may have other tensors with a row for each edge."""
+    if "edge_weight" in graph[EDGE] and (count := int((graph[EDGE].edge_weight == 0).sum())):
+        warnings.warn(
+            f"edges of weight 0 ({count:,} in all) still count as interactions in training and "
+            "in metrics; unless they are, leave them out first",
+            stacklevel=3,
+        )
 
 
 def _axis_ids(name: str, ids: Iterable[Any] | None, size: int, axis: str) -> IdMap:

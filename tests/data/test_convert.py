@@ -215,17 +215,12 @@ def test_clashing_names_are_refused():
         from_hetero_data(foreign, RATES)
 
 
-def test_a_pair_of_weight_zero_is_no_interaction():
+def test_an_edge_of_weight_zero_is_kept_and_warned_of():
     edges, weight = tensor([[0, 0, 1, 1], [0, 0, 1, 2]]), tensor([0.0, 2, 0, 1])
     foreign = HeteroData(user={"num_nodes": 2}, movie={"num_nodes": 3})
     foreign[RATES].edge_index, foreign[RATES].plays = edges, weight
-    with pytest.warns(UserWarning, match="are left out: 1"):
-        graphs = [from_edge_index(edges, edge_weight=weight)]
-    with pytest.warns(UserWarning, match="are left out: 1"):
-        graphs.append(from_hetero_data(foreign, RATES, weight="plays"))
-    for graph in graphs:
-        assert pairs(graph[EDGE].edge_index) == pairs(graph[REV_EDGE].edge_index.flip(0))
-        assert pairs(graph[EDGE].edge_index) == [(0, 0), (1, 2)]
-        assert (graph[EDGE].edge_weight.tolist(), graph_size(graph)) == ([2, 1], (2, 3))
-    with pytest.raises(ValueError, match="every weight is 0"):
-        from_edge_index(edges, edge_weight=0 * weight)
+    with pytest.warns(UserWarning, match=r"weight 0 \(1 in all\)"):
+        assert from_edge_index(edges, edge_weight=weight)[EDGE].edge_weight.tolist() == [2, 0, 1]
+    with pytest.warns(UserWarning, match=r"weight 0 \(1 in all\)"):
+        graph = from_hetero_data(foreign, RATES, weight="plays")
+    assert graph[EDGE].edge_weight.tolist() == [2, 0, 1]

@@ -19,6 +19,7 @@ from pyg_rec.data.graph import (
 small = st.integers(0, 4)
 
 
+@pytest.mark.filterwarnings("ignore:edges of weight 0")
 @given(st.lists(st.tuples(small, small, small, small), min_size=1, max_size=30))
 def test_repeats_sum_their_weights_and_keep_their_first_time_and_row(rows):
     expected = {}
