@@ -69,7 +69,7 @@ def write_lists(
     write_table(blocks(), out, max_rows=len(owners) * length, raw_ids=raw_ids)
     if num_fallbacks:
         warnings.warn(
-            f"the model knows nothing of {num_fallbacks:,} of the {len(owners):,} ids; their "
+            f"the model has no evidence for {num_fallbacks:,} of the {len(owners):,} ids; their "
             "lists are of popular items, marked as fallback",
             stacklevel=2,
         )

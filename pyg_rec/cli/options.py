@@ -60,7 +60,10 @@ Only = Annotated[Path | None, Option(metavar="FILE", help="List only these items
 Never = Annotated[Path | None, Option(metavar="FILE", help="Never list these, one id a line.")]
 Unknown = Annotated[
     Literal["popular", "skip", "error"],
-    Option(help="What an unknown id gets: popular items marked as fallback, no rows, or an error."),
+    Option(
+        help="What an unknown id gets: popular items marked as fallback, no rows, or an error. "
+        "skip also ends a known id's list before its first fallback."
+    ),
 ]
 TableOut = Annotated[
     Path | None,

@@ -9,9 +9,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from http.client import HTTPException
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from urllib.request import urlopen
 from zipfile import BadZipFile, ZipFile
+
+from pyg_rec.storage.atomic import draft_folder
 
 Folder = str | os.PathLike[str]
 TIMEOUT_SECONDS = 30.0
@@ -69,8 +70,7 @@ def fetch(source: Source, root: Folder | None) -> Path:
 def _download(source: Source, names: list[str], raw: Path) -> None:
     raw.mkdir(parents=True, exist_ok=True)
     # Staged on the same file system, so that a file appears whole or not at all.
-    with TemporaryDirectory(dir=raw, prefix=".download-") as folder:
-        staging = Path(folder)
+    with draft_folder(raw) as staging:
         if source.is_archive:
             _save(source.url, staging / "archive.zip")
             with ZipFile(staging / "archive.zip") as archive:

@@ -12,6 +12,7 @@ from pyg_rec._random import generator_for
 from pyg_rec.data.graph import EDGE, ITEM, USER, has_labels, negative_pairs, positive_pairs
 from pyg_rec.data.ids import IdMap
 from pyg_rec.data.matrices import pair_matrix
+from pyg_rec.data.reading.report import has_numbered_users
 from pyg_rec.data.sparse_graphs import with_edge_index
 from pyg_rec.data.validation import check_graph
 from pyg_rec.ops.matrix import SparseMatrix
@@ -73,6 +74,12 @@ def align(
     """
     graph = with_edge_index(graph)
     check_graph(graph, name)
+    if has_numbered_users(graph) and not has_labels(graph):
+        warnings.warn(
+            f"the users of {name} are only the row numbers of its baskets, which may be other "
+            "users to the model; read both tables with user=, or split one graph",
+            stacklevel=3,
+        )
     size = len(users), len(items)
     user_index = users.indices(IdMap.of(graph, USER).ids)
     item_index = items.indices(IdMap.of(graph, ITEM).ids)

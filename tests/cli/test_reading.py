@@ -149,6 +149,9 @@ def test_new_baskets_are_new_users_and_cannot_be_a_test(ok, capsys):
     assert "1 new users, 0 new items and 3 new" in ok("update m new.csv --out m")[0]
     assert list(pyg_rec.load("m").user_ids) == [1, 2, 3]
     assert "by their row numbers" in run(capsys, "evaluate", "m", "new.csv")[2]
+    baskets = pyg_rec.read_interactions("new.csv", layout="baskets")
+    with pytest.warns(UserWarning, match="only the row numbers of its baskets"):
+        pyg_rec.evaluate(pyg_rec.load("m"), baskets)
 
 
 def test_the_record_is_optional_and_outside_the_graph(ok, capsys):
