@@ -12,6 +12,7 @@ ADDONS := .venv/addons
 WITH_ADDONS := PYTHONPATH='$(abspath $(ADDONS))' $(BIN)/python
 
 .PHONY: demo test test-pretend-gpu test-sparse test-floors lint reference bench bench-quick
+.PHONY: gpu test-gpu bench-gpu
 
 demo: .venv/.base
 	$(BIN)/python examples/demo.py
@@ -53,6 +54,15 @@ bench: .venv/.dev
 
 bench-quick: .venv/.dev
 	$(BIN)/python -m benchmarks.quick
+
+# These use PYTHON as it is, since a machine with a card has its own build of torch.
+gpu: test-gpu bench-gpu
+
+test-gpu:
+	$(PYTHON) -m pytest -q tests/gpu tests/training/distributed -k 'gpu or nccl'
+
+bench-gpu:
+	$(PYTHON) -m benchmarks.gpu
 
 .venv/.base: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \

@@ -1,4 +1,4 @@
-"""Training steps on a GPU against plain torch on the same card, or the paper's whole recipe.
+"""Training steps on a GPU against plain torch, and whole fits; or the paper's whole recipe.
 
 Our steps are timed inside ``fit``, with their sampling and each epoch's capture. The peers' batches
 are drawn in advance. With ``--paper``, the recipe trains for its fixed number of epochs with no
@@ -73,6 +73,24 @@ def step_times(graph: HeteroData, recipe: str, device: torch.device, quick: bool
     return pd.DataFrame(columns | {"least": ratios.min(), "most": ratios.max()})
 
 
+def fit_times(
+    train: HeteroData, test: HeteroData, device: torch.device, quick: bool
+) -> pd.DataFrame:
+    """The second of two fits, so that kernels are compiled and the card's memory is claimed."""
+    rows, brief = {}, {"epochs": 2} if quick else {}
+    # With its popularity set, lightgcn-softmax has nothing to choose, and so trains once.
+    for recipe, settings in {"lightgcn-softmax": {"popularity": 0.9}, "two-stage": {}}.items():
+        settings = {"epochs": make_recipe(recipe, {}).max_epochs} | settings | brief
+        for _ in range(2):
+            start = time.perf_counter()
+            model = fit(train, recipe, device=device, **settings)
+            seconds = time.perf_counter() - start
+        figures = pyg_rec.evaluate(model, test, k=20)
+        rows[recipe] = {name: figures[name] for name in METRICS}
+        rows[recipe] |= {"seconds to fit": seconds, "in epochs": model.history.seconds.iloc[-1]}
+    return pd.DataFrame.from_dict(rows, orient="index")
+
+
 def paper_recipe(
     train: HeteroData, test: HeteroData, recipe: str, device: torch.device, epochs: int
 ) -> tuple[dict[str, float], pd.DataFrame]:
@@ -103,6 +121,7 @@ def main() -> None:
 
     if args.quick or not args.paper:
         report(args.out, f"{name}-step", step_times(train, args.recipe, device, args.quick))
+        report(args.out, f"gpu-{args.dataset}-fits", fit_times(train, test, device, args.quick))
     if args.quick or args.paper:
         epochs = 2 if args.quick else make_recipe(args.recipe, {}).max_epochs
         ours, history = paper_recipe(train, test, args.recipe, device, epochs)
