@@ -16,6 +16,7 @@ from pyg_rec.cli.messages import one_line, tell
 from pyg_rec.cli.ranks import check_command, silent_unless_leading, tell_error
 from pyg_rec.cli.recommend import recommend
 from pyg_rec.cli.similar import similar
+from pyg_rec.cli.startup import quick_exit
 from pyg_rec.cli.update import update
 
 _MISTAKES = (ValueError, KeyError, OSError, ImportError, MemoryError, FloatingPointError)
@@ -59,7 +60,9 @@ def _root(
 
 
 def main(args: list[str] | None = None) -> None:
-    args = sys.argv[1:] if args is None else args
+    if args is None:  # The process is the command's own.
+        with quick_exit():
+            return main(sys.argv[1:])
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning
         # What torch says to PyG's authors, at each import, is of no use to a command's user.

@@ -1,6 +1,7 @@
 import subprocess
 import sys
 
+import pytest
 import typer
 
 import pyg_rec
@@ -27,3 +28,22 @@ def test_help_the_version_and_a_wrong_flag_import_nothing_slow():
     assert version == pyg_rec.__version__
     assert [line[:6] for line in result.stderr.splitlines()] == ["error:"] * len(wrong)
     assert {"typer", "torch", "pandas", "pyarrow", "numpy"} & set(modules.split()) == {"typer"}
+
+
+@pytest.mark.parametrize(("flag", "status"), [("--version", 0), ("--no-such-flag", 2)])
+def test_the_quick_exit_keeps_the_status_the_output_and_the_libraries_handlers(flag, status):
+    script = """
+import atexit, pyg_rec.cli
+class Held:
+    def __del__(self):
+        print("freed")
+held = Held()
+try:
+    pyg_rec.cli.main()
+finally:
+    atexit.register(print, "handled", end="")
+"""
+    done = subprocess.run([sys.executable, "-c", script, flag], capture_output=True, text=True)
+    assert done.returncode == status
+    assert done.stdout.endswith("handled")
+    assert done.stdout.startswith(pyg_rec.__version__) == (status == 0)
