@@ -199,23 +199,32 @@ class Contest:
         return best
 
     def _longer(self, best: _Entry, epochs: int, cost: float) -> _Entry:
-        """The better of these embeddings, and the same trained for more ``epochs``."""
+        """The same embeddings after more ``epochs``, unless those clearly do harm."""
         if not self._budget.allows(self._with_refit(cost, cost)):
             return best
-        return self._trial(SoftmaxRecipe(), best.settings | {"epochs": epochs}, cost, cost, best)[0]
+        settings = best.settings | {"epochs": epochs}
+        return self._trial(SoftmaxRecipe(), settings, cost, cost, best, errors=1.0)[0]
 
     def _trial(
-        self, recipe: Recipe, settings: Settings, cost: float, refit: float, best: _Entry | None
+        self,
+        recipe: Recipe,
+        settings: Settings,
+        cost: float,
+        refit: float,
+        best: _Entry | None,
+        errors: float = 0.0,
     ) -> tuple[_Entry, Tensor]:
-        """The better of this trial and the ``best`` before it; and this one's figures."""
+        """This trial, unless ``best`` leads it by so many paired ``errors``; and its figures."""
         run = self._quiet(cost)
         with self._budget.spending(cost):
             # Ctrl-C keeps the first trial as far as it got, and a later one only if it won.
             own = run if best is None else replace(run, best=BestSoFar())
             fitted = replace(recipe, **settings).fit(self._graph, own)
             entry = _Entry(fitted, per_user(self._judging, fitted.scorer), refit, settings)
-        if best is not None and entry.figure <= best.figure:
-            return best, entry.figures
+        if best is not None:
+            margin = errors and errors * standard_error(best.figures - entry.figures)
+            if best.figure >= entry.figure + margin:
+                return best, entry.figures
         if fitted.model is not None and isinstance(fitted.recipe, SoftmaxRecipe):
             run.best.adopt(fitted.model, fitted.recipe, fitted.history)
         return entry, entry.figures

@@ -95,9 +95,12 @@ def test_short_of_time_it_narrows_the_embeddings_before_it_drops_them(monkeypatc
     assert "embedding_dim=32" in history.settings["lightgcn-softmax"]
 
 
-@pytest.mark.parametrize(("peak", "lengths"), [(80, [80]), (40, [80, 40]), (20, [80, 40])])
+@pytest.mark.parametrize(
+    ("peak", "spread", "lengths", "chosen"),
+    [(80, 0, [80], 80), (40, 0, [80, 40], 40), (20, 0, [80, 40], 20), (20, 9, [80], 80)],
+)
 def test_embeddings_are_searched_in_short_trials_and_only_the_best_goes_on(
-    peak, lengths, monkeypatch
+    peak, spread, lengths, chosen, monkeypatch
 ):
     def fit(recipe, graph, run):
         tried.append(recipe)
@@ -105,8 +108,13 @@ def test_embeddings_are_searched_in_short_trials_and_only_the_best_goes_on(
 
     def height(validation, scorer):
         last = tried[-1]
-        return torch.tensor([-abs(last.temperature - 0.19) - abs(last.epochs - peak) ** 0.5])
+        return (
+            noise * (last.epochs > 20)
+            - abs(last.temperature - 0.19)
+            - abs(last.epochs - peak) ** 0.5
+        )
 
+    noise = spread * torch.tensor([-1.0, 1.0])
     tried, run = [], Run(validation=Validation(aligned_test(TRAIN, VAL)))
     monkeypatch.setattr(SoftmaxRecipe, "fit", fit)
     monkeypatch.setattr(contest, "per_user", height)
@@ -115,7 +123,7 @@ def test_embeddings_are_searched_in_short_trials_and_only_the_best_goes_on(
     assert [(r.epochs, r.temperature) for r in tried if r.epochs > 20] == [
         (length, 0.19) for length in lengths
     ]
-    assert search.result().recipe == SoftmaxRecipe(temperature=0.19, epochs=peak)
+    assert search.result().recipe == SoftmaxRecipe(temperature=0.19, epochs=chosen)
 
 
 def test_a_later_trial_that_does_not_fit_leaves_the_earlier_ones(monkeypatch):
