@@ -43,6 +43,9 @@ class Costs:
         }[name]
         return users * each
 
+    def ranker_training(self, users: int) -> float:
+        return min(0.5 + 5e-4 * users, 5.0)
+
     def epoch(self, width: int) -> float:
         per_column = 2e-9 * self.edges + 9e-11 * self.users * min(self.items, 512)
         return 4e-3 + width * (per_column + 8e-9 * (self.users + self.items))

@@ -28,7 +28,6 @@ from pyg_rec.training.stopping import BestSoFar
 _JUDGING_USERS = 6_000
 _LINEAR_SHARE, _EMBEDDING_SHARE = 0.1, 0.35  # Of the budget, for searching one's settings.
 _MIN_EPOCHS = 5
-_TEACHING_SECONDS = 5.0
 _SHOWN_SECONDS = 10.0  # Shorter work gets no progress bar.
 _TEMPERATURES = (0.06, 0.08, 0.14, 0.19, 0.26, 0.36)
 _NARROWER = (64, 32, 16)
@@ -130,7 +129,7 @@ class Contest:
             self._require_quick_lists(TwoStageRecipe.name)
             users = len(self._teaching.held_out.users)
             cost = sum(self._costs.ranking(part, users) for part in (name, TwoStageRecipe.name))
-            cost += _TEACHING_SECONDS
+            cost += self._costs.ranker_training(users)
             self._require_time(cost + refit - self._budget.reserved)
             stages = Stages(embeddings.fitted, linear.fitted)
             recipe = TwoStageRecipe.over(stages, recency=recency)
