@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -28,6 +28,7 @@ from pyg_rec.training.stopping import BestSoFar
 _JUDGING_USERS = 6_000
 _LINEAR_SHARE, _EMBEDDING_SHARE = 0.1, 0.35  # Of the budget, for searching one's settings.
 _MIN_EPOCHS = 5
+_USERS_FOR_ONE_STEP = 2_000  # Fewer cannot tell two neighbouring temperatures apart.
 _SHOWN_SECONDS = 10.0  # Shorter work gets no progress bar.
 _TEMPERATURES = (0.06, 0.08, 0.14, 0.19, 0.26, 0.36)
 _NARROWER = (64, 32, 16)
@@ -114,9 +115,7 @@ class Contest:
                 best = self._search(recipe, grid | {"epochs": (count,)}, cost, cost, share)
             else:
                 best = self._search(recipe, grid | {"epochs": (count // 4,)}, short, short, spare)
-                for length in (count, count // 2):
-                    if best.settings["epochs"] < length:
-                        best = self._longer(best, length, overhead + length * epoch)
+                best = self._lengthen(best, count, lambda length: overhead + length * epoch)
             self._embeddings = best
             self._enter(best)
 
@@ -197,12 +196,24 @@ class Contest:
         assert best is not None
         return best
 
-    def _longer(self, best: _Entry, epochs: int, cost: float) -> _Entry:
-        """The same embeddings after more ``epochs``, unless those clearly do harm."""
-        if not self._budget.allows(self._with_refit(cost, cost)):
-            return best
-        settings = best.settings | {"epochs": epochs}
-        return self._trial(SoftmaxRecipe(), settings, cost, cost, best, errors=1.0)[0]
+    def _lengthen(self, best: _Entry, count: int, cost_of: Callable[[int], float]) -> _Entry:
+        """The best short trial of the embeddings for ``count`` epochs, unless those do harm."""
+
+        def retried(epochs: int, errors: float, **changes: float) -> _Entry:
+            cost, settings = cost_of(epochs), best.settings | changes | {"epochs": epochs}
+            if not self._budget.allows(self._with_refit(cost, cost)):
+                return best
+            return self._trial(SoftmaxRecipe(), settings, cost, cost, best, errors)[0]
+
+        best = retried(count, errors=1.0)
+        if best.settings["epochs"] < count:
+            return retried(count // 2, errors=1.0)
+        # A low temperature is slow to settle, so short trials tend to choose one step too high.
+        line = SoftmaxRecipe.temperature, *_TEMPERATURES
+        lower = [value for value in line if line[0] <= value < best.settings["temperature"]]
+        if lower and self._num_judging >= _USERS_FOR_ONE_STEP:
+            return retried(count, errors=0.0, temperature=max(lower))
+        return best
 
     def _trial(
         self,

@@ -95,35 +95,49 @@ def test_short_of_time_it_narrows_the_embeddings_before_it_drops_them(monkeypatc
     assert "embedding_dim=32" in history.settings["lightgcn-softmax"]
 
 
-@pytest.mark.parametrize(
-    ("peak", "spread", "lengths", "chosen"),
-    [(80, 0, [80], 80), (40, 0, [80, 40], 40), (20, 0, [80, 40], 20), (20, 9, [80], 80)],
-)
-def test_embeddings_are_searched_in_short_trials_and_only_the_best_goes_on(
-    peak, spread, lengths, chosen, monkeypatch
-):
+@pytest.fixture
+def search_embeddings(monkeypatch):
+    """On a made-up ``metric(recipe)``. Gives the long trials' settings, and then the winner's."""
+
     def fit(recipe, graph, run):
         tried.append(recipe)
         return Fitted(Popularity(seen_matrix(graph)), recipe)
 
-    def height(validation, scorer):
-        last = tried[-1]
-        return (
-            noise * (last.epochs > 20)
-            - abs(last.temperature - 0.19)
-            - abs(last.epochs - peak) ** 0.5
-        )
+    def search(metric):
+        monkeypatch.setattr(contest, "per_user", lambda *_: metric(tried[-1]) + torch.zeros(2))
+        run = Run(validation=Validation(aligned_test(TRAIN, VAL)))
+        candidates = contest.Contest(TRAIN, run, None, carved=True)
+        candidates.try_embeddings(None)
+        recipes = [*(one for one in tried if one.epochs > 20), candidates.result().recipe]
+        return [(one.epochs, one.temperature) for one in recipes]
 
-    noise = spread * torch.tensor([-1.0, 1.0])
-    tried, run = [], Run(validation=Validation(aligned_test(TRAIN, VAL)))
+    tried = []
     monkeypatch.setattr(SoftmaxRecipe, "fit", fit)
-    monkeypatch.setattr(contest, "per_user", height)
-    search = contest.Contest(TRAIN, run, None, carved=True)
-    search.try_embeddings(None)
-    assert [(r.epochs, r.temperature) for r in tried if r.epochs > 20] == [
-        (length, 0.19) for length in lengths
-    ]
-    assert search.result().recipe == SoftmaxRecipe(temperature=0.19, epochs=chosen)
+    return search
+
+
+@pytest.mark.parametrize(
+    ("peak", "spread", "lengths"),
+    [(80, 0, [80, 80]), (40, 0, [80, 40, 40]), (20, 0, [80, 40, 20]), (20, 9, [80, 80])],
+)
+def test_only_the_best_short_trial_goes_on_unless_that_clearly_does_harm(
+    peak, spread, lengths, search_embeddings
+):
+    def metric(recipe):
+        noise = spread * torch.tensor([-1.0, 1.0]) * (recipe.epochs > 20)
+        return noise - abs(recipe.temperature - 0.19) - abs(recipe.epochs - peak) ** 0.5
+
+    assert search_embeddings(metric) == [(length, 0.19) for length in lengths]
+
+
+def test_with_many_users_the_next_lower_temperature_is_trained_to_the_end_too(
+    search_embeddings, monkeypatch
+):
+    def metric(recipe):
+        return recipe.epochs - abs(recipe.temperature - (0.14 if recipe.epochs == 80 else 0.19))
+
+    monkeypatch.setattr(contest, "_USERS_FOR_ONE_STEP", 100)
+    assert search_embeddings(metric) == [(80, 0.19), (80, 0.14), (80, 0.14)]
 
 
 def test_a_later_trial_that_does_not_fit_leaves_the_earlier_ones(monkeypatch):
