@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -201,9 +201,10 @@ class Contest:
 
         def retried(epochs: int, errors: float, **changes: float) -> _Entry:
             cost, settings = cost_of(epochs), best.settings | changes | {"epochs": epochs}
-            if not self._budget.allows(self._with_refit(cost, cost)):
-                return best
-            return self._trial(SoftmaxRecipe(), settings, cost, cost, best, errors)[0]
+            if self._budget.allows(self._with_refit(cost, cost)):
+                with suppress(MemoryError):  # The trials before it stand.
+                    return self._trial(SoftmaxRecipe(), settings, cost, cost, best, errors)[0]
+            return best
 
         best = retried(count, errors=1.0)
         if best.settings["epochs"] < count:

@@ -140,6 +140,15 @@ def test_with_many_users_the_next_lower_temperature_is_trained_to_the_end_too(
     assert search_embeddings(metric) == [(80, 0.19), (80, 0.14), (80, 0.14)]
 
 
+def test_a_long_trial_that_does_not_fit_leaves_the_best_short_one(search_embeddings):
+    def metric(recipe):
+        if recipe.epochs > 20:
+            raise MemoryError
+        return -abs(recipe.temperature - 0.19)
+
+    assert search_embeddings(metric)[-1] == (20, 0.19)
+
+
 def test_a_later_trial_that_does_not_fit_leaves_the_earlier_ones(monkeypatch):
     def solve_once(recipe, seen):
         if recipe.l2 != 100:
