@@ -165,7 +165,7 @@ class TwoStageRecipe(SoftmaxRecipe):
     def _fitted(self, ranker: Ranker, stages: Stages) -> Fitted:
         settings = _retriever_settings(stages.retriever.recipe)
         recipe = replace(self, **settings, linear=stages.linear.recipe)
-        scorer = TwoStageScorer(ranker.features.retriever, ranker, self.num_candidates)
+        scorer = TwoStageScorer(ranker.retriever, ranker, self.num_candidates)
         history = [dict(row) for row in stages.retriever.history]
         return Fitted(scorer, recipe, history, stages.retriever.model)
 

@@ -72,7 +72,7 @@ class Features:
 
     def _linear(self, people: People, items: Tensor) -> list[Tensor]:
         everyone = torch.arange(len(people), device=items.device)
-        scores = self.linear.row_scores(people.rows.to(self.linear.device)).to(items.device)
+        scores = self.linear.row_scores(people.rows).to(items.device)
         best = top_k_scores(scores, _REFERENCE_DEPTH, everyone, Eligible(people.rows))
         reference = _mean_of_found(best.scores.abs()).clamp(min=1e-4)
         relative = scores.gather(1, items) / reference

@@ -35,14 +35,14 @@ class Ranker:
 
     @property
     def device(self) -> torch.device:
-        return self.features.retriever.device
+        return self.retriever.device
 
     @property
     def retriever(self) -> DotScorer:
         return self.features.retriever
 
     def to(self, device: torch.device) -> "Ranker":
-        retriever: DotScorer = self.features.retriever.to(device)
+        retriever = self.retriever.to(device)
         linear = cast(LinearScorer, scorer_on(self.features.linear, device))
         people, network = self.people.to(device), copy.deepcopy(self.network).to(device)
         return Ranker(Features(retriever, linear, people), network, people)
@@ -72,7 +72,7 @@ class Ranker:
         """[some users, M, features], in the order of ``users``."""
         users, items = users.to(self.device), items.to(self.device)
         size = _CPU_BLOCK if users.is_cpu else _GPU_BLOCK
-        by_memory = _MAX_SCORES // max(self.features.retriever.size)
+        by_memory = _MAX_SCORES // max(self.retriever.size)
         size = max(min(size, by_memory, 2 * TILE_CANDIDATES // max(items.size(1), 1)), 1)
         for start in range(0, len(users) if items.numel() else 0, size):
             block = slice(start, start + size)
