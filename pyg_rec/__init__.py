@@ -22,10 +22,12 @@ __all__ = [
     "fit",
     "load",
     "read_interactions",
+    "register",
     "tune",
 ]
 
-_HOMES = dict.fromkeys(__all__, "api") | {"Recommender": "serving", "read_interactions": "data"}
+_HOMES = dict.fromkeys(__all__, "api")
+_HOMES |= {"Recommender": "serving", "read_interactions": "data", "register": "_registry"}
 _SUBPACKAGES = ("data", "datasets", "nn", "sampling", "transforms")
 
 if TYPE_CHECKING:
@@ -34,6 +36,7 @@ if TYPE_CHECKING:
     from pyg_rec import nn as nn
     from pyg_rec import sampling as sampling
     from pyg_rec import transforms as transforms
+    from pyg_rec._registry import register
     from pyg_rec.api import Comparison, Metrics, Tuning, compare, evaluate, fit, load, tune
     from pyg_rec.data import read_interactions
     from pyg_rec.serving import Recommender
