@@ -7,11 +7,11 @@ from torch_geometric.data import HeteroData
 from pyg_rec._random import seeded
 from pyg_rec.data.graph import positive_pairs
 from pyg_rec.nn.inference import model_scorer
+from pyg_rec.nn.records import architecture_record
 from pyg_rec.ops.modes import training_mode
 from pyg_rec.recipes.base import Fitted, Recipe
 from pyg_rec.recipes.gradient import Custom, GradientRecipe
 from pyg_rec.serving.records.graph import graph_record
-from pyg_rec.serving.records.module import architecture_record
 from pyg_rec.serving.records.recipe import recipe_record
 from pyg_rec.storage.atomic import StrPath
 from pyg_rec.storage.tree import PackedTree

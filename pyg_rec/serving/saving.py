@@ -9,13 +9,13 @@ from torch_geometric.data import HeteroData
 from pyg_rec._devices import DeviceName, checked_device
 from pyg_rec.data.matrices import seen_matrix
 from pyg_rec.nn.model import Model
+from pyg_rec.nn.records import module_record, restore_module
 from pyg_rec.ops.modes import full_precision
 from pyg_rec.recipes.base import Fitted
 from pyg_rec.sampling.batch import Batch, Sampler
 from pyg_rec.scoring.scorer import scorer_on
 from pyg_rec.serving.recommender import Recommender
 from pyg_rec.serving.records.graph import graph_record, restore_graph
-from pyg_rec.serving.records.module import module_record, restore_module
 from pyg_rec.serving.records.recipe import recipe_record, restore_recipe
 from pyg_rec.serving.records.scorer import restore_scorer, scorer_record
 from pyg_rec.storage.atomic import StrPath

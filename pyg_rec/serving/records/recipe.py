@@ -6,11 +6,11 @@ from functools import partial
 from typing import Any
 
 from pyg_rec.nn.model import Model
+from pyg_rec.nn.records import MissingFunction, name_of
 from pyg_rec.recipes.base import Recipe
 from pyg_rec.recipes.gradient import Custom
 from pyg_rec.recipes.registry import RECIPES, setting_names
 from pyg_rec.sampling import NegativeSampler, SharedSampler, SubgraphSampler
-from pyg_rec.serving.records.missing import MissingFunction, name_of
 from pyg_rec.serving.records.tables import look_up
 from pyg_rec.storage.tree import Tree
 from pyg_rec.storage.values import is_scalar, plain

@@ -14,6 +14,7 @@ from pyg_rec.baselines.linear import LinearScorer
 from pyg_rec.baselines.popularity import Popularity
 from pyg_rec.nn.decoders.ranking import TiledScorer, decoder_scorer
 from pyg_rec.nn.model import Model
+from pyg_rec.nn.records import name_of, not_supplied, part_record, restore_part
 from pyg_rec.ops.matrix import Csr, SparseMatrix
 from pyg_rec.reranking.features import Features, num_features
 from pyg_rec.reranking.network import Network
@@ -21,8 +22,6 @@ from pyg_rec.reranking.people import People, entry_ages
 from pyg_rec.reranking.ranker import Ranker
 from pyg_rec.scoring.scorer import DotScorer, Scorer
 from pyg_rec.scoring.two_stage import TwoStageScorer
-from pyg_rec.serving.records.missing import name_of, not_supplied
-from pyg_rec.serving.records.module import part_record, restore_part
 from pyg_rec.serving.records.tables import look_up
 from pyg_rec.storage.tree import Tree
 from pyg_rec.storage.values import checked_floats

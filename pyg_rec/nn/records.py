@@ -1,11 +1,12 @@
 """A ``Model``: how to build its encoder and its decoder, and its weights."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NoReturn
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from pyg_rec._checks import check_number
 from pyg_rec.nn import (
@@ -22,8 +23,6 @@ from pyg_rec.nn import (
     Shallow,
 )
 from pyg_rec.nn.hooks import is_watched
-from pyg_rec.serving.records.missing import MissingModule, name_of
-from pyg_rec.serving.records.tables import look_up
 from pyg_rec.storage.tree import Tree
 from pyg_rec.storage.values import is_scalar, plain
 from pyg_rec.storage.weights import load_weights, weights_of
@@ -154,7 +153,11 @@ def restore_part(role: str, record: Tree, size: tuple[int, int], weights: Tree) 
 
 def _empty_part(role: str, record: Tree, size: tuple[int, int]) -> nn.Module:
     """Shapes alone, which take no memory and draw no random number."""
-    kind, arguments = look_up(role, record["type"], _PARTS[role])[0], dict(record["arguments"])
+    if record["type"] not in _PARTS[role]:
+        raise ValueError(
+            f"it has the {role} {record['type']!r}, which this release lacks; upgrade pyg-rec"
+        )
+    kind, arguments = _PARTS[role][record["type"]][0], dict(record["arguments"])
     if arguments.pop("learned_alpha", False):
         count = arguments["num_layers"] + 1
         arguments["alpha"] = nn.Parameter(torch.full((count,), 1 / count))
@@ -165,3 +168,52 @@ def _empty_part(role: str, record: Tree, size: tuple[int, int]) -> nn.Module:
 def _under(role: str, by_name: Tree) -> Tree:
     prefix = f"{role}."
     return {n.removeprefix(prefix): v for n, v in by_name.items() if n.startswith(prefix)}
+
+
+def name_of(code: object) -> str:
+    """For messages and comparisons alone. It is never imported."""
+    code = getattr(code, "func", code)
+    return getattr(code, "__qualname__", type(code).__qualname__)
+
+
+def not_supplied(role: str, name: str, keyword: str) -> ImportError:
+    return ImportError(
+        f"this needs the model's own {role}, {name}, and a model file holds no code; "
+        f"supply it in Python with pyg_rec.load(path, {keyword}=...)"
+    )
+
+
+@dataclass(frozen=True)
+class MissingFunction:
+    setting: str
+    name: str
+
+    def __call__(self, *_: Any) -> NoReturn:
+        raise not_supplied(self.setting, self.name, self.setting)
+
+
+class MissingModule(nn.Module):
+    """Keeps the weights of an encoder or a decoder, so that saving again loses nothing."""
+
+    def __init__(
+        self, role: str, name: str, weights: dict[str, Tensor], parameters: Collection[str]
+    ) -> None:
+        super().__init__()
+        self.role, self.name = role, name
+        for path, weight in weights.items():
+            *parents, leaf = path.split(".")
+            owner: nn.Module = self
+            for parent in parents:
+                if parent not in owner._modules:
+                    owner._modules[parent] = nn.Module()
+                owner = owner._modules[parent]  # type: ignore[assignment]
+            if path in parameters:
+                owner._parameters[leaf] = nn.Parameter(weight, requires_grad=False)
+            else:
+                owner._buffers[leaf] = weight
+
+    def forward(self, *_: Any) -> NoReturn:
+        raise not_supplied(self.role, self.name, "module")
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name})"
