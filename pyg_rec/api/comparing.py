@@ -15,8 +15,7 @@ from pyg_rec.api.comparison import Comparison
 from pyg_rec.api.evaluating import cutoffs
 from pyg_rec.api.fitting import fit, usual_device
 from pyg_rec.api.holdout import aligned_test, hold_out
-from pyg_rec.data.placing import graph_on
-from pyg_rec.data.sparse_graphs import with_edge_index
+from pyg_rec.data.graph import graph_on, with_edge_index
 from pyg_rec.data.validation import check_graph
 from pyg_rec.evaluation.protocols import measure
 from pyg_rec.evaluation.validation import DEFAULT_METRIC, cutoff_of

@@ -7,9 +7,8 @@ from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_choice, check_count, check_counts
 from pyg_rec._devices import DeviceName, checked_device
-from pyg_rec.data.graph import ITEM, USER
+from pyg_rec.data.graph import ITEM, USER, with_edge_index
 from pyg_rec.data.ids import IdMap
-from pyg_rec.data.sparse_graphs import with_edge_index
 from pyg_rec.data.validation import check_graph
 from pyg_rec.evaluation.held_out import align
 from pyg_rec.evaluation.protocols import PROTOCOLS, Measurements, measure

@@ -12,11 +12,9 @@ from pyg_rec._checks import check_choice, check_count
 from pyg_rec._devices import CPU, DeviceName, checked_device, module_device
 from pyg_rec.api.interruption import best_so_far, open_checkpoint
 from pyg_rec.api.spreading import recipe_for
-from pyg_rec.data.graph import EDGE, ITEM, USER
+from pyg_rec.data.graph import EDGE, ITEM, USER, graph_on, with_edge_index
 from pyg_rec.data.ids import IdMap
 from pyg_rec.data.matrices import seen_matrix
-from pyg_rec.data.placing import graph_on
-from pyg_rec.data.sparse_graphs import with_edge_index
 from pyg_rec.data.validation import check_graph
 from pyg_rec.evaluation.held_out import align
 from pyg_rec.evaluation.validation import DEFAULT_METRIC, Validation, cutoff_of

@@ -16,8 +16,7 @@ from pyg_rec._devices import CPU, DeviceName, checked_device
 from pyg_rec.api.fitting import usual_device
 from pyg_rec.api.holdout import aligned_test
 from pyg_rec.api.proposing import Point, Proposer
-from pyg_rec.data.placing import graph_on
-from pyg_rec.data.sparse_graphs import with_edge_index
+from pyg_rec.data.graph import graph_on, with_edge_index
 from pyg_rec.data.validation import check_graph
 from pyg_rec.evaluation.held_out import HeldOut
 from pyg_rec.evaluation.validation import DEFAULT_METRIC, Validation, cutoff_of

@@ -18,13 +18,13 @@ from pyg_rec.data.graph import (
     ITEM,
     LABEL_KEYS,
     build_graph,
+    graph_on,
     merge_repeats,
     pairs_in,
+    with_edge_index,
     with_labels,
 )
 from pyg_rec.data.ids import IdMap
-from pyg_rec.data.placing import graph_on
-from pyg_rec.data.sparse_graphs import with_edge_index
 from pyg_rec.data.validation import check_graph
 from pyg_rec.ops.memory import require_memory
 

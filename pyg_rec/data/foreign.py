@@ -14,6 +14,7 @@ from pyg_rec.data.graph import (
     ITEM,
     REV_EDGE,
     USER,
+    graph_on,
     has_labels,
     negative_pairs,
     pairs_in,
@@ -21,7 +22,6 @@ from pyg_rec.data.graph import (
     same_pairs,
 )
 from pyg_rec.data.ids import IdMap, set_ids
-from pyg_rec.data.placing import graph_on
 from pyg_rec.data.validation import check_reverse
 
 

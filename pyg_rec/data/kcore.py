@@ -6,9 +6,8 @@ from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_count
 from pyg_rec._devices import CPU
-from pyg_rec.data.graph import EDGE, ITEM, USER, distinct_pairs, graph_size, has_labels
+from pyg_rec.data.graph import EDGE, ITEM, USER, distinct_pairs, graph_on, graph_size, has_labels
 from pyg_rec.data.ids import IdMap, set_ids
-from pyg_rec.data.placing import graph_on
 from pyg_rec.data.validation import check_graph
 
 

@@ -9,11 +9,18 @@ from torch_geometric.data import HeteroData
 from torch_geometric.utils import index_to_mask
 
 from pyg_rec._random import generator_for
-from pyg_rec.data.graph import EDGE, ITEM, USER, has_labels, negative_pairs, positive_pairs
+from pyg_rec.data.graph import (
+    EDGE,
+    ITEM,
+    USER,
+    has_labels,
+    negative_pairs,
+    positive_pairs,
+    with_edge_index,
+)
 from pyg_rec.data.ids import IdMap
 from pyg_rec.data.matrices import pair_matrix
 from pyg_rec.data.reading.report import has_numbered_users
-from pyg_rec.data.sparse_graphs import with_edge_index
 from pyg_rec.data.validation import check_graph
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.scoring.fallback import Fallback

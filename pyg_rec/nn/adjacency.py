@@ -9,8 +9,7 @@ from torch import Tensor
 from torch_geometric.data import HeteroData
 from torch_geometric.typing import EdgeType
 
-from pyg_rec.data.graph import EDGE, REV_EDGE, graph_size
-from pyg_rec.data.sparse_graphs import with_edge_index
+from pyg_rec.data.graph import EDGE, REV_EDGE, graph_size, with_edge_index
 from pyg_rec.data.subgraphs import declare_factors, is_subgraph
 from pyg_rec.data.validation import check_layout
 from pyg_rec.ops.adjacency import adjacency_matrix

@@ -9,8 +9,7 @@ from torch import nn
 from torch_geometric.data import HeteroData
 
 from pyg_rec._devices import module_device
-from pyg_rec.data.graph import EDGE
-from pyg_rec.data.placing import graph_on
+from pyg_rec.data.graph import EDGE, graph_on
 from pyg_rec.nn.decoders.ranking import decoder_scorer
 from pyg_rec.nn.model import Model, encode, log_degrees, no_dot_product
 from pyg_rec.scoring.scorer import DotScorer, Scorer

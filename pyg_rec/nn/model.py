@@ -9,9 +9,8 @@ from torch_geometric.data import HeteroData
 from torch_geometric.nn.inits import reset
 
 from pyg_rec._checks import check_edge_shape, check_number
-from pyg_rec.data.graph import ITEM, graph_size
+from pyg_rec.data.graph import ITEM, graph_size, with_edge_index
 from pyg_rec.data.matrices import item_degrees, seen_matrix
-from pyg_rec.data.sparse_graphs import with_edge_index
 from pyg_rec.data.subgraphs import is_subgraph
 from pyg_rec.nn.decoders.base import PairDecoder, call_decoder, is_plain
 from pyg_rec.nn.decoders.cosine import CosineDecoder

@@ -10,8 +10,7 @@ from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_count, check_number
 from pyg_rec._random import seeded
-from pyg_rec.data.graph import graph_size
-from pyg_rec.data.placing import graph_on
+from pyg_rec.data.graph import graph_on, graph_size
 from pyg_rec.evaluation.validation import Validation
 from pyg_rec.nn import CosineDecoder, LightGCN, Model, Shallow
 from pyg_rec.nn.adjacency import user_item_matrix

@@ -13,9 +13,15 @@ from torch_geometric.data import HeteroData
 from pyg_rec._checks import check_choice, check_count, check_number
 from pyg_rec._devices import checked_device
 from pyg_rec._random import default_generator
-from pyg_rec.data.graph import EDGE, graph_size, has_labels, negative_pairs, positive_pairs
+from pyg_rec.data.graph import (
+    EDGE,
+    graph_size,
+    has_labels,
+    negative_pairs,
+    positive_pairs,
+    with_edge_index,
+)
 from pyg_rec.data.matrices import item_degrees, pair_matrix, seen_matrix
-from pyg_rec.data.sparse_graphs import with_edge_index
 from pyg_rec.data.validation import check_graph, check_layout
 from pyg_rec.ops.memo import memoized
 from pyg_rec.sampling.batch import Batch

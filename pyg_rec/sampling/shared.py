@@ -9,9 +9,8 @@ from torch import Tensor
 from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_count, check_number
-from pyg_rec.data.graph import EDGE, LABEL_KEYS, graph_size, positive_pairs
+from pyg_rec.data.graph import EDGE, LABEL_KEYS, graph_size, positive_pairs, with_edge_index
 from pyg_rec.data.matrices import item_degrees, pair_matrix, seen_matrix
-from pyg_rec.data.sparse_graphs import with_edge_index
 from pyg_rec.data.validation import check_graph
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.ops.memo import memoized

@@ -11,8 +11,7 @@ from torch_geometric.data import HeteroData
 from pyg_rec._devices import CPU
 from pyg_rec._extras import missing_extra
 from pyg_rec._random import reseeded
-from pyg_rec.data.placing import graph_on
-from pyg_rec.data.sparse_graphs import with_edge_index
+from pyg_rec.data.graph import graph_on, with_edge_index
 from pyg_rec.data.validation import check_graph
 from pyg_rec.sampling.batch import Batch, Sampler
 from pyg_rec.sampling.neighborhoods import Neighborhoods

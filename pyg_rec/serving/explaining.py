@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch_geometric.data import HeteroData
 
-from pyg_rec.data.placing import graph_on
+from pyg_rec.data.graph import graph_on
 from pyg_rec.nn import CosineDecoder, DotDecoder, GMFDecoder, LightGCN, Model
 from pyg_rec.nn.adjacency import user_item_matrix
 from pyg_rec.ops.diffusion import diffuse

@@ -16,6 +16,7 @@ from pyg_rec.data.graph import (
     USER,
     chronology,
     distinct_pairs,
+    graph_on,
     has_labels,
     is_ordered,
     merge_repeats,
@@ -23,12 +24,11 @@ from pyg_rec.data.graph import (
     pairs_in,
     positive_pairs,
     set_edges,
+    with_edge_index,
     with_labels,
 )
 from pyg_rec.data.ids import IdMap, extend_ids, set_ids
-from pyg_rec.data.placing import graph_on
 from pyg_rec.data.reading.report import has_numbered_users
-from pyg_rec.data.sparse_graphs import with_edge_index
 from pyg_rec.data.time_units import time_unit
 from pyg_rec.data.validation import check_graph
 

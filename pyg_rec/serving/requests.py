@@ -13,10 +13,9 @@ from torch import Tensor
 from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_choice, check_count
-from pyg_rec.data.graph import EDGE, ITEM, USER, chronology
+from pyg_rec.data.graph import EDGE, ITEM, USER, chronology, with_edge_index
 from pyg_rec.data.ids import TEXT, IdMap, as_ids
 from pyg_rec.data.matrices import pair_matrix
-from pyg_rec.data.sparse_graphs import with_edge_index
 from pyg_rec.data.validation import check_graph
 from pyg_rec.ops.matrix import Csr, SparseMatrix
 from pyg_rec.ops.topk import Eligible

@@ -11,8 +11,7 @@ from torch_geometric.data import HeteroData
 from pyg_rec._checks import check_indices
 from pyg_rec._devices import CPU
 from pyg_rec._random import generator_for
-from pyg_rec.data.graph import graph_size
-from pyg_rec.data.placing import graph_on
+from pyg_rec.data.graph import graph_on, graph_size
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.sampling.batch import Batch
 from pyg_rec.sampling.sampler import NegativeSampler

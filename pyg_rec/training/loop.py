@@ -11,8 +11,7 @@ from tqdm import tqdm
 
 from pyg_rec._devices import CPU, fast_gpu_path
 from pyg_rec._random import derived_seed, seeded
-from pyg_rec.data.graph import EDGE
-from pyg_rec.data.placing import graph_on
+from pyg_rec.data.graph import EDGE, graph_on
 from pyg_rec.evaluation.validation import Validation
 from pyg_rec.nn.inference import model_scorer
 from pyg_rec.nn.model import Model

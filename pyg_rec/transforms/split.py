@@ -16,6 +16,7 @@ from pyg_rec.data.graph import (
     REV_EDGE,
     USER,
     edge_bytes,
+    graph_on,
     is_merged,
     is_ordered,
     keep_edges,
@@ -25,10 +26,9 @@ from pyg_rec.data.graph import (
     positives_are_edges,
     same_pairs,
     take_pairs,
+    with_edge_index,
     with_labels,
 )
-from pyg_rec.data.placing import graph_on
-from pyg_rec.data.sparse_graphs import with_edge_index
 from pyg_rec.data.validation import check_graph, check_layout
 from pyg_rec.ops.memory import require_memory
 

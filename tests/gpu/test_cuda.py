@@ -18,7 +18,7 @@ import pyg_rec
 from pyg_rec._devices import CPU
 from pyg_rec.baselines import ease, graph_filter
 from pyg_rec.data import EDGE, from_edge_index, from_hetero_data
-from pyg_rec.data.placing import graph_on
+from pyg_rec.data.graph import graph_on
 from pyg_rec.nn import (
     NGCF,
     DotDecoder,

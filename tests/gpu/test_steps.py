@@ -9,7 +9,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from pyg_rec.data import from_edge_index
-from pyg_rec.data.placing import graph_on
+from pyg_rec.data.graph import graph_on
 from pyg_rec.nn import CosineDecoder, DotDecoder, LightGCN, Model, bpr_loss
 from pyg_rec.ops import product, shared_softmax
 from pyg_rec.ops.diffusion import diffuse

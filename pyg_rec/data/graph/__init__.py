@@ -19,7 +19,7 @@ from pyg_rec.data.graph.building import (
     merge_repeats,
     weightless_rows,
 )
-from pyg_rec.data.graph.edges import edge_bytes, keep_edges, set_edges
+from pyg_rec.data.graph.edges import edge_bytes, graph_on, keep_edges, set_edges, with_edge_index
 from pyg_rec.data.graph.labels import (
     has_labels,
     negative_pairs,
@@ -28,9 +28,18 @@ from pyg_rec.data.graph.labels import (
     with_labels,
     without_labels,
 )
-from pyg_rec.data.graph.names import EDGE, ITEM, LABEL_KEYS, REV_EDGE, USER, graph_size
-from pyg_rec.data.graph.order import chronology, is_ordered, predicts_future
 from pyg_rec.data.graph.pairs import distinct_pairs, pair_keys, pairs_in, same_pairs, take_pairs
+from pyg_rec.data.graph.schema import (
+    EDGE,
+    ITEM,
+    LABEL_KEYS,
+    REV_EDGE,
+    USER,
+    chronology,
+    graph_size,
+    is_ordered,
+    predicts_future,
+)
 
 __all__ = [
     "EDGE",
@@ -43,6 +52,7 @@ __all__ = [
     "chronology",
     "distinct_pairs",
     "edge_bytes",
+    "graph_on",
     "graph_size",
     "has_labels",
     "is_merged",
@@ -59,6 +69,7 @@ __all__ = [
     "set_edges",
     "take_pairs",
     "weightless_rows",
+    "with_edge_index",
     "with_labels",
     "without_labels",
 ]

@@ -9,8 +9,8 @@ from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_edges, check_weights
 from pyg_rec.data.graph.edges import keep_edges, set_edges
-from pyg_rec.data.graph.names import EDGE, ITEM, USER
 from pyg_rec.data.graph.pairs import pair_keys, sorted_keys
+from pyg_rec.data.graph.schema import EDGE, ITEM, USER
 from pyg_rec.data.ids import IdMap, set_ids
 from pyg_rec.ops import sorting
 from pyg_rec.ops.memory import require_memory

@@ -1,4 +1,4 @@
-"""Replace or select a graph's interactions, in both directions."""
+"""Replace, select or move a graph's interactions, in both directions."""
 
 import copy
 from collections.abc import Mapping
@@ -6,11 +6,12 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
+from torch_geometric.typing import EdgeType
 from torch_geometric.utils import select
 
-from pyg_rec.data.graph.names import EDGE, LABEL_KEYS, REV_EDGE, graph_size
 from pyg_rec.data.graph.pairs import positions, take_pairs
-from pyg_rec.ops.adj_t import adj_t_like
+from pyg_rec.data.graph.schema import EDGE, LABEL_KEYS, REV_EDGE, graph_size
+from pyg_rec.ops.adj_t import adj_t_like, edges_of
 from pyg_rec.ops.pages import on_huge_pages
 
 _NOT_ATTRIBUTES = (*LABEL_KEYS, "adj_t")
@@ -58,3 +59,33 @@ def edge_bytes(graph: HeteroData) -> int:
     ]
     attributes = sum(value.nbytes for value in tensors if value.shape[:1] == (store.num_edges,))
     return 2 * store.edge_index.nbytes + attributes
+
+
+def graph_on(graph: HeteroData, device: torch.device, edge_type: EdgeType = EDGE) -> HeteroData:
+    """Return a copy on ``device``, or ``graph`` itself if its edges are there already."""
+    if graph[edge_type].edge_index.device == device:
+        return graph
+    return copy.copy(graph).to(device)
+
+
+def with_edge_index(graph: HeteroData) -> HeteroData:
+    """Return ``graph``, or a shallow copy in which every ``adj_t`` has its edges beside it.
+
+    ``ToSparseTensor`` sorts edge attributes as the matrix's entries, so they match those edges.
+    """
+    if not isinstance(graph, HeteroData):
+        return graph  # The checks that follow say what is wrong with it.
+    lacking = [
+        edge_type
+        for edge_type, store in graph.edge_items()
+        if "adj_t" in store and "edge_index" not in store
+    ]
+    if not lacking:
+        return graph
+    graph = copy.copy(graph)
+    for edge_type in lacking:
+        store = graph[edge_type]
+        store.edge_index, weight = edges_of(store.adj_t)
+        if weight is not None and "edge_weight" not in store:
+            store.edge_weight = weight
+    return graph

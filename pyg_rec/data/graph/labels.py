@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
 
-from pyg_rec.data.graph.names import EDGE, LABEL_KEYS
+from pyg_rec.data.graph.schema import EDGE, LABEL_KEYS
 
 
 def without_labels(graph: HeteroData) -> HeteroData:

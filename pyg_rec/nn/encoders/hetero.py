@@ -13,8 +13,7 @@ from torch_geometric.nn.resolver import activation_resolver
 from torch_geometric.typing import EdgeType
 
 from pyg_rec._checks import check_choice
-from pyg_rec.data.graph import ITEM, USER, graph_size
-from pyg_rec.data.sparse_graphs import with_edge_index
+from pyg_rec.data.graph import ITEM, USER, graph_size, with_edge_index
 from pyg_rec.data.subgraphs import declare_factors, directions, is_subgraph
 from pyg_rec.data.validation import check_layout
 from pyg_rec.nn.adjacency import both_directions

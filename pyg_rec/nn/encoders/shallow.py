@@ -5,8 +5,7 @@ from torch import Tensor, nn
 from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_count, check_indices, check_number
-from pyg_rec.data.graph import ITEM, USER, graph_size
-from pyg_rec.data.sparse_graphs import with_edge_index
+from pyg_rec.data.graph import ITEM, USER, graph_size, with_edge_index
 from pyg_rec.data.subgraphs import is_subgraph
 from pyg_rec.data.validation import check_layout
 from pyg_rec.ops.pages import on_huge_pages

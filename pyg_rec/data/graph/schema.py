@@ -1,11 +1,24 @@
-"""Whether the interactions have an order in time, and what it is."""
+"""The fixed names of the graph's parts, and the size and order in time that they hold."""
 
 import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
 
-from pyg_rec.data.graph.names import EDGE
 from pyg_rec.ops import sorting
+
+USER, ITEM = "user", "item"
+EDGE = (USER, "interacts", ITEM)
+REV_EDGE = (ITEM, "rev_interacts", USER)
+LABEL_KEYS = tuple(
+    f"{prefix}edge_label{suffix}"
+    for prefix in ("", "pos_", "neg_")  # the last two from RandomLinkSplit(split_labels=True)
+    for suffix in ("", "_index")
+)
+
+
+def graph_size(graph: HeteroData) -> tuple[int, int]:
+    """(users, items)."""
+    return graph[USER].num_nodes, graph[ITEM].num_nodes
 
 
 def is_ordered(graph: HeteroData) -> bool:
