@@ -25,7 +25,7 @@ from pyg_rec.scoring.scorer import scorer_on, scorer_on_or_warn
 from pyg_rec.serving import Recommender
 from pyg_rec.storage.atomic import StrPath
 from pyg_rec.storage.values import plain
-from pyg_rec.training.distributed.team import join_team
+from pyg_rec.training.distributed.process_group import join_group
 from pyg_rec.training.loop import Record, Run
 
 
@@ -73,9 +73,9 @@ def fit(
     check_graph(graph)
     place = scorer_on if device is None else scorer_on_or_warn
     device = usual_device(recipe, graph) if device is None else device
-    team = join_team(distributed, device)  # First, since it decides which card "cuda" means.
+    group = join_group(distributed, device)  # First, since it decides which card "cuda" means.
     settings = {name: _setting_copy(value) for name, value in settings.items()}
-    chosen, device = recipe_for(team, recipe, settings), checked_device(device)
+    chosen, device = recipe_for(group, recipe, settings), checked_device(device)
     graph = graph_on(graph, CPU)
     check_count("seed", seed, minimum=0)
     check_choice("on_interrupt", on_interrupt, ("keep", "raise"))
@@ -91,12 +91,12 @@ def fit(
     opened = None
     if checkpoint is not None:
         opened = open_checkpoint(
-            checkpoint, chosen, graph, val=val, metric=metric, seed=seed, team=team
+            checkpoint, chosen, graph, val=val, metric=metric, seed=seed, group=group
         )
     run = Run(
         seed=seed,
         device=device,
-        team=team,
+        group=group,
         validation=validation,
         callback=None if callback is None else lambda model, row: plain(callback(model, row)),
         progress=progress,

@@ -16,8 +16,8 @@ from pyg_rec.serving.records.recipe import recipe_record
 from pyg_rec.storage.atomic import StrPath
 from pyg_rec.storage.tree import PackedTree
 from pyg_rec.training.checkpoint import Checkpoint
-from pyg_rec.training.distributed.checkpoint import TeamCheckpoint
-from pyg_rec.training.distributed.team import Team
+from pyg_rec.training.distributed.checkpoint import DistributedCheckpoint
+from pyg_rec.training.distributed.process_group import Group
 from pyg_rec.training.stopping import BestSoFar
 
 
@@ -31,14 +31,14 @@ def open_checkpoint(
     refit_on: HeteroData | None = None,
     metric: str,
     seed: int,
-    team: Team | None = None,
+    group: Group | None = None,
 ) -> Checkpoint:
     """``refit_on`` is the graph of a second fit that the same file is to cover."""
     identity = {"recipe": recipe.name, "seed": int(seed), "metric": metric}
     identity |= {f"setting {name}": v for name, v in recipe_record(recipe)["settings"].items()}
     graphs = {"training data": graph, "validation data": val, "data to refit on": refit_on}
     identity |= {name: _fingerprint(data) for name, data in graphs.items()}
-    open_file = Checkpoint if team is None else partial(TeamCheckpoint, team=team)
+    open_file = Checkpoint if group is None else partial(DistributedCheckpoint, group=group)
     if not isinstance(recipe, Custom):
         return open_file(path, identity)
     with seeded(seed):

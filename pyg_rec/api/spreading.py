@@ -1,4 +1,4 @@
-"""Which recipe a team of processes fits."""
+"""Which recipe a group of processes fits."""
 
 import warnings
 from collections.abc import Mapping
@@ -7,20 +7,20 @@ from typing import Any
 from pyg_rec.nn.model import Model
 from pyg_rec.recipes.base import Recipe
 from pyg_rec.recipes.registry import RECIPES, make_recipe
-from pyg_rec.training.distributed.team import Team
+from pyg_rec.training.distributed.process_group import Group
 
 _DEFAULT_RECIPE = "lightgcn-softmax"
 
 
 def recipe_for(
-    team: Team | None, recipe: str | Model | Recipe | None, settings: Mapping[str, Any]
+    group: Group | None, recipe: str | Model | Recipe | None, settings: Mapping[str, Any]
 ) -> Recipe:
-    """As ``make_recipe``, but one that ``team`` can share."""
-    if team is None:
+    """As ``make_recipe``, but one that ``group`` can share."""
+    if group is None:
         return make_recipe(recipe, settings)
     if recipe is None:
         recipe = _DEFAULT_RECIPE
-        if team.leads:
+        if group.is_main:
             warnings.warn(
                 f"the default recipe cannot be spread over processes, so this fit uses {recipe}",
                 stacklevel=3,

@@ -51,15 +51,15 @@ def fit(
     from pyg_rec.data.graph import EDGE, graph_size
     from pyg_rec.evaluation.validation import DEFAULT_METRIC, cutoff_of
     from pyg_rec.recipes.registry import make_recipe, setting_names
-    from pyg_rec.training.distributed.team import join_team
+    from pyg_rec.training.distributed.process_group import join_group
     from pyg_rec.training.loop import Run
 
     start, metric = time.perf_counter(), metric or DEFAULT_METRIC
     cutoff_of(metric)
-    team = join_team(None, device)  # First, since it decides which card "cuda" means.
-    run = Run(seed=seed, device=checked_device(device), team=team, progress=not quiet)
+    group = join_group(None, device)  # First, since it decides which card "cuda" means.
+    run = Run(seed=seed, device=checked_device(device), group=group, progress=not quiet)
     with blaming_settings(settings):
-        chosen = recipe_for(team, recipe, parse_settings(settings))
+        chosen = recipe_for(group, recipe, parse_settings(settings))
         limits = {"epochs": epochs, "time_budget": time_budget}
         chosen = make_recipe(chosen, applicable(setting_names(chosen), chosen.name, **limits))
         loaded = load_source(

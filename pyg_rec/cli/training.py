@@ -49,7 +49,7 @@ def fit_and_measure(
             refit_on=None if train is graph else graph,
             metric=metric,
             seed=run.seed,
-            team=run.team,
+            group=run.group,
         )
         run = replace(run, checkpoint=opened)
 
@@ -84,5 +84,5 @@ def _keep_best(run: Run, graph: HeteroData, out: Path | None) -> None:
 
 
 def _save(fitted: Fitted, graph: HeteroData, run: Run, out: Path) -> None:
-    if run.team is None or run.team.leads:
+    if run.group is None or run.group.is_main:
         save_model(Recommender._of(fitted, graph), out)

@@ -20,7 +20,7 @@ from pyg_rec.recipes.sizing import check_training_memory
 from pyg_rec.sampling.sampler import NegativeSampler
 from pyg_rec.sampling.shared import SharedSampler
 from pyg_rec.scoring.scorer import Scorer
-from pyg_rec.training.distributed.together import train_together
+from pyg_rec.training.distributed.loop import train_distributed
 from pyg_rec.training.loop import Run, train
 from pyg_rec.training.settings import TrainingSettings
 from pyg_rec.training.stopping import snapshot
@@ -83,7 +83,7 @@ class GradientRecipe(TrainingSettings, Recipe):
         settings = self
         if self.epochs is None and run.validation is None:
             settings = replace(self, epochs=min(_UNVALIDATED_EPOCHS, self.max_epochs))
-        loop = train if run.team is None else train_together
+        loop = train if run.group is None else train_distributed
         history, epochs = loop(model, graph, settings, run)
         scorer = model_scorer(model, graph)
         _check_last_step(scorer, graph, self.lr)

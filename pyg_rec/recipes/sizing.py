@@ -49,7 +49,7 @@ def check_training_memory(
             _require(parts, job, device, run)
     except MemoryError as error:
         refusal = error
-    refusals = [refusal] if run.team is None else run.team.from_each(refusal)
+    refusals = [refusal] if run.group is None else run.group.all_gather(refusal)
     if first := next(filter(None, refusals), None):
         raise first
 
@@ -77,9 +77,9 @@ def training_needs(
     state = trained * (2 * (settings.optimizer == "adam") + keeps_best)
     passing = max(at_once * table_bytes - trained, 0)
     needs = Counter(weights=arriving + state + trained, layers=passing)  # With the gradient.
-    if run.team is not None and columns_are_apart(model, graph, settings, run.team):
+    if run.group is not None and columns_are_apart(model, graph, settings, run.group):
         # The whole model, and the vectors that it gives, come together on every rank at the end.
-        share = (needs.total() + trained - arriving) // run.team.size
+        share = (needs.total() + trained - arriving) // run.group.size
         at_the_end = (1 + max(_tables_in_a_step(model.encoder), 1)) * table_bytes
         needs = Counter(weights=max(share, at_the_end) - trained + arriving)
 
@@ -121,7 +121,7 @@ def _batch_bytes(sampler: NegativeSampler | SharedSampler, batch_size: int, num_
 def _require(parts: Needs, job: str, device: torch.device, run: Run) -> None:
     if not parts.total():
         return
-    neighbors = 1 if run.team is None else int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    neighbors = 1 if run.group is None else int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     sharing = neighbors if device == CPU else 1
     if sharing > 1:
         job += f", in {sharing} processes on one machine,"

@@ -100,7 +100,7 @@ class SoftmaxRecipe(GradientRecipe):
             fitted = replace(fitted, scorer=model_scorer(model, graph))
         assert isinstance(fitted.recipe, SoftmaxRecipe)
         settled = replace(fitted.recipe, popularity=model.popularity)
-        if run.team is None:
+        if run.group is None:
             run.best.adopt(model, settled, fitted.history)
         return replace(fitted, recipe=settled)
 

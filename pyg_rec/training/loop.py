@@ -20,7 +20,7 @@ from pyg_rec.storage.values import is_scalar, plain
 from pyg_rec.training.batches import epoch_batches
 from pyg_rec.training.capture import Replayer
 from pyg_rec.training.checkpoint import Checkpoint, Stage
-from pyg_rec.training.distributed.team import Team
+from pyg_rec.training.distributed.process_group import Group
 from pyg_rec.training.objective import Objective
 from pyg_rec.training.settings import TrainingSettings
 from pyg_rec.training.step import make_optimizer, train_epoch
@@ -35,7 +35,7 @@ class Run:
 
     seed: int = 0
     device: torch.device = CPU
-    team: Team | None = None
+    group: Group | None = None
     validation: Validation | None = None
     callback: Callable[[Model, Record], bool | None] | None = None
     progress: bool = False
@@ -57,7 +57,7 @@ def train(
     model.to(run.device)
     placed = graph_on(graph, run.device)
     objective = make_objective(model, placed, settings)
-    may_replay = run.device != CPU and run.team is None and fast_gpu_path()
+    may_replay = run.device != CPU and run.group is None and fast_gpu_path()
     replayer = Replayer(run.device) if may_replay else None
     stage = Stage(model, make_optimizer(model, settings), EarlyStopping(settings.patience))
     if run.checkpoint is not None:

@@ -135,7 +135,7 @@ def test_a_gpu_is_held_to_its_own_memory(set_free):
 
 def test_ranks_divide_columns_share_their_machine_and_refuse_together(set_free, monkeypatch):
     def run(*others):
-        return Run(team=SimpleNamespace(size=2, from_each=lambda own: [own, *others]))
+        return Run(group=SimpleNamespace(size=2, all_gather=lambda own: [own, *others]))
 
     recipe, graph = make_recipe("lightgcn", {"epochs": 1}), thin_graph()
     assert needs_of("lightgcn", run=run())[CPU]["weights"] == 3 * TABLE  # All meet at the end.

@@ -11,14 +11,34 @@ from torch_geometric.data import HeteroData
 
 from pyg_rec.data.graph import EDGE, graph_size
 from pyg_rec.nn.model import Model
-from pyg_rec.training.distributed.team import SAME_CALL, Team
+from pyg_rec.sampling.batch import Batch
+from pyg_rec.sampling.shared import SharedBatch
+from pyg_rec.training.distributed.process_group import SAME_CALL, Group
 from pyg_rec.training.loop import Run
+from pyg_rec.training.objective import Objective
 from pyg_rec.training.settings import TrainingSettings
 
 
-def check_agreement(team: Team, facts: Mapping[str, Any], advice: str = SAME_CALL) -> None:
-    """Raises the same error on every rank."""
-    first, *others = team.from_each(facts)
+class DistributedObjective(Objective):
+    """Every rank draws the whole batch, and arrives at the whole loss."""
+
+    def __init__(
+        self, model: Model, graph: HeteroData, settings: TrainingSettings, group: Group
+    ) -> None:
+        super().__init__(model, graph, settings)
+        self.group, self._sampler_checked = group, False
+
+    def __call__(self, batch: Batch | SharedBatch) -> Tensor:
+        if not self._sampler_checked:
+            advice = "a sampler must draw from the generator that it is given"
+            check_agreement(self.group, _batch_summary(batch), advice)
+            self._sampler_checked = True
+        return super().__call__(batch)
+
+
+def check_agreement(group: Group, summary: Mapping[str, Any], advice: str = SAME_CALL) -> None:
+    """Raise the same error on every rank."""
+    first, *others = group.all_gather(summary)
     for rank, theirs in enumerate(others, start=1):
         for name in first:
             if theirs.get(name) != first[name]:
@@ -28,13 +48,13 @@ def check_agreement(team: Team, facts: Mapping[str, Any], advice: str = SAME_CAL
                 )
 
 
-def facts_of(
+def fit_summary(
     model: Model, graph: HeteroData, settings: TrainingSettings, run: Run
 ) -> dict[str, Any]:
     users, items = graph_size(graph)
     edges = [value for _, value in sorted(graph[EDGE].items())]
     truth = run.validation and run.validation.held_out.truth
-    facts = {
+    summary = {
         "seed": run.seed,
         "device": run.device.type,
         "training data": f"{users:,} users, {items:,} items, checksum {checksum(edges)}",
@@ -44,18 +64,18 @@ def facts_of(
     for field in fields(settings):
         value = getattr(settings, field.name)
         # The text of a function or a module may hold its address.
-        facts[f"setting {field.name}"] = "given" if callable(value) else repr(value)
-    return facts | {"weights": [list(weight.shape) for weight in model.parameters()]}
+        summary[f"setting {field.name}"] = "given" if callable(value) else repr(value)
+    return summary | {"weights": [list(weight.shape) for weight in model.parameters()]}
 
 
-def batch_facts(batch: object) -> dict[str, Any]:
+def _batch_summary(batch: object) -> dict[str, Any]:
     parts = list(getattr(batch, "__dict__", {}).values())
     parts += [part[EDGE].edge_index for part in parts if isinstance(part, HeteroData)]
     return {"first batch": f"checksum {checksum(parts)}"}
 
 
 def checksum(values: Iterable[object]) -> str:
-    """Of the dense tensors among ``values``."""
+    """Return a checksum of the dense tensors among ``values``."""
     total = 0
     for value in values:
         if isinstance(value, Tensor) and value.layout == torch.strided:

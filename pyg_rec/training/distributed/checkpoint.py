@@ -1,4 +1,4 @@
-"""One checkpoint for a team. It is the file that one process would write."""
+"""One checkpoint for a process group. It is the file that one process would write."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -10,44 +10,44 @@ from torch import Tensor, nn
 from pyg_rec.storage.atomic import StrPath
 from pyg_rec.storage.tree import Tree
 from pyg_rec.training.checkpoint import Checkpoint
+from pyg_rec.training.distributed.collectives import own_columns
 from pyg_rec.training.distributed.columns import Columns
-from pyg_rec.training.distributed.exchange import own_columns
-from pyg_rec.training.distributed.team import Team, in_contact
+from pyg_rec.training.distributed.process_group import Group, reporting_lost_ranks
 
 
-class TeamCheckpoint(Checkpoint):
+class DistributedCheckpoint(Checkpoint):
     """Only rank 0 touches the file, so machines need not share a disk."""
 
     columns: Columns | None = None  # How the current stage's tables are divided, if they are.
 
-    def __init__(self, path: StrPath, identity: Tree, team: Team) -> None:
-        self.path, self._position, self._team = path, -1, team
-        team.leader_does(partial(super().__init__, path, identity), "opening a checkpoint")
+    def __init__(self, path: StrPath, identity: Tree, group: Group) -> None:
+        self.path, self._position, self._group = path, -1, group
+        group.run_on_main(partial(super().__init__, path, identity), "opening a checkpoint")
 
     def share_start(self, model: nn.Module) -> None:
         """The other ranks get rank 0's weights when training starts."""
-        self._team.leader_does(partial(super().share_start, model), "opening a checkpoint")
+        self._group.run_on_main(partial(super().share_start, model), "opening a checkpoint")
 
     def _take_record(self) -> Tree | None:
-        team = self._team
-        record = super()._take_record() if team.leads else None
-        outline = team.from_each(self._map(record, lambda tensor, _: tensor.to("meta")))[0]
+        group = self._group
+        record = super()._take_record() if group.is_main else None
+        outline = group.all_gather(self._map(record, lambda tensor, _: tensor.to("meta")))[0]
 
         def receive(tensor: Tensor, is_divided: bool) -> Tensor:
-            whole = tensor if team.leads else torch.empty_like(tensor, device="cpu")
-            team.copy_from_(0, whole)
-            return own_columns(whole, team) if is_divided else whole
+            whole = tensor if group.is_main else torch.empty_like(tensor, device="cpu")
+            group.broadcast_(0, whole)
+            return own_columns(whole, group) if is_divided else whole
 
-        with in_contact():
-            return self._map(record if team.leads else outline, receive)
+        with reporting_lost_ranks():
+            return self._map(record if group.is_main else outline, receive)
 
     def _write_record(self, record: Tree) -> None:
         def collect(tensor: Tensor, is_divided: bool) -> Tensor | None:
             whole = self.columns.joined(tensor) if self.columns and is_divided else tensor
-            return whole.cpu() if self._team.leads else None
+            return whole.cpu() if self._group.is_main else None
 
         write = partial(super()._write_record, self._map(record, collect))
-        self._team.leader_does(write, "saving a checkpoint")
+        self._group.run_on_main(write, "saving a checkpoint")
 
     def _map(self, tree: Any, change: Callable[[Tensor, bool], Any], of_table: bool = False) -> Any:
         """``change(tensor, is_divided)`` for each tensor, which lies under its weight's name."""

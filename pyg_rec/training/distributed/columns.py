@@ -19,15 +19,15 @@ from pyg_rec.nn.encoders.shallow import Pair
 from pyg_rec.nn.hooks import is_watched
 from pyg_rec.sampling.batch import Batch
 from pyg_rec.sampling.shared import SharedBatch, SharedSampler
-from pyg_rec.training.distributed.exchange import joined_columns, own_columns, summed, whole_rows
-from pyg_rec.training.distributed.objective import TeamObjective
-from pyg_rec.training.distributed.team import Team
+from pyg_rec.training.distributed.agreement import DistributedObjective
+from pyg_rec.training.distributed.collectives import joined_columns, own_columns, summed, whole_rows
+from pyg_rec.training.distributed.process_group import Group
 from pyg_rec.training.settings import TrainingSettings
 from pyg_rec.training.shared_objective import shared_loss, shared_vectors
 
 
 def columns_are_apart(
-    model: Model, graph: HeteroData, settings: TrainingSettings, team: Team
+    model: Model, graph: HeteroData, settings: TrainingSettings, group: Group
 ) -> bool:
     """Whether no code that a step runs could mix columns, and there is one for each rank."""
     table = model.encoder
@@ -41,7 +41,7 @@ def columns_are_apart(
         and set(model.parameters()) == {table.user, table.item}
         and not any(map(is_watched, model.modules()))
         and table.user is not table.item
-        and table.user.size(1) == table.item.size(1) >= team.size
+        and table.user.size(1) == table.item.size(1) >= group.size
     )
 
 
@@ -52,8 +52,8 @@ class Columns:
     returns whole vectors, so all ranks must call it together.
     """
 
-    def __init__(self, model: Model, team: Team) -> None:
-        self._encoder, self.team = model.encoder, team
+    def __init__(self, model: Model, group: Group) -> None:
+        self._encoder, self.group = model.encoder, group
         (self._holder,) = (part for part in model.modules() if isinstance(part, Shallow))
         self._wide = dict(self._holder.named_parameters())
         self._narrow = {side: nn.Parameter() for side in self._wide}
@@ -63,7 +63,7 @@ class Columns:
     def __enter__(self) -> None:
         for side, wide in self._wide.items():
             narrow = self._narrow[side]
-            narrow.data = own_columns(wide.data, self.team)
+            narrow.data = own_columns(wide.data, self.group)
             setattr(self._holder, side, narrow.requires_grad_(wide.requires_grad))
             wide.grad, wide.data = None, wide.data.new_empty(0)
         self._hook = self._encoder.register_forward_hook(self._join_in_eval_mode)
@@ -86,7 +86,7 @@ class Columns:
         self.__enter__()
 
     def joined(self, part: Tensor) -> Tensor:
-        return joined_columns(part, self.team, self.width)
+        return joined_columns(part, self.group, self.width)
 
     def _join_in_eval_mode(self, encoder: nn.Module, _: object, z: Pair) -> Pair:
         return z if encoder.training else (self.joined(z[0]), self.joined(z[1]))
@@ -94,30 +94,30 @@ class Columns:
     def _with_gaps(self, part: Tensor) -> Tensor:
         """After a failure the other ranks may not answer, but a model must get its shape back."""
         whole = part.new_full((len(part), self.width), torch.nan)
-        whole[:, self.team.share(self.width)] = part
+        whole[:, self.group.share(self.width)] = part
         return whole
 
 
-class ColumnObjective(TeamObjective):
+class ColumnObjective(DistributedObjective):
     def __init__(
         self, model: Model, graph: HeteroData, settings: TrainingSettings, columns: Columns
     ) -> None:
-        super().__init__(model, graph, settings, columns.team)
+        super().__init__(model, graph, settings, columns.group)
         self._width = columns.width
 
     def score(self, batch: Batch, users: Tensor, items: Tensor) -> Tensor:
-        return summed(super().score(batch, users, items), self.team)
+        return summed(super().score(batch, users, items), self.group)
 
     def shared_term(self, batch: SharedBatch) -> Tensor:
         """This batch has far more scores than its vectors have numbers, so the vectors travel."""
-        team, (z_user, z_item) = self.team, shared_vectors(self.model, self.graph, batch)
-        shares = [team.share(len(z_user), rank) for rank in range(team.size)]
+        group, (z_user, z_item) = self.group, shared_vectors(self.model, self.graph, batch)
+        shares = [group.share(len(z_user), rank) for rank in range(group.size)]
         z = (
-            whole_rows(z_user, team, self._width, shares),
-            whole_rows(z_item, team, self._width, [slice(None)] * team.size),
+            whole_rows(z_user, group, self._width, shares),
+            whole_rows(z_item, group, self._width, [slice(None)] * group.size),
         )
-        part = shared_loss(self.model.decoder, self.settings, batch, z, shares[team.rank])
-        return summed(part, team)
+        part = shared_loss(self.model.decoder, self.settings, batch, z, shares[group.rank])
+        return summed(part, group)
 
     def squares(self, batch: Batch | SharedBatch, nodes: Pair, weight: float) -> Tensor:
-        return summed(super().squares(batch, nodes, weight), self.team)
+        return summed(super().squares(batch, nodes, weight), self.group)

@@ -14,20 +14,20 @@ from torch_geometric.data import HeteroData
 from pyg_rec.nn.model import Model
 from pyg_rec.sampling.batch import Batch
 from pyg_rec.sampling.shared import SharedBatch
-from pyg_rec.training.distributed.exchange import summed
-from pyg_rec.training.distributed.objective import TeamObjective
-from pyg_rec.training.distributed.team import Team
+from pyg_rec.training.distributed.agreement import DistributedObjective
+from pyg_rec.training.distributed.collectives import summed
+from pyg_rec.training.distributed.process_group import Group
 from pyg_rec.training.settings import TrainingSettings
 from pyg_rec.training.shared_objective import shared_loss, shared_vectors
 
 
-class ReplicaObjective(TeamObjective):
+class ReplicaObjective(DistributedObjective):
     def __init__(
-        self, model: Model, graph: HeteroData, settings: TrainingSettings, team: Team
+        self, model: Model, graph: HeteroData, settings: TrainingSettings, group: Group
     ) -> None:
-        super().__init__(model, graph, settings, team)
+        super().__init__(model, graph, settings, group)
         self._parallel = DistributedDataParallel(
-            _Step(model), process_group=team.group, init_sync=False, find_unused_parameters=True
+            _Step(model), process_group=group.group, init_sync=False, find_unused_parameters=True
         )
         self._parallel.broadcast_buffers = False  # The keyword's name depends on torch's version.
 
@@ -36,9 +36,9 @@ class ReplicaObjective(TeamObjective):
         return self._parallel(lambda: whole_loss(batch))
 
     def score(self, batch: Batch, users: Tensor, items: Tensor) -> Tensor:
-        if len(users) < 2 * self.team.size:  # BatchNorm, for one, cannot train on a single row.
+        if len(users) < 2 * self.group.size:  # BatchNorm, for one, cannot train on a single row.
             return super().score(batch, users, items)
-        rows = self.team.share(len(users))
+        rows = self.group.share(len(users))
         own = super().score(batch, users[rows], items[rows])
         scores = own.new_zeros(items.shape)
         scores[rows] = own
@@ -46,13 +46,13 @@ class ReplicaObjective(TeamObjective):
 
     def shared_term(self, batch: SharedBatch) -> Tensor:
         z_user, z_item = shared_vectors(self.model, self.graph, batch)
-        rows = self.team.share(len(z_user))
+        rows = self.group.share(len(z_user))
         z = z_user[rows], z_item
         return self._summed(shared_loss(self.model.decoder, self.settings, batch, z, rows))
 
     def _summed(self, part: Tensor) -> Tensor:
         """DDP takes the mean of the ranks' gradients, and those of parts must add up."""
-        return summed(part, self.team, gradient_scale=self.team.size)
+        return summed(part, self.group, gradient_scale=self.group.size)
 
 
 class _Step(nn.Module):

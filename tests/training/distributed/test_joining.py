@@ -1,4 +1,4 @@
-"""How a process comes to be in a team."""
+"""How a process comes to be in a group."""
 
 import subprocess
 import sys
@@ -7,8 +7,7 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from pyg_rec.training.distributed.meeting import _new_name
-from pyg_rec.training.distributed.team import join_team
+from pyg_rec.training.distributed.process_group import _new_name, join_group
 from tests.training.distributed.jobs import assert_all_equal, fitted
 from tests.training.distributed.ranks import Ranks
 
@@ -20,7 +19,7 @@ def in_the_callers_group():
     return outcome
 
 
-def test_a_team_of_one_in_the_callers_own_group():
+def test_a_group_of_one_in_the_callers_own_group():
     ranks = Ranks(1)
     outcomes = ranks.outcomes(in_the_callers_group)
     ranks.close()
@@ -41,11 +40,11 @@ def test_each_start_on_one_store_agrees_on_a_new_name(four):
 
 def backend_and_fit(recipe, **keywords):
     outcome = fitted(recipe, distributed=True, **keywords)
-    return dist.get_backend_config(join_team(True, "cuda").group), outcome
+    return dist.get_backend_config(join_group(True, "cuda").handle), outcome
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_a_team_of_one_on_nccl(tmp_path):
+def test_a_group_of_one_on_nccl(tmp_path):
     ranks = Ranks(1)
     try:
         for recipe in ("lightgcn", "neumf", "lightgcn-softmax"):

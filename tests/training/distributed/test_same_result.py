@@ -96,12 +96,12 @@ ON_FOUR = [
 
 
 @pytest.mark.parametrize(
-    ("team", "case"), [("two", case) for case in CASES] + [("four", case) for case in ON_FOUR]
+    ("ranks", "case"), [("two", case) for case in CASES] + [("four", case) for case in ON_FOUR]
 )
-def test_ranks_end_with_the_model_of_one_process(team, case, request):
+def test_ranks_end_with_the_model_of_one_process(ranks, case, request):
     recipe, keywords = CASES[case]
     keywords = {"epochs": 2} | keywords
-    together = request.getfixturevalue(team).run(fitted, recipe, **keywords)
+    together = request.getfixturevalue(ranks).run(fitted, recipe, **keywords)
     assert_all_equal(together, fitted(recipe, **keywords))
 
 

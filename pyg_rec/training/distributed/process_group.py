@@ -1,9 +1,11 @@
-"""The processes that share one fit, and what they can say to each other."""
+"""The processes that share one fit, and the collective calls between them."""
 
 from __future__ import annotations  # Some builds of torch have none of the types in `dist`.
 
 import atexit
 import math
+import time
+import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,22 +17,21 @@ import torch.distributed as dist
 from torch import Tensor
 
 from pyg_rec._launch import RankLostError, launched_size, local_rank
-from pyg_rec.training.distributed.meeting import meet
 
 T = TypeVar("T")
 SAME_CALL = "every rank must read the same data and make the same call of fit"
 
 
 @dataclass(frozen=True)
-class Team:
+class Group:
     """One process's view. Every rank must make the same calls, in the same order."""
 
     rank: int
     size: int
-    group: dist.ProcessGroup
+    handle: dist.ProcessGroup
 
     @property
-    def leads(self) -> bool:
+    def is_main(self) -> bool:
         return self.rank == 0
 
     def share(self, count: int, rank: int | None = None) -> slice:
@@ -38,28 +39,28 @@ class Team:
         rank = self.rank if rank is None else rank
         return slice(count * rank // self.size, count * (rank + 1) // self.size)
 
-    def sum_(self, tensor: Tensor) -> Tensor:
-        dist.all_reduce(tensor, group=self.group)
+    def all_reduce_(self, tensor: Tensor) -> Tensor:
+        dist.all_reduce(tensor, group=self.handle)
         return tensor
 
-    def swap(self, blocks: Sequence[Tensor], shapes: Sequence[Sequence[int]]) -> list[Tensor]:
+    def all_to_all(self, blocks: Sequence[Tensor], shapes: Sequence[Sequence[int]]) -> list[Tensor]:
         """Send each rank its one of ``blocks``, and get from each a block of that shape."""
         sent, expected = [block.numel() for block in blocks], list(map(math.prod, shapes))
         outgoing, incoming = (blocks[0].new_empty(sum(sizes)) for sizes in (sent, expected))
         for block, place in zip(blocks, outgoing.split(sent), strict=True):
             place.view(block.shape).copy_(block)
-        dist.all_to_all_single(incoming, outgoing, expected, sent, group=self.group)
+        dist.all_to_all_single(incoming, outgoing, expected, sent, group=self.handle)
         return list(map(Tensor.view, incoming.split(expected), shapes))
 
-    def copy_from_(self, rank: int, tensor: Tensor) -> Tensor:
-        dist.broadcast(tensor, rank, group=self.group)
+    def broadcast_(self, rank: int, tensor: Tensor) -> Tensor:
+        dist.broadcast(tensor, rank, group=self.handle)
         return tensor
 
-    def from_each(self, value: T, doing: str = "training") -> list[T]:
+    def all_gather(self, value: T, doing: str = "training") -> list[T]:
         """Every rank's small ``value``. ``doing`` shows up ranks that have come by other ways."""
         answers: list[Any] = [None] * self.size
-        with in_contact():
-            dist.all_gather_object(answers, (doing, value), group=self.group)
+        with reporting_lost_ranks():
+            dist.all_gather_object(answers, (doing, value), group=self.handle)
         for rank, (theirs, _) in enumerate(answers):
             if theirs != answers[0][0]:
                 raise ValueError(
@@ -67,22 +68,22 @@ class Team:
                 )
         return [answer for _, answer in answers]
 
-    def leader_does(self, task: Callable[[], T], doing: str) -> T:
+    def run_on_main(self, task: Callable[[], T], doing: str) -> T:
         """Rank 0 runs ``task``, and every rank gets its small result, or its error."""
         outcome: Any = None
-        if self.leads:
+        if self.is_main:
             try:
                 outcome = task()
             except (ValueError, OSError) as error:
                 outcome = error
-        outcome = self.from_each(outcome, doing)[0]
+        outcome = self.all_gather(outcome, doing)[0]
         if isinstance(outcome, Exception):
             raise outcome
         return outcome
 
 
 @contextmanager
-def in_contact() -> Iterator[None]:
+def reporting_lost_ranks() -> Iterator[None]:
     """gloo reports a broken connection as a bare ``RuntimeError``, in the terms of its source."""
     try:
         yield
@@ -92,8 +93,8 @@ def in_contact() -> Iterator[None]:
         raise RankLostError("another rank has stopped or cannot be reached") from error
 
 
-def join_team(distributed: bool | None, device: str | torch.device | None = None) -> Team | None:
-    """The team that this process was started in, or ``None`` if it works alone.
+def join_group(distributed: bool | None, device: str | torch.device | None = None) -> Group | None:
+    """Return the process group that this process was started in, or ``None`` if it works alone.
 
     A ``device`` of plain ``"cuda"`` comes to mean the card whose number is this process's own.
     """
@@ -116,15 +117,41 @@ def join_team(distributed: bool | None, device: str | torch.device | None = None
     if on_cuda:
         _take_card(str(device))
     if not joined:
-        meet()
+        _rendezvous()
         atexit.register(_leave)
-    return _team(dist.group.WORLD, "cpu:gloo,cuda:nccl" if on_cuda else "gloo")
+    return _own_group(dist.group.WORLD, "cpu:gloo,cuda:nccl" if on_cuda else "gloo")
+
+
+def _rendezvous() -> None:
+    """As ``init_process_group("gloo")``, but it also works when torchrun restarts the job.
+
+    torchrun keeps its store across restarts, with the addresses of the ranks that have died, and
+    each machine counts restarts for itself. So the living ranks agree on a part of it that is new.
+    """
+    store, rank, size = next(dist.rendezvous("env://"))
+    fresh = dist.PrefixStore(_new_name(dist.PrefixStore("pyg_rec", store), rank, size), store)
+    dist.init_process_group("gloo", store=fresh, rank=rank, world_size=size)
+
+
+def _new_name(store: dist.Store, rank: int, size: int) -> str:
+    """Rank 0's random name. Another rank asks for it under its own, so no old answer can fit."""
+    name = uuid.uuid4().hex
+    if rank:
+        store.set(f"question/{rank}", name)
+        name = store.get(f"answer/{name}").decode()
+        store.set(f"heard/{name}/{rank}", "")
+        return name
+    for other in range(1, size):
+        while not store.check([f"heard/{name}/{other}"]):
+            store.set(f"answer/{store.get(f'question/{other}').decode()}", name)
+            time.sleep(0.01)
+    return name
 
 
 @cache
-def _team(world: dist.ProcessGroup, backend: str) -> Team:
-    """In a group of its own, since the caller's may take no CPU tensors, or be in use."""
-    return Team(world.rank(), world.size(), dist.new_group(backend=backend))
+def _own_group(world: dist.ProcessGroup, backend: str) -> Group:
+    """Make a new group, since the caller's may take no CPU tensors, or be in use."""
+    return Group(world.rank(), world.size(), dist.new_group(backend=backend))
 
 
 def _take_card(device: str) -> None:
@@ -138,6 +165,6 @@ def _take_card(device: str) -> None:
 
 
 def _leave() -> None:
-    _team.cache_clear()
+    _own_group.cache_clear()
     if dist.is_initialized():
         dist.destroy_process_group()
