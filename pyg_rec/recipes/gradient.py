@@ -17,12 +17,11 @@ from pyg_rec.nn.model import Model
 from pyg_rec.recipes.base import Fitted, Recipe
 from pyg_rec.recipes.growing import grown_model
 from pyg_rec.recipes.sizing import check_training_memory
-from pyg_rec.sampling.sampler import NegativeSampler
-from pyg_rec.sampling.shared import SharedSampler
+from pyg_rec.sampling.base import traits_of
 from pyg_rec.scoring.scorer import Scorer
 from pyg_rec.training.distributed.loop import train_distributed
 from pyg_rec.training.loop import Run, train
-from pyg_rec.training.settings import TrainingSettings
+from pyg_rec.training.settings import BatchLoss, TrainingSettings
 from pyg_rec.training.stopping import snapshot
 
 _UNVALIDATED_EPOCHS = 200
@@ -46,8 +45,8 @@ class GradientRecipe(TrainingSettings, Recipe):
     @property
     def uses_weights(self) -> bool:
         """Our samplers and losses count each pair once, so only graph layers read the weights."""
-        own_sampler = not isinstance(self.sampler, NegativeSampler | SharedSampler | None)
-        return self.reads_edges or own_sampler or self.extra_loss is not None
+        own_loss = self.objective is not None or self.extra_loss is not None
+        return self.reads_edges or own_loss or traits_of(self.batch_sampler()).uses_weights
 
     @property
     def reads_edges(self) -> bool:
@@ -56,17 +55,15 @@ class GradientRecipe(TrainingSettings, Recipe):
 
     @property
     def gives_logits(self) -> bool:
-        return self.loss_name in ("binary", "ncf")
+        return self.objective is None and self.loss_name in ("binary", "ncf")
 
     def unused_arguments(self, has_val: bool) -> dict[str, str]:
-        unused = {}
+        unused = self.unused_settings()
         if self.epochs is not None:
             unused["max_epochs"] = f"epochs is {self.epochs}; set epochs instead"
         if not has_val and not self.has_open_choices:
             reason = f"it trains for epochs={self.epochs} with no validation; pass val"
             unused |= dict.fromkeys(("patience", "metric"), reason)
-        if self.optimizer == "sgd":
-            unused["betas"] = "they are Adam's, and its optimizer is 'sgd'"
         return unused
 
     def check_memory(self, graph: HeteroData, run: Run) -> None:
@@ -130,6 +127,7 @@ class Custom(GradientRecipe):
     name: ClassVar[str] = "custom"
     collaborative: ClassVar[bool] = False  # It may know items by their content.
     model: Model
+    objective: BatchLoss | None = None
 
     @property
     def reads_edges(self) -> bool:

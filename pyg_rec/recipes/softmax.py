@@ -20,7 +20,7 @@ from pyg_rec.ops.spectrum import right_singular_vectors
 from pyg_rec.recipes.base import Fitted
 from pyg_rec.recipes.gradient import GradientRecipe
 from pyg_rec.recipes.search import Settings, best_of, climb, on_few_users, per_user
-from pyg_rec.sampling.batch import Sampler
+from pyg_rec.sampling.base import Sampler
 from pyg_rec.sampling.shared import SharedSampler
 from pyg_rec.scoring.scorer import DotScorer
 from pyg_rec.training.loop import Run

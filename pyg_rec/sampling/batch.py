@@ -1,13 +1,9 @@
 """What one training step sees."""
 
-from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass
 
-import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
-
-from pyg_rec.sampling.shared import SharedBatch
 
 
 @dataclass(frozen=True)
@@ -17,8 +13,8 @@ class Batch:
     Args:
         users: [B].
         positives: [B], an item of each user's.
-        negatives: [B] or [B, M], items that each user has not seen. With [B, M, N], the step
-            keeps the one of each N that the model scores highest.
+        negatives: [B] or [B, M], items that each user has not seen; M may be 0. With [B, M, N],
+            the step keeps the one of each N that the model scores highest.
         negative_users: If given, the negatives belong to these users in place of ``users``,
             and may differ from the positives in number. Only a binary loss can use such a batch.
         subgraph: If given, the step encodes this in place of the whole graph. It comes from
@@ -31,7 +27,3 @@ class Batch:
     _: KW_ONLY
     negative_users: Tensor | None = None
     subgraph: HeteroData | None = None
-
-
-# (graph, batch size, generator) -> one epoch's batches
-Sampler = Callable[[HeteroData, int, torch.Generator], Iterable[Batch | SharedBatch]]

@@ -13,6 +13,7 @@ from torch_geometric.data import HeteroData
 from pyg_rec._checks import check_choice, check_count, check_number
 from pyg_rec._devices import checked_device
 from pyg_rec._random import default_generator
+from pyg_rec._registry import register
 from pyg_rec.data.graph import (
     EDGE,
     graph_size,
@@ -24,21 +25,23 @@ from pyg_rec.data.graph import (
 from pyg_rec.data.matrices import item_degrees, pair_matrix, seen_matrix
 from pyg_rec.data.validation import check_graph, check_layout
 from pyg_rec.ops.memo import memoized
+from pyg_rec.sampling.base import BaseSampler, Traits
 from pyg_rec.sampling.batch import Batch
 from pyg_rec.sampling.negatives import ListedItems, UnseenItems, draw_from_rows
 
-_DRAWS_AT_ONCE = 1 << 17  # Enough to spread the cost of a call, few enough to stay in cache.
+_DRAWS_AT_ONCE = 1 << 17  # Enough to share the cost of a call, few enough to stay in cache.
 
 
+@register
 @dataclass(frozen=True)
-class NegativeSampler:
+class NegativeSampler(BaseSampler):
     """Pairs a graph's positives with items that their users have not seen.
 
     ``sampler(graph, batch_size, generator)`` gives one epoch of :class:`Batch` objects, drawn on
     the generator's device. With no generator, they are on the graph's.
 
     Args:
-        num_negatives: Negatives for each positive.
+        num_negatives: Negatives for each positive. An ``objective`` that needs none takes 0.
         by: What a batch draws. ``"user"``: users uniformly, with one positive each, for
             ceil(positives / batch size) steps. ``"edge"``: every positive once. ``"pair"``: every
             positive and its negatives shuffled together, a batch being that many labelled pairs.
@@ -55,12 +58,18 @@ class NegativeSampler:
     use_labels: bool = False
 
     def __post_init__(self) -> None:
-        check_count("num_negatives", self.num_negatives)
+        check_count("num_negatives", self.num_negatives, minimum=0)
         check_choice("by", self.by, ("user", "edge", "pair"))
         check_number("popularity", self.popularity, zero=True, below=10)
         check_count("hardest_of", self.hardest_of)
         if self.use_labels and self.popularity:
             raise ValueError("use_labels takes the negatives as given; leave popularity at 0")
+        of_negatives = self.by == "pair" or self.popularity or self.use_labels
+        if self.num_negatives == 0 and (of_negatives or self.hardest_of > 1):
+            raise ValueError(
+                "num_negatives=0 draws no negatives, so it cannot be used with by='pair', "
+                "popularity, hardest_of or use_labels"
+            )
 
     def __call__(
         self, graph: HeteroData, batch_size: int, generator: torch.Generator | None = None
@@ -73,10 +82,19 @@ class NegativeSampler:
         population = self._population(graph, checked_device(generator.device))
         return Epoch(self, population, batch_size, generator)
 
+    def _traits(self) -> Traits:
+        return Traits(
+            has_negatives=self.num_negatives > 0,
+            negatives_per_user=self.by != "pair",
+            uses_weights=False,
+            any_device=type(self) is NegativeSampler,
+        )
+
     def _population(self, graph: HeteroData, device: torch.device) -> "_Population":
         store = graph[EDGE]
         sources = [value for key, value in store.items() if "edge_label" in key]
-        key = "population", self.popularity, self.use_labels, graph_size(graph), device
+        options = self.popularity, self.use_labels, self.num_negatives > 0
+        key = "population", *options, graph_size(graph), device
         return memoized(store.edge_index, key, lambda: _Population(graph, self, device), *sources)
 
 
@@ -86,8 +104,10 @@ class _Population:
     def __init__(self, graph: HeteroData, sampler: NegativeSampler, device: torch.device) -> None:
         check_graph(graph)
         size, seen = graph_size(graph), seen_matrix(graph).to(device)
-        self.negatives: UnseenItems | ListedItems
-        if sampler.use_labels:
+        self.negatives: UnseenItems | ListedItems | None
+        if sampler.num_negatives == 0:
+            self.negatives, lack = None, ""
+        elif sampler.use_labels:
             self.negatives = ListedItems(pair_matrix(negative_pairs(graph), size).to(device))
             lack = "have no pair labelled 0"
         else:
@@ -100,7 +120,8 @@ class _Population:
         if self.positives.num_entries == 0:
             raise ValueError("the graph labels no pair 1, so there is nothing to train on")
         active = self.positives.row_lengths() > 0
-        self.users = (active & self.negatives.available).nonzero().flatten()
+        self.usable = active if self.negatives is None else active & self.negatives.available
+        self.users = self.usable.nonzero().flatten()
         if len(self.users) == 0:
             raise ValueError(
                 f"no negative can be drawn: all users {lack}, and training needs items to rank "
@@ -110,7 +131,7 @@ class _Population:
 
     def pairs(self, *, skip: bool = True) -> Tensor:
         pairs = self.positives.indices()
-        return pairs[:, self.negatives.available[pairs[0]]] if skip and self.num_skipped else pairs
+        return pairs[:, self.usable[pairs[0]]] if skip and self.num_skipped else pairs
 
 
 class Epoch:
@@ -147,7 +168,7 @@ class Epoch:
     def __iter__(self) -> Iterator[Batch]:
         sampler, size = self._sampler, self._batch_size
         draws = size * sampler.hardest_of * (1 if sampler.by == "pair" else sampler.num_negatives)
-        chunk = size * max(_DRAWS_AT_ONCE // draws, 1)
+        chunk = size * max(_DRAWS_AT_ONCE // max(draws, size), 1)
         if sampler.by == "user":
             total = len(self) * size
             for start in range(0, total, chunk):
@@ -173,6 +194,8 @@ class Epoch:
         return users, draw_from_rows(population.positives, users, self._generator)
 
     def _draw_negatives(self, users: Tensor, count: int) -> Tensor:
+        if self._population.negatives is None:
+            return users.new_empty(len(users), 0)
         owners = users[:, None].expand(-1, count)
         if self._sampler.hardest_of > 1:
             owners = owners[..., None].expand(-1, -1, self._sampler.hardest_of)

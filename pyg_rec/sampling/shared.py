@@ -9,11 +9,13 @@ from torch import Tensor
 from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_count, check_number
+from pyg_rec._registry import register
 from pyg_rec.data.graph import EDGE, LABEL_KEYS, graph_size, positive_pairs, with_edge_index
 from pyg_rec.data.matrices import item_degrees, pair_matrix, seen_matrix
 from pyg_rec.data.validation import check_graph
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.ops.memo import memoized
+from pyg_rec.sampling.base import BaseSampler, Traits
 
 GROUP_USERS = 256  # A group's logits stay in cache, and many groups reach many items in one step.
 
@@ -33,16 +35,18 @@ class SharedBatch:
     negatives: Tensor
 
 
+@register
 @dataclass(frozen=True)
-class SharedSampler:
+class SharedSampler(BaseSampler):
     """Takes whole users, with all their positives, and negatives that groups of them share.
 
     One pass of the encoder then serves a great many positives, and the negatives' logits are dense
     matrix products. It needs ``loss="softmax"``, and a dot or cosine decoder. An epoch takes each
     user once, in steps of about ``batch_size`` positives.
 
-    It is for ``fit``: the form of its batches is private. An ``extra_loss`` gets a :class:`Batch`
-    with a row for each positive, and one of the shared negatives, which the user may have seen.
+    It is for ``fit``: the form of its batches is private. An ``objective`` or an ``extra_loss``
+    gets a :class:`Batch` with a row for each positive, and one of the shared negatives, which the
+    user may have seen.
 
     Args:
         num_negatives: Negatives for each group of 256 users.
@@ -71,6 +75,10 @@ class SharedSampler:
             *(store.get(key) for key in LABEL_KEYS),
         )
         return SharedEpoch(positives, bounds, self.num_negatives, batch_size, generator)
+
+    def _traits(self) -> Traits:
+        exact = type(self) is SharedSampler
+        return Traits(takes_whole_graph=True, uses_weights=False, any_device=exact)
 
     def _population(self, graph: HeteroData, device: torch.device) -> tuple[SparseMatrix, Tensor]:
         """The positives, and where each item's stretch of the unit interval ends."""

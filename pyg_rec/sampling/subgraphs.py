@@ -11,15 +11,18 @@ from torch_geometric.data import HeteroData
 from pyg_rec._devices import CPU
 from pyg_rec._extras import missing_extra
 from pyg_rec._random import reseeded
+from pyg_rec._registry import register
 from pyg_rec.data.graph import graph_on, with_edge_index
 from pyg_rec.data.validation import check_graph
-from pyg_rec.sampling.batch import Batch, Sampler
+from pyg_rec.sampling.base import BaseSampler, Sampler, Traits, traits_of
+from pyg_rec.sampling.batch import Batch
 from pyg_rec.sampling.neighborhoods import Neighborhoods
 from pyg_rec.sampling.sampler import NegativeSampler
 
 
+@register
 @dataclass(frozen=True)
-class SubgraphSampler:
+class SubgraphSampler(BaseSampler):
     """Gives each batch a ``subgraph`` from PyG's ``LinkNeighborLoader``. Needs the sparse extra.
 
     Our layers normalise a subgraph by the whole graph's degrees, and scale a node's sum up by the
@@ -72,6 +75,14 @@ class SubgraphSampler:
             )
         kind = _SizedEpoch if isinstance(batches, Sized) else _Epoch
         return kind(batches, neighborhoods, seed)
+
+    def _traits(self) -> Traits:
+        inner = traits_of(self.sampler)
+        return Traits(
+            has_negatives=inner.has_negatives,
+            negatives_per_user=inner.negatives_per_user,
+            has_subgraphs=True,
+        )
 
 
 @dataclass(frozen=True)

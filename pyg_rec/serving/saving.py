@@ -12,7 +12,8 @@ from pyg_rec.nn.model import Model
 from pyg_rec.nn.records import module_record, restore_module
 from pyg_rec.ops.modes import full_precision
 from pyg_rec.recipes.base import Fitted
-from pyg_rec.sampling.batch import Batch, Sampler
+from pyg_rec.sampling.base import Sampler
+from pyg_rec.sampling.batch import Batch
 from pyg_rec.scoring.scorer import scorer_on
 from pyg_rec.serving.recommender import Recommender
 from pyg_rec.serving.records.graph import graph_record, restore_graph

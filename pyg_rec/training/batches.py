@@ -6,28 +6,27 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch_geometric.data import HeteroData
+from torch_geometric.data import Data, HeteroData
 
 from pyg_rec._checks import check_indices
 from pyg_rec._devices import CPU
 from pyg_rec._random import generator_for
 from pyg_rec.data.graph import graph_on, graph_size
 from pyg_rec.ops.matrix import SparseMatrix
+from pyg_rec.sampling.base import traits_of
 from pyg_rec.sampling.batch import Batch
-from pyg_rec.sampling.sampler import NegativeSampler
-from pyg_rec.sampling.shared import SharedSampler
 from pyg_rec.training.settings import TrainingSettings
 
 
 def epoch_batches(
     graph: HeteroData, settings: TrainingSettings, seed: int, device: torch.device
 ) -> tuple[Iterable[Any], int | None]:
-    """The batches, and their number if it is known.
+    """Return the batches, and their number if it is known.
 
-    Any sampler but these two works on the CPU, and its batches are moved.
+    A sampler of the user's own works on the CPU, and its batches are moved.
     """
     sampler = settings.batch_sampler()
-    source = device if type(sampler) in (NegativeSampler, SharedSampler) else CPU
+    source = device if traits_of(sampler).any_device else CPU
     batches = sampler(graph, settings.batch_limit, generator_for(seed, source))
     count = len(batches) if isinstance(batches, Sized) else None
     return batches if source == device else _moved(batches, graph_size(graph), device), count
@@ -37,10 +36,7 @@ def _moved(batches: Iterable[Any], size: tuple[int, int], device: torch.device) 
     for batch in batches:
         if isinstance(batch, Batch):
             _check_range(batch, size)
-        if is_dataclass(batch) and not isinstance(batch, type):
-            parts = {field.name: getattr(batch, field.name) for field in fields(batch)}
-            batch = replace(batch, **{name: _on(part, device) for name, part in parts.items()})
-        yield batch  # The objective says what is wrong with anything else.
+        yield _on(batch, device)
 
 
 def _check_range(batch: Batch, size: tuple[int, int]) -> None:
@@ -51,7 +47,18 @@ def _check_range(batch: Batch, size: tuple[int, int]) -> None:
             check_indices(f"the batch's {name}", indices, size[side])
 
 
-def _on(part: object, device: torch.device) -> object:
+def _on(part: Any, device: torch.device) -> Any:
+    """Move a batch, which for an objective of the user's own may be any container of tensors."""
     if isinstance(part, HeteroData):
         return graph_on(part, device)
-    return part.to(device) if isinstance(part, Tensor | SparseMatrix) else part
+    if isinstance(part, Tensor | SparseMatrix | Data):
+        return part.to(device)
+    if is_dataclass(part) and not isinstance(part, type):
+        values = {field.name: getattr(part, field.name) for field in fields(part) if field.init}
+        return replace(part, **_on(values, device))
+    if isinstance(part, dict):
+        return {name: _on(value, device) for name, value in part.items()}
+    if isinstance(part, tuple | list):
+        make = getattr(part, "_make", type(part))  # A named tuple has its own.
+        return make(_on(value, device) for value in part)
+    return part

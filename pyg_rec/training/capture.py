@@ -49,6 +49,7 @@ def can_replay(objective: Objective) -> bool:
     return (
         type(objective) is Objective
         and settings.loss_name is not None
+        and settings.objective is None
         and settings.extra_loss is None
         and type(sampler) is NegativeSampler
         and sampler.by != "pair"

@@ -1,5 +1,7 @@
 """The loss of one batch."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
@@ -17,7 +19,7 @@ from pyg_rec.training.shared_objective import as_batch, shared_loss, shared_vect
 
 
 class Objective:
-    """The ranking loss, the L2 term and the user's extra term."""
+    """The ranking loss and the L2 term, or the settings' own objective; and the extra term."""
 
     def __init__(self, model: Model, graph: HeteroData, settings: TrainingSettings) -> None:
         self.model, self.graph, self.settings = model, graph, settings
@@ -27,8 +29,20 @@ class Objective:
         self._decay: RowDecay | None = None
         self._one: Tensor | None = None  # The loss's own gradient, which is a launch to make.
 
-    def __call__(self, batch: Batch | SharedBatch) -> Tensor:
-        """The whole loss. Its gradient needs :meth:`backward`."""
+    def __call__(self, batch: Any) -> Tensor:
+        """Return the whole loss. Its gradient needs :meth:`backward`."""
+        settings = self.settings
+        if settings.objective is None:
+            loss = self._ranking_and_l2(batch)
+        else:
+            loss = settings.objective(self._model_for(batch), self.graph, _public(batch))
+        if settings.extra_loss is not None:
+            loss = loss + settings.extra_loss(self.model, self.graph, _public(batch))
+        if not isinstance(loss, Tensor) or loss.dim() != 0:
+            raise ValueError(f"the loss must be a tensor of one number, got {loss!r:.80}")
+        return loss
+
+    def _ranking_and_l2(self, batch: Batch | SharedBatch) -> Tensor:
         if isinstance(batch, Batch):
             pos, neg, *nodes = self._scores(batch)
             loss = self.loss(pos, neg)
@@ -38,16 +52,11 @@ class Objective:
             raise TypeError(
                 f"a sampler must yield pyg_rec.sampling.Batch objects, got {type(batch).__name__}"
             )
-        if self.settings.l2:
-            users, items = nodes if isinstance(batch, Batch) else _shared_nodes(batch)
-            weight = self.settings.l2 / max(users.size(0), 1)
-            loss = torch.add(loss, self.squares(batch, (users, items), weight), alpha=weight / 2)
-        if self.settings.extra_loss is not None:
-            plain = batch if isinstance(batch, Batch) else as_batch(batch)
-            loss = loss + self.settings.extra_loss(self.model, self.graph, plain)
-        if not isinstance(loss, Tensor) or loss.dim() != 0:
-            raise ValueError(f"the loss must be a tensor of one number, got {loss!r:.80}")
-        return loss
+        if not self.settings.l2:
+            return loss
+        users, items = nodes if isinstance(batch, Batch) else _shared_nodes(batch)
+        weight = self.settings.l2 / max(users.size(0), 1)
+        return torch.add(loss, self.squares(batch, (users, items), weight), alpha=weight / 2)
 
     def backward(self, loss: Tensor) -> None:
         """Give the parameters their dense gradients of the latest loss."""
@@ -116,10 +125,15 @@ class Objective:
                 users = torch.cat([batch.users, batch.negative_users])
         return pos, neg, users, items.flatten()
 
-    def _model_for(self, batch: Batch | SharedBatch) -> Model:
-        if isinstance(batch, SharedBatch) or batch.subgraph is None:
+    def _model_for(self, batch: object) -> Model:
+        if not isinstance(batch, Batch) or batch.subgraph is None:
             return self.model
         return on_subgraph(self.model, batch.subgraph)
+
+
+def _public(batch: Any) -> Any:
+    """Return the batch as the user's code gets it. The form of a shared one is private."""
+    return as_batch(batch) if isinstance(batch, SharedBatch) else batch
 
 
 def _shared_nodes(batch: SharedBatch) -> tuple[Tensor, Tensor]:

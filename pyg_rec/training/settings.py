@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
+from typing import Any, Literal, cast
 
 from torch import Tensor
 from torch_geometric.data import HeteroData
@@ -12,11 +12,11 @@ from torch_geometric.data import HeteroData
 from pyg_rec._checks import check_choice, check_count, check_number
 from pyg_rec.nn.losses import binary_loss, bpr_loss, softmax_loss, warp_loss
 from pyg_rec.nn.model import Model
-from pyg_rec.sampling.batch import Batch, Sampler
+from pyg_rec.sampling.base import Sampler, traits_of
 from pyg_rec.sampling.sampler import NegativeSampler
-from pyg_rec.sampling.shared import SharedSampler
 
 Loss = Callable[[Tensor, Tensor], Tensor]
+BatchLoss = Callable[[Model, HeteroData, Any], Tensor]
 
 LOSSES: dict[str, Loss] = {
     "bpr": bpr_loss,
@@ -37,6 +37,10 @@ _USUAL_SAMPLERS = {
 class TrainingSettings:
     """The keywords that ``fit`` takes for anything trained by gradient.
 
+    A subclass may define the method ``objective(self, model, graph, batch)``, which returns the
+    whole loss of a batch, in place of the terms that ``loss`` and ``l2`` stand for. It gets
+    whatever the sampler yields, on the model's device. ``extra_loss`` is still added.
+
     Args:
         loss: A function of ``(pos, neg)`` logits, or a name in ``LOSSES``.
         sampler: What draws the batches. By default, the loss's usual one.
@@ -46,8 +50,8 @@ class TrainingSettings:
         anneal: The last share of ``epochs``, over which the rate falls in a line towards 0.
         betas: Adam's two decay rates.
         l2: The weight of :func:`~pyg_rec.nn.l2_loss` on the batch's layer-0 vectors.
-        batch_size: Positives in a step, or labelled pairs for the ``"ncf"`` loss. With a
-            ``SharedSampler``, ``None`` is all of them.
+        batch_size: Positives in a step, labelled pairs for the ``"ncf"`` loss, or users for a
+            ``UserSampler``. With that or a ``SharedSampler``, ``None`` is all of them.
         epochs: How many to train; with validation data, the most. ``None`` leaves it to validation.
         max_epochs: The most when ``epochs`` is ``None``.
         patience: Epochs without a better validation figure before a stop. By default 20, or more
@@ -56,7 +60,7 @@ class TrainingSettings:
 
     loss: str | Loss = "bpr"
     sampler: Sampler | None = None
-    extra_loss: Callable[[Model, HeteroData, Batch], Tensor] | None = None
+    extra_loss: BatchLoss | None = None
     optimizer: Literal["adam", "sgd"] = "adam"
     lr: float = 1e-3
     anneal: float = 0.0
@@ -66,11 +70,13 @@ class TrainingSettings:
     epochs: int | None = None
     max_epochs: int = 1000
     patience: int | None = None
+    # It is no field here, since a field's default would hide a subclass's method.
+    objective = cast(Any, None)
 
     def __post_init__(self) -> None:
         if not callable(self.loss):
             check_choice("loss", self.loss, LOSSES)
-        for name in ("sampler", "extra_loss"):
+        for name in ("sampler", "extra_loss", "objective"):
             if getattr(self, name) is not None and not callable(getattr(self, name)):
                 raise TypeError(f"{name} must be callable, got {getattr(self, name)!r}")
         if isinstance(self.sampler, type):
@@ -85,21 +91,37 @@ class TrainingSettings:
             raise ValueError(f"betas must be two numbers, such as (0.9, 0.999), got {self.betas!r}")
         for beta in self.betas:
             check_number("betas", beta, zero=True, below=1)
-        if self.batch_size is None and not isinstance(self.sampler, SharedSampler):
+        traits = traits_of(self.batch_sampler())
+        if self.batch_size is None and not traits.takes_whole_graph:
             raise ValueError(
                 "batch_size=None takes the whole graph in each step, which only a SharedSampler "
-                "can; with another sampler, give a batch_size and an lr that suits it"
+                "or a UserSampler can; with another, give a batch_size and an lr that suits it"
             )
         check_count("max_epochs", self.max_epochs)
         for name in ("batch_size", "epochs", "patience"):
             if getattr(self, name) is not None:
                 check_count(name, getattr(self, name))
-        by_pair = isinstance(self.sampler, NegativeSampler) and self.sampler.by == "pair"
-        if by_pair and self.loss_name in ("bpr", "softmax", "warp"):
+        if self.objective is not None:
+            return
+        if not traits.has_negatives:
+            raise ValueError(
+                f"a loss of (pos, neg) needs negatives, and {self.sampler} draws none; "
+                "that sampler is for a model of your own with an objective"
+            )
+        if not traits.negatives_per_user and self.loss_name in ("bpr", "softmax", "warp"):
             raise ValueError(
                 f"the {self.loss_name} loss compares a user's items, so it cannot use a sampler "
                 "with by='pair'; use by='user' or by='edge'"
             )
+
+    def unused_settings(self) -> dict[str, str]:
+        """Return the settings that the others leave with no effect, each with the reason."""
+        unused = {}
+        if vars(self).get("objective") is not None:  # A method, unlike a keyword, may read them.
+            unused |= dict.fromkeys(("loss", "l2"), "its objective gives the whole loss")
+        if self.optimizer == "sgd":
+            unused["betas"] = "they are Adam's, and its optimizer is 'sgd'"
+        return unused
 
     def lr_at(self, epoch: int) -> float:
         """The learning rate of an epoch, counted from 1."""

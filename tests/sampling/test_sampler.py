@@ -5,7 +5,7 @@ import torch
 
 from pyg_rec.data import EDGE, from_edge_index
 from pyg_rec.data.graph import with_labels
-from pyg_rec.sampling import NegativeSampler
+from pyg_rec.sampling import NegativeSampler, UserSampler
 from tests.helpers import dense, dense_graph, graph_of, random_mask, rng, small_graph
 
 WAYS = ["user", "edge", "pair"]
@@ -114,10 +114,29 @@ def test_a_graph_written_in_place_is_sampled_as_it_now_is():
     assert drawn(sampler(graph, 4))[1][1].unique().tolist() == [0]
 
 
+def test_with_no_negatives_a_user_who_has_every_item_is_kept():
+    seen = torch.tensor([[1, 1, 1], [0, 1, 0]])
+    batches = list(NegativeSampler(0, by="edge")(graph_of(seen), 3, rng()))
+    pairs = torch.cat([torch.stack([batch.users, batch.positives], 1) for batch in batches])
+    assert sorted(pairs.tolist()) == seen.nonzero().tolist()
+    assert [batch.negatives.shape for batch in batches] == [(3, 0), (1, 0)]
+
+
+def test_an_epoch_of_users_holds_each_history_once():
+    seen = torch.tensor([[1.0, 0, 1], [0, 0, 0], [0, 1, 0], [1, 1, 1]])
+    epoch = UserSampler()(graph_of(seen), 2, rng())
+    batches = list(epoch)
+    assert len(epoch) == len(batches) == 2
+    assert sorted(torch.cat([batch.users for batch in batches]).tolist()) == [0, 2, 3]
+    assert all(batch.histories.to_dense().equal(seen[batch.users]) for batch in batches)
+
+
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"num_negatives": 0}, "num_negatives"),
+        ({"num_negatives": -1}, "num_negatives"),
+        ({"num_negatives": 0, "by": "pair"}, "draws no negatives"),
+        ({"num_negatives": 0, "hardest_of": 2}, "draws no negatives"),
         ({"by": "users"}, "did you mean 'user'"),
         ({"popularity": -1}, "popularity"),
         ({"hardest_of": 1.5}, "hardest_of"),

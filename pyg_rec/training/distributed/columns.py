@@ -37,6 +37,7 @@ def columns_are_apart(
     return (
         type(table) is Shallow
         and type(model.decoder) in ((DotDecoder, CosineDecoder) if joins_vectors else (DotDecoder,))
+        and settings.objective is None
         and settings.extra_loss is None
         and set(model.parameters()) == {table.user, table.item}
         and not any(map(is_watched, model.modules()))

@@ -31,6 +31,11 @@ def train_distributed(
     """Train as ``train`` does. Every rank ends with the same, whole model."""
     group = run.group
     assert group is not None
+    if settings.objective is not None:
+        raise ValueError(
+            "an objective takes a whole batch at once, so its steps cannot be divided among "
+            "processes; fit without torchrun, or with distributed=False"
+        )
     divisible = columns_are_apart(model, graph, settings, group)
     check_agreement(group, fit_summary(model, graph, settings, run) | {"use of columns": divisible})
     _broadcast_weights(model, group)

@@ -1,0 +1,38 @@
+"""What a sampler is, and what training may ask of one."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch_geometric.data import HeteroData
+
+# (graph, batch size, generator) -> one epoch's batches
+Sampler = Callable[[HeteroData, int, torch.Generator], Iterable[Any]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Traits:
+    """How a sampler's batches may be used. The defaults hold for a sampler of the user's own."""
+
+    has_negatives: bool = True
+    negatives_per_user: bool = True  # They belong to the positives' users, so a loss may compare.
+    takes_whole_graph: bool = False  # It can put all positives in one batch.
+    has_subgraphs: bool = False
+    uses_weights: bool = True
+    any_device: bool = False  # It draws on the generator's device.
+
+
+class BaseSampler:
+    """The base of our samplers, which are dataclasses, and are saved under their class's name."""
+
+    @classmethod
+    def _registry_key(cls) -> tuple[str, str]:
+        return "sampler", cls.__name__
+
+    def _traits(self) -> Traits:
+        return Traits()
+
+
+def traits_of(sampler: Sampler) -> Traits:
+    return sampler._traits() if isinstance(sampler, BaseSampler) else Traits()
