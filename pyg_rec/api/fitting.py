@@ -1,6 +1,6 @@
 import copy
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -11,7 +11,6 @@ from torch_geometric.data import HeteroData
 from pyg_rec._checks import check_choice, check_count
 from pyg_rec._devices import CPU, DeviceName, checked_device, module_device
 from pyg_rec.api.interruption import best_so_far, open_checkpoint
-from pyg_rec.api.spreading import recipe_for
 from pyg_rec.data.graph import EDGE, ITEM, USER, graph_on, with_edge_index
 from pyg_rec.data.ids import IdMap
 from pyg_rec.data.matrices import seen_matrix
@@ -20,13 +19,17 @@ from pyg_rec.evaluation.held_out import align
 from pyg_rec.evaluation.validation import DEFAULT_METRIC, Validation, cutoff_of
 from pyg_rec.nn.model import Model
 from pyg_rec.ops.memo import forget
-from pyg_rec.recipes.base import Recipe, fit_recipe, warn_of_unused
+from pyg_rec.ops.modes import training_mode
+from pyg_rec.recipes.base import Fitted, Recipe, fit_recipe, warn_of_unused
+from pyg_rec.recipes.registry import RECIPES, make_recipe
 from pyg_rec.scoring.scorer import scorer_on, scorer_on_or_warn
 from pyg_rec.serving import Recommender
 from pyg_rec.storage.atomic import StrPath
 from pyg_rec.storage.values import plain
-from pyg_rec.training.distributed.process_group import join_group
+from pyg_rec.training.distributed.process_group import Group, join_group
 from pyg_rec.training.loop import Record, Run
+
+_DEFAULT_WHEN_DISTRIBUTED = "lightgcn-softmax"
 
 
 def fit(
@@ -40,14 +43,16 @@ def fit(
     distributed: bool | None = None,
     callback: Callable[[Model, Record], bool | None] | None = None,
     checkpoint: StrPath | None = None,
-    on_interrupt: Literal["keep", "raise"] = "keep",
+    on_interrupt: Literal["keep", "raise"] | Callable[[Recommender], object] = "keep",
+    refit_on: HeteroData | None = None,
+    before_refit: Callable[[Recommender], bool | None] | None = None,
     progress: bool = True,
     **settings: Any,
 ) -> Recommender:
     """Fit a recipe, or train your own model in place.
 
     With ``val``, training stops early on it. With ``epochs`` and no ``val``, it trains once on all
-    edges. With neither, it carves a validation set, chooses on that, and refits on all edges.
+    edges. With neither, it holds out a validation set, chooses on that, and refits on all edges.
     It warns of an argument that the recipe has no use for, and of weights that it ignores.
 
     Args:
@@ -66,6 +71,11 @@ def fit(
             it, and ends with the same weights as an unbroken one.
         on_interrupt: On Ctrl-C, ``"keep"`` warns and returns the best model so far. A loop over
             several fits should ``"raise"``, so that it stops and takes no half-trained model.
+            A function is given that model, to save it for instance, before the interrupt is raised.
+        refit_on: More interactions of the same users and items, such as the graph that was split.
+            What was chosen on ``graph`` is then fitted to these, and that model is returned.
+        before_refit: Gets the model of ``graph``, to evaluate it for instance, before that is
+            freed for the refit. It may return ``True`` to skip the refit and have that model.
         progress: Whether to show a progress bar on standard error.
         **settings: Override the recipe's own, such as ``epochs``, ``lr``, ``loss`` or ``sampler``.
     """
@@ -78,9 +88,15 @@ def fit(
     chosen, device = recipe_for(group, recipe, settings), checked_device(device)
     graph = graph_on(graph, CPU)
     check_count("seed", seed, minimum=0)
-    check_choice("on_interrupt", on_interrupt, ("keep", "raise"))
-    if callback is not None and not callable(callback):
-        raise TypeError(f"callback must be callable, got {callback!r}")
+    if not callable(on_interrupt):
+        check_choice("on_interrupt", on_interrupt, ("keep", "raise"))
+    for name, function in (("callback", callback), ("before_refit", before_refit)):
+        if function is not None and not callable(function):
+            raise TypeError(f"{name} must be callable, got {function!r}")
+    if refit_on is not None:
+        refit_on = _checked_refit_graph(refit_on, graph, chosen)
+    elif before_refit is not None:
+        raise ValueError("before_refit needs refit_on, the graph to refit on")
     cutoff_of(metric)
     optional = {"val": val, "callback": callback, "checkpoint": checkpoint}
     given = [*settings, *(name for name, value in optional.items() if value is not None)]
@@ -91,7 +107,14 @@ def fit(
     opened = None
     if checkpoint is not None:
         opened = open_checkpoint(
-            checkpoint, chosen, graph, val=val, metric=metric, seed=seed, group=group
+            checkpoint,
+            chosen,
+            graph,
+            val=val,
+            refit_on=refit_on,
+            metric=metric,
+            seed=seed,
+            group=group,
         )
     run = Run(
         seed=seed,
@@ -102,10 +125,30 @@ def fit(
         progress=progress,
         checkpoint=opened,
     )
+
+    def recommender(fitted: Fitted, data: HeteroData) -> Recommender:
+        fitted = replace(fitted, scorer=place(fitted.scorer, device))
+        # Copied last, so that training never has to hold the graph twice.
+        return Recommender._of(fitted, _graph_copy(data), seen_matrix(data))
+
+    whole = graph if refit_on is None else refit_on
     try:
         fitted = fit_recipe(chosen, graph, run, metric)
+        if refit_on is not None:
+            if before_refit is not None:
+                if plain(before_refit(first := recommender(fitted, graph))) is True:
+                    return first
+                del first
+            settled, history = fitted.for_refit(), fitted.history
+            run = replace(run, validation=None)
+            del fitted, validation  # The refit should not have to share memory with them.
+            with training_mode():
+                fitted = replace(settled.fit(refit_on, run), history=history)
     except KeyboardInterrupt:
-        if on_interrupt == "raise" or (best := best_so_far(run.best, graph)) is None:
+        if on_interrupt == "raise" or (best := best_so_far(run.best, whole)) is None:
+            raise
+        if callable(on_interrupt):
+            on_interrupt(recommender(best, whole))
             raise
         warnings.warn(
             f"the fit was interrupted; this is the best model so far, from epoch {run.best.epoch} "
@@ -113,9 +156,44 @@ def fit(
             stacklevel=2,
         )
         fitted = best
-    fitted = replace(fitted, scorer=place(fitted.scorer, device))
-    # Copied last, so that training never has to hold the graph twice.
-    return Recommender._of(fitted, _graph_copy(graph), seen)
+    return recommender(fitted, whole)
+
+
+def recipe_for(group: Group | None, recipe: Any, settings: Mapping[str, Any]) -> Recipe:
+    """Make the recipe, and check that the processes of ``group`` can fit it between them."""
+    if group is not None and recipe is None:
+        recipe = _DEFAULT_WHEN_DISTRIBUTED
+        if group.is_main:
+            warnings.warn(
+                f"the default recipe cannot be distributed, so this fit uses {recipe}", stacklevel=3
+            )
+    chosen = make_recipe(recipe, settings)
+    if group is not None and not chosen.can_spread:
+        able = ", ".join(name for name, kind in RECIPES.items() if kind.can_spread)
+        raise ValueError(
+            f"{chosen.name} cannot be distributed; fit it without torchrun, or choose one of {able}"
+        )
+    return chosen
+
+
+def _checked_refit_graph(refit_on: HeteroData, graph: HeteroData, recipe: Recipe) -> HeteroData:
+    """The nodes must be the same, since Ctrl-C puts the first fit's weights on this graph."""
+    if isinstance(getattr(recipe, "model", None), Model):
+        raise ValueError(
+            "refit_on needs a new model, and your own Model is trained in place; pass a function "
+            "that builds it"
+        )
+    refit_on = with_edge_index(refit_on)
+    check_graph(refit_on, "refit_on")
+    for side in (USER, ITEM):
+        if not IdMap.of(refit_on, side).ids.equals(IdMap.of(graph, side).ids):
+            raise ValueError(
+                f"refit_on must have the {side}s of graph, in the same order, as the graph that "
+                "was split does; for other data, use fit(data, model.recipe) or model.update"
+            )
+    refit_on = graph_on(refit_on, CPU)
+    forget(refit_on[EDGE].edge_index)
+    return refit_on
 
 
 def usual_device(recipe: object, graph: HeteroData) -> torch.device:

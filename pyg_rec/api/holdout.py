@@ -13,20 +13,19 @@ TEST_SHARE = 0.2
 
 
 def hold_out(graph: HeteroData, protocol: str, seed: int) -> tuple[HeteroData, HeteroData, str]:
-    """(train, test, a description), which depend on the seed and never on the recipe."""
+    """Return (train, test, a description). They depend on the seed, and never on the recipe."""
     if protocol == "sampled":
-        which = "latest" if is_ordered(graph) else "random"
+        which = "the latest" if is_ordered(graph) else "one random"
         train, _, test = LeaveOneOutSplit(val=False, seed=seed)(graph)
-        return train, test, f"a carve of each user's one {which} interaction"
-    which = "latest" if predicts_future(graph) else "random"
-    description = f"a carve of each user's {which} {TEST_SHARE:.0%}"
-    return *carve(graph, TEST_SHARE, seed), description
+        return train, test, f"{which} interaction of each user"
+    which = "the latest" if predicts_future(graph) else "a random"
+    return *carve(graph, TEST_SHARE, seed), f"{which} {TEST_SHARE:.0%} of each user's interactions"
 
 
 def aligned_test(
     train: HeteroData, test: HeteroData, name: str = "test", *, val: HeteroData | None = None
 ) -> HeldOut:
-    """As ``evaluate`` would align it, so that its errors and warnings come before any fit.
+    """Align ``test`` as ``evaluate`` would, so that errors and warnings come before any fit.
 
     The pairs of ``val`` are not ranked, whether it is a split's graph or a table of its own.
     """

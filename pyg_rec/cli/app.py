@@ -2,18 +2,19 @@
 
 import sys
 import warnings
+from functools import cache
 from typing import Annotated, Any
 
 import typer
 
 import pyg_rec
 from pyg_rec.cli.compare import compare
+from pyg_rec.cli.distributed import check_command, silent_unless_rank_0, tell_error
 from pyg_rec.cli.evaluate import evaluate
 from pyg_rec.cli.explain import explain
 from pyg_rec.cli.fit import fit
 from pyg_rec.cli.info import info
 from pyg_rec.cli.messages import one_line, tell
-from pyg_rec.cli.ranks import check_command, silent_unless_leading, tell_error
 from pyg_rec.cli.recommend import recommend
 from pyg_rec.cli.similar import similar
 from pyg_rec.cli.startup import quick_exit
@@ -64,11 +65,13 @@ def main(args: list[str] | None = None) -> None:
         with quick_exit():
             return main(sys.argv[1:])
     with warnings.catch_warnings():
-        warnings.showwarning = _show_warning
+        # A table that is checked before a fit and used after it would give each warning twice.
+        show = cache(lambda text: tell(f"warning: {text}"))
+        warnings.showwarning = lambda message, *_, **__: show(one_line(message))
         # What torch says to PyG's authors, at each import, is of no use to a command's user.
         warnings.filterwarnings("ignore", category=FutureWarning, module="torch")
         try:
-            with silent_unless_leading():
+            with silent_unless_rank_0():
                 status = app(args or ["--help"], prog_name="pyg-rec", standalone_mode=False)
         except _UsageError as error:
             tell_error(f"{' '.join(error.format_message().split())} (see --help)", error)
@@ -78,7 +81,3 @@ def main(args: list[str] | None = None) -> None:
             tell_error(one_line(message) or type(error).__name__, error)
             status = 1
     sys.exit(status or 0)
-
-
-def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    tell(f"warning: {one_line(message)}")

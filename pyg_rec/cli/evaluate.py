@@ -51,6 +51,7 @@ def evaluate(
 
 
 def print_metrics(metrics: "Metrics", split: str) -> None:
-    echo(f"{metrics.protocol} on {split}, {metrics.users:,} users")
+    items = "all items" if metrics.protocol == "full ranking" else metrics.protocol
+    echo(f"Tested on {split} ({metrics.users:,} users), ranked among {items}:")
     for name, value in metrics.items():
         echo(f"  {name:<15}{value:10.4f}")

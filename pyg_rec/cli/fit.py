@@ -1,17 +1,25 @@
 import json
 import time
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option, echo
+from typer import Exit, Option, echo
 
+import pyg_rec
 from pyg_rec.cli import options
+from pyg_rec.cli.distributed import explaining_termination
 from pyg_rec.cli.evaluate import print_metrics
 from pyg_rec.cli.messages import tell
 from pyg_rec.cli.options import TableOptions, with_table_options
-from pyg_rec.cli.outputs import check_out
+from pyg_rec.cli.outputs import check_out, save_model
 from pyg_rec.cli.settings import applicable, blaming_settings, parse_settings
 from pyg_rec.cli.startup import import_libraries
+
+if TYPE_CHECKING:
+    from pyg_rec import Metrics, Recommender
+    from pyg_rec.cli.sources import Loaded
+
+_INTERRUPTED = 130  # What a shell reports for Ctrl-C.
 
 
 @with_table_options
@@ -45,46 +53,95 @@ def fit(
     check_out(out, *source, test, checkpoint)
     import_libraries()
     from pyg_rec._devices import checked_device
-    from pyg_rec.api.spreading import recipe_for
-    from pyg_rec.cli.sources import load_source
-    from pyg_rec.cli.training import fit_and_measure
+    from pyg_rec.api.fitting import recipe_for
+    from pyg_rec.cli.sources import load_source, with_test_rows
     from pyg_rec.data.graph import EDGE, graph_size
     from pyg_rec.evaluation.validation import DEFAULT_METRIC, cutoff_of
-    from pyg_rec.recipes.registry import make_recipe, setting_names
+    from pyg_rec.recipes.registry import setting_names
     from pyg_rec.training.distributed.process_group import join_group
-    from pyg_rec.training.loop import Run
 
+    # Mistakes in the flags are found before a large table is read.
     start, metric = time.perf_counter(), metric or DEFAULT_METRIC
     cutoff_of(metric)
     group = join_group(None, device)  # First, since it decides which card "cuda" means.
-    run = Run(seed=seed, device=checked_device(device), group=group, progress=not quiet)
+    checked_device(device)
     with blaming_settings(settings):
-        chosen = recipe_for(group, recipe, parse_settings(settings))
-        limits = {"epochs": epochs, "time_budget": time_budget}
-        chosen = make_recipe(chosen, applicable(setting_names(chosen), chosen.name, **limits))
+        own = parse_settings(settings)
+        asked = recipe_for(group, recipe, own)
+        own |= applicable(setting_names(asked), asked.name, epochs=epochs, time_budget=time_budget)
+        asked = recipe_for(group, asked, own)
         loaded = load_source(
             source, table, test=test, test_from=test_from, quiet=quiet, to_fit=True
         )
-        settled, measured = fit_and_measure(
-            chosen, loaded, run, metric=metric, k=k or None, checkpoint=checkpoint, out=out
-        )
+        loaded = with_test_rows(loaded, seed)
+        keywords = {"metric": metric, "seed": seed, "device": device, "checkpoint": checkpoint}
+        keywords |= {"recipe": asked, "progress": not quiet, **own}
+        writes = group is None or group.is_main
+        chosen, metrics = _fit_and_test(loaded, keywords, k or None, out, writes)
 
     users, items = graph_size(loaded.graph)
     interactions, seconds = loaded.graph[EDGE].num_edges, time.perf_counter() - start
-    if measured is None:
+    if metrics is None:
         tell("warning: nothing was measured, since there are too few interactions to hold any out")
     if as_json:
-        metrics, split = measured or ({}, None)
-        counts = {"users": users, "items": items, "interactions": interactions}
-        where = {"protocol": measured and measured[0].protocol, "measured_on": split}
-        names = {"recipe": chosen.name, "chosen": settled.name}
-        echo(json.dumps({**names, **counts, "seconds": seconds, "metrics": metrics, **where}))
+        counts = {"users": users, "items": items, "interactions": interactions, "seconds": seconds}
+        where = {"protocol": metrics and metrics.protocol, "measured_on": loaded.test_name or None}
+        names = {"recipe": asked.name, "chosen": chosen}
+        echo(json.dumps({**names, **counts, "metrics": metrics or {}, **where}))
         return
-    name = chosen.name if settled.name == chosen.name else f"{chosen.name} ({settled.name})"
+    name = chosen if chosen == asked.name else f"{asked.name} ({chosen})"
     echo(
         f"{name}: {users:,} users, {items:,} items, {interactions:,} interactions, {seconds:.1f} s"
     )
-    if measured is not None:
-        print_metrics(*measured)
+    if metrics is not None:
+        print_metrics(metrics, loaded.test_name)
     if out is not None:
         echo(f"saved {out}")
+
+
+@explaining_termination()
+def _fit_and_test(
+    loaded: "Loaded", keywords: dict[str, Any], k: list[int] | None, out: Path | None, writes: bool
+) -> tuple[str, "Metrics | None"]:
+    """Return the chosen recipe's name and its test metrics. Only one rank ``writes`` the model."""
+    from pyg_rec.api.holdout import aligned_test
+    from pyg_rec.data.graph import EDGE
+
+    metrics, outcome = None, ""
+    if loaded.test is not None:
+        aligned_test(loaded.train, loaded.test)  # It may have nothing to measure.
+
+    def save(model: "Recommender") -> None:
+        if out is not None and writes:
+            save_model(model, out)
+
+    def save_best(model: "Recommender") -> None:
+        nonlocal outcome
+        save(model)
+        if out is not None:
+            stage = f"epoch {getattr(model.recipe, 'epochs', None)} of {model.recipe.name}"
+            outcome = f"; saved the best model so far, from {stage}, to {out}"
+
+    def test(model: "Recommender") -> None:
+        nonlocal metrics
+        if loaded.test is not None:
+            metrics = pyg_rec.evaluate(model, loaded.test, k)
+
+    def before_refit(model: "Recommender") -> bool:
+        test(model)
+        if out is not None and keywords["progress"]:
+            tell(f"Refitting on all {loaded.graph[EDGE].num_edges:,} interactions")
+        return out is None  # Nobody would get the refitted model.
+
+    refits = loaded.train is not loaded.graph
+    if refits:
+        keywords = keywords | {"refit_on": loaded.graph, "before_refit": before_refit}
+    try:
+        model = pyg_rec.fit(loaded.train, on_interrupt=save_best, **keywords)
+        save(model)  # First, so that a failure in testing loses nothing.
+        if not refits:
+            test(model)
+    except KeyboardInterrupt:
+        tell(f"warning: interrupted{outcome}")
+        raise Exit(_INTERRUPTED) from None
+    return model.recipe.name, metrics

@@ -11,11 +11,12 @@ from pathlib import Path
 from torch_geometric.data import HeteroData
 
 from pyg_rec._launch import launched_size
+from pyg_rec.api.holdout import hold_out
 from pyg_rec.cli.messages import as_flags, tell, with_flags
 from pyg_rec.cli.options import HistoryOptions, TableOptions
 from pyg_rec.cli.saved_flags import Options, options_for
 from pyg_rec.data import EDGE, read_interactions
-from pyg_rec.data.graph import ITEM, USER, keep_edges, without_labels
+from pyg_rec.data.graph import ITEM, USER, keep_edges, positive_pairs, without_labels
 from pyg_rec.data.ids import IdMap
 from pyg_rec.data.reading.dates import DayOrderError
 from pyg_rec.data.reading.files import rereadable
@@ -64,6 +65,16 @@ def load_source(
     held_out = read_table([test], table, quiet=quiet, like=like)
     check_has_users(held_out)
     return replace(loaded, test=held_out, test_name="the given test split")
+
+
+def with_test_rows(loaded: Loaded, seed: int) -> Loaded:
+    """Hold out test rows if the source has none, and has enough to spare."""
+    if loaded.test is not None:
+        return loaded
+    train, test, name = hold_out(loaded.graph, "full", seed)
+    if not positive_pairs(test).size(1):
+        return loaded
+    return replace(loaded, train=train, test=test, test_name=name)
 
 
 def read_table(

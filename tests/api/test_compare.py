@@ -70,7 +70,7 @@ def test_recipes_share_each_seeds_split(protocol):
 def test_one_seed_of_a_baseline_on_an_ordered_graph():
     graph = from_edge_index(communities()[EDGE].edge_index, ordered=True)
     result = compare(graph, "itemknn", seeds=1, protocol="sampled")
-    assert "one latest interaction; one seed" in str(result)
+    assert "the latest interaction of each user; one seed" in str(result)
     assert "std" not in json.loads(result.to_json())["table"]["itemknn"]["hit_ratio@10"]
     assert len(result.plot().axes) == 2
 

@@ -24,11 +24,11 @@ def test_json_is_one_object_that_says_where_it_was_measured(log, capsys):
     assert (status, report["users"], report["items"], report["interactions"]) == (0, 90, 60, 720)
     assert report["seconds"] > 0
     assert report["metrics"]["recall@20"] > 0.6
-    assert "carve" in report["measured_on"]
+    assert report["measured_on"] == "a random 20% of each user's interactions"
     assert "epoch 5" in err
 
 
-def test_a_given_test_table_gives_the_figures_of_the_python_calls(tmp_path, capsys):
+def test_a_given_test_table_gives_the_metrics_of_the_python_calls(tmp_path, capsys):
     train, val, _ = planted()
     train = write_table(tmp_path / "train.csv", train)
     test = write_table(tmp_path / "test.csv", val, "edge_label_index")
@@ -43,11 +43,11 @@ def test_a_folder_is_measured_on_its_published_split(tmp_path, capsys):
     (tmp_path / "train.txt").write_text("0 0 1\n1 0\n2 0 1 2\n")
     (tmp_path / "test.txt").write_text("1 1\n")
     _, out, _ = run(capsys, "fit", tmp_path, "--recipe", "popularity", "-k", 1)
-    assert "full ranking on the published test split, 1 users" in out
+    assert "Tested on the published test split (1 users), ranked among all items:" in out
     assert ["recall@1", "1.0000"] in [line.split() for line in out.splitlines()]
 
 
-def test_the_seed_fixes_the_carve_and_epochs_do_not_move_it(log, capsys):
+def test_the_seed_fixes_the_split_and_epochs_do_not_move_it(log, capsys):
     def metrics(*flags):
         out = run(capsys, "fit", log, "--recipe", "popularity", "--json", *flags)[1]
         return json.loads(out)["metrics"]

@@ -7,7 +7,6 @@ import pytest
 import torch
 
 import pyg_rec
-from pyg_rec.cli import training
 from pyg_rec.data import EDGE
 from pyg_rec.training import loop
 from tests.cli.shell import run, write_table
@@ -138,7 +137,7 @@ def test_a_model_whose_folder_went_during_training_is_saved_elsewhere(log, capsy
     folder = log.with_name("models")
     folder.mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(log.parent))
-    monkeypatch.setattr(training, "summary", lambda *_: folder.rmdir())
+    monkeypatch.setattr(pyg_rec, "evaluate", lambda *_: folder.rmdir())
     status, _, err = run(capsys, "fit", log, "--recipe", "popularity", "--out", "models/m")
     (spare,) = log.parent.glob("pyg-rec-*/m")
     assert (status, len(pyg_rec.load(spare).user_ids)) == (1, 90)

@@ -30,7 +30,7 @@ def command(*args):
     """(exit status, standard output, standard error). ``{rank}`` in an argument is filled in."""
     out, err = io.StringIO(), io.StringIO()
     with (
-        patch("pyg_rec.cli.ranks._LEADERS_TURN_SECONDS", 0),
+        patch("pyg_rec.cli.distributed._WAIT_FOR_RANK_0_SECONDS", 0),
         redirect_stdout(out),
         redirect_stderr(err),
         pytest.raises(SystemExit) as ended,
@@ -46,14 +46,14 @@ def test_only_rank_zero_prints_and_writes(two, table, tmp_path):
     assert other == (0, "", "")
     assert status == 0
     assert json.loads(out)["recipe"] == "lightgcn-softmax"
-    assert "cannot be spread over processes, so this fit uses lightgcn-softmax" in err
+    assert "cannot be distributed, so this fit uses lightgcn-softmax" in err
     assert sorted(os.listdir(tmp_path / "0")) == ["fit.ckpt", "shop.rec"]
 
 
 def test_an_error_says_which_rank_had_it(two, table):
     (status, _, first), (other_status, _, second) = two.run(command, "info", table)
     assert status == other_status == 1
-    assert first == "error: only fit can be spread over processes; run info without torchrun\n"
+    assert first == "error: only fit can be distributed; run info without torchrun\n"
     assert second == first.replace("error", "error on rank 1")
 
 

@@ -21,7 +21,7 @@ def assert_all_raise(outcomes, kind, pattern):
 
 def test_a_recipe_that_cannot_be_spread_says_so(two):
     outcomes = two.outcomes(quiet_fit, communities(), "ease")
-    assert_all_raise(outcomes, ValueError, "ease cannot be spread over processes.* lightgcn")
+    assert_all_raise(outcomes, ValueError, "ease cannot be distributed.* lightgcn")
 
 
 def test_asking_for_ranks_needs_a_launcher():

@@ -1,4 +1,4 @@
-"""The command line under ``torchrun``, where rank 0 speaks for all."""
+"""The command line under ``torchrun``, where only rank 0 prints."""
 
 import os
 import signal
@@ -9,16 +9,16 @@ from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from pyg_rec._launch import RankLostError, launched_rank, launched_size
 from pyg_rec.cli.messages import tell
 
-_LEADERS_TURN_SECONDS = 5
+_WAIT_FOR_RANK_0_SECONDS = 5
 
 
 def check_command(name: str | None) -> None:
     if launched_size() > 1 and name != "fit":
-        raise ValueError(f"only fit can be spread over processes; run {name} without torchrun")
+        raise ValueError(f"only fit can be distributed; run {name} without torchrun")
 
 
 @contextmanager
-def silent_unless_leading() -> Iterator[None]:
+def silent_unless_rank_0() -> Iterator[None]:
     if launched_rank() == 0:
         yield
         return
@@ -27,14 +27,14 @@ def silent_unless_leading() -> Iterator[None]:
 
 
 def tell_error(text: str, error: Exception) -> None:
-    """A mistake that all ranks share is told once, and one rank's own is told too.
+    """Print an error that all ranks share once, and one rank's own error too.
 
     torchrun ends the others as soon as one fails. So a rank that is still there after a wait has
     an error that rank 0 did not have.
     """
     rank = launched_rank()
     if rank and not isinstance(error, RankLostError):
-        time.sleep(_LEADERS_TURN_SECONDS)
+        time.sleep(_WAIT_FOR_RANK_0_SECONDS)
     tell(f"error on rank {rank}: {text}" if rank else f"error: {text}")
 
 

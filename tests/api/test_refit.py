@@ -1,0 +1,81 @@
+import gc
+import weakref
+
+import pytest
+import torch
+
+import pyg_rec
+from pyg_rec.data import from_edge_index
+from pyg_rec.nn import DotDecoder, Model, Shallow
+from pyg_rec.recipes.baselines import EASERecipe
+from pyg_rec.transforms import RandomSplit
+from tests.helpers import communities, quiet_fit, same_weights
+
+WHOLE = communities()
+TRAIN, VAL, TEST = RandomSplit(val=0.2, test=0.2)(WHOLE)
+QUICK = {"lr": 0.05, "max_epochs": 4}
+
+
+@pytest.mark.parametrize("val", [None, VAL])
+def test_what_was_chosen_on_the_split_is_fitted_to_the_whole(val):
+    first = []
+    model = quiet_fit(TRAIN, "mf", val=val, refit_on=WHOLE, before_refit=first.append, **QUICK)
+    alone = quiet_fit(TRAIN, "mf", val=val, **QUICK)
+    assert same_weights(first[0].module, alone.module)
+    assert same_weights(model.module, quiet_fit(WHOLE, alone.recipe).module)
+    assert model.history["ndcg@20"].equals(alone.history["ndcg@20"])
+    assert len(model.recommend(k=60)) == 90 * 60 - 720
+
+
+def test_the_refit_can_be_skipped():
+    model = quiet_fit(TRAIN, "ease", l2=5, refit_on=WHOLE, before_refit=lambda _: True)
+    assert model.recommend().equals(quiet_fit(TRAIN, "ease", l2=5).recommend())
+
+
+def test_the_first_model_is_freed_before_the_refit(monkeypatch):
+    scorers, alive, fit = [], [], EASERecipe.fit
+
+    def test(model):
+        pyg_rec.evaluate(model, TEST)
+        scorers.append(weakref.ref(model._fitted.scorer))
+
+    def watched(*arguments):
+        alive.extend(scorer() is not None for scorer in scorers)
+        return fit(*arguments)
+
+    monkeypatch.setattr(EASERecipe, "fit", watched)
+    gc.disable()
+    try:
+        quiet_fit(TRAIN, "ease", l2=5, refit_on=WHOLE, before_refit=test)
+    finally:
+        gc.enable()
+    assert alive == [False]
+
+
+def test_a_function_gets_the_best_model_on_the_whole_graph_and_the_interrupt_goes_on():
+    def interrupt(_, row):
+        if row["epoch"] == 2:
+            raise KeyboardInterrupt
+
+    kept = []
+    with pytest.raises(KeyboardInterrupt):
+        quiet_fit(
+            TRAIN, "mf", epochs=3, refit_on=WHOLE, callback=interrupt, on_interrupt=kept.append
+        )
+    assert same_weights(kept[0].module, quiet_fit(TRAIN, "mf", epochs=2).module)
+    assert len(kept[0].recommend(k=60)) == 90 * 60 - 720
+
+
+@pytest.mark.parametrize(
+    ("recipe", "keywords", "cause"),
+    [
+        ("mf", {"before_refit": print}, "needs refit_on"),
+        ("mf", {"refit_on": WHOLE, "before_refit": 1}, "must be callable"),
+        ("mf", {"refit_on": "all"}, "refit_on"),
+        ("mf", {"refit_on": from_edge_index(torch.tensor([[0], [0]]))}, "the users of graph"),
+        (Model(Shallow(90, 60, 4), DotDecoder()), {"refit_on": WHOLE}, "trained in place"),
+    ],
+)
+def test_a_refit_that_cannot_be_made_is_refused(recipe, keywords, cause):
+    with pytest.raises((TypeError, ValueError), match=cause):
+        quiet_fit(TRAIN, recipe, **keywords)
