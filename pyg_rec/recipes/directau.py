@@ -1,0 +1,76 @@
+"""DirectAU (Wang et al. 2022, arxiv.org/abs/2206.12811): alignment and uniformity as the loss."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch_geometric.data import HeteroData
+
+from pyg_rec._checks import check_number
+from pyg_rec.data.graph import graph_size
+from pyg_rec.nn import DotDecoder, LightGCN, Model, l2_loss
+from pyg_rec.recipes.gradient import GradientRecipe
+from pyg_rec.sampling import Batch, NegativeSampler
+from pyg_rec.sampling.base import Sampler
+
+_SAMPLER = NegativeSampler(0, by="edge")
+_CPU_BLOCK_ROWS = 256  # A block of cosines stays in cache.
+
+
+@dataclass(frozen=True, kw_only=True)
+class DirectAURecipe(GradientRecipe):
+    """LightGCN, trained to bring a pair's directions together and to keep all others apart.
+
+    It draws no negatives. Items are ranked by the dot product of the unnormalised vectors, and
+    ``l2`` acts on the outputs of the batch's users and positives, both as in SELFRec.
+
+    Args:
+        num_layers: With 0, the encoder is matrix factorisation.
+        gamma: The weight of uniformity.
+    """
+
+    name: ClassVar[str] = "directau"
+    can_spread: ClassVar[bool] = False
+    embedding_dim: int = 64
+    num_layers: int = 3
+    gamma: float = 2.0
+    init_std: float | None = None
+    sampler: Sampler | None = _SAMPLER
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_number("gamma", self.gamma, zero=True)
+
+    def unused_settings(self) -> dict[str, str]:
+        return super().unused_settings() | {"loss": "its loss is alignment and uniformity"}
+
+    def build(self, graph: HeteroData) -> Model:
+        shape = *graph_size(graph), self.embedding_dim, self.num_layers
+        return Model(LightGCN(*shape, init_std=self.init_std), DotDecoder())
+
+    def objective(self, model: Model, graph: HeteroData, batch: Batch) -> Tensor:
+        if not isinstance(batch, Batch) or batch.negative_users is not None:
+            raise ValueError(
+                "directau needs a sampler of positive pairs, such as NegativeSampler(0, by='edge')"
+            )
+        z = model.encoder(graph, nodes=(batch.users, batch.positives))
+        users, items = map(F.normalize, z)
+        alignment = (users - items).square().sum(1).mean()
+        uniformity = (_uniformity(users) + _uniformity(items)) / 2
+        return alignment + self.gamma * uniformity + self.l2 * l2_loss(*z)
+
+
+def _uniformity(x: Tensor) -> Tensor:
+    """Return the log of the mean of ``exp(-2 |a - b|^2)`` over all pairs of these unit rows."""
+    count = len(x)
+    if count == 1:
+        return x.new_zeros(())
+    # The exponent is 4 a.b - 4, and each pair is needed once: the triangle above the diagonal.
+    size = _CPU_BLOCK_ROWS if x.is_cpu else count
+    sums = [
+        (4 * x[start : start + size] @ x[start:].T).exp().triu(1).sum()
+        for start in range(0, count, size)
+    ]
+    return (torch.stack(sums).sum() / (count * (count - 1) / 2)).log() - 4
