@@ -9,6 +9,8 @@ from functools import cache
 from importlib.metadata import entry_points
 from typing import Any, TypeVar
 
+from pyg_rec._wording import worded
+
 ENTRY_POINT_GROUP = "pyg_rec.recipes"
 
 T = TypeVar("T", bound=type)
@@ -59,7 +61,7 @@ def look_up(role: str, name: str) -> Any:
     if (cls := find(role, name)) is None:
         raise ValueError(
             f"it has the {role} {name!r}, which this release lacks; upgrade pyg-rec, or install "
-            "or import the plug-in that registers it"
+            "or import the plug-in that registers it" + worded("", ", as --plugin does")
         )
     return cls
 

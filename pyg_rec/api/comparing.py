@@ -11,6 +11,7 @@ from torch_geometric.data import HeteroData
 from pyg_rec._checks import check_choice, check_count, check_counts
 from pyg_rec._devices import CPU, DeviceName, module_device
 from pyg_rec._random import seeded
+from pyg_rec._wording import worded
 from pyg_rec.api.comparison import Comparison
 from pyg_rec.api.evaluating import cutoffs
 from pyg_rec.api.fitting import fit, usual_device
@@ -146,9 +147,10 @@ def _entries(
 def _check_one_meaning(setting: str, recipes: list[str]) -> None:
     for apart in _OWN_MEANINGS.get(setting, ()):
         if apart in recipes and (others := [name for name in recipes if name != apart]):
+            own = worded(f"{{{apart!r}: {{{setting!r}: ...}}}}", f"--set {apart}.{setting}=VALUE")
             raise ValueError(
                 f"{setting} means one thing to {apart} and another to {others[0]}; set it for "
-                f"each recipe, as {{{apart!r}: {{{setting!r}: ...}}}}"
+                f"each recipe, as {own}"
             )
 
 

@@ -8,15 +8,14 @@ from typing import Annotated, Any
 import typer
 
 import pyg_rec
+from pyg_rec._wording import naming_flags
 from pyg_rec.cli.compare import compare
 from pyg_rec.cli.distributed import check_command, silent_unless_rank_0, tell_error
 from pyg_rec.cli.evaluate import evaluate
-from pyg_rec.cli.explain import explain
 from pyg_rec.cli.fit import fit
 from pyg_rec.cli.info import info
 from pyg_rec.cli.messages import one_line, tell
-from pyg_rec.cli.recommend import recommend
-from pyg_rec.cli.similar import similar
+from pyg_rec.cli.recommend import explain, recommend, similar
 from pyg_rec.cli.startup import quick_exit
 from pyg_rec.cli.update import update
 
@@ -71,7 +70,7 @@ def main(args: list[str] | None = None) -> None:
         # What torch says to PyG's authors, at each import, is of no use to a command's user.
         warnings.filterwarnings("ignore", category=FutureWarning, module="torch")
         try:
-            with silent_unless_rank_0():
+            with silent_unless_rank_0(), naming_flags():
                 status = app(args or ["--help"], prog_name="pyg-rec", standalone_mode=False)
         except _UsageError as error:
             tell_error(f"{' '.join(error.format_message().split())} (see --help)", error)

@@ -1,4 +1,4 @@
-"""What ``recommend`` and ``similar`` share: filters, and lists in bounded memory."""
+"""The filters and histories that lists are made from, and writing lists in bounded memory."""
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -6,9 +6,16 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import torch
+from torch_geometric.data import HeteroData
 
+from pyg_rec._wording import naming_flags
+from pyg_rec.cli.options import HistoryOptions
+from pyg_rec.cli.saved_flags import saved_options
+from pyg_rec.cli.sources import read_table
 from pyg_rec.cli.tables import write_table
-from pyg_rec.data.ids import as_ids
+from pyg_rec.data.graph import ITEM, USER
+from pyg_rec.data.ids import IdMap, as_ids
 from pyg_rec.data.reading import read_id_list
 from pyg_rec.serving import Recommender
 
@@ -28,13 +35,27 @@ def read_filters(
                 f"nothing could be listed: {path.name} has {len(ids):,} ids, and none is among "
                 f"the model's items, which are like {model.item_ids[:1].tolist()[0]!r}"
             )
-        warn_of_unknown_items(model, ids, path)
+        _warn_of_unknown_items(model, ids, path)
         return ids
 
     return read(only, needs_one=True), read(never, needs_one=False)
 
 
-def warn_of_unknown_items(model: Recommender, ids: pd.Index, path: Path) -> None:
+def read_histories(
+    model: Recommender, path: Path, table: HistoryOptions, ignore_saved: bool
+) -> HeteroData:
+    columns = {role: f"--{role}-column" for role in ("user", "item", "time", "weight")}
+    with naming_flags(**columns):
+        graph = read_table([path], table, quiet=True, like=saved_options(model, ignore_saved))
+    _warn_of_unknown_items(model, IdMap.of(graph, ITEM).ids, path)
+    return graph
+
+
+def histories_of(graph: HeteroData, users: range) -> HeteroData:
+    return graph.subgraph({USER: torch.arange(users.start, users.stop)})
+
+
+def _warn_of_unknown_items(model: Recommender, ids: pd.Index, path: Path) -> None:
     unknown = ids[model._items.indices(ids).numpy() < 0]
     if len(unknown):
         warnings.warn(

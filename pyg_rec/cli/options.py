@@ -50,7 +50,7 @@ Cutoffs = Annotated[
         "-k", min=1, metavar="N", help="Measure the top N: 20, or 10 if sampled. It may repeat."
     ),
 ]
-Seed = Annotated[int, Option(min=0, metavar="N", help="Fixes every random choice.")]
+Seed = Annotated[int, Option(min=0, metavar="N", help="Seeds every random choice.")]
 Device = Annotated[str, Option(metavar="NAME", help="cpu, cuda, or one GPU such as cuda:1.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Quiet = Annotated[bool, Option("--quiet", help="Show no progress. Warnings still show.")]
@@ -128,7 +128,7 @@ class _LayoutOptions:
 class HistoryOptions(_LayoutOptions):
     """How to read ``--history``, in a command whose ``--user`` is an id."""
 
-    user_column: Annotated[str | None, _column("The column of people in --history")] = None
+    user_column: Annotated[str | None, _column("The column of users in --history")] = None
     item_column: Annotated[str | None, _column("The column of items in --history")] = None
     time_column: Annotated[str | None, _column("The column of times in --history")] = None
     weight_column: Annotated[str | None, _column("The column of weights in --history")] = None

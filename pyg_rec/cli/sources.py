@@ -11,8 +11,9 @@ from pathlib import Path
 from torch_geometric.data import HeteroData
 
 from pyg_rec._launch import launched_size
+from pyg_rec._wording import named, naming_flags
 from pyg_rec.api.holdout import hold_out
-from pyg_rec.cli.messages import as_flags, tell, with_flags
+from pyg_rec.cli.messages import as_flags, tell
 from pyg_rec.cli.options import HistoryOptions, TableOptions
 from pyg_rec.cli.saved_flags import Options, options_for
 from pyg_rec.data import EDGE, read_interactions
@@ -112,7 +113,7 @@ def read_table(
     if not to_fit:  # Its advice is about validation.
         graph.read_report.pop("unused_time_column", None)
     if not quiet:
-        tell(with_flags(describe(graph)))
+        tell(describe(graph))
     return graph
 
 
@@ -145,7 +146,9 @@ def _load_dataset(source: str, table: TableOptions, flags_are_used: bool) -> Loa
     is_split_folder = (path / "train.txt").is_file()
     unused = replace(table, ordered=False).given()
     if unused and not flags_are_used:
-        raise ValueError(f"{next(iter(unused))}= applies to a table, and {source!r} is a dataset")
+        raise ValueError(
+            f"{named(next(iter(unused)))} applies to a table, and {source!r} is a dataset"
+        )
     dataset = SplitFolder(path) if is_split_folder else named_dataset(source.lower())
     graph, test = dataset.published_split() if dataset.has_published_split else (dataset[0], None)
     if table.ordered:
@@ -158,10 +161,8 @@ def _cut_at(moment: datetime, loaded: Loaded, table: TableOptions) -> Loaded:
         raise ValueError("--test-from does not apply: this source has a test split of its own")
     if "time" not in loaded.graph[EDGE]:
         raise ValueError("--test-from needs the rows' times; name their column with --time")
-    try:
+    with naming_flags(test="--test-from"):
         train, _, test = TimeSplit(val=0.0, test=moment)(loaded.graph)
-    except ValueError as error:
-        raise ValueError(str(error).replace("test=", "--test-from ")) from error
     if table.min_interactions is not None:  # Again, lest later rows decide who is trained on.
         train = _own_core(without_labels(train), table.min_interactions)
     if table.weight is not None and "merged_repeats" in loaded.graph.read_report:

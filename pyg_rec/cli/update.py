@@ -4,6 +4,7 @@ from typing import Annotated
 from typer import Argument, Option, echo
 
 import pyg_rec
+from pyg_rec._wording import naming_flags
 from pyg_rec.cli import options
 from pyg_rec.cli.messages import one_line, tell
 from pyg_rec.cli.options import TableOptions, with_table_options
@@ -48,7 +49,8 @@ def update(
     if "time" in old._graph[EDGE] and not is_ordered(new_rows):
         tell("note: the model has times; with no --time, these rows are its latest, in their order")
     training = applicable(setting_names(old.recipe), old.recipe.name, epochs=epochs)
-    new = old.update(new_rows, seed=seed, progress=not quiet, **training)
+    with naming_flags(new_rows="the new table"):
+        new = old.update(new_rows, seed=seed, progress=not quiet, **training)
     save_model(new, out)
     echo(
         f"saved {out}, with {len(new.user_ids) - len(old.user_ids):,} new users, "

@@ -10,6 +10,7 @@ import torch
 from torch_geometric.data import HeteroData
 
 from pyg_rec._random import derived_seed, seeded
+from pyg_rec._wording import named
 from pyg_rec.data.graph import EDGE
 from pyg_rec.nn.encoders.shallow import Shallow
 from pyg_rec.nn.inference import materialize, model_scorer
@@ -62,7 +63,7 @@ class GradientRecipe(TrainingSettings, Recipe):
         if self.epochs is not None:
             unused["max_epochs"] = f"epochs is {self.epochs}; set epochs instead"
         if not has_val and not self.has_open_choices:
-            reason = f"it trains for epochs={self.epochs} with no validation; pass val"
+            reason = f"it trains for {self.epochs} epochs with no validation; pass {named('val')}"
             unused |= dict.fromkeys(("patience", "metric"), reason)
         return unused
 

@@ -12,6 +12,7 @@ from torch import nn
 from torch_geometric.data import HeteroData
 
 from pyg_rec._devices import CPU
+from pyg_rec._wording import argument, worded
 from pyg_rec.data.graph import EDGE, edge_bytes, graph_size
 from pyg_rec.nn import NGCF, LightGCN, MeanGNN, Model, Shallow
 from pyg_rec.ops.memory import in_gib, require_memory
@@ -26,10 +27,10 @@ from pyg_rec.training.settings import TrainingSettings
 _MATRIX_BYTES = 8  # For each edge: a column and a value.
 _SAMPLER_BYTES = 4  # For each edge: its key in the search for negatives, or its weight.
 _ADVICE = {
-    "weights": "narrow the vectors (embedding_dim), filter with KCore, or use more machines",
+    "weights": "narrow the vectors (embedding_dim), filter with {k}, or use more machines",
     "layers": "lower num_layers or embedding_dim, or use a SubgraphSampler",
-    "edges": "filter with KCore, or keep only the latest interactions",
-    "the validation carve": "give epochs= or val=",
+    "edges": "filter with {k}, or keep only the latest interactions",
+    "the validation carve": "give {epochs} or {val}",
     "a batch": "lower batch_size or the number of negatives",
 }
 
@@ -126,7 +127,10 @@ def _require(parts: Needs, job: str, device: torch.device, run: Run) -> None:
     if sharing > 1:
         job += f", in {sharing} processes on one machine,"
     largest = [(name, size) for name, size in parts.most_common() if 10 * size >= parts.total()]
+    names = {name: argument(name) for name in ("epochs", "val")}
+    names["k"] = worded("KCore", "--min-interactions")
     advice = "; ".join(
-        f"{in_gib(size * sharing)} is for {name}: {_ADVICE[name]}" for name, size in largest
+        f"{in_gib(size * sharing)} is for {name}: {_ADVICE[name].format(**names)}"
+        for name, size in largest
     )
     require_memory(parts.total() * sharing, job, advice, device)

@@ -10,6 +10,7 @@ from torch_geometric.data import HeteroData
 from torch_geometric.data.storage import NodeStorage
 
 from pyg_rec._devices import CPU
+from pyg_rec._wording import argument, named
 from pyg_rec.data.graph import (
     EDGE,
     ITEM,
@@ -54,9 +55,10 @@ def merged_graph(graph: HeteroData, users: IdMap, items: IdMap, new_rows: Hetero
         places.append(ids.indices(arriving))
         if len(ids) - len(known) == len(arriving) >= _MANY and not is_numbered:
             warnings.warn(
-                f"the model knows none of the {len(arriving):,} {node_type}s in new_rows, such as "
-                f"{arriving[:1].tolist()[0]!r}; its own are like {known.ids[:1].tolist()[0]!r}. "
-                "Unless all are new, check the column and how the ids are spelled",
+                f"the model knows none of the {len(arriving):,} {node_type}s in "
+                f"{named('new_rows')}, such as {arriving[:1].tolist()[0]!r}; its own are like "
+                f"{known.ids[:1].tolist()[0]!r}. Unless all are new, check the column and how the "
+                "ids are spelled",
                 stacklevel=4,
             )
         _grow_attributes(
@@ -87,8 +89,8 @@ def _check_min_rating(graph: HeteroData, new_rows: HeteroData) -> None:
     old, new = (getattr(part, "read_options", {}).get("arguments") for part in (graph, new_rows))
     if old is not None and new is not None and "min_rating" in old.keys() - new.keys():
         warnings.warn(
-            f"the model's table was read with min_rating={old['min_rating']:g}, and new_rows "
-            "without, so all of its rows count as liked",
+            f"the model's table was read with {argument('min_rating', old['min_rating'])}, and "
+            f"{named('new_rows')} without, so all of its rows count as liked",
             stacklevel=4,
         )
 
@@ -106,13 +108,14 @@ def _joined_edges(graph: HeteroData, new_rows: HeteroData, new_edges: Tensor) ->
     if "edge_weight" in old:
         if "edge_weight" not in new:
             raise ValueError(
-                "the model was fitted with weights, but new_rows has none; name their column "
-                "when you read the new rows"
+                f"the model was fitted with weights, but {named('new_rows')} has none; name their "
+                "column when you read the new rows"
             )
         edges["edge_weight"] = torch.cat([old.edge_weight, new.edge_weight])
     elif "edge_weight" in new:
         warnings.warn(
-            "the model was fitted with no weights, so those of new_rows are ignored", stacklevel=5
+            f"the model was fitted with no weights, so those of {named('new_rows')} are ignored",
+            stacklevel=5,
         )
     if "time" in old:
         times = new.time if "time" in new else old.time.max().expand(new.num_edges)
@@ -127,7 +130,8 @@ def _check_comparable(old: Tensor, new: Tensor) -> None:
     """Times in another unit would make the new rows the oldest of all, or the latest for good."""
     (first, last), usual = (float(time) for time in old.aminmax()), float(new.median())
     units = [time_unit(time) for time in (old, new)]
-    spans = f"the model's times run from {first:.15g} to {last:.15g}, and those of new_rows are "
+    spans = f"the model's times run from {first:.15g} to {last:.15g}, "
+    spans += f"and those of {named('new_rows')} are "
     if any(units) and not float(old.median()) / _OTHER_UNIT <= usual <= last * _OTHER_UNIT:
         own, given = (unit.name if unit else "plain numbers" for unit in units)
         raise ValueError(

@@ -10,6 +10,7 @@ from torch_geometric.transforms import BaseTransform
 
 from pyg_rec._checks import check_number
 from pyg_rec._devices import CPU
+from pyg_rec._wording import worded
 from pyg_rec.data.graph import (
     EDGE,
     ITEM,
@@ -85,7 +86,10 @@ def _check_memory(graph: HeteroData, num_train: int, num_val: int) -> None:
     require_memory(
         edge_bytes(graph) * (2 * num_train + num_val) // num_edges,
         f"splitting {num_edges:,} interactions",
-        "filter them with KCore first, or drop edge attributes that you do not need",
+        worded(
+            "filter them with KCore first, or drop edge attributes that you do not need",
+            "filter them with --min-interactions",
+        ),
     )
 
 

@@ -10,6 +10,7 @@ from torch_geometric.data import HeteroData
 from torch_geometric.utils import index_to_mask
 
 from pyg_rec._random import generator_for
+from pyg_rec._wording import argument, worded
 from pyg_rec.data.graph import EDGE, chronology, is_ordered
 from pyg_rec.data.time_units import time_unit
 from pyg_rec.transforms.per_user import share_counts, tail_masks, user_degrees
@@ -98,8 +99,9 @@ def _start(name: str, cut: float | pd.Timestamp, graph: HeteroData, end: int) ->
     if not 0 < start < store.num_edges:
         first, last = (_shown(float(bound)) for bound in seconds.aminmax())
         raise ValueError(
-            f"{name}={cut} leaves nothing on one side, as the graph's times run from {first} to "
-            f"{last}; choose a moment after the first and not after the last, or give a share"
+            f"{argument(name, cut)} leaves nothing on one side, as the graph's times run from "
+            f"{first} to {last}; choose a moment after the first and not after the last"
+            + worded(", or give a share", "")
         )
     if start >= end:
         raise ValueError(

@@ -164,9 +164,9 @@ def test_update_may_replace_its_own_file(model, capsys):
 
 def test_info_describes_a_table_and_a_model(capsys):
     table, saved = (json.loads(run(capsys, "info", name, "--json")[1]) for name in ("log.csv", "m"))
-    for facts in (table, saved):
-        assert (facts["users"], facts["items"], facts["interactions"]) == (20, 12, len(ROWS))
-        assert facts["items_per_user"]["max"] == ROWS.user.value_counts().max()
+    for summary in (table, saved):
+        assert (summary["users"], summary["items"], summary["interactions"]) == (20, 12, len(ROWS))
+        assert summary["items_per_user"]["max"] == ROWS.user.value_counts().max()
     assert table["user_column"] == "user"
     assert (saved["recipe"], saved["settings"]["epochs"]) == ("lightgcn", 2)
     assert "LightGCN" in run(capsys, "info", "m")[1]
@@ -216,6 +216,15 @@ def test_a_mistake_is_one_line(command, status, advice, capsys):
     (line,) = result[2].splitlines()
     assert line.startswith("error: ")
     assert advice in line
+
+
+def test_the_users_own_text_is_never_spelled_as_a_flag(capsys):
+    Path("a,time=1.csv").write_text("min_rating,KCore,x user=1\n1,2,3\n")
+    err = run(capsys, "info", "a,time=1.csv", "--header")[2]
+    assert "Pass --user its" in err
+    assert "a,time=1.csv are 0: 'min_rating', 1: 'KCore', 2: 'x user=1'" in err
+    with pytest.raises(ValueError, match="Pass user= its"):
+        pyg_rec.read_interactions("a,time=1.csv", header=True)
 
 
 def test_a_closed_pipe_is_quiet():

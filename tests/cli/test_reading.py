@@ -89,7 +89,7 @@ def test_a_date_cuts_times_that_are_written_as_digits(ok):
     days = ["u,a,01", "v,a,02", "v,b,03", "w,c,04", "u,b,20", "w,a,21"]
     log = "user,item,date\n" + "".join(f"{row[:4]}202401{row[4:]}\n" for row in days)
     ok("fit log.csv --time date", {"log.csv": log})
-    assert " 2 users" in ok("fit log.csv --time date --test-from 2024-01-15")[0].splitlines()[1]
+    assert "(2 users)" in ok("fit log.csv --time date --test-from 2024-01-15")[0]
 
 
 def test_new_and_held_out_rows_are_filtered_as_the_first_were(ok):
@@ -156,9 +156,9 @@ def test_new_baskets_are_new_users_and_cannot_be_a_test(ok, capsys):
 
 def test_the_record_is_optional_and_outside_the_graph(ok, capsys):
     ok(f"fit log.csv {ORDER_FLAGS}", {"log.csv": ORDERS})
-    facts = json.loads(ok("info m --json")[0])
-    assert (facts["read_with"]["time"], facts["read_with"]["day_first"]) == ("day", True)
-    assert facts["times"] == "dates or Unix times in seconds"
+    summary = json.loads(ok("info m --json")[0])
+    assert (summary["read_with"]["time"], summary["read_with"]["day_first"]) == ("day", True)
+    assert summary["times"] == "dates or Unix times in seconds"
     assert list(graph_record(pyg_rec.load("m")._graph)["attributes"]) == ["ordered"]
 
     content = read_file("m", "model").content
@@ -206,5 +206,5 @@ def test_a_command_in_a_process_of_its_own_reads_a_pipe_and_ends_quietly():
     script = "import gc, pyg_rec.cli\ntry: pyg_rec.cli.main()\nfinally: print(gc.isenabled())"
     command = [sys.executable, "-c", script, "info", "-", "--json"]
     result = subprocess.run(command, input="user,item\na,b\n", capture_output=True, text=True)
-    facts, is_collecting = result.stdout.splitlines()
-    assert (json.loads(facts)["interactions"], is_collecting, result.stderr) == (1, "True", "")
+    summary, is_collecting = result.stdout.splitlines()
+    assert (json.loads(summary)["interactions"], is_collecting, result.stderr) == (1, "True", "")

@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Sequence
 from numbers import Integral
 
+from pyg_rec._wording import argument
 from pyg_rec.data.reading.table import Column, Request, Table, shorten
 
 
@@ -45,8 +46,9 @@ def choose_columns(table: Table, request: Request) -> dict[str, int]:
     asked = dict(request.columns)
     if table.width < len(request.id_roles):
         raise ValueError(
-            f"{table.name} has one column; it needs a user and an item on each row, separator= if "
-            f"it has them, or layout='baskets' if each row is a list; {_describe(table)}"
+            f"{table.name} has one column; it needs a user and an item on each row, "
+            f"{argument('separator')} if it has them, or {argument('layout', 'baskets')} if each "
+            f"row is a list; {_describe(table)}"
         )
     if table.names is None and table.width == len(request.id_roles):
         given = {str(asked[role]) for role in request.id_roles}
@@ -93,8 +95,9 @@ def find_column(table: Table, role: str, column: Column | None) -> int:
     names = table.names or []
     if isinstance(column, Integral) and str(column) in names and names.index(str(column)) != column:
         raise ValueError(
-            f"{role}={column} could be a position or a name; pass {role}='{column}' for the column "
-            f"of that name, or another's name in quotes; {_describe(table)}"
+            f"{argument(role, column)} could be a position or a name; pass "
+            f"{argument(role, str(column))} for the column of that name, or another's name in "
+            f"quotes; {_describe(table)}"
         )
     found = matches(names, role, column)
     if len(found) == 1:
@@ -102,17 +105,18 @@ def find_column(table: Table, role: str, column: Column | None) -> int:
     if found:
         rivals = " or ".join(f"{table.label(at)!r} (position {at})" for at in found)
         raise UnknownColumnError(
-            f"the {role} column of {table.name} could be {rivals}; pass {role}="
+            f"the {role} column of {table.name} could be {rivals}; pass {argument(role)}"
         )
     if column is None:
         how = "name or position" if table.names else "position, counting from 0"
-        hint = ". If each column or each cell is an item, pass layout='wide' or layout='baskets'"
+        layouts = f"{argument('layout', 'wide')} or {argument('layout', 'baskets')}"
+        hint = f". If each column or each cell is an item, pass {layouts}"
         raise UnknownColumnError(
-            f"which column is the {role}? Pass {role}= its {how}; {_describe(table)}"
+            f"which column is the {role}? Pass {argument(role)} its {how}; {_describe(table)}"
             f"{hint * (table.width > 2 and role in ('user', 'item'))}"
         )
     if is_name(column) or not 0 <= int(column) < table.width:
-        raise ValueError(f"{role}={column!r} is not a column; {_describe(table)}")
+        raise ValueError(f"{argument(role, column)} is not a column; {_describe(table)}")
     return int(column)
 
 

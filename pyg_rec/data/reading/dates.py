@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from dateutil import parser
 
+from pyg_rec._wording import argument
 from pyg_rec.data.reading.cells import distinct, matching
 from pyg_rec.data.reading.table import Request
 
@@ -100,12 +101,12 @@ def _is_day_first(days: dict[str, str], where: str) -> bool | None:
     if day_first and year.max() <= 31 and len(set(year)) > len(set(a)):
         raise DayOrderError(
             f"{where} holds {values[0]!r}, which could start with the day or the year; pass "
-            "day_first=True, or a time_format= such as '%y/%m/%d'"
+            f"{argument('day_first', True)}, or a {argument('time_format')} such as '%y/%m/%d'"
         )
     if not (day_first or month_first) and (a != b).any():
         raise DayOrderError(
             f"{where} holds {values[(a != b).argmax()]!r}, whose day and month could be either "
-            "way round; pass day_first=True or day_first=False"
+            f"way round; pass {argument('day_first', True)} or {argument('day_first', False)}"
         )
     # A spreadsheet set to the other order swaps the dates that it can, and leaves the rest.
     iso = [value for value in days if re.match(r"\d{4}-\d\d-\d\d", value)]
@@ -114,6 +115,6 @@ def _is_day_first(days: dict[str, str], where: str) -> bool | None:
         raise DayOrderError(
             f"{where} has dates like {iso[0]!r} up to the 12th of a month, and like {values[0]!r} "
             "after it, so a spreadsheet has probably swapped days and months; export the dates "
-            "again, or pass day_first= to take them as they are"
+            f"again, or pass {argument('day_first')} to take them as they are"
         )
     return day_first if day_first or month_first else None

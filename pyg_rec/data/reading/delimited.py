@@ -16,6 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from pyg_rec._wording import argument
 from pyg_rec.data.reading.files import MAX_LINE, peek, text_blocks
 from pyg_rec.data.reading.header import find_table, named_row
 from pyg_rec.data.reading.table import (
@@ -178,7 +179,8 @@ def _load(
                 f"{table.locate(count + row.number - 1)} of {table.name} has {width + extra} "
                 f"cells, not {width}: {shorten(row.text, 200)}; name every column, even one of row "
                 f"numbers, put quotes around a value that holds {dialect.separator!r}, or pass "
-                "separator=. If each row is a list of items, pass layout='baskets'"
+                f"{argument('separator')}. If each row is a list of items, pass "
+                f"{argument('layout', 'baskets')}"
             )
         return f"{text}{delimiter * -extra}\n"
 

@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from pyg_rec._extras import missing_extra
+from pyg_rec._wording import argument
 from pyg_rec.data.reading.header import find_table, named_row
 from pyg_rec.data.reading.table import HEAD_ROWS, Request, Table, rows_from
 
@@ -60,7 +61,9 @@ def _choose_sheet(name: str, book: Any, request: Request) -> Any:
         by_key = {str(at): title for at, title in enumerate(titles)}
         by_key |= {title.casefold(): title for title in titles}
         if str(asked).casefold() not in by_key:
-            raise ValueError(f"sheet={asked!r} is not in {name}, whose sheets are {titles}")
+            raise ValueError(
+                f"{argument('sheet', asked)} is not in {name}, whose sheets are {titles}"
+            )
         return book.get_sheet_by_name(by_key[str(asked).casefold()])
     shown = [
         each.name for each in book.sheets_metadata if each.visible == type(each.visible).Visible
@@ -72,7 +75,7 @@ def _choose_sheet(name: str, book: Any, request: Request) -> Any:
     likely = [sheet for sheet in wide if named_row(_head(sheet), request) is not None] or wide
     if len(likely) > 1:
         rivals = " or ".join(repr(sheet.name) for sheet in likely)
-        raise ValueError(f"the table in {name} could be on {rivals}; pass sheet=")
+        raise ValueError(f"the table in {name} could be on {rivals}; pass {argument('sheet')}")
     return (likely or sheets)[0]
 
 

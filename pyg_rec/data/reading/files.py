@@ -16,6 +16,7 @@ from typing import IO, Any
 from fsspec.implementations.local import LocalFileSystem
 from fsspec.utils import infer_compression
 
+from pyg_rec._wording import argument
 from pyg_rec.ops.memory import require_memory
 
 MAX_LINE = 2**20
@@ -93,8 +94,9 @@ def text_blocks(
         except UnicodeError as error:
             raise ValueError(
                 f"it is not {encoding} text ({getattr(error, 'reason', error)}); pass the encoding "
-                "that it was saved in, such as encoding='cp1252' or encoding='utf-16'. If it is no "
-                "text file, give it the suffix of its format"
+                f"that it was saved in, such as {argument('encoding', 'cp1252')} or "
+                f"{argument('encoding', 'utf-16')}. If it is no text file, give it the suffix of "
+                "its format"
             ) from None
 
 

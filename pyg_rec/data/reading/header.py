@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from statistics import multimode
 
+from pyg_rec._wording import argument
 from pyg_rec.data.reading.columns import is_id_name, is_name, matches
 from pyg_rec.data.reading.table import NoRowsError, Request, Table, rows_from, shorten
 
@@ -108,5 +109,5 @@ def _is_header(name: str, row: list[str], below: list[list[str]], request: Reque
         return True
     raise ValueError(
         f"the first row of {name}, {shorten(row, 200)}, could be a header or data; "
-        "pass header=True or header=False"
+        f"pass {argument('header', True)} or {argument('header', False)}"
     )

@@ -15,11 +15,12 @@ from torch import Tensor
 from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import MAX_WEIGHT, check_count
+from pyg_rec._wording import argument, named
 from pyg_rec.data.graph import EDGE, build_graph, weightless_rows
 from pyg_rec.data.ids import IdMap, as_ids
 from pyg_rec.data.kcore import kcore
 from pyg_rec.data.reading.columns import UnknownColumnError
-from pyg_rec.data.reading.doubts import id_notes, label_warnings, layout_warnings
+from pyg_rec.data.reading.notes import id_notes, label_warnings, layout_warnings
 from pyg_rec.data.reading.numbers import parse_numbers
 from pyg_rec.data.reading.report import describe, make_report, record_options
 from pyg_rec.data.reading.rows import Rows
@@ -30,7 +31,7 @@ from pyg_rec.data.time_units import SHEET_DAYS, time_unit
 _NEEDS = {
     "rating": "a number",
     "weight": "a number of at least 0",
-    "time": "a date such as 2024-01-31 09:30+01:00, a number, or the time_format= that it is in",
+    "time": "a date such as 2024-01-31 09:30+01:00, a number, or the {} that it is in",
 }
 
 
@@ -98,12 +99,13 @@ def read_interactions(
     """
     if rating is not None and min_rating is None:
         raise ValueError(
-            f"rating={rating!r} needs min_rating=; to weight by it, pass weight={rating!r}"
+            f"{argument('rating', rating)} needs {argument('min_rating')}; to weight by it, pass "
+            f"{argument('weight', rating)}"
         )
     if min_rating is not None and not (isinstance(min_rating, Real) and math.isfinite(min_rating)):
-        raise ValueError(f"min_rating must be a finite number, got {min_rating!r}")
+        raise ValueError(f"{named('min_rating')} must be a finite number, got {min_rating!r}")
     if min_interactions is not None:
-        check_count("min_interactions", min_interactions)
+        check_count(named("min_interactions"), min_interactions)
     columns = {"user": user, "item": item} | ({} if min_rating is None else {"rating": rating})
     columns |= {role: c for role, c in (("weight", weight), ("time", time)) if c is not None}
     form = encoding, separator, header, sheet, layout, item_separator, decimal, day_first
@@ -167,7 +169,8 @@ def _read_values(rows: Rows, min_rating: float | None, drop_invalid: bool) -> di
 
 
 def _valid_values(rows: Rows, role: str, drop_invalid: bool) -> np.ndarray:
-    cells, where, without = rows.cells[role], rows.where(role), f"or read without {role}="
+    cells, where, without = rows.cells[role], rows.where(role), f"or read without {argument(role)}"
+    need = _NEEDS[role].format(argument("time_format"))
     if role == "time":
         values, parsed = parse_times(cells, where, rows.request)
     else:
@@ -179,10 +182,11 @@ def _valid_values(rows: Rows, role: str, drop_invalid: bool) -> np.ndarray:
             role, parsed & (values >= MAX_WEIGHT), f"a number below {MAX_WEIGHT:g}; {advice}"
         )
     if not (parsed if drop_invalid else valid & rows.keep).any():
-        rows.refuse(role, ~valid, f"{_NEEDS[role]}. No row has one; name another column, {without}")
+        rows.refuse(role, ~valid, f"{need}. No row has one; name another column, {without}")
     if not drop_invalid and (count := np.count_nonzero(~valid & rows.keep)):
-        advice = f"pass drop_invalid=True to leave out such rows ({count:,} in all), {without}"
-        rows.refuse(role, ~valid, f"{_NEEDS[role]}; {advice}")
+        dropping = argument("drop_invalid", True)
+        advice = f"pass {dropping} to leave out such rows ({count:,} in all), {without}"
+        rows.refuse(role, ~valid, f"{need}; {advice}")
     rows.drop("invalid", ~valid)
     return values
 

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pyg_rec._wording import argument
 from pyg_rec.data.reading.cells import distinct_text, is_list, is_text, joined, matching
 from pyg_rec.data.reading.columns import choose_columns, find_column, matches
 from pyg_rec.data.reading.frames import plain
@@ -99,8 +100,9 @@ def _melted(table: Table, request: Request) -> tuple[Table, Positions, Cells]:
         or {asked.get("weight"), asked.get("rating")} - {None, "value"}
     ):
         raise ValueError(
-            "with layout='wide' each column is an item, so leave out item= and item_separator=. "
-            "For the cells as weights, pass weight='value'; min_rating= applies to them too"
+            f"with {argument('layout', 'wide')} each column is an item, so leave out "
+            f"{argument('item')} and {argument('item_separator')}. For the cells as weights, pass "
+            f"{argument('weight', 'value')}; {argument('min_rating')} applies to them too"
         )
     at = {"user": _wide_user(table, request)}
     at |= {"time": find_column(table, "time", asked["time"])} if "time" in asked else {}
@@ -115,9 +117,9 @@ def _melted(table: Table, request: Request) -> tuple[Table, Positions, Cells]:
         )
         if (bad := ~valid | ((values < 0) & ("rating" not in asked))).any():
             raise ValueError(
-                f"{where} holds {shorten(text[int(bad.argmax())].as_py())}, but with layout='wide' "
-                "each column is an item and holds numbers; remove any other column, and pass "
-                "min_rating= if some numbers are negative"
+                f"{where} holds {shorten(text[int(bad.argmax())].as_py())}, but with "
+                f"{argument('layout', 'wide')} each column is an item and holds numbers; remove "
+                f"any other column, and pass {argument('min_rating')} if some numbers are negative"
             )
         rows = np.flatnonzero(values[codes])
         found.append((rows, np.full(len(rows), position), values[codes[rows]]))

@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pyg_rec._wording import argument
 from pyg_rec.data.reading.cells import Parsed, distinct_text, is_text, try_cast
 
 
@@ -48,7 +49,7 @@ def _punctuated(values: pa.Array, where: str, decimal: str | None) -> np.ndarray
     if unclear.any():
         raise ValueError(
             f"{where} holds {values[unclear.argmax()].as_py()!r}, and its decimal mark could be "
-            "a point or a comma; pass decimal='.' or decimal=','"
+            f"a point or a comma; pass {argument('decimal', '.')} or {argument('decimal', ',')}"
         )
     return point
 

@@ -6,9 +6,10 @@ from typing import Any
 from torch import Tensor
 from torch_geometric.data import HeteroData
 
+from pyg_rec._wording import argument
 from pyg_rec.data.graph import EDGE, graph_size
 from pyg_rec.data.reading.columns import matches
-from pyg_rec.data.reading.rows import LEFT_OUT, Rows
+from pyg_rec.data.reading.rows import Rows, left_out_labels
 from pyg_rec.data.reading.table import Request
 from pyg_rec.data.time_units import time_unit
 
@@ -63,7 +64,7 @@ def has_numbered_users(graph: HeteroData) -> bool:
 def describe(graph: HeteroData) -> str:
     report = graph.read_report
     columns = ", ".join(
-        f"{role}={report[f'{role}_column']!r}"
+        argument(role, report[f"{role}_column"])
         for role in ("user", "item", "time", "weight", "rating")
         if f"{role}_column" in report
     )
@@ -73,11 +74,14 @@ def describe(graph: HeteroData) -> str:
         + ", ".join(f"{report[count]:,} {count}" for count in ("users", "items", "interactions"))
     ]
     lines += [
-        f"left out {what}: {report[key]:,}" for key, what in LEFT_OUT.items() if key in report
+        f"left out {what}: {report[key]:,}"
+        for key, what in left_out_labels().items()
+        if key in report
     ]
     if "merged_repeats" in report:
         lines.append(f"repeats of a pair merged: {report['merged_repeats']:,}")
     lines += report.get("doubts", [])
     if "unused_time_column" in report and not graph.ordered:
-        lines.append(f"pass time={report['unused_time_column']!r} to validate on the latest items")
+        time = argument("time", report["unused_time_column"])
+        lines.append(f"pass {time} to validate on the latest items")
     return "\n  ".join(lines)

@@ -9,8 +9,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pyg_rec._wording import argument, named
 from pyg_rec.data.ids import TEXT, as_ids
-from pyg_rec.data.reading import strays
+from pyg_rec.data.reading import summary_rows
 from pyg_rec.data.reading.cells import (
     Coded,
     by_row,
@@ -19,28 +20,32 @@ from pyg_rec.data.reading.cells import (
     is_blank,
     is_text,
 )
-from pyg_rec.data.reading.doubts import rating_notes
 from pyg_rec.data.reading.files import rereadable
 from pyg_rec.data.reading.layouts import load_roles
+from pyg_rec.data.reading.notes import rating_notes
 from pyg_rec.data.reading.sources import open_table
 from pyg_rec.data.reading.table import NoRowsError, Request, shorten
 
-LEFT_OUT = {
-    "title_rows": "rows above the table",
-    "dropped_empty": "empty rows, or rows with neither user nor item",
-    "dropped_no_id": "rows with no user or no item",
-    "dropped_repeated_header": "repeats of the header",
-    "dropped_totals": "totals at the foot",
-    "dropped_users": "rows of drop_users",
-    "dropped_items": "rows of drop_items",
-    "dropped_invalid": "rows with an invalid time, weight or rating",
-    "dropped_low_rating": "rows below min_rating",
-    "dropped_zero_weight": "rows of a pair whose weight is 0",
-    "dropped_rare": "interactions below min_interactions",
-}
 _ID_TYPES = r"(large_)?(string|binary)|u?int\d|float|double|decimal|date|timestamp"
 # Spaces, the NULs of fixed-width exports, and the invisible marks that come with pasted text.
 _PADDING = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\0\u200b\u200e\u200f\ufeff"
+
+
+def left_out_labels() -> dict[str, str]:
+    """Return the words for each count of the report."""
+    return {
+        "title_rows": "rows above the table",
+        "dropped_empty": "empty rows, or rows with neither user nor item",
+        "dropped_no_id": "rows with no user or no item",
+        "dropped_repeated_header": "repeats of the header",
+        "dropped_totals": "totals at the foot",
+        "dropped_users": f"rows of {named('drop_users')}",
+        "dropped_items": f"rows of {named('drop_items')}",
+        "dropped_invalid": "rows with an invalid time, weight or rating",
+        "dropped_low_rating": f"rows below {named('min_rating')}",
+        "dropped_zero_weight": "rows of a pair whose weight is 0",
+        "dropped_rare": f"interactions below {named('min_interactions')}",
+    }
 
 
 class Rows:
@@ -53,7 +58,7 @@ class Rows:
             self.request, self.is_reshaped = request, self.table is not table
             self.notes = [] if self.is_reshaped else list(rating_notes(table, self.positions))
         self.warnings = [
-            f"{name}= does not apply to {table.name}, and is ignored"
+            f"{argument(name)} does not apply to {table.name}, and is ignored"
             for name in ("separator", "header", "sheet")
             if getattr(request, name) is not None and name not in table.arguments
         ]
@@ -67,9 +72,9 @@ class Rows:
         blank = [by_row(is_blank(values), codes) for codes, values in self.ids.values()]
         self.drop("empty", np.logical_and.reduce(blank))
         self.drop("no_id", np.logical_or.reduce(blank))
-        # In a list, a stray row is only an unknown id, while a dropped one could be a real id.
+        # In a list, a row of totals is only an unknown id, while a dropped one could be a real id.
         if table.hand_typed and len(roles) > 1 and self.positions.keys() >= set(roles):
-            self._drop_strays(**self.ids)
+            self._drop_summary_rows(**self.ids)
 
     def where(self, role: str) -> str:
         at, names = self.positions.get(role), self.table.names
@@ -99,7 +104,8 @@ class Rows:
 
     def check_not_empty(self) -> None:
         if not self.keep.any():
-            why = "".join(f"; {LEFT_OUT[f'dropped_{k}']}: {n:,}" for k, n in self.dropped.items())
+            labels = left_out_labels()
+            why = "".join(f"; {labels[f'dropped_{k}']}: {n:,}" for k, n in self.dropped.items())
             raise NoRowsError(f"{self.table.name} has no rows to use{why}")
 
     def kept(self, values: np.ndarray) -> np.ndarray:
@@ -134,9 +140,9 @@ class Rows:
             values = pa.array(as_ids([cell or b"" for cell in values.to_pylist()]).tolist(), "str")
         return codes, values
 
-    def _drop_strays(self, user: Coded, item: Coded) -> None:
-        self.drop("empty", strays.rules(user, item))
-        again = strays.headers(self.table.names or [], user, item) & self.keep
+    def _drop_summary_rows(self, user: Coded, item: Coded) -> None:
+        self.drop("empty", summary_rows.rules(user, item))
+        again = summary_rows.headers(self.table.names or [], user, item) & self.keep
         for row in np.flatnonzero(again).tolist():
             cells = {role: values[codes[row]] for role, (codes, values) in self.ids.items()}
             for role, cell in (
@@ -154,7 +160,7 @@ class Rows:
         self.drop("repeated_header", again)
         in_order = self.positions["user"] < self.positions["item"]
         left, right = (user, item) if in_order else (item, user)
-        self.drop("totals", strays.totals(self.keep, left, right, in_order))
+        self.drop("totals", summary_rows.totals(self.keep, left, right, in_order))
 
 
 def _merge_lookalikes(codes: np.ndarray, values: pa.Array) -> Coded:

@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from pyg_rec._checks import check_choice
+from pyg_rec._wording import argument, named
 
 Column = str | int
 MAX_ROWS = 250_000_000
@@ -51,11 +52,14 @@ class Request:
         for name, pattern, example in _TEXT_ARGUMENTS:
             value = getattr(self, name)
             if not (value is None or (isinstance(value, str) and re.fullmatch(pattern, value))):
-                raise ValueError(f"{name} must be text such as {example!r}, got {value!r}")
+                raise ValueError(f"{named(name)} must be text such as {example!r}, got {value!r}")
         if self.time_format is not None and (
             "time" not in self.columns or self.day_first is not None
         ):
-            raise ValueError("time_format= needs time=, and leaves nothing for day_first= to say")
+            raise ValueError(
+                f"{argument('time_format')} needs {argument('time')}, and leaves nothing for "
+                f"{argument('day_first')} to say"
+            )
 
     @property
     def id_roles(self) -> list[str]:

@@ -7,6 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pyg_rec._wording import argument
 from pyg_rec.data.reading.cells import Parsed, cells_at, distinct_text, is_text, matching, try_cast
 from pyg_rec.data.reading.dates import parse_dates
 from pyg_rec.data.reading.numbers import parse_numbers
@@ -50,7 +51,7 @@ def _check_in_order(column: pa.ChunkedArray, numbers: np.ndarray, where: str) ->
     if len(sample) and matching(sample, _PACKED_YEAR_LAST).all():
         raise ValueError(
             f"{where} holds {sample[0].as_py()}, a date with the year last, which would not sort "
-            "as a number; pass a time_format= such as '%d%m%Y'"
+            f"as a number; pass a {argument('time_format')} such as '%d%m%Y'"
         )
     low, high = numbers.min(), numbers.max()
     if 5e8 < low < 4e9 and high > 5e11 and not ((numbers > 4e9) & (numbers < 5e11)).any():

@@ -142,7 +142,7 @@ def test_words_among_codes_are_data(write, edges):
     ],
 )
 @pytest.mark.filterwarnings("ignore:.* is kept")
-def test_real_ids_are_not_taken_for_strays_or_damage(write, edges, body):
+def test_real_ids_are_not_taken_for_totals_or_damage(write, edges, body):
     path = write("user,item,time\n" + body)
     assert edges(path) == [tuple(line.split(",")) for line in body.split()]
     assert "doubts" not in read_interactions(path, verbose=False).read_report

@@ -1,4 +1,4 @@
-"""What was read as it stands, though it looks like a mistake or like damage done by an export."""
+"""Notes and warnings about ids and layouts that look like a mistake, but are read as they are."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -8,10 +8,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pyg_rec._wording import argument
 from pyg_rec.data.ids import TEXT
 from pyg_rec.data.reading.cells import distinct, is_blank, is_text, matching
 from pyg_rec.data.reading.columns import matches
-from pyg_rec.data.reading.strays import TOTAL
+from pyg_rec.data.reading.summary_rows import TOTAL
 from pyg_rec.data.reading.table import Table, shorten
 
 _MISSING = r"(?i:null|none|nan|#?n/?a|<na>|\\n|undefined|unknown|guest|anonymous|\(not set\)|-)"
@@ -22,7 +23,7 @@ _DAMAGE = {
     r"^\d\.\d+e[+-]\d{2,3}$": "{role} ids such as {id} are numbers in scientific form, and stay "
     "that text, which no whole number matches; export them as integers",
     r"[\n\x00]": "the {role} id {id} spans lines or holds a NUL; look for a stray quote, or pass "
-    "encoding=",
+    "{encoding}",
     r"[\x{a0}\x{202f}]": "{role} ids such as {id} keep their no-break space, as typed",
 }
 _PUNCTUATION = r"""['"\p{Pi}\p{Pf}\p{Pd}]"""  # Quotes and dashes, which editors replace unasked.
@@ -41,11 +42,11 @@ def id_notes(role: str, ids: pd.Index, indices: np.ndarray) -> Iterator[str]:
     for at in odd[matching(text.take(odd), blank)][:3]:
         yield (
             f"{ids[at]!r} counts as one {role} (rows: {np.count_nonzero(indices == at):,}); if it "
-            f"marks a missing id, pass drop_{role}s={ids[at]!r}"
+            f"marks a missing id, pass {argument(f'drop_{role}s', ids[at])}"
         )
     for pattern, note in _DAMAGE.items():
         for at in odd[matching(text.take(odd), pattern)][:1]:
-            yield note.format(role=role, id=shorten(ids[at]))
+            yield note.format(role=role, id=shorten(ids[at]), encoding=argument("encoding"))
     if (twins := _twins(text)) is not None:
         first, second = (shorten(ids[at]) for at in twins)
         yield f"{role} ids such as {first} and {second} are kept apart, as typed"
@@ -66,7 +67,7 @@ def rating_notes(table: Table, positions: dict[str, int]) -> Iterator[str]:
     if is_blank(cells).any() or (is_text(cells) and matching(cells, r"(?i)^(nan?|null)$").any()):
         yield (
             f"rows with a blank {table.label(at)!r} count as interactions; to leave them out, pass "
-            "drop_invalid=True and the lowest rating as min_rating="
+            f"{argument('drop_invalid', True)} and the lowest rating as {argument('min_rating')}"
         )
 
 
@@ -79,10 +80,11 @@ def label_warnings(table: Table, role: str, ids: pd.Index) -> Iterator[str]:
     # Words below all the codes, or above them where no header marks the start of the table.
     if is_few and (words[0] == len(ids) - len(words) or (words[0] == 0 and not table.names)):
         is_label[words] = ~ids[words].str.fullmatch(_MISSING)
-    for label in map(shorten, ids[is_label][:_FEW_WORDS]):
+    for label in ids[is_label][:_FEW_WORDS]:
+        dropping = argument(f"drop_{role}s", label if shorten(label) == repr(label) else ...)
         yield (
-            f"the {role} {label} of {table.name} is kept; if it labels a total, a title or a "
-            f"footer, pass drop_{role}s={label}"
+            f"the {role} {shorten(label)} of {table.name} is kept; if it labels a total, a title "
+            f"or a footer, pass {dropping}"
         )
 
 
@@ -94,15 +96,16 @@ def layout_warnings(table: Table, column: int, items: pd.Index, one_each: bool) 
         sizes = lists.map(len).astype(int)
         is_usual = len(lists) > 0.9 * len(text) and sizes.median() > 1
         if is_usual and sizes.nunique() > 1 and not lists.explode().is_unique:
-            example = shorten(text[sizes.idxmax()])
-            yield f"{start} items are lists like {example}; pass item_separator={separator!r}"
+            example, advice = shorten(text[sizes.idxmax()]), argument("item_separator", separator)
+            yield f"{start} items are lists like {example}; pass {advice}"
+    wide, baskets = argument("layout", "wide"), argument("layout", "baskets")
     is_rating = len(items) <= _RATINGS and text.str.fullmatch(_RATING).all()
     has_name = table.names and not matches([table.label(column)], "item")
     if is_rating and one_each and table.width > 2 and (has_name or len(table.head) > _RATINGS):
-        yield f"{start} items are {', '.join(text)}; if each column is an item, pass layout='wide'"
+        yield f"{start} items are {', '.join(text)}; if each column is an item, pass {wide}"
     lengths = Counter(sum(map(bool, row)) for row in table.head if any(row))
     if table.names is None and len(lengths) > 2 and max(lengths.values()) < 0.7 * lengths.total():
-        yield f"{start} rows differ in length; if each cell is an item, pass layout='baskets'"
+        yield f"{start} rows differ in length; if each cell is an item, pass {baskets}"
 
 
 def _twins(text: pa.Array) -> tuple[int, int] | None:
