@@ -1,8 +1,9 @@
-"""Each column's nearest other columns by cosine, on the CPU."""
+"""Each column's nearest other columns by a scaled dot product, on the CPU."""
 
 import numpy as np
 import torch
 from numba import njit
+from torch import Tensor
 
 from pyg_rec.ops.compiling import kernel
 from pyg_rec.ops.cpu_product import Array
@@ -15,13 +16,18 @@ from pyg_rec.ops.threads import run_kernel
 _HALF = np.uint64(32)
 
 
-def nearest_columns(matrix: SparseMatrix, k: int, shrinkage: float) -> SparseMatrix:
-    """[columns, columns], with each row's ``k`` largest shrunk cosines.
+def nearest_columns(
+    matrix: SparseMatrix, k: int, shrinkage: float, norms: tuple[Tensor, Tensor] | None = None
+) -> SparseMatrix:
+    """Return [columns, columns], with the ``k`` largest similarities of each row to the others.
 
-    The matrix must have no negative entry. Ties fall in the fixed order that lists use.
+    That of i to j is their dot product over ``norms[0][i] * norms[1][j] + shrinkage``. By default
+    the norms are the columns' lengths, which makes it a shrunk cosine. The matrix must have no
+    negative entry. Ties fall in the fixed order that lists use.
     """
     (_, columns, values), size = matrix.csr, matrix.shape[1]
-    norms = torch.bincount(columns, values.double().square(), size).double().sqrt()
+    if norms is None:
+        norms = (torch.bincount(columns, values.double().square(), size).double().sqrt(),) * 2
     dtype = np.int32 if size * k < 2**31 else np.int64
     neighbors, cosines = np.empty((size, k), dtype), np.empty((size, k), np.float32)
     counts: np.ndarray = np.zeros(size, dtype)
@@ -29,7 +35,7 @@ def nearest_columns(matrix: SparseMatrix, k: int, shrinkage: float) -> SparseMat
         _select_neighbors,
         matrix.t().csr.numpy(),
         matrix.csr.numpy(),
-        norms.numpy(),
+        tuple(side.double().reshape(size).numpy() for side in norms),
         float(shrinkage),
         (counts, neighbors, cosines),
         work=8 * int(matrix.row_lengths().square().sum()),
@@ -46,12 +52,12 @@ def _select_neighbors(
     counter: Array,
     by_item: CsrArrays,
     by_user: CsrArrays,
-    norms: Array,
+    both_norms: tuple[Array, Array],
     shrinkage: float,
     out: tuple[Array, Array, Array],
 ) -> None:
     """Only the items that share a user are touched, and ties cost no more than other values."""
-    counts, neighbors, cosines = out
+    (counts, neighbors, cosines), (own_norms, norms) = out, both_norms
     dots, touched = np.zeros(len(norms)), np.empty(len(norms) + 1, np.int64)
     keys, scratch = np.empty(len(norms), np.uint64), np.empty(len(norms), np.uint64)
     while True:
@@ -68,7 +74,7 @@ def _select_neighbors(
                 dots[other] += weight * value
         dots[item] = 0
         for slot, other in enumerate(touched[:count]):
-            cosine = np.float32(dots[other] / (norms[item] * norms[other] + shrinkage))
+            cosine = np.float32(dots[other] / (own_norms[item] * norms[other] + shrinkage))
             # The bits of positive floats sort as the floats do.
             key = np.uint64(cosine.view(np.uint32)) << _HALF | tie_rank(other) >> _HALF
             keys[slot], scratch[slot], dots[other] = key, key, 0

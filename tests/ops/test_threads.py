@@ -10,6 +10,7 @@ from pyg_rec.ops import threads
 from pyg_rec.ops.cpu_dense import addmm_
 from pyg_rec.ops.neighbors import nearest_columns
 from pyg_rec.ops.product import spmm
+from pyg_rec.ops.ridge import solve_rows_
 from pyg_rec.ops.shared_softmax import Groups, shared_softmax
 from pyg_rec.ops.topk import Catalogue, Eligible, top_k_dot, top_k_scores
 from tests.helpers import exit_code_in_a_fork, matrix_of, randn, random_mask, thread_count
@@ -41,6 +42,7 @@ def test_results_do_not_depend_on_the_thread_count(operands):
             *top_k_scores(tile, 5, users, eligible),
             *nearest_columns(matrix, 5, 1.0).csr,
             shared_softmax(z, x, matrix, Groups(negatives, 64)),
+            solve_rows_(z.clone(), matrix, x, torch.ones(70), 3),
             addmm_(z[:, :64].clone(), tile, x[:, :64]),
         )
 
