@@ -31,7 +31,7 @@ from pyg_rec.evaluation.validation import Validation
 from pyg_rec.ops.memory import GIB
 from pyg_rec.recipes.gradient import GradientRecipe
 from pyg_rec.recipes.registry import make_recipe
-from pyg_rec.recipes.sizing import training_needs
+from pyg_rec.recipes.training_memory import training_needs
 from pyg_rec.training.loop import Run
 from pyg_rec.transforms import RandomSplit
 

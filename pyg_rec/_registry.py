@@ -31,7 +31,7 @@ def register(cls: T) -> T:
     if not isinstance(cls, type) or key is None:
         raise TypeError(
             f"register takes a subclass of one of the base classes in pyg_rec.recipes, or of "
-            f"pyg_rec.nn.Encoder; got {cls!r}"
+            f"pyg_rec.nn.Encoder or Decoder; got {cls!r}"
         )
     role, name = key()
     taken = _CLASSES[role].get(name, cls)

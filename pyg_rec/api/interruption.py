@@ -43,7 +43,7 @@ def open_checkpoint(
         return open_file(path, identity)
     with seeded(seed):
         model = recipe.build(graph)
-    checkpoint = open_file(path, identity | architecture_record(model))
+    checkpoint = open_file(path, identity | architecture_record(model, graph))
     checkpoint.share_start(model)
     return checkpoint
 

@@ -1,6 +1,7 @@
 """Layers, encoders, decoders and losses."""
 
 from pyg_rec.nn.adjacency import normalized_adjacency
+from pyg_rec.nn.base import Decoder, Encoder
 from pyg_rec.nn.conv.lightgcn_conv import LightGCNConv
 from pyg_rec.nn.conv.ngcf_conv import NGCFConv
 from pyg_rec.nn.decoders.cosine import CosineDecoder
@@ -19,7 +20,9 @@ from pyg_rec.nn.model import Model
 __all__ = [
     "NGCF",
     "CosineDecoder",
+    "Decoder",
     "DotDecoder",
+    "Encoder",
     "GMFDecoder",
     "HeteroEncoder",
     "LightGCN",

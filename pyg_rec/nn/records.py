@@ -1,168 +1,152 @@
-"""A ``Model``: how to build its encoder and its decoder, and its weights."""
+"""A ``Model`` as plain data and back: how to build its encoder and its decoder, and its weights."""
 
-from collections.abc import Callable, Collection
-from contextlib import suppress
+import inspect
+import warnings
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import torch
 from torch import Tensor, nn
+from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_number
-from pyg_rec.nn import (
-    NGCF,
-    CosineDecoder,
-    DotDecoder,
-    GMFDecoder,
-    LightGCN,
-    MeanGNN,
-    MLPDecoder,
-    Model,
-    NeuMFDecoder,
-    NGCFConv,
-    Shallow,
+from pyg_rec._random import seeded
+from pyg_rec._registry import find, look_up, registered_name
+from pyg_rec.data.graph import graph_size
+from pyg_rec.nn.base import argument_names, is_ours, takes_graph
+from pyg_rec.nn.layer_records import (
+    NOT_REBUILT,
+    empty_weights,
+    outline,
+    restore_value,
+    value_record,
 )
-from pyg_rec.nn.hooks import is_watched
+from pyg_rec.nn.model import Model
 from pyg_rec.storage.tree import Tree
-from pyg_rec.storage.values import is_scalar, plain
 from pyg_rec.storage.weights import load_weights, weights_of
 
 _ROLES = ("encoder", "decoder")
+# Any other encoder is also recorded as "own", so that its file still serves where it is unknown.
+_FIRST_ENCODERS = ("Shallow", "LightGCN", "MeanGNN", "NGCF")
+_WEIGHTLESS_LAYERS = 100
 
 
-def _attributes(*names: str) -> Callable[[Any], Tree]:
-    return lambda part: {name: getattr(part, name) for name in names}
-
-
-def _shallow(encoder: Shallow) -> Tree:
-    return {"embedding_dim": encoder.user.size(1), "init_std": encoder.init_std}
-
-
-def _stack(encoder: LightGCN | MeanGNN | NGCF) -> Tree:
-    return _shallow(encoder.embedding) | {"num_layers": len(encoder.convs)}
-
-
-def _lightgcn(encoder: LightGCN) -> Tree:
-    return _stack(encoder) | {"learned_alpha": isinstance(encoder.alpha, nn.Parameter)}
-
-
-def _ngcf(encoder: NGCF) -> Tree:
-    arguments = _attributes("normalize_output", "message_dropout", "node_dropout")(encoder)
-    for conv in encoder.modules():
-        if isinstance(conv, NGCFConv):
-            arguments |= {"negative_slope": conv.negative_slope, "bias": conv.lin1.bias is not None}
-    return _stack(encoder) | arguments
-
-
-# Each class under its name in a file, with the way to read its arguments back from an instance.
-_PARTS: dict[str, dict[str, tuple[type[nn.Module], Callable[[Any], Tree]]]] = {
-    "encoder": {
-        "Shallow": (Shallow, _shallow),
-        "LightGCN": (LightGCN, _lightgcn),
-        "MeanGNN": (MeanGNN, _stack),
-        "NGCF": (NGCF, _ngcf),
-    },
-    "decoder": {
-        "DotDecoder": (DotDecoder, _attributes()),
-        "CosineDecoder": (CosineDecoder, _attributes("temperature")),
-        "GMFDecoder": (GMFDecoder, _attributes("embedding_dim")),
-        "MLPDecoder": (MLPDecoder, _attributes("embedding_dim", "hidden_dims")),
-        "NeuMFDecoder": (NeuMFDecoder, _attributes("gmf_dim", "mlp_dim", "hidden_dims")),
-    },
-}
-
-
-def module_record(model: Model) -> Tree:
+def module_record(model: Model, graph: HeteroData) -> Tree:
     return {
-        **architecture_record(model),
+        **{role: part_record(role, getattr(model, role), graph) for role in _ROLES},
         "popularity": float(model.popularity),
         "weights": weights_of(model),
         "trainable": {name: weight.requires_grad for name, weight in model.named_parameters()},
     }
 
 
-def architecture_record(model: Model) -> Tree:
-    return {role: part_record(role, getattr(model, role)) for role in _ROLES}
+def architecture_record(model: Model, graph: HeteroData) -> Tree:
+    """Return what identifies the model in a checkpoint."""
+    record = {role: part_record(role, getattr(model, role), graph) for role in _ROLES}
+    if {"own", "type"} <= (encoder := record["encoder"]).keys():
+        # An older checkpoint has the name alone, and is compared only by the keys that it has.
+        record |= {"encoder": {"own": encoder["own"]}, "encoder's config": encoder["arguments"]}
+    return record
 
 
-def restore_module(record: Tree, size: tuple[int, int], supplied: Model | None) -> Model:
-    """The ``supplied`` model with the file's weights, or else as much as can be built."""
+def restore_module(record: Tree, graph: HeteroData, supplied: Model | None) -> Model:
+    """Return the ``supplied`` model with the file's weights, or else as much as can be built."""
     popularity = record["popularity"]
     check_number("popularity", popularity, zero=True)
     if supplied is not None:
         load_weights(supplied, record["weights"])
         supplied.popularity = popularity
         return supplied.eval()
-    parts = []
-    for role in _ROLES:
-        weights = _under(role, record["weights"])
-        if "own" in record[role]:
-            part: nn.Module = MissingModule(
-                role, record[role]["own"], weights, _under(role, record["trainable"])
-            )
-        else:
-            part = restore_part(role, record[role], size, weights)
-        parts.append(part)
-    model = Model(*parts)
+    model = Model(*(_part_or_stand_in(role, record, graph) for role in _ROLES))
     model.popularity = popularity
     for name, weight in model.named_parameters():
         weight.requires_grad_(record["trainable"][name])
     return model.eval()
 
 
-def part_record(role: str, part: nn.Module) -> Tree:
+def part_record(role: str, part: Any, graph: HeteroData | None = None) -> Tree:
+    """Return the type and arguments that are seen to rebuild ``part``, or else its name alone.
+
+    An encoder needs its ``graph``.
+    """
     if isinstance(part, MissingModule):
-        return {"own": part.name}
-    for name, (kind, arguments_of) in _PARTS[role].items():
-        if type(part) is not kind:
-            continue
-        with suppress(AttributeError):  # A layer that held an argument may have been replaced.
-            arguments = {key: plain(value) for key, value in arguments_of(part).items()}
-            record = {"type": name, "arguments": arguments}
-            if _outline(_empty_part(role, record, (1, 1))) == _outline(part):
-                return record
-    return {"own": name_of(part)}
+        return part.record
+    own, name = {"own": name_of(part)}, registered_name(role, part)
+    if name is None:
+        return own
+    try:
+        record = {"type": name, "arguments": _arguments_record(part)}
+        weights = empty_weights(part) if is_ours(type(part)) else weights_of(part)
+        actual = outline(part)
+        rebuilt = outline(_build(type(part), role, record["arguments"], graph, weights))
+        if differing := [key for key in actual | rebuilt if actual.get(key) != rebuilt.get(key)]:
+            raise ValueError(f"the rebuilt {differing[0]} is not the same")
+    except NOT_REBUILT as error:
+        if not is_ours(type(part)):  # One of ours that was altered is simply the user's own.
+            warnings.warn(
+                f"{name} cannot be rebuilt from its config(), so load will need module=: {error}",
+                stacklevel=1,
+            )
+        return own
+    return record | own if role == "encoder" and name not in _FIRST_ENCODERS else record
 
 
-def _outline(part: nn.Module) -> list[object]:
-    """What differs if one of our modules had a layer replaced, reconfigured or hooked."""
-    layers = [
-        (name, type(layer), _options(layer), is_watched(layer))
-        for name, layer in part.named_modules()
-    ]
-    return [*layers, *(name for name, _ in part.named_parameters()), *part.state_dict()]
+def restore_part(role: str, record: Tree, size: Any, weights: Tree) -> nn.Module:
+    """Build a registered encoder or decoder. For an encoder, ``size`` is its graph."""
+    return _build(look_up(role, record["type"]), role, record["arguments"], size, weights)
 
 
-def _options(layer: nn.Module) -> Tree:
-    return {
-        name: value
-        for name, value in vars(layer).items()
-        if is_scalar(value) and not name.startswith("_") and name != "training"
-    }
+def _part_or_stand_in(role: str, module: Tree, graph: HeteroData) -> nn.Module:
+    record, weights = module[role], _under(role, module["weights"])
+    if "own" not in record:
+        return restore_part(role, record, graph, weights)
+    if "type" in record and find(role, record["type"]):
+        try:
+            return restore_part(role, record, graph, weights)
+        except NOT_REBUILT as error:  # Its class, or PyG, has changed. Serving needs neither.
+            warnings.warn(
+                f"the {role} {record['own']} could not be rebuilt, so update will need "
+                f"load(path, module=...): {error}",
+                stacklevel=1,
+            )
+    return MissingModule(role, record, weights, _under(role, module["trainable"]))
 
 
-def restore_part(role: str, record: Tree, size: tuple[int, int], weights: Tree) -> nn.Module:
-    """One of our own encoders or decoders, whose weights keep their type."""
-    # Every layer has a weight, or a place in alpha. Each takes time to build, even when empty.
-    if record["arguments"].get("num_layers", 0) > max(len(weights), len(weights.get("alpha", ()))):
+def _arguments_record(part: Any) -> Tree:
+    arguments = dict(part.config())
+    if inspect.getfullargspec(type(part).__init__).varkw is None:
+        # A subclass may inherit config(), and fix some of its parent's arguments.
+        taken = argument_names(type(part))
+        arguments = {name: value for name, value in arguments.items() if name in taken}
+    if isinstance(arguments.get("alpha"), Tensor):  # LightGCN's is among the weights.
+        arguments["learned_alpha"] = isinstance(arguments.pop("alpha"), nn.Parameter)
+    return value_record(arguments)
+
+
+def _build(cls: Any, role: str, record: Tree, graph: Any, weights: Tree) -> nn.Module:
+    """Build a part with these weights, in their type, and leave the random generators alone."""
+    arguments = dict(record)
+    # Layers take time to build, even when they are empty.
+    most_layers = max(len(weights), weights.get("alpha", torch.empty(0)).numel())
+    if is_ours(cls) and arguments.get("num_layers", 0) > most_layers + _WEIGHTLESS_LAYERS:
         raise ValueError(f"its {role} has more layers than weights")
-    part = _empty_part(role, record, size)
-    load_weights(part, weights, assign=True)
+    learned = {}
+    if "alpha" in weights and arguments.pop("learned_alpha", False):
+        shape = weights["alpha"].shape
+        learned["alpha"] = nn.Parameter(torch.full(shape, 1 / shape.numel()))
+    leading = () if role == "decoder" else (graph,) if takes_graph(cls) else graph_size(graph)
+    if is_ours(cls):
+        with torch.device("meta"):  # Shapes alone, which take no memory.
+            part = cls(*leading, **restore_value(arguments), **learned)
+        load_weights(part, weights, assign=True)
+        return part
+    with seeded(0):  # Another constructor may compute, or tie weights that assigning would part.
+        part = cls(*leading, **restore_value(arguments), **learned)
+    if len(dtypes := {one.dtype for one in weights.values() if one.is_floating_point()}) == 1:
+        part.to(*dtypes)
+    load_weights(part, weights)
     return part
-
-
-def _empty_part(role: str, record: Tree, size: tuple[int, int]) -> nn.Module:
-    """Shapes alone, which take no memory and draw no random number."""
-    if record["type"] not in _PARTS[role]:
-        raise ValueError(
-            f"it has the {role} {record['type']!r}, which this release lacks; upgrade pyg-rec"
-        )
-    kind, arguments = _PARTS[role][record["type"]][0], dict(record["arguments"])
-    if arguments.pop("learned_alpha", False):
-        count = arguments["num_layers"] + 1
-        arguments["alpha"] = nn.Parameter(torch.full((count,), 1 / count))
-    with torch.device("meta"):
-        return kind(*size, **arguments) if role == "encoder" else kind(**arguments)
 
 
 def _under(role: str, by_name: Tree) -> Tree:
@@ -196,10 +180,10 @@ class MissingModule(nn.Module):
     """Keeps the weights of an encoder or a decoder, so that saving again loses nothing."""
 
     def __init__(
-        self, role: str, name: str, weights: dict[str, Tensor], parameters: Collection[str]
+        self, role: str, record: Tree, weights: dict[str, Tensor], parameters: Collection[str]
     ) -> None:
         super().__init__()
-        self.role, self.name = role, name
+        self.role, self.record, self.name = role, record, record["own"]
         for path, weight in weights.items():
             *parents, leaf = path.split(".")
             owner: nn.Module = self

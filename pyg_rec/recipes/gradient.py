@@ -12,12 +12,11 @@ from torch_geometric.data import HeteroData
 from pyg_rec._random import derived_seed, seeded
 from pyg_rec._wording import named
 from pyg_rec.data.graph import EDGE
-from pyg_rec.nn.encoders.shallow import Shallow
 from pyg_rec.nn.inference import materialize, model_scorer
 from pyg_rec.nn.model import Model
 from pyg_rec.recipes.base import Fitted, Recipe
-from pyg_rec.recipes.growing import grown_model
-from pyg_rec.recipes.sizing import check_training_memory
+from pyg_rec.recipes.new_nodes import grown_model
+from pyg_rec.recipes.training_memory import check_training_memory
 from pyg_rec.sampling.base import traits_of
 from pyg_rec.scoring.scorer import Scorer
 from pyg_rec.training.distributed.loop import train_distributed
@@ -132,8 +131,7 @@ class Custom(GradientRecipe):
 
     @property
     def reads_edges(self) -> bool:
-        encoder = self.model.encoder  # One of the user's own may, a subclass included.
-        return type(encoder) is not Shallow and getattr(encoder, "_takes_weights", True)
+        return getattr(self.model.encoder, "uses_weights", True)
 
     def build(self, graph: HeteroData) -> Model:
         materialize(self.model, graph)

@@ -27,6 +27,7 @@ from pyg_rec.data.validation import check_graph, check_layout
 from pyg_rec.ops.memo import memoized
 from pyg_rec.sampling.base import BaseSampler, Traits
 from pyg_rec.sampling.batch import Batch
+from pyg_rec.sampling.memory import SamplerMemory
 from pyg_rec.sampling.negatives import ListedItems, UnseenItems, draw_from_rows
 
 _DRAWS_AT_ONCE = 1 << 17  # Enough to share the cost of a call, few enough to stay in cache.
@@ -70,6 +71,12 @@ class NegativeSampler(BaseSampler):
                 "num_negatives=0 draws no negatives, so it cannot be used with by='pair', "
                 "popularity, hardest_of or use_labels"
             )
+
+    def _training_memory(self, batch_size: int, num_edges: int) -> SamplerMemory:
+        rows = batch_size if self.by == "user" else min(batch_size, num_edges)
+        negatives = 0 if self.by == "pair" else self.num_negatives * self.hardest_of
+        # A key for each edge in the search for negatives, and two copies of a batch's indices.
+        return SamplerMemory(4 * num_edges, 16 * rows * (2 + negatives))
 
     def __call__(
         self, graph: HeteroData, batch_size: int, generator: torch.Generator | None = None

@@ -16,6 +16,7 @@ from pyg_rec.data.validation import check_graph
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.ops.memo import memoized
 from pyg_rec.sampling.base import BaseSampler, Traits
+from pyg_rec.sampling.memory import SamplerMemory
 
 GROUP_USERS = 256  # A group's logits stay in cache, and many groups reach many items in one step.
 
@@ -60,6 +61,11 @@ class SharedSampler(BaseSampler):
     def __post_init__(self) -> None:
         check_count("num_negatives", self.num_negatives)
         check_number("popularity", self.popularity, zero=True, below=10)
+
+    def _training_memory(self, batch_size: int, num_edges: int) -> SamplerMemory:
+        # A weight for each edge; and a batch's positives, as pairs and as a transposed matrix.
+        batch_bytes = 24 * num_edges // math.ceil(max(num_edges, 1) / batch_size)
+        return SamplerMemory(4 * num_edges, batch_bytes, whole_users=True)
 
     def __call__(
         self, graph: HeteroData, batch_size: int, generator: torch.Generator | None = None

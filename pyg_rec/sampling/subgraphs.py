@@ -16,6 +16,7 @@ from pyg_rec.data.graph import graph_on, with_edge_index
 from pyg_rec.data.validation import check_graph
 from pyg_rec.sampling.base import BaseSampler, Sampler, Traits, traits_of
 from pyg_rec.sampling.batch import Batch
+from pyg_rec.sampling.memory import SamplerMemory
 from pyg_rec.sampling.neighborhoods import Neighborhoods
 from pyg_rec.sampling.sampler import NegativeSampler
 
@@ -55,6 +56,9 @@ class SubgraphSampler(BaseSampler):
             raise TypeError(
                 f"sampler must be an instance, such as NegativeSampler(), got {self.sampler!r}"
             )
+
+    def _training_memory(self, batch_size: int, num_edges: int) -> SamplerMemory:
+        return SamplerMemory(full_pass=False)
 
     def __call__(
         self, graph: HeteroData, batch_size: int, generator: torch.Generator | None = None

@@ -34,7 +34,7 @@ def save_recommender(recommender: Recommender, path: StrPath) -> None:
         "recipe": recipe_record(fitted.recipe),
         "graph": graph_record(recommender._graph),
         "scorer": scorer_record(fitted.scorer),
-        "module": None if fitted.model is None else module_record(fitted.model),
+        "module": None if fitted.model is None else module_record(fitted.model, recommender._graph),
         "history": plain_rows(fitted.history),
     }
     # Outside the graph's record, whose checksum identifies a checkpoint.
@@ -87,7 +87,7 @@ def load_recommender(
         seen = seen_matrix(graph)
         scorer, model = restore_scorer(content["scorer"], seen, module), None
         if content["module"] is not None:
-            model = restore_module(content["module"], seen.shape, module)
+            model = restore_module(content["module"], graph, module)
         elif module is not None:
             raise ValueError(f"module= was given, but {content['recipe']['name']} has no module")
         recipe = restore_recipe(content["recipe"], model, supplied)

@@ -9,7 +9,7 @@ from torch_geometric.data import HeteroData
 from pyg_rec.data.graph import ITEM
 from pyg_rec.nn.encoders.shallow import Shallow
 from pyg_rec.nn.model import Model, encode, score_items
-from pyg_rec.nn.subgraph_view import on_subgraph
+from pyg_rec.nn.subgraph_model import on_subgraph
 from pyg_rec.ops.rows import Pair, take_rows
 from pyg_rec.sampling.batch import Batch
 from pyg_rec.sampling.shared import SharedBatch

@@ -9,7 +9,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 from torch import nn
-from torch_geometric.nn import SAGEConv
 
 import pyg_rec
 from pyg_rec.data import EDGE, REV_EDGE
@@ -17,7 +16,6 @@ from pyg_rec.nn import (
     NGCF,
     DotDecoder,
     GMFDecoder,
-    HeteroEncoder,
     LightGCN,
     LightGCNConv,
     MeanGNN,
@@ -171,9 +169,7 @@ def altered_lightgcn():
     return encoder
 
 
-@pytest.mark.parametrize(
-    "encoder", [OwnEncoder, altered_lightgcn, lambda: HeteroEncoder(GRAPH, [SAGEConv(-1, 4)], 4)]
-)
+@pytest.mark.parametrize("encoder", [OwnEncoder, altered_lightgcn])
 def test_an_own_encoder_is_needed_only_to_train_further(encoder, path):
     model = quiet_fit(GRAPH, Model(encoder(), MLPDecoder(4, [3])), epochs=2)
     bare = reloaded(model, path)

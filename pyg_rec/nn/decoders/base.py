@@ -3,12 +3,13 @@
 from torch import Tensor, nn
 
 from pyg_rec._checks import check_edge_shape
+from pyg_rec.nn.base import Decoder
 from pyg_rec.nn.encoders.shallow import take_nodes
 from pyg_rec.nn.hooks import is_watched
 from pyg_rec.scoring.scorer import Scorer
 
 
-class PairDecoder(nn.Module):
+class PairDecoder(Decoder):
     """A decoder whose score depends on the two vectors alone."""
 
     def forward(self, z_user: Tensor, z_item: Tensor, edge_label_index: Tensor) -> Tensor:

@@ -5,12 +5,14 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from pyg_rec._checks import check_number
+from pyg_rec._registry import register
 from pyg_rec.nn.decoders.base import PairDecoder
 from pyg_rec.scoring.scorer import DotScorer, Scorer
 
 _MIN_LENGTH = 1e-12
 
 
+@register
 class CosineDecoder(PairDecoder):
     r"""Scores a pair by :math:`\cos(\mathbf{z}_u, \mathbf{z}_i) / t`.
 

@@ -1,9 +1,11 @@
 from torch import Tensor
 
+from pyg_rec._registry import register
 from pyg_rec.nn.decoders.base import PairDecoder
 from pyg_rec.scoring.scorer import DotScorer, Scorer
 
 
+@register
 class DotDecoder(PairDecoder):
     r"""Scores a pair by :math:`\langle \mathbf{z}_u, \mathbf{z}_i \rangle`."""
 

@@ -2,11 +2,13 @@ import torch
 from torch import Tensor, nn
 
 from pyg_rec._checks import check_count
+from pyg_rec._registry import register
 from pyg_rec.nn.decoders.base import PairDecoder
 from pyg_rec.nn.decoders.tower import reset_output
 from pyg_rec.scoring.scorer import DotScorer, Scorer
 
 
+@register
 class GMFDecoder(PairDecoder):
     r"""Generalised matrix factorisation, from `Neural Collaborative Filtering
     <https://arxiv.org/abs/1708.05031>`_: :math:`\mathrm{Linear}(\mathbf{z}_u \odot \mathbf{z}_i)`.

@@ -2,12 +2,14 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
+from pyg_rec._registry import register
 from pyg_rec.nn.decoders.base import PairDecoder
 from pyg_rec.nn.decoders.ranking import TiledScorer
 from pyg_rec.nn.decoders.tower import Tower, reset_output
 from pyg_rec.scoring.scorer import Scorer
 
 
+@register
 class MLPDecoder(PairDecoder):
     r"""The MLP of `Neural Collaborative Filtering <https://arxiv.org/abs/1708.05031>`_:
     :math:`\mathrm{Linear}(\mathrm{tower}(\mathbf{z}_u \Vert \mathbf{z}_i))`.

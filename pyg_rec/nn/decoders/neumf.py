@@ -5,6 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from pyg_rec._checks import check_count
+from pyg_rec._registry import register
 from pyg_rec.nn.decoders.base import PairDecoder
 from pyg_rec.nn.decoders.gmf import GMFDecoder
 from pyg_rec.nn.decoders.mlp import MLPDecoder
@@ -13,6 +14,7 @@ from pyg_rec.nn.decoders.tower import Tower, reset_output
 from pyg_rec.scoring.scorer import Scorer
 
 
+@register
 class NeuMFDecoder(PairDecoder):
     r"""GMF and an MLP under one output layer, from `Neural Collaborative Filtering
     <https://arxiv.org/abs/1708.05031>`_.

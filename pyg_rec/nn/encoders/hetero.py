@@ -13,14 +13,17 @@ from torch_geometric.nn.resolver import activation_resolver
 from torch_geometric.typing import EdgeType
 
 from pyg_rec._checks import check_choice
+from pyg_rec._registry import register
 from pyg_rec.data.graph import ITEM, USER, graph_size, with_edge_index
 from pyg_rec.data.subgraphs import declare_factors, directions, is_subgraph
 from pyg_rec.data.validation import check_layout
 from pyg_rec.nn.adjacency import both_directions
+from pyg_rec.nn.base import Encoder, derived, tables_within
 from pyg_rec.nn.encoders.shallow import Pair, Shallow, reset_table
 
 
-class HeteroEncoder(nn.Module):
+@register
+class HeteroEncoder(Encoder):
     """An encoder made of any PyG layers that take a bipartite input.
 
     Every node starts as a learned vector, plus a linear map of its features ``x`` if its type has
@@ -61,7 +64,7 @@ class HeteroEncoder(nn.Module):
                 reset_table(self.other_embeddings[node_type].weight, init_std)
             if "x" in nodes:
                 self.lins[node_type] = nn.Linear(nodes.x[0].numel(), embedding_dim, bias=False)
-        edge_types = list(_edges(graph)[0])
+        edge_types = list(directions(with_edge_index(graph)))
         self.convs = nn.ModuleList(_for_each_edge_type(conv, edge_types) for conv in convs)
 
     def reset_parameters(self) -> None:
@@ -94,8 +97,24 @@ class HeteroEncoder(nn.Module):
             depths.append(x)
         return self._read([x[USER] for x in depths]), self._read([x[ITEM] for x in depths])
 
-    @property
-    def _takes_weights(self) -> bool:
+    def config(self) -> dict[str, Any]:
+        """Return the constructor's keyword arguments, of which ``convs`` holds its own layers."""
+        layers = {"convs": list(self.convs), "act": self.act, "readout": self.readout}
+        return super().config() | self.embedding.config() | layers
+
+    def node_tables(self) -> dict[str, str]:
+        names = {weight: name for name, weight in self.named_parameters()}
+        others = {names[table.weight]: kind for kind, table in self.other_embeddings.items()}
+        return tables_within(self) | others
+
+    @derived
+    def num_hops(self) -> int:
+        """The number of layers."""
+        return len(self.convs)
+
+    @derived
+    def uses_weights(self) -> bool:
+        """Whether any of its layers takes an ``edge_weight``."""
         layers = (layer for layer in self.convs if isinstance(layer, HeteroConv))
         return any(_takes_weights(conv) for layer in layers for conv in layer.convs.values())
 

@@ -1,6 +1,7 @@
-"""What encoders do with their stacks of two-way layers."""
+"""What the encoders that are a stack of two-way layers share."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from torch import nn
 from torch_geometric.data import HeteroData
@@ -9,10 +10,37 @@ from torch_geometric.nn import HeteroConv
 from pyg_rec.data.graph import EDGE, ITEM, REV_EDGE, USER
 from pyg_rec.data.subgraphs import is_subgraph
 from pyg_rec.nn.adjacency import edge_indices, edge_weights
+from pyg_rec.nn.base import Encoder, derived, is_ours, tables_within
 from pyg_rec.nn.conv.neighbor_sum import NeighborSum, is_a_product
-from pyg_rec.nn.encoders.shallow import Pair
+from pyg_rec.nn.encoders.shallow import Pair, Shallow
 from pyg_rec.nn.hooks import is_watched
 from pyg_rec.ops.tracing import is_traced
+
+
+class LayerStack(Encoder):
+    """Learned vectors in ``embedding``, and a layer in ``convs`` for each hop."""
+
+    embedding: Shallow
+    convs: nn.ModuleList
+
+    @derived
+    def num_hops(self) -> int:
+        """The number of layers."""
+        return len(self.convs)
+
+    @derived
+    def uses_weights(self) -> bool:
+        """Its layers read the weights, and so may a subclass."""
+        return len(self.convs) > 0 or not is_ours(type(self))
+
+    def config(self) -> dict[str, Any]:
+        return super().config() | self.embedding.config() | {"num_layers": len(self.convs)}
+
+    def node_tables(self) -> dict[str, str]:
+        return tables_within(self)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.embedding.extra_repr()}, num_layers={len(self.convs)})"
 
 
 def both_ways(to_items: nn.Module, to_users: nn.Module) -> HeteroConv:

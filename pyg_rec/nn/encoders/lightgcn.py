@@ -1,20 +1,23 @@
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_count
+from pyg_rec._registry import register
 from pyg_rec.nn.adjacency import user_item_matrix
 from pyg_rec.nn.conv.lightgcn_conv import LightGCNConv
-from pyg_rec.nn.encoders.layers import apply_layer, both_ways, can_fuse
+from pyg_rec.nn.encoders.layers import LayerStack, apply_layer, both_ways, can_fuse
 from pyg_rec.nn.encoders.shallow import Pair, Shallow, check_nodes, take_nodes
 from pyg_rec.ops.diffusion import diffuse
 from pyg_rec.ops.memo import memoized
 
 
-class LightGCN(nn.Module):
+@register
+class LightGCN(LayerStack):
     r"""The encoder of `LightGCN <https://arxiv.org/abs/2002.02126>`_: learned vectors, diffused.
 
     .. math::
@@ -82,8 +85,11 @@ class LightGCN(nn.Module):
             z_user, z_item = z_user + weight * users, z_item + weight * items
         return z_user, z_item
 
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.embedding.extra_repr()}, num_layers={len(self.convs)})"
+    def config(self) -> dict[str, Any]:
+        return super().config() | {"alpha": self.alpha}
+
+    def _step_memory(self) -> tuple[int, bool]:
+        return min(len(self.convs), 2), len(self.convs) > 0
 
 
 def _layer_weights(alpha: Sequence[float] | Tensor, count: int) -> list[float]:

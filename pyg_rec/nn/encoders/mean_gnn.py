@@ -4,15 +4,17 @@ from torch_geometric.data import HeteroData
 from torch_geometric.nn.inits import reset
 
 from pyg_rec._checks import check_count
+from pyg_rec._registry import register
 from pyg_rec.data.graph import ITEM, USER
 from pyg_rec.nn.adjacency import edge_indices, edge_weights
 from pyg_rec.nn.conv.lightgcn_conv import LightGCNConv
-from pyg_rec.nn.encoders.layers import both_ways
+from pyg_rec.nn.encoders.layers import LayerStack, both_ways
 from pyg_rec.nn.encoders.shallow import Pair, Shallow
 from pyg_rec.ops.memo import memoized
 
 
-class MeanGNN(nn.Module):
+@register
+class MeanGNN(LayerStack):
     r"""The generic graph network that NGCF and LightGCN specialise. Its output is its last layer.
 
     .. math::
@@ -61,8 +63,8 @@ class MeanGNN(nn.Module):
             x = {side: lin(torch.cat([x[side], means[side]], dim=1)).relu() for side in x}
         return x[USER], x[ITEM]
 
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.embedding.extra_repr()}, num_layers={len(self.convs)})"
+    def _step_memory(self) -> tuple[int, bool]:
+        return 3 * len(self.convs) + 1, len(self.convs) > 0
 
 
 def _mean_weights(

@@ -1,4 +1,4 @@
-from typing import cast
+from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
@@ -6,17 +6,19 @@ from torch import Tensor, nn
 from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_count, check_number
+from pyg_rec._registry import register
 from pyg_rec.data.graph import EDGE, REV_EDGE, graph_size
 from pyg_rec.nn.adjacency import edge_indices, edge_weights, user_item_matrix
 from pyg_rec.nn.conv.ngcf_conv import NGCFConv, combine
 from pyg_rec.nn.dropout import dropout
-from pyg_rec.nn.encoders.layers import apply_layer, both_ways, can_fuse
+from pyg_rec.nn.encoders.layers import LayerStack, apply_layer, both_ways, can_fuse
 from pyg_rec.nn.encoders.shallow import Pair, Shallow, distinct_nodes, take_nodes
 from pyg_rec.ops.product import spmm
 from pyg_rec.ops.rows import are_few
 
 
-class NGCF(nn.Module):
+@register
+class NGCF(LayerStack):
     r"""The encoder of `Neural Graph Collaborative Filtering <https://arxiv.org/abs/1905.08108>`_.
 
     Its output is :math:`\mathbf{x}^{(0)} \Vert \ldots \Vert \mathbf{x}^{(K)}`, of width
@@ -120,8 +122,17 @@ class NGCF(nn.Module):
             return x
         return x * F.dropout(x.new_ones(len(x), 1), self.node_dropout)
 
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.embedding.extra_repr()}, num_layers={len(self.convs)})"
+    def config(self) -> dict[str, Any]:
+        config = super().config()
+        for name in ("normalize_output", "message_dropout", "node_dropout"):
+            config[name] = getattr(self, name)
+        for conv, _ in map(_directions, self.convs[:1]):
+            config |= {"negative_slope": conv.negative_slope, "bias": conv.lin1.bias is not None}
+        return config
+
+    def _step_memory(self) -> tuple[int, bool]:
+        # The last layer may compute the batch's rows alone.
+        return (4 + bool(self.message_dropout)) * len(self.convs) - 3, len(self.convs) > 0
 
 
 def _unit(x: Tensor) -> Tensor:

@@ -1,18 +1,21 @@
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_count, check_indices, check_number
+from pyg_rec._registry import register
 from pyg_rec.data.graph import ITEM, USER, graph_size, with_edge_index
 from pyg_rec.data.subgraphs import is_subgraph
 from pyg_rec.data.validation import check_layout
+from pyg_rec.nn.base import Encoder, derived
 from pyg_rec.ops.pages import on_huge_pages
 from pyg_rec.ops.rows import Pair, take_rows
 
 
-class Shallow(nn.Module):
+@register
+class Shallow(Encoder):
     """One learned vector for each user and item. With a dot product, it is matrix factorisation.
 
     It is also layer 0 of the other encoders, and what ``fit``'s L2 term acts on.
@@ -57,6 +60,22 @@ class Shallow(nn.Module):
             joined = cls(len(tables["user"]), *tables["item"].shape, init_std=parts[0].init_std)
         joined.load_state_dict(tables, assign=True)
         return joined
+
+    @derived
+    def num_hops(self) -> int | None:
+        """It reads no edge."""
+        return 0 if type(self) is Shallow else None
+
+    @derived
+    def uses_weights(self) -> bool:
+        """It reads no edge, though a subclass may."""
+        return type(self) is not Shallow
+
+    def config(self) -> dict[str, Any]:
+        return super().config() | {"embedding_dim": self.user.size(1), "init_std": self.init_std}
+
+    def node_tables(self) -> dict[str, str]:
+        return {"user": USER, "item": ITEM}
 
     def reset_parameters(self) -> None:
         """Start all learned weights afresh."""

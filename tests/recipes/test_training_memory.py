@@ -14,7 +14,7 @@ from pyg_rec.nn import DotDecoder, LightGCN, Model
 from pyg_rec.ops import memory
 from pyg_rec.recipes import base
 from pyg_rec.recipes.registry import make_recipe
-from pyg_rec.recipes.sizing import training_needs
+from pyg_rec.recipes.training_memory import training_needs
 from pyg_rec.sampling import NegativeSampler, SubgraphSampler
 from pyg_rec.sampling.shared import SharedSampler
 from pyg_rec.training.loop import Run
@@ -92,8 +92,8 @@ def test_the_terms_are_those_of_the_manual():
     plain = {"weights": 4 * table, "layers": table, "edges": 20 * edges, "a batch": batch}
     assert needs_of("lightgcn", graph) == {CPU: plain}
     kept = int(0.9 * edges)
-    carved = {"weights": 5 * table, "edges": 20 * kept, "the validation carve": 48 * kept}
-    assert needs_of("lightgcn", graph, epochs=None) == {CPU: plain | carved}
+    split = {"weights": 5 * table, "edges": 20 * kept, "the validation split": 48 * kept}
+    assert needs_of("lightgcn", graph, epochs=None) == {CPU: plain | split}
     assert needs_of("lightgcn", graph, Run(device=GPU)) == {
         GPU: plain | {"edges": 60 * edges},
         CPU: {"weights": table},

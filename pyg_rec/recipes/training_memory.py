@@ -3,7 +3,6 @@
 Every term errs low, so that only a job that cannot fit is refused.
 """
 
-import math
 import os
 from collections import Counter
 
@@ -13,24 +12,22 @@ from torch_geometric.data import HeteroData
 
 from pyg_rec._devices import CPU
 from pyg_rec._wording import argument, worded
-from pyg_rec.data.graph import EDGE, edge_bytes, graph_size
-from pyg_rec.nn import NGCF, LightGCN, MeanGNN, Model, Shallow
+from pyg_rec.data.graph import EDGE, ITEM, USER, edge_bytes, graph_size
+from pyg_rec.nn.base import Encoder, declared_tables
+from pyg_rec.nn.model import Model
 from pyg_rec.ops.memory import in_gib, require_memory
 from pyg_rec.recipes.carve import VALIDATION_SHARE
-from pyg_rec.sampling.sampler import NegativeSampler
-from pyg_rec.sampling.shared import SharedSampler
-from pyg_rec.sampling.subgraphs import SubgraphSampler
+from pyg_rec.sampling.memory import SamplerMemory
 from pyg_rec.training.distributed.columns import columns_are_apart
 from pyg_rec.training.loop import Run
 from pyg_rec.training.settings import TrainingSettings
 
 _MATRIX_BYTES = 8  # For each edge: a column and a value.
-_SAMPLER_BYTES = 4  # For each edge: its key in the search for negatives, or its weight.
 _ADVICE = {
     "weights": "narrow the vectors (embedding_dim), filter with {k}, or use more machines",
     "layers": "lower num_layers or embedding_dim, or use a SubgraphSampler",
     "edges": "filter with {k}, or keep only the latest interactions",
-    "the validation carve": "give {epochs} or {val}",
+    "the validation split": "give {epochs} or {val}",
     "a batch": "lower batch_size or the number of negatives",
 }
 
@@ -62,16 +59,17 @@ def training_needs(
     weights = [weight for weight in model.parameters() if not nn.parameter.is_lazy(weight)]
     trained = sum(weight.nbytes for weight in weights if weight.requires_grad)
     arriving = sum(weight.nbytes for weight in weights if weight.device != run.device)
-    tables = [part for part in model.encoder.modules() if isinstance(part, Shallow)]
-    table_bytes = sum(table.user.nbytes + table.item.nbytes for table in tables)
-    carves, sampler = run.validation is None and settings.epochs is None, settings.batch_sampler()
-    num_edges = int(graph[EDGE].num_edges * (1 - VALIDATION_SHARE * carves))
-    full_pass = not isinstance(sampler, SubgraphSampler)
-    propagates = isinstance(model.encoder, LightGCN | NGCF | MeanGNN) and len(model.encoder.convs)
+    tables = declared_tables(model.encoder).items()
+    table_bytes = sum(table.nbytes for table, node_type in tables if node_type in (USER, ITEM))
+    splits, sampler = run.validation is None and settings.epochs is None, settings.batch_sampler()
+    num_edges = int(graph[EDGE].num_edges * (1 - VALIDATION_SHARE * splits))
+    encoder = model.encoder if isinstance(model.encoder, Encoder) else Encoder()
+    tables_in_a_step, propagates = encoder._step_memory()
+    sampling = SamplerMemory.of(sampler, settings.batch_limit, num_edges)
 
-    keeps_best = (carves or run.validation is not None) and settings.epochs != 1
-    at_once = _tables_in_a_step(model.encoder) if full_pass else 1
-    if isinstance(sampler, SharedSampler):
+    keeps_best = (splits or run.validation is not None) and settings.epochs != 1
+    at_once = tables_in_a_step if sampling.full_pass else 1
+    if sampling.whole_users:
         keeps_best &= settings.patience is not None  # An annealed run keeps its last weights.
         if settings.batch_limit >= num_edges:  # The loss holds two gradients for every node.
             at_once = max(at_once, 3 if propagates else 2)
@@ -81,42 +79,21 @@ def training_needs(
     if run.group is not None and columns_are_apart(model, graph, settings, run.group):
         # The whole model, and the vectors that it gives, come together on every rank at the end.
         share = (needs.total() + trained - arriving) // run.group.size
-        at_the_end = (1 + max(_tables_in_a_step(model.encoder), 1)) * table_bytes
+        at_the_end = (1 + max(tables_in_a_step, 1)) * table_bytes
         needs = Counter(weights=max(share, at_the_end) - trained + arriving)
 
-    needs["edges"] = num_edges * 2 * _MATRIX_BYTES if full_pass and propagates else 0
-    if isinstance(sampler, NegativeSampler | SharedSampler):
-        needs["edges"] += num_edges * _SAMPLER_BYTES
-        needs["a batch"] = _batch_bytes(sampler, settings.batch_limit, num_edges)
+    needs["edges"] = num_edges * 2 * _MATRIX_BYTES if sampling.full_pass and propagates else 0
+    needs["edges"] += sampling.edge_bytes
+    needs["a batch"] = sampling.batch_bytes
 
     on_host = needs if run.device == CPU else Counter()
     graph_bytes = edge_bytes(graph) * num_edges // graph[EDGE].num_edges
-    if carves:
-        on_host["the validation carve"] = graph_bytes + num_edges * _MATRIX_BYTES
+    if splits:
+        on_host["the validation split"] = graph_bytes + num_edges * _MATRIX_BYTES
     if run.device != CPU:
         needs["edges"] += graph_bytes
         on_host["weights"] = sum(weight.nbytes for weight in weights if weight.is_meta)
     return {run.device: needs, CPU: on_host}
-
-
-def _tables_in_a_step(encoder: nn.Module) -> int:
-    """How many [nodes, width] tensors a step holds at once, the gradient among them."""
-    if isinstance(encoder, LightGCN):
-        return min(len(encoder.convs), 2)
-    if isinstance(encoder, NGCF):  # Its last layer may compute the batch's rows alone.
-        return (4 + bool(encoder.message_dropout)) * len(encoder.convs) - 3
-    if isinstance(encoder, MeanGNN):
-        return 3 * len(encoder.convs) + 1
-    return 1
-
-
-def _batch_bytes(sampler: NegativeSampler | SharedSampler, batch_size: int, num_edges: int) -> int:
-    if isinstance(sampler, SharedSampler):  # Its positives as pairs, and transposed.
-        return (16 + _MATRIX_BYTES) * num_edges // math.ceil(max(num_edges, 1) / batch_size)
-    # Two copies of its int64 indices. A step may share vectors among its rows.
-    rows = batch_size if sampler.by == "user" else min(batch_size, num_edges)
-    negatives = 0 if sampler.by == "pair" else sampler.num_negatives * sampler.hardest_of
-    return 16 * rows * (2 + negatives)
 
 
 def _require(parts: Needs, job: str, device: torch.device, run: Run) -> None:

@@ -9,8 +9,7 @@ from torch_geometric.data import HeteroData
 
 from pyg_rec.data.graph import EDGE, ITEM, USER, graph_size
 from pyg_rec.data.matrices import seen_matrix
-from pyg_rec.nn.encoders.hetero import HeteroEncoder
-from pyg_rec.nn.encoders.shallow import Shallow
+from pyg_rec.nn.base import declared_tables
 from pyg_rec.nn.model import Model
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.scoring.histories import Histories
@@ -19,7 +18,7 @@ _LIBRARIES = ("torch", "torch_geometric", "pyg_rec")
 
 
 def grown_model(model: Model, before: HeteroData, after: HeteroData) -> Model:
-    """A copy for the graph ``after``. A newcomer's vectors are predicted from its interactions.
+    """Return a copy for the graph ``after``, with new nodes' vectors predicted from their edges.
 
     It is on the CPU, where a table that is too short raises an error that can be caught.
     """
@@ -65,21 +64,23 @@ class _Start:
 
 def _node_tables(model: Model, size: tuple[int, int]) -> Iterator[tuple[nn.Module, str, int]]:
     """(module, parameter name, 0 for users or 1 for items) of each table with a row a node."""
-    side_tables = {
-        table
-        for module in model.modules()
-        if isinstance(module, HeteroEncoder)
-        for table in module.other_embeddings.values()
-    }
+    declared = declared_tables(model)
     for path, module in model.named_modules():
-        if isinstance(module, Shallow):
-            yield from ((module, USER, 0), (module, ITEM, 1))
-        elif module not in side_tables and _may_hold_tables(module):
-            for name, parameter in module.named_parameters(recurse=False):
+        for name, parameter in module.named_parameters(recurse=False, remove_duplicate=False):
+            if parameter in declared:
+                sides = [side for side in (0, 1) if declared[parameter] == (USER, ITEM)[side]]
+                if sides and parameter.shape[:1] != (size[sides[0]],):
+                    raise ValueError(
+                        f"node_tables() gives {path}.{name} a row for each of the {size[sides[0]]} "
+                        f"{declared[parameter]}s, but its shape is {list(parameter.shape)}"
+                    )
+            elif _may_hold_tables(module):
                 sides = [side for side in (0, 1) if parameter.shape[:1] == (size[side],)]
                 if len(sides) == 2:
                     sides = [_side_by_name(f"{path}.{name}")]
-                yield from ((module, name, side) for side in sides)
+            else:
+                continue
+            yield from ((module, name, side) for side in sides)
 
 
 def _may_hold_tables(module: nn.Module) -> bool:
@@ -93,7 +94,7 @@ def _side_by_name(path: str) -> int:
     if len(named) != 1:
         raise ValueError(
             f"there are as many users as items, so update cannot tell whose rows {path!r} holds; "
-            "put 'user' or 'item' in its name, or keep both tables in a pyg_rec.nn.Shallow"
+            "put 'user' or 'item' in its name, or name it in the encoder's node_tables()"
         )
     return named[0]
 

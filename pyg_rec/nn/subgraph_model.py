@@ -6,16 +6,16 @@ from torch_geometric.data import HeteroData
 
 from pyg_rec.data.graph import ITEM, USER, graph_size
 from pyg_rec.data.subgraphs import declare_factors
-from pyg_rec.nn import NGCF, HeteroEncoder, LightGCN, MeanGNN
+from pyg_rec.nn.base import Encoder
 from pyg_rec.nn.encoders.shallow import Pair
 from pyg_rec.nn.model import Model, encode
 
 
 def on_subgraph(model: Model, subgraph: HeteroData) -> Model:
-    """It shares ``model``'s parameters, and is right for the subgraph's labelled nodes."""
+    """Return a model with the same parameters, which is right for the batch's own nodes."""
     for part in model.encoder.modules():
-        if isinstance(part, LightGCN | NGCF | MeanGNN | HeteroEncoder):
-            _check_depth(len(part.convs), subgraph.num_hops)
+        if isinstance(part, Encoder) and part.num_hops is not None:
+            _check_depth(part.num_hops, subgraph.num_hops)
     declare_factors(subgraph)  # Again, since it may have been moved.
     return Model(_SubgraphEncoder(model, subgraph), model.decoder)
 
@@ -28,13 +28,13 @@ class _SubgraphEncoder(nn.Module):
     def forward(self, graph: HeteroData, nodes: Pair | None = None) -> Pair:
         users, items = self.subgraph[USER].n_id, self.subgraph[ITEM].n_id
         if nodes is not None:
-            rows = _places(users, nodes[0]), _places(items, nodes[1])
+            rows = _positions(users, nodes[0]), _positions(items, nodes[1])
             return encode(self.model, self.subgraph, rows)
         (z_user, z_item), size = encode(self.model, self.subgraph), graph_size(graph)
-        return _spread(z_user, users, size[0]), _spread(z_item, items, size[1])
+        return _whole_table(z_user, users, size[0]), _whole_table(z_item, items, size[1])
 
 
-def _places(n_id: Tensor, nodes: Tensor) -> Tensor:
+def _positions(n_id: Tensor, nodes: Tensor) -> Tensor:
     """Where each of ``nodes`` is in ``n_id``."""
     ordered, order = n_id.sort()
     found = torch.searchsorted(ordered, nodes.contiguous()).clamp(max=len(n_id) - 1)
@@ -43,7 +43,7 @@ def _places(n_id: Tensor, nodes: Tensor) -> Tensor:
     return order[found]
 
 
-def _spread(z: Tensor, n_id: Tensor, num_nodes: int) -> Tensor:
+def _whole_table(z: Tensor, n_id: Tensor, num_nodes: int) -> Tensor:
     """A whole table, for a decoder that reads true indices."""
     return z.new_zeros(num_nodes, z.size(1)).index_copy(0, n_id, z)
 
