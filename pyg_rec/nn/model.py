@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -59,8 +60,7 @@ def score_items(model: Model, graph: HeteroData, users: Tensor, items: Tensor) -
     decoder = model.decoder
     # Another decoder may read the indices themselves, so it gets whole tables and true indices.
     if not (isinstance(decoder, PairDecoder) and is_plain(decoder)):
-        owners = users if items.dim() == 1 else users[:, None].expand_as(items)
-        pairs = torch.stack([owners.flatten(), items.flatten()])
+        pairs = pair_index(users, items)
         return call_decoder(decoder, *encode(model, graph), pairs).view(items.shape)
     if type(decoder) is DotDecoder and items.dim() == 2 and items.is_cpu:
         # On a GPU, the host would have to wait for the number of distinct items.
@@ -74,8 +74,27 @@ def score_items(model: Model, graph: HeteroData, users: Tensor, items: Tensor) -
     return decoder.logits(z_user.unsqueeze(1), z_item.unflatten(0, items.shape))
 
 
+def pair_index(users: Tensor, items: Tensor) -> Tensor:
+    """Return the ``edge_label_index`` of ``users`` [B] with their ``items``, [B] or [B, M]."""
+    owners = users if items.dim() == 1 else users[:, None].expand_as(items)
+    return torch.stack([owners.flatten(), items.flatten()])
+
+
+def unwrap_compiled(model: Any) -> Any:
+    """Return the ``Model`` in ``torch.compile(model)``, compiled in place with the same options.
+
+    Anything else is returned as it is.
+    """
+    inner = model._modules.get("_orig_mod") if isinstance(model, nn.Module) else None
+    if not isinstance(inner, Model):
+        return model
+    inner._compiled_call_impl = model.dynamo_ctx(inner._call_impl)
+    return inner
+
+
 def encode(model: Model, graph: HeteroData, nodes: Pair | None = None) -> Pair:
-    if nodes is not None and _takes_nodes(type(model.encoder).forward):
+    encoder = model.encoder._modules.get("_orig_mod", model.encoder)  # Within torch.compile's.
+    if nodes is not None and _takes_nodes(type(encoder).forward):
         return _checked(model.encoder(graph, nodes=nodes), (len(nodes[0]), len(nodes[1])))
     return take_nodes(_checked(model.encoder(graph), graph_size(graph)), nodes)
 

@@ -49,6 +49,8 @@ def can_replay(objective: Objective) -> bool:
     return (
         type(objective) is Objective
         and settings.loss_name is not None
+        and settings.optimizer in ("adam", "sgd")
+        and not settings.weight_decay
         and settings.objective is None
         and settings.extra_loss is None
         and type(sampler) is NegativeSampler

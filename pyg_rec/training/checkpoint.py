@@ -14,8 +14,9 @@ from pyg_rec._checks import check_count, check_number
 from pyg_rec.storage.atomic import StrPath, check_output_path
 from pyg_rec.storage.file import read_file, reading, write_file
 from pyg_rec.storage.tree import Tree
-from pyg_rec.storage.values import checked_floats, plain_rows
+from pyg_rec.storage.values import checked_floats, is_scalar, plain, plain_rows
 from pyg_rec.storage.weights import load_weights, storable, weights_of
+from pyg_rec.training.loss_modules import is_of_loss
 from pyg_rec.training.stopping import EarlyStopping, Record, snapshot
 
 _KIND = "checkpoint"
@@ -28,7 +29,7 @@ class Stage:
     No generator is among it, since each epoch's streams derive from the seed and the epoch.
     """
 
-    model: nn.Module
+    model: nn.Module  # With the losses that are modules.
     optimizer: torch.optim.Optimizer
     stopping: EarlyStopping
     history: list[Record] = field(default_factory=list)
@@ -59,13 +60,13 @@ class Checkpoint:
                         "afresh, or name another file"
                     )
 
-    def share_start(self, model: nn.Module) -> None:
-        """Keep the weights that a user's own model starts from, or put the kept ones back."""
+    def share_start(self, model: nn.Module, key: str = "start") -> None:
+        """Keep the weights that a user's own module starts from, or put the kept ones back."""
         with reading(self.path, _KIND):
-            if self._content["start"] is None:
-                self._content["start"] = storable(snapshot(model))
+            if self._content.get(key) is None:
+                self._content[key] = storable(snapshot(model))
             else:
-                load_weights(model, self._content["start"])
+                load_weights(model, self._content[key])
 
     def resume(self, stage: Stage, plan: Tree) -> None:
         """Bring the fit's next stage to where it was, if it had begun with the same ``plan``."""
@@ -79,7 +80,7 @@ class Checkpoint:
         self._write_record({"plan": self._plan, **_stage_record(stage)})
 
     def _take_record(self) -> Tree | None:
-        """Moves it to this stage's position, where a stage with none gets an empty place."""
+        """Move the record to this stage's position, where a stage with none gets an empty place."""
         stages, position = self._content["stages"], self._position
         later = range(position, len(stages))
         found = next((at for at in later if not _differences(stages[at]["plan"], self._plan)), None)
@@ -128,10 +129,19 @@ def _stage_record(stage: Stage) -> Tree:
     return record | {
         "weights": weights_of(stage.model),
         "optimizer": {name: stage.optimizer.state.get(p, {}) for name, p in _trained(stage)},
+        # Some optimizers keep what they learn, such as a step size, in their groups.
+        "groups": [
+            {key: plain(value) for key, value in group.items() if _is_number(value)}
+            for group in stage.optimizer.param_groups
+        ],
         "best": stopping.best,
         "best_weights": stopping.weights and storable(stopping.weights),
         "idle_steps": stopping.idle_steps,
     }
+
+
+def _is_number(value: object) -> bool:
+    return is_scalar(value) and not isinstance(value, bool | str | None)
 
 
 def _restore(stage: Stage, record: Tree) -> None:
@@ -142,26 +152,38 @@ def _restore(stage: Stage, record: Tree) -> None:
     check_count("its best epoch", stopping.best_epoch, minimum=0)
     if stopping.best_epoch > len(stage.history):
         raise ValueError("its best epoch is not in its history")
+    # Release 0.1.0 neither trained nor stored a loss's weights.
+    losses = {name: value for name, value in weights_of(stage.model).items() if is_of_loss(name)}
     if stopping.best_epoch:
-        load_weights(stage.model, record["weights" if stage.finished else "best_weights"])
+        load_weights(stage.model, losses | record["weights" if stage.finished else "best_weights"])
         stopping.weights = snapshot(stage.model)
-    load_weights(stage.model, record["weights"])
+    load_weights(stage.model, losses | record["weights"])
     if stage.finished:
         return
     stopping.best, stopping.idle_steps = float(record["best"]), int(record["idle_steps"])
     state = stage.optimizer.state_dict()
     for position, (name, parameter) in enumerate(_trained(stage)):
-        if saved := record["optimizer"][name]:  # The fused update checks no shapes.
-            shapes = {"step": (), "exp_avg": parameter.shape, "exp_avg_sq": parameter.shape}
-            state["state"][position] = {
-                key: checked_floats(f"its {key} of {name}", saved[key], shape)
-                for key, shape in shapes.items()
-            }
+        if saved := (dict.fromkeys(losses) | record["optimizer"])[name]:
+            _check_state(stage.optimizer, saved, name, parameter)
+            state["state"][position] = saved
+    for group, saved in zip(state["param_groups"], record.get("groups", ()), strict=False):
+        group.update({key: value for key, value in saved.items() if _is_number(value)})
     stage.optimizer.load_state_dict(state)
 
 
+def _check_state(
+    optimizer: torch.optim.Optimizer, saved: Tree, name: str, parameter: nn.Parameter
+) -> None:
+    """Check the shapes that a fused update would trust."""
+    if any(group.get("fused") for group in optimizer.param_groups):
+        required = ("step", "exp_avg", "exp_avg_sq") if "betas" in optimizer.defaults else ()
+        for key in (*required, *saved):
+            shape = () if key == "step" else parameter.shape
+            checked_floats(f"its {key} of {name}", saved[key], shape)
+
+
 def _trained(stage: Stage) -> Iterator[tuple[str, nn.Parameter]]:
-    """In the optimizer's order. A file goes by name, which holds however the work is divided."""
+    """Yield the parameters in the optimizer's order, with the names that a file uses."""
     names = {parameter: name for name, parameter in stage.model.named_parameters()}
     for group in stage.optimizer.param_groups:
         yield from ((names[parameter], parameter) for parameter in group["params"])

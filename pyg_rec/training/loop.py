@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch_geometric.data import HeteroData
@@ -21,9 +22,11 @@ from pyg_rec.training.batches import epoch_batches
 from pyg_rec.training.capture import Replayer
 from pyg_rec.training.checkpoint import Checkpoint, Stage
 from pyg_rec.training.distributed.process_group import Group
+from pyg_rec.training.loss_modules import with_losses
 from pyg_rec.training.objective import Objective
+from pyg_rec.training.optimizers import make_optimizer
 from pyg_rec.training.settings import TrainingSettings
-from pyg_rec.training.step import make_optimizer, train_epoch
+from pyg_rec.training.step import train_epoch
 from pyg_rec.training.stopping import BestSoFar, EarlyStopping, Record
 
 _SAMPLING, _DROPOUT, _OWN_SAMPLING = range(3)  # The last is for one that ignores its generator.
@@ -31,9 +34,16 @@ _SAMPLING, _DROPOUT, _OWN_SAMPLING = range(3)  # The last is for one that ignore
 
 @dataclass(frozen=True, kw_only=True)
 class Run:
-    """What belongs to one call of ``fit``, and not to its recipe."""
+    """What belongs to one call of ``fit``, and not to its recipe.
+
+    Args:
+        recipe: The name that a callback's rows give. By default, that of the settings in training.
+        phase: What those rows call this run of the loop, such as "validation" or "refit".
+    """
 
     seed: int = 0
+    recipe: str | None = None
+    phase: str = "fit"
     device: torch.device = CPU
     group: Group | None = None
     validation: Validation | None = None
@@ -52,14 +62,16 @@ def train(
 ) -> tuple[list[Record], int]:
     """Train ``model`` in place, on the run's device, where it stays.
 
-    Returns each epoch's record, and the epoch that it was left at.
+    Return each epoch's record, and the epoch that it was left at.
     """
-    model.to(run.device)
+    trained = with_losses(model, settings).to(run.device)
     placed = graph_on(graph, run.device)
     objective = make_objective(model, placed, settings)
     may_replay = run.device != CPU and run.group is None and fast_gpu_path()
     replayer = Replayer(run.device) if may_replay else None
-    stage = Stage(model, make_optimizer(model, settings), EarlyStopping(settings.patience))
+    optimizer = make_optimizer(settings.optimizer, trained, settings.lr, settings.optimizer_options)
+    rates = [float(group["lr"]) for group in optimizer.param_groups]
+    stage = Stage(trained, optimizer, EarlyStopping(settings.patience))
     if run.checkpoint is not None:
         run.checkpoint.resume(stage, _plan(graph, settings, run))
     stopping, history, start = stage.stopping, stage.history, time.perf_counter()
@@ -80,31 +92,45 @@ def train(
                 bar.total = epochs_left * num_batches
             bar.set_description_str(f"epoch {epoch}", refresh=False)
             if settings.anneal:
-                stage.optimizer.param_groups[0]["lr"] = settings.lr_at(epoch)
+                for group, rate in zip(optimizer.param_groups, rates, strict=True):
+                    group["lr"] = rate * settings.lr_factor(epoch)
             with seeded(derived_seed(run.seed, _DROPOUT, epoch), run.device):
-                loss, steps = train_epoch(objective, stage.optimizer, batches, epoch, bar, replayer)
+                loss, steps = train_epoch(objective, optimizer, batches, epoch, bar, replayer)
 
-            figures, stop = {"loss": loss}, False
+            metrics, stop = {"loss": loss}, False
             if run.validation is not None:
-                figure = run.validation(model_scorer(model, placed))
-                figures[run.validation.metric] = figure
-                stop = stopping.should_stop(model, epoch, steps, figure)
-            bar.set_postfix(figures, refresh=False)
-            history.append({"epoch": epoch, **figures, "seconds": time.perf_counter() - start})
+                value = run.validation(model_scorer(model, placed))
+                metrics[run.validation.metric] = value
+                stop = stopping.should_stop(trained, epoch, steps, value)
+            bar.set_postfix(metrics, refresh=False)
+            history.append({"epoch": epoch, **metrics, "seconds": time.perf_counter() - start})
             run.best.offer(model, settings, stopping, history)
-            asked_to_stop = run.callback is not None and run.callback(model, history[-1]) is True
+            asked_to_stop = _call_back(run, model, settings, history[-1])
             stage.finished = stop or asked_to_stop or epoch >= last_epoch
             if run.checkpoint is not None:
                 run.checkpoint.save(stage)
 
     if stopping.weights is not None:
-        model.load_state_dict(stopping.weights)
+        trained.load_state_dict(stopping.weights)
     model.eval()
     return history, stopping.best_epoch or len(history)
 
 
+def _call_back(run: Run, model: Model, settings: TrainingSettings, record: Record) -> bool:
+    """Return whether the callback asks to stop. The record keeps what it adds, and no label."""
+    if run.callback is None:
+        return False
+    name = run.recipe or getattr(settings, "name", None)
+    labels: dict[str, Any] = {"recipe": name, "seed": run.seed, "phase": run.phase}
+    row = record | labels
+    stop = run.callback(model, row) is True
+    record.clear()
+    record.update({k: v for k, v in row.items() if k not in labels or v is not labels[k]})
+    return stop
+
+
 def _plan(graph: HeteroData, settings: TrainingSettings, run: Run) -> Tree:
-    """What tells this stage from the others of its fit."""
+    """Return what tells this stage from the others of its fit."""
     numbers = {name: plain(value) for name, value in vars(settings).items() if is_scalar(value)}
     validated = run.validation is not None
     return numbers | {"seed": int(run.seed), "edges": graph[EDGE].num_edges, "val": validated}

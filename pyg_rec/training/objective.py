@@ -8,12 +8,13 @@ from torch_geometric.data import HeteroData
 
 from pyg_rec.data.graph import ITEM
 from pyg_rec.nn.encoders.shallow import Shallow
-from pyg_rec.nn.model import Model, encode, score_items
+from pyg_rec.nn.model import Model, encode, pair_index, score_items
 from pyg_rec.nn.subgraph_model import on_subgraph
 from pyg_rec.ops.rows import Pair, take_rows
 from pyg_rec.sampling.batch import Batch
 from pyg_rec.sampling.shared import SharedBatch
 from pyg_rec.training.decay import RowDecay, can_decay
+from pyg_rec.training.loss_modules import with_losses
 from pyg_rec.training.settings import TrainingSettings
 from pyg_rec.training.shared_objective import as_batch, shared_loss, shared_vectors
 
@@ -25,7 +26,9 @@ class Objective:
         self.model, self.graph, self.settings = model, graph, settings
         self.loss = settings.loss_function(graph[ITEM].num_nodes)
         self.tables = [part for part in model.encoder.modules() if isinstance(part, Shallow)]
-        self._parameters = list(model.parameters())
+        self.trained = with_losses(model, settings)
+        self._parameters = list(self.trained.parameters())
+        self._reaches_model = settings.objective is None
         self._decay: RowDecay | None = None
         self._one: Tensor | None = None  # The loss's own gradient, which is a launch to make.
 
@@ -61,7 +64,7 @@ class Objective:
     def backward(self, loss: Tensor) -> None:
         """Give the parameters their dense gradients of the latest loss."""
         decay, self._decay = self._decay, None
-        if loss.requires_grad or decay is None:
+        if loss.requires_grad or (decay is None and self._reaches_model):
             if self._one is None or self._one.dtype != loss.dtype:
                 self._one = torch.ones_like(loss)
             loss.backward(self._one)
@@ -70,18 +73,32 @@ class Objective:
                 parameter.grad = parameter.grad.to_dense()
         if decay is not None:
             decay.add_to_gradients()
+        if not self._reaches_model:
+            self._reaches_model = any(part.grad is not None for part in self.model.parameters())
+        if not self._reaches_model:
+            raise ValueError(
+                "the objective gave the model no gradient; compute it from the model that it is "
+                "called with, which in tune, compare and update is a copy of yours"
+            )
+
+    def clear_gradients(self) -> None:
+        for parameter in self._parameters:
+            parameter.grad = None
 
     def score(self, batch: Batch, users: Tensor, items: Tensor) -> Tensor:
-        """Logits in the shape of ``items``. A step asks for all of its own in one call."""
-        return score_items(self._model_for(batch), self.graph, users, items)
+        """Return logits in the shape of ``items``. A step asks for all of its own in one call."""
+        model = self._model_for(batch)
+        if model._compiled_call_impl is not None:  # Only its own call runs what was compiled.
+            return model(self.graph, pair_index(users, items)).view(items.shape)
+        return score_items(model, self.graph, users, items)
 
     def shared_term(self, batch: SharedBatch) -> Tensor:
-        """The ranking loss of a batch whose negatives are shared."""
+        """Return the ranking loss of a batch whose negatives are shared."""
         z = shared_vectors(self.model, self.graph, batch)
         return shared_loss(self.model.decoder, self.settings, batch, z)
 
     def squares(self, batch: Batch | SharedBatch, nodes: Pair, weight: float) -> Tensor:
-        """The sum of squares of these nodes' layer 0, half of ``weight`` times which is added."""
+        """Return the squared norm of these nodes' layer 0. The loss adds it times weight / 2."""
         parts = [
             (table, side)
             for tables in self.tables
@@ -97,7 +114,7 @@ class Objective:
         return torch.stack([part.square().sum() for part in rows]).sum()
 
     def _scores(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The logits of positives and negatives, from one pass; and the nodes that they involve."""
+        """Return the logits of positives and negatives, from one pass, and their nodes."""
         users, negatives = batch.users, batch.negatives
         if batch.negative_users is None:
             columns = negatives if negatives.dim() == 2 else negatives.reshape(len(users), -1)

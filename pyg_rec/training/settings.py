@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal, cast
+from typing import Any, cast
 
 from torch import Tensor
 from torch_geometric.data import HeteroData
@@ -14,6 +14,12 @@ from pyg_rec.nn.losses import binary_loss, bpr_loss, softmax_loss, warp_loss
 from pyg_rec.nn.model import Model
 from pyg_rec.sampling.base import Sampler, traits_of
 from pyg_rec.sampling.sampler import NegativeSampler
+from pyg_rec.training.optimizers import (
+    DEFAULT_BETAS,
+    OptimizerChoice,
+    check_optimizer,
+    takes_option,
+)
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 BatchLoss = Callable[[Model, HeteroData, Any], Tensor]
@@ -42,29 +48,34 @@ class TrainingSettings:
     whatever the sampler yields, on the model's device. ``extra_loss`` is still added.
 
     Args:
-        loss: A function of ``(pos, neg)`` logits, or a name in ``LOSSES``.
+        loss: A function of ``(pos, neg)`` logits, or a name in ``LOSSES``. If this or another
+            loss is a module, its parameters are trained in place.
         sampler: What draws the batches. By default, the loss's usual one.
         extra_loss: A further term, from ``(model, graph, batch)``.
-        optimizer: ``"adam"`` or ``"sgd"``.
+        optimizer: ``"adam"``, ``"adamw"``, ``"sgd"``, ``"adagrad"`` or ``"rmsprop"``; or any class,
+            ``partial`` or function, which is called as ``optimizer(parameters, lr=lr)``. One with
+            an argument ``model`` also gets the module that holds those parameters.
         lr: The learning rate.
         anneal: The last share of ``epochs``, over which the rate falls in a line towards 0.
         betas: Adam's two decay rates.
+        weight_decay: The optimizer's own, on all parameters. By default, the optimizer's default.
         l2: The weight of :func:`~pyg_rec.nn.l2_loss` on the batch's layer-0 vectors.
         batch_size: Positives in a step, labelled pairs for the ``"ncf"`` loss, or users for a
             ``UserSampler``. With that or a ``SharedSampler``, ``None`` is all of them.
         epochs: How many to train; with validation data, the most. ``None`` leaves it to validation.
         max_epochs: The most when ``epochs`` is ``None``.
-        patience: Epochs without a better validation figure before a stop. By default 20, or more
+        patience: Epochs without a better validation metric before a stop. By default 20, or more
             if those are under 1,000 steps.
     """
 
     loss: str | Loss = "bpr"
     sampler: Sampler | None = None
     extra_loss: BatchLoss | None = None
-    optimizer: Literal["adam", "sgd"] = "adam"
+    optimizer: OptimizerChoice = "adam"
     lr: float = 1e-3
     anneal: float = 0.0
-    betas: tuple[float, float] = (0.9, 0.999)
+    betas: tuple[float, float] = DEFAULT_BETAS
+    weight_decay: float | None = None
     l2: float = 1e-4
     batch_size: int | None = 2048
     epochs: int | None = None
@@ -81,7 +92,9 @@ class TrainingSettings:
                 raise TypeError(f"{name} must be callable, got {getattr(self, name)!r}")
         if isinstance(self.sampler, type):
             raise TypeError(f"sampler must be an instance, such as {self.sampler.__name__}()")
-        check_choice("optimizer", self.optimizer, ("adam", "sgd"))
+        check_optimizer(self.optimizer)
+        if self.weight_decay is not None:
+            check_number("weight_decay", self.weight_decay, zero=True)
         check_number("lr", self.lr)
         check_number("l2", self.l2, zero=True)
         check_number("anneal", self.anneal, zero=True)
@@ -119,16 +132,25 @@ class TrainingSettings:
         unused = {}
         if vars(self).get("objective") is not None:  # A method, unlike a keyword, may read them.
             unused |= dict.fromkeys(("loss", "l2"), "its objective gives the whole loss")
-        if self.optimizer == "sgd":
-            unused["betas"] = "they are Adam's, and its optimizer is 'sgd'"
+        for name in ("betas", "weight_decay"):
+            if not takes_option(self.optimizer, name):
+                unused[name] = "its optimizer has no such option, or was given its own"
         return unused
 
-    def lr_at(self, epoch: int) -> float:
-        """The learning rate of an epoch, counted from 1."""
-        if not self.anneal:
-            return self.lr
+    @property
+    def optimizer_options(self) -> dict[str, Any]:
+        """The options that differ from their defaults, so that an optimizer keeps its own."""
+        options: dict[str, Any] = {}
+        if tuple(self.betas) != DEFAULT_BETAS:
+            options["betas"] = tuple(map(float, self.betas))
+        if self.weight_decay is not None:
+            options["weight_decay"] = float(self.weight_decay)
+        return options
+
+    def lr_factor(self, epoch: int) -> float:
+        """Return what ``anneal`` multiplies the rates by in an epoch, counted from 1."""
         left = 1 - (epoch - 1) / (self.epochs or self.max_epochs)
-        return self.lr * min(1.0, left / self.anneal)
+        return min(1.0, left / self.anneal)
 
     @property
     def batch_limit(self) -> int:

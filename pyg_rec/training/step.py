@@ -9,13 +9,9 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from pyg_rec.nn.model import Model
-from pyg_rec.sampling.batch import Batch
-from pyg_rec.sampling.shared import SharedBatch
-from pyg_rec.training.adam import FusedAdam
 from pyg_rec.training.capture import Replayer, can_replay
 from pyg_rec.training.objective import Objective
-from pyg_rec.training.settings import TrainingSettings
+from pyg_rec.training.optimizers import needs_closure, update_weights
 
 
 def train_epoch(
@@ -26,12 +22,13 @@ def train_epoch(
     bar: tqdm,
     replayer: Replayer | None = None,
 ) -> tuple[float, int]:
-    """Returns the mean loss and the number of steps."""
+    """Return the mean loss and the number of steps."""
     objective.model.train()
+    step = _closure_step if needs_closure(optimizer) else _step
     run = replayer.losses if replayer is not None and can_replay(objective) else map
     total, steps = 0.0, 0
     with torch.enable_grad():
-        losses = run(partial(_step, objective, optimizer), batches)
+        losses = run(partial(step, objective, optimizer), batches)
         for steps, loss in enumerate(_numbers(losses, bar), start=1):
             total += loss
             if not math.isfinite(total):
@@ -45,20 +42,29 @@ def train_epoch(
     return total / steps, steps
 
 
-def _step(
-    objective: Objective, optimizer: torch.optim.Optimizer, batch: Batch | SharedBatch
-) -> Tensor:
+def _step(objective: Objective, optimizer: torch.optim.Optimizer, batch: Any) -> Tensor:
     loss = objective(batch)
     if loss.is_cpu and not math.isfinite(loss.item()):
         return loss.detach()  # The epoch ends here, with the weights unspoilt.
     objective.backward(loss)
-    if isinstance(optimizer, FusedAdam):
-        optimizer.quick_step()
-    else:
-        optimizer.step()
-    for parameter in optimizer.param_groups[0]["params"]:
-        parameter.grad = None
+    update_weights(optimizer)
+    objective.clear_gradients()
     return loss.detach()
+
+
+def _closure_step(objective: Objective, optimizer: torch.optim.Optimizer, batch: Any) -> Tensor:
+    losses = []
+
+    def closure() -> Any:
+        objective.clear_gradients()
+        loss = objective(batch)
+        objective.backward(loss)
+        losses.append(loss.detach())
+        return losses[-1]
+
+    optimizer.step(closure)
+    objective.clear_gradients()
+    return losses[0]
 
 
 def _numbers(losses: Iterable[Tensor], bar: tqdm) -> Iterator[float]:
@@ -72,18 +78,3 @@ def _numbers(losses: Iterable[Tensor], bar: tqdm) -> Iterator[float]:
             unread.append(loss)
     if unread:
         yield from torch.stack(unread).tolist()
-
-
-def make_optimizer(model: Model, settings: TrainingSettings) -> torch.optim.Optimizer:
-    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    if not parameters:
-        raise ValueError("the model has no parameter to train")
-    if any(parameter.is_inference() for parameter in parameters):
-        raise ValueError(
-            "the model was built under torch.inference_mode(), so it cannot be trained; "
-            "build it outside"
-        )
-    model.zero_grad()
-    if settings.optimizer == "adam":
-        return FusedAdam(parameters, settings.lr, settings.betas)
-    return torch.optim.SGD(parameters, lr=settings.lr, fused=True)

@@ -1,4 +1,4 @@
-"""Stopping early, by the validation figure or by Ctrl-C."""
+"""Stopping early, by the validation metric or by Ctrl-C."""
 
 import math
 from dataclasses import replace
@@ -26,10 +26,10 @@ class EarlyStopping:
         self.best, self.best_epoch, self.idle_steps = -math.inf, 0, 0
         self.weights: dict[str, Tensor] | None = None
 
-    def should_stop(self, model: nn.Module, epoch: int, steps: int, figure: float) -> bool:
+    def should_stop(self, model: nn.Module, epoch: int, steps: int, value: float) -> bool:
         self.idle_steps += steps
-        if figure > self.best:
-            self.best, self.best_epoch, self.idle_steps = figure, epoch, 0
+        if value > self.best:
+            self.best, self.best_epoch, self.idle_steps = value, epoch, 0
             self.weights = snapshot(model)
         idle_epochs = epoch - self.best_epoch
         if self.patience is not None:
@@ -57,7 +57,8 @@ class BestSoFar:
         # A refit overtakes the trial before it only on reaching the epoch that the trial chose.
         if epoch >= self.epoch:
             # Unvalidated weights are not copied: the latest are the best that is known.
-            self.weights = stopping.weights or model.state_dict()
+            own = model.state_dict()  # The best weights may include a loss's.
+            self.weights = {name: (stopping.weights or own)[name] for name in own}
             self.settings, self.epoch = replace(settings, epochs=epoch), epoch
             self.history = self.history or history
 

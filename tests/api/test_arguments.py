@@ -36,6 +36,7 @@ OTHER_VALUES = {
     "extra_loss": lambda _: lambda model, *_: sum(p.sum() for p in model.parameters()),
     "optimizer": lambda recipe: "sgd" if recipe.optimizer == "adam" else "adam",
     "alpha": lambda r: [0.7, 0.1, 0.1, 0.1] if hasattr(r, "num_layers") else 0.9,
+    "weight_decay": lambda _: 0.5,
     "betas": lambda _: (0.1, 0.2),
     "hidden_dims": lambda _: (5,),
     "linear": lambda _: "itemknn",

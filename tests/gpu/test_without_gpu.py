@@ -53,6 +53,9 @@ def test_our_own_parts_are_replayed(encoder):
     [
         {"loss": lambda pos, neg: (neg - pos).mean()},
         {"extra_loss": lambda model, graph, batch: 0},
+        {"optimizer": torch.optim.Adam},
+        {"optimizer": "adamw"},
+        {"weight_decay": 0.1},
         {"sampler": lambda graph, size, generator: []},
         {"loss": "binary", "sampler": NegativeSampler(by="pair")},
     ],
@@ -61,7 +64,14 @@ def test_a_step_with_the_users_functions_or_with_changing_shapes_is_not(settings
     assert not replays(lightgcn(), **settings)
 
 
-def test_nor_is_a_subclass_or_anything_hooked():
+def test_a_step_with_an_objective_is_not_replayed():
+    class Own(TrainingSettings):
+        def objective(self, model, graph, batch): ...
+
+    assert not can_replay(Objective(lightgcn(), larger_graph(), Own()))
+
+
+def test_a_subclassed_or_hooked_encoder_is_not_replayed():
     class Own(Shallow):
         pass
 

@@ -176,6 +176,13 @@ def test_a_callback_adds_to_the_history_and_stops_the_run():
     assert history.twice.tolist() == [2, 4, 6]
 
 
+def test_a_callbacks_rows_are_labelled_and_the_history_is_not():
+    rows = []
+    model = quiet_fit(larger_graph(), "mf", epochs=1, seed=7, callback=lambda _, r: rows.append(r))
+    assert rows[0].items() >= {"recipe": "mf", "seed": 7, "phase": "fit", "epoch": 1}.items()
+    assert list(model.history) == ["epoch", "loss", "seconds"]
+
+
 def test_validation_and_callbacks_do_not_disturb_training():
     (train, val, _), copies = planted(), []
 

@@ -91,6 +91,12 @@ def test_an_objective_takes_any_samplers_batches(sampler, kind):
     assert kinds == {kind}
 
 
+def test_an_objective_that_reads_another_model_is_refused():
+    other = table()
+    with pytest.raises(ValueError, match="gave the model no gradient"):
+        quiet_fit(TRAIN, table(), objective=lambda _, *rest: distance(other, *rest), epochs=1)
+
+
 @pytest.mark.parametrize("setting", [{"l2": 0.1}, {"loss": "softmax"}])
 def test_what_an_objective_replaces_is_warned_of(setting):
     with pytest.warns(UserWarning, match=f"ignores {next(iter(setting))}, since its objective"):

@@ -15,6 +15,7 @@ from pyg_rec.sampling.batch import Batch
 from pyg_rec.sampling.shared import SharedBatch
 from pyg_rec.training.distributed.process_group import SAME_CALL, Group
 from pyg_rec.training.loop import Run
+from pyg_rec.training.loss_modules import with_losses
 from pyg_rec.training.objective import Objective
 from pyg_rec.training.settings import TrainingSettings
 
@@ -65,7 +66,9 @@ def fit_summary(
         value = getattr(settings, field.name)
         # The text of a function or a module may hold its address.
         summary[f"setting {field.name}"] = "given" if callable(value) else repr(value)
-    return summary | {"weights": [list(weight.shape) for weight in model.parameters()]}
+    return summary | {
+        "weights": [list(weight.shape) for weight in with_losses(model, settings).parameters()]
+    }
 
 
 def _batch_summary(batch: object) -> dict[str, Any]:

@@ -24,9 +24,9 @@ class DistributedCheckpoint(Checkpoint):
         self.path, self._position, self._group = path, -1, group
         group.run_on_main(partial(super().__init__, path, identity), "opening a checkpoint")
 
-    def share_start(self, model: nn.Module) -> None:
+    def share_start(self, model: nn.Module, key: str = "start") -> None:
         """The other ranks get rank 0's weights when training starts."""
-        self._group.run_on_main(partial(super().share_start, model), "opening a checkpoint")
+        self._group.run_on_main(partial(super().share_start, model, key), "opening a checkpoint")
 
     def _take_record(self) -> Tree | None:
         group = self._group

@@ -22,6 +22,7 @@ from pyg_rec.sampling.shared import SharedBatch, SharedSampler
 from pyg_rec.training.distributed.agreement import DistributedObjective
 from pyg_rec.training.distributed.collectives import joined_columns, own_columns, summed, whole_rows
 from pyg_rec.training.distributed.process_group import Group
+from pyg_rec.training.loss_modules import loss_modules
 from pyg_rec.training.settings import TrainingSettings
 from pyg_rec.training.shared_objective import shared_loss, shared_vectors
 
@@ -37,6 +38,8 @@ def columns_are_apart(
     return (
         type(table) is Shallow
         and type(model.decoder) in ((DotDecoder, CosineDecoder) if joins_vectors else (DotDecoder,))
+        and isinstance(settings.optimizer, str)
+        and not loss_modules(settings).state_dict()
         and settings.objective is None
         and settings.extra_loss is None
         and set(model.parameters()) == {table.user, table.item}

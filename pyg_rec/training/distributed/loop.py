@@ -18,6 +18,7 @@ from pyg_rec.training.distributed.columns import ColumnObjective, Columns, colum
 from pyg_rec.training.distributed.process_group import Group, reporting_lost_ranks
 from pyg_rec.training.distributed.replicas import ReplicaObjective
 from pyg_rec.training.loop import Run, train
+from pyg_rec.training.loss_modules import with_losses
 from pyg_rec.training.settings import TrainingSettings
 from pyg_rec.training.stopping import BestSoFar, Record
 
@@ -38,7 +39,8 @@ def train_distributed(
         )
     divisible = columns_are_apart(model, graph, settings, group)
     check_agreement(group, fit_summary(model, graph, settings, run) | {"use of columns": divisible})
-    _broadcast_weights(model, group)
+    trained = with_losses(model, settings)
+    _broadcast_weights(trained, group)
     columns = Columns(model, group) if divisible else None
     if isinstance(run.checkpoint, DistributedCheckpoint):
         run.checkpoint.columns = columns
@@ -54,7 +56,7 @@ def train_distributed(
         with columns:
             return train(model, graph, settings, own_run, partial(ColumnObjective, columns=columns))
     outcome = train(model, graph, settings, own_run, partial(ReplicaObjective, group=group))
-    _broadcast_weights(model, group)  # Statistics such as BatchNorm's have seen different rows.
+    _broadcast_weights(trained, group)  # Statistics such as BatchNorm's have seen other rows.
     return outcome
 
 
@@ -79,7 +81,7 @@ def _sharded(validation: Validation, group: Group) -> _ShardedValidation:
     )
 
 
-def _broadcast_weights(model: Model, group: Group) -> None:
+def _broadcast_weights(model: torch.nn.Module, group: Group) -> None:
     with torch.no_grad():
         for weight in weights_of(model).values():
             weight.copy_(group.broadcast_(0, weight.contiguous()))

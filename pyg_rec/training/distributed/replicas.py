@@ -27,7 +27,10 @@ class ReplicaObjective(DistributedObjective):
     ) -> None:
         super().__init__(model, graph, settings, group)
         self._parallel = DistributedDataParallel(
-            _Step(model), process_group=group.group, init_sync=False, find_unused_parameters=True
+            _Step(self.trained),
+            process_group=group.handle,
+            init_sync=False,
+            find_unused_parameters=True,
         )
         self._parallel.broadcast_buffers = False  # The keyword's name depends on torch's version.
 
@@ -58,7 +61,7 @@ class ReplicaObjective(DistributedObjective):
 class _Step(nn.Module):
     """DDP must see all that a step computes as one ``forward``."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: nn.Module) -> None:
         super().__init__()
         self.model = model
         # A step may leave layers out. DDP warns if it is told to look for those and finds none.

@@ -19,9 +19,19 @@ def assert_all_raise(outcomes, kind, pattern):
         assert re.search(pattern, str(outcome)), outcome
 
 
-def test_a_recipe_that_cannot_be_spread_says_so(two):
+def test_a_recipe_that_cannot_be_distributed_says_so(two):
     outcomes = two.outcomes(quiet_fit, communities(), "ease")
     assert_all_raise(outcomes, ValueError, "ease cannot be distributed.* lightgcn")
+
+
+def all_weights(model, graph, batch):
+    return model.encoder.user.sum()
+
+
+def test_an_objective_is_refused(two):
+    model = Model(Shallow(90, 60, 8), DotDecoder())
+    outcomes = two.outcomes(quiet_fit, communities(), model, objective=all_weights, epochs=1)
+    assert_all_raise(outcomes, ValueError, "objective.* cannot be d")
 
 
 def test_asking_for_ranks_needs_a_launcher():

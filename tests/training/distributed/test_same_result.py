@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch import nn
 
-from pyg_rec.nn import DotDecoder, LightGCN, Model, Shallow
+from pyg_rec.nn import DotDecoder, LightGCN, Model, Shallow, bpr_loss
 from pyg_rec.sampling import NegativeSampler, SharedSampler, SubgraphSampler
 from tests.training.distributed.jobs import SOFTMAX_BY_SGD, assert_all_equal, fitted
 from tests.training.distributed.ranks import rank
@@ -57,8 +57,10 @@ CASES = {
     "labelled pairs": ("ncf-mf", {}),
     "hardest negatives": ("lightgcn", {"sampler": NegativeSampler(2, hardest_of=3)}),
     "sgd": ("lightgcn", {"optimizer": "sgd", "lr": 1.0, "l2": 0.05}),
+    "adamw": ("lightgcn", {"optimizer": "adamw", "lr": 0.01, "weight_decay": 0.5}),
+    "an optimizer that mixes columns": ("mf", {"optimizer": torch.optim.Adafactor, "lr": 0.05}),
     "early stopping": ("lightgcn", {"validated": True, "epochs": 30, "patience": 1, "lr": 0.1}),
-    "a carve and a refit": ("mf", {"epochs": None, "max_epochs": 3, "lr": 0.01}),
+    "a validation split and a refit": ("mf", {"epochs": None, "max_epochs": 3, "lr": 0.01}),
     "ngcf": ("ngcf", {"message_dropout": 0.0, "embedding_dim": 8, "validated": True}),
     "three stages": ("neumf-pretrained", {"epochs": 1, "batch_size": 512}),
     # Adam would hide a gradient of the wrong size.
@@ -103,6 +105,25 @@ def test_ranks_end_with_the_model_of_one_process(ranks, case, request):
     keywords = {"epochs": 2} | keywords
     together = request.getfixturevalue(ranks).run(fitted, recipe, **keywords)
     assert_all_equal(together, fitted(recipe, **keywords))
+
+
+class ScaledBPR(nn.Module):
+    def __init__(self, start):
+        super().__init__()
+        self.scale = nn.Parameter(torch.tensor(start))
+
+    def forward(self, pos, neg):
+        return bpr_loss(self.scale * pos, self.scale * neg)
+
+
+def fitted_with_a_learned_loss():
+    loss = ScaledBPR(5.0 + rank())
+    result = fitted("lightgcn", loss=loss, optimizer="sgd", lr=2.0, epochs=2)
+    return result | {"scale": loss.scale.detach()}
+
+
+def test_ranks_train_one_loss_module(two):
+    assert_all_equal(two.run(fitted_with_a_learned_loss), fitted_with_a_learned_loss())
 
 
 @pytest.mark.skipif(not find_spec("torch_sparse"), reason="needs the sparse extra")

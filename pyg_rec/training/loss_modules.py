@@ -1,0 +1,63 @@
+"""Losses that have weights of their own, which are trained in place along with the model."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import fields, replace
+from typing import Any, TypeVar
+
+from torch import nn
+
+T = TypeVar("T")
+
+_SETTINGS = ("loss", "extra_loss", "objective")
+
+
+def loss_modules(settings: object) -> nn.ModuleDict:
+    """Return the module behind each loss of a recipe, which may be its method or a ``partial``."""
+    found = {name: _module_of(getattr(settings, name, None)) for name in _SETTINGS}
+    modules = nn.ModuleDict({name: one for name, one in found.items() if one is not None})
+    if any(map(nn.parameter.is_lazy, modules.parameters())):
+        raise ValueError("a loss cannot have lazy layers; give them their sizes, or call it once")
+    return modules
+
+
+def with_losses(model: nn.Module, settings: object) -> nn.Module:
+    """Return all that is trained as one module, in which the model's weights keep their names."""
+    losses = loss_modules(settings)
+    if not losses:
+        return model
+    whole = copy.copy(model)
+    whole._modules = {**model._modules, **losses._modules}
+    return whole
+
+
+def is_of_loss(name: str) -> bool:
+    """Return whether a weight of :func:`with_losses` belongs to a loss."""
+    return name.partition(".")[0] in _SETTINGS
+
+
+@contextmanager
+def restoring_losses(settings: object) -> Iterator[None]:
+    """Put the losses' weights back after a trial, so that the next run starts where it did."""
+    losses = loss_modules(settings)
+    start = copy.deepcopy(losses.state_dict())
+    try:
+        yield
+    finally:
+        losses.load_state_dict(start)
+
+
+def with_copied_losses(settings: T) -> T:
+    """Return a recipe whose losses can be trained further, and leave these as they are."""
+    recipe: Any = settings
+    modules, names = loss_modules(recipe), {field.name for field in fields(recipe)}
+    stateful = [name for name in modules if name in names and modules[name].state_dict()]
+    return replace(recipe, **copy.deepcopy({name: getattr(recipe, name) for name in stateful}))
+
+
+def _module_of(loss: object) -> nn.Module | None:
+    if not isinstance(loss, nn.Module):
+        loss = getattr(loss, "func", loss)
+        loss = getattr(loss, "__self__", loss)
+    return loss if isinstance(loss, nn.Module) else None
