@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch_geometric.data import HeteroData
@@ -18,9 +18,22 @@ class Traits:
     has_negatives: bool = True
     negatives_per_user: bool = True  # They belong to the positives' users, so a loss may compare.
     takes_whole_graph: bool = False  # It can put all positives in one batch.
-    has_subgraphs: bool = False
     uses_weights: bool = True
     any_device: bool = False  # It draws on the generator's device.
+
+
+class SamplerMemory(NamedTuple):
+    """Lower bounds. The defaults are all that can be said of a sampler that is only a function."""
+
+    edge_bytes: int = 0
+    batch_bytes: int = 0
+    full_pass: bool = True  # Whether a step encodes the whole graph.
+    whole_users: bool = False  # Whether a batch holds all of its users' positives.
+
+    @staticmethod
+    def of(sampler: Sampler, batch_size: int, num_edges: int) -> "SamplerMemory":
+        ours = sampler if isinstance(sampler, BaseSampler) else BaseSampler()
+        return ours._training_memory(batch_size, num_edges)
 
 
 class BaseSampler:
@@ -32,6 +45,9 @@ class BaseSampler:
 
     def _traits(self) -> Traits:
         return Traits()
+
+    def _training_memory(self, batch_size: int, num_edges: int) -> SamplerMemory:
+        return SamplerMemory()
 
 
 def traits_of(sampler: Sampler) -> Traits:

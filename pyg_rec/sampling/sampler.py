@@ -25,9 +25,8 @@ from pyg_rec.data.graph import (
 from pyg_rec.data.matrices import item_degrees, pair_matrix, seen_matrix
 from pyg_rec.data.validation import check_graph, check_layout
 from pyg_rec.ops.memo import memoized
-from pyg_rec.sampling.base import BaseSampler, Traits
+from pyg_rec.sampling.base import BaseSampler, SamplerMemory, Traits
 from pyg_rec.sampling.batch import Batch
-from pyg_rec.sampling.memory import SamplerMemory
 from pyg_rec.sampling.negatives import ListedItems, UnseenItems, draw_from_rows
 
 _DRAWS_AT_ONCE = 1 << 17  # Enough to share the cost of a call, few enough to stay in cache.

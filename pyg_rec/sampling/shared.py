@@ -15,8 +15,7 @@ from pyg_rec.data.matrices import item_degrees, pair_matrix, seen_matrix
 from pyg_rec.data.validation import check_graph
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.ops.memo import memoized
-from pyg_rec.sampling.base import BaseSampler, Traits
-from pyg_rec.sampling.memory import SamplerMemory
+from pyg_rec.sampling.base import BaseSampler, SamplerMemory, Traits
 
 GROUP_USERS = 256  # A group's logits stay in cache, and many groups reach many items in one step.
 

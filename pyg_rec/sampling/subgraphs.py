@@ -14,9 +14,8 @@ from pyg_rec._random import reseeded
 from pyg_rec._registry import register
 from pyg_rec.data.graph import graph_on, with_edge_index
 from pyg_rec.data.validation import check_graph
-from pyg_rec.sampling.base import BaseSampler, Sampler, Traits, traits_of
+from pyg_rec.sampling.base import BaseSampler, Sampler, SamplerMemory, Traits, traits_of
 from pyg_rec.sampling.batch import Batch
-from pyg_rec.sampling.memory import SamplerMemory
 from pyg_rec.sampling.neighborhoods import Neighborhoods
 from pyg_rec.sampling.sampler import NegativeSampler
 
@@ -83,9 +82,7 @@ class SubgraphSampler(BaseSampler):
     def _traits(self) -> Traits:
         inner = traits_of(self.sampler)
         return Traits(
-            has_negatives=inner.has_negatives,
-            negatives_per_user=inner.negatives_per_user,
-            has_subgraphs=True,
+            has_negatives=inner.has_negatives, negatives_per_user=inner.negatives_per_user
         )
 
 
