@@ -1,5 +1,6 @@
 """An encoder and a decoder."""
 
+import copy
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -85,16 +86,26 @@ def unwrap_compiled(model: Any) -> Any:
 
     Anything else is returned as it is.
     """
-    inner = model._modules.get("_orig_mod") if isinstance(model, nn.Module) else None
-    if not isinstance(inner, Model):
+    inner = _unwrapped(model)
+    if inner is model or not isinstance(inner, Model):
         return model
     inner._compiled_call_impl = model.dynamo_ctx(inner._call_impl)
     return inner
 
 
+def without_wrappers(model: Model) -> Model:
+    """Return a view of the model whose parts are taken out of ``torch.compile``'s wrappers."""
+    view = copy.copy(model)
+    view._modules = {name: _unwrapped(part) for name, part in model._modules.items()}
+    return view
+
+
+def _unwrapped(module: Any) -> Any:
+    return getattr(module, "_modules", {}).get("_orig_mod", module)
+
+
 def encode(model: Model, graph: HeteroData, nodes: Pair | None = None) -> Pair:
-    encoder = model.encoder._modules.get("_orig_mod", model.encoder)  # Within torch.compile's.
-    if nodes is not None and _takes_nodes(type(encoder).forward):
+    if nodes is not None and _takes_nodes(type(_unwrapped(model.encoder)).forward):
         return _checked(model.encoder(graph, nodes=nodes), (len(nodes[0]), len(nodes[1])))
     return take_nodes(_checked(model.encoder(graph), graph_size(graph)), nodes)
 

@@ -1,6 +1,7 @@
 """A ``Model`` as plain data and back: how to build its encoder and its decoder, and its weights."""
 
 import inspect
+import re
 import warnings
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -22,7 +23,7 @@ from pyg_rec.nn.layer_records import (
     restore_value,
     value_record,
 )
-from pyg_rec.nn.model import Model
+from pyg_rec.nn.model import Model, without_wrappers
 from pyg_rec.storage.tree import Tree
 from pyg_rec.storage.weights import load_weights, weights_of
 
@@ -33,6 +34,7 @@ _WEIGHTLESS_LAYERS = 100
 
 
 def module_record(model: Model, graph: HeteroData) -> Tree:
+    model = without_wrappers(model)
     return {
         **{role: part_record(role, getattr(model, role), graph) for role in _ROLES},
         "popularity": float(model.popularity),
@@ -55,7 +57,9 @@ def restore_module(record: Tree, graph: HeteroData, supplied: Model | None) -> M
     popularity = record["popularity"]
     check_number("popularity", popularity, zero=True)
     if supplied is not None:
-        load_weights(supplied, record["weights"])
+        # An older file has the name of torch.compile's wrapper in its weights' names.
+        weights = {re.sub(r"^(\w+)\._orig_mod", r"\1", n): w for n, w in record["weights"].items()}
+        load_weights(without_wrappers(supplied), weights)
         supplied.popularity = popularity
         return supplied.eval()
     model = Model(*(_part_or_stand_in(role, record, graph) for role in _ROLES))

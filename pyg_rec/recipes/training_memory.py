@@ -73,7 +73,7 @@ def training_needs(
         keeps_best &= settings.patience is not None  # An annealed run keeps its last weights.
         if settings.batch_limit >= num_edges:  # The loss holds two gradients for every node.
             at_once = max(at_once, 3 if propagates else 2)
-    state = trained * (2 * (settings.optimizer == "adam") + keeps_best)
+    state = trained * (2 * (settings.optimizer in ("adam", "adamw")) + keeps_best)
     passing = max(at_once * table_bytes - trained, 0)
     needs = Counter(weights=arriving + state + trained, layers=passing)  # With the gradient.
     if run.group is not None and columns_are_apart(model, graph, settings, run.group):

@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 
 from torch import nn
 
+from pyg_rec.storage.weights import weights_of
+
 T = TypeVar("T")
 
 _SETTINGS = ("loss", "extra_loss", "objective")
@@ -16,10 +18,7 @@ _SETTINGS = ("loss", "extra_loss", "objective")
 def loss_modules(settings: object) -> nn.ModuleDict:
     """Return the module behind each loss of a recipe, which may be its method or a ``partial``."""
     found = {name: _module_of(getattr(settings, name, None)) for name in _SETTINGS}
-    modules = nn.ModuleDict({name: one for name, one in found.items() if one is not None})
-    if any(map(nn.parameter.is_lazy, modules.parameters())):
-        raise ValueError("a loss cannot have lazy layers; give them their sizes, or call it once")
-    return modules
+    return nn.ModuleDict({name: one for name, one in found.items() if one is not None})
 
 
 def with_losses(model: nn.Module, settings: object) -> nn.Module:
@@ -27,6 +26,8 @@ def with_losses(model: nn.Module, settings: object) -> nn.Module:
     losses = loss_modules(settings)
     if not losses:
         return model
+    if any(map(nn.parameter.is_lazy, losses.parameters())):
+        raise ValueError("a loss cannot have lazy layers; give them their sizes, or call it once")
     whole = copy.copy(model)
     whole._modules = {**model._modules, **losses._modules}
     return whole
@@ -41,11 +42,12 @@ def is_of_loss(name: str) -> bool:
 def restoring_losses(settings: object) -> Iterator[None]:
     """Put the losses' weights back after a trial, so that the next run starts where it did."""
     losses = loss_modules(settings)
-    start = copy.deepcopy(losses.state_dict())
+    weights = weights_of(losses).items()  # A loss may hold the model, whose layers may be lazy.
+    start = {name: one.clone() for name, one in weights if not nn.parameter.is_lazy(one)}
     try:
         yield
     finally:
-        losses.load_state_dict(start)
+        losses.load_state_dict(start, strict=False)
 
 
 def with_copied_losses(settings: T) -> T:

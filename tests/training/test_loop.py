@@ -178,8 +178,10 @@ def test_a_callback_adds_to_the_history_and_stops_the_run():
 
 def test_a_callbacks_rows_are_labelled_and_the_history_is_not():
     rows = []
-    model = quiet_fit(larger_graph(), "mf", epochs=1, seed=7, callback=lambda _, r: rows.append(r))
-    assert rows[0].items() >= {"recipe": "mf", "seed": 7, "phase": "fit", "epoch": 1}.items()
+    model = quiet_fit(
+        larger_graph(), "ngcf", epochs=1, seed=7, callback=lambda _, r: rows.append(r)
+    )
+    assert rows[0].items() >= {"recipe": "ngcf", "seed": 7, "phase": "fit", "epoch": 1}.items()
     assert list(model.history) == ["epoch", "loss", "seconds"]
 
 
