@@ -23,9 +23,10 @@ from pyg_rec.data.graph import EDGE
 from pyg_rec.datasets.catalogue import named_dataset
 from pyg_rec.evaluation.protocols import full_ranking
 from pyg_rec.evaluation.validation import Validation
-from pyg_rec.recipes.carve import carve, carve_validation
+from pyg_rec.recipes.holdout import hold_out_share, validation_split
 from pyg_rec.recipes.search import on_few_users
-from pyg_rec.recipes.two_stage import TEACHING_USERS, TwoStageRecipe
+from pyg_rec.recipes.selection import RANKER_USERS
+from pyg_rec.recipes.two_stage import TwoStageRecipe
 from pyg_rec.scoring.scorer import Scorer
 from pyg_rec.training.loop import Run
 
@@ -59,15 +60,15 @@ def command(source: str, flags: list[str], seed: int) -> dict[str, float]:
 def sharing_stages(
     train: HeteroData, recipe: TwoStageRecipe, seed: int
 ) -> Iterator[tuple[str, Scorer]]:
-    carved, held_out = carve_validation(train, seed)
+    smaller, held_out = validation_split(train, seed)
     run, validation = Run(seed=seed), Validation(held_out)
-    trial = recipe.stages(carved, replace(run, validation=validation))
-    teaching = on_few_users(validation, TEACHING_USERS, seed)
-    final = TwoStageRecipe.over(trial, recency=False).stages(train, run)
+    trial = recipe.stages(smaller, replace(run, validation=validation))
+    sample = on_few_users(validation, RANKER_USERS, seed)
+    final = recipe.assemble(smaller, trial, None).recipe.stages(train, run)
     yield "lightgcn-softmax", final.retriever.scorer
     for label, recency in (("two-stage", False), ("two-stage, recency", True)):
-        taught = replace(recipe, recency=recency).teach(carved, trial, teaching, seed)[0]
-        yield label, taught.for_refit().assemble(train, final).scorer
+        ranked = replace(recipe, recency=recency).with_new_ranker(smaller, trial, sample, seed)[0]
+        yield label, ranked.recipe.assemble(train, final, ranked.scorer.network).scorer
 
 
 def main() -> None:
@@ -80,7 +81,7 @@ def main() -> None:
     if args.quick:
         graph = tiny_graph()
         graph.ordered, args.commands, args.later_seeds = True, [], [1]
-        (train, test), recipe = carve(graph, 0.2, 0), replace(recipe, epochs=2)
+        (train, test), recipe = hold_out_share(graph, 0.2, 0), replace(recipe, epochs=2)
     else:
         train, test = named_dataset(args.dataset).published_split()
 

@@ -10,7 +10,7 @@ from torch_geometric.data import HeteroData
 from pyg_rec.data.matrices import seen_matrix
 from pyg_rec.evaluation.validation import Validation
 from pyg_rec.recipes.search import Settings, best_of, climb, per_user
-from pyg_rec.scoring.scorer import DotScorer
+from pyg_rec.scoring.dot import DotScorer
 
 GRID = {
     "factors": (64, 4, 8, 16, 32, 128, 256),

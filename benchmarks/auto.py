@@ -20,7 +20,7 @@ from pyg_rec.data import from_edge_index
 from pyg_rec.data.graph import EDGE, graph_size
 from pyg_rec.datasets.catalogue import NAMES, named_dataset
 from pyg_rec.evaluation.validation import Validation
-from pyg_rec.recipes.carve import carve_validation
+from pyg_rec.recipes.holdout import validation_split
 from pyg_rec.recipes.search import on_few_users, per_user, standard_error
 
 SOURCES = [f"ml-{name}{way}" for name in ("100k", "latest-small", "1m") for way in ("", ":random")]
@@ -46,8 +46,8 @@ def split_of(source: str) -> tuple[HeteroData, HeteroData]:
 
 def baseline(name: str, train: HeteroData, quick: bool):
     if name != "als":
-        return pyg_rec.fit(train, name, progress=False)._fitted.scorer
-    settings, carved = {key: values[0] for key, values in GRID.items()}, carve_validation(train, 0)
+        return pyg_rec.fit(train, name, progress=False)._scorer
+    settings, carved = {key: values[0] for key, values in GRID.items()}, validation_split(train, 0)
     if carved is not None and not quick:
         settings = tune_als(carved[0], on_few_users(Validation(carved[1]), 10_000, 0))
     return fit_als(train, settings)
@@ -57,7 +57,7 @@ def measure(train: HeteroData, test: HeteroData, names: list[str], quick: bool) 
     judge = Validation(aligned_test(train, test))
     start = time.perf_counter()
     model = pyg_rec.fit(train, on_interrupt="raise", **({"epochs": 1} if quick else {}))
-    seconds, ours = time.perf_counter() - start, per_user(judge, model._fitted.scorer)
+    seconds, ours = time.perf_counter() - start, per_user(judge, model._scorer)
     theirs = {name: per_user(judge, baseline(name, train, quick)) for name in names}
     best = max(theirs.values(), key=lambda figures: figures.mean())
     return {

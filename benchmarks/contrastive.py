@@ -54,7 +54,7 @@ def main() -> None:
             progress=False,
         )
         row = {"best epoch": model.recipe.epochs, "cpu seconds": time.process_time() - start}
-        means = full_ranking(model._fitted.scorer, aligned_test(whole, test), [20]).means()
+        means = full_ranking(model._scorer, aligned_test(whole, test), [20]).means()
         for metric, published in zip(METRICS, PUBLISHED[name], strict=True):
             row |= {metric: means[metric], f"SELFRec's {metric}": published}
         report(args.out, f"contrastive-{name}", pd.DataFrame([row], index=[name]))

@@ -46,7 +46,7 @@ def main() -> None:
     graph = tiny_graph() if args.quick else Gowalla()[0]
     settings = PUBLISHED | ({"num_vectors": 8} if args.quick else {})
     model = pyg_rec.fit(graph, "graph-filter", **settings)
-    scorer, users = model._fitted.scorer, torch.arange(min(1024, len(model.user_ids)))
+    scorer, users = model._scorer, torch.arange(min(1024, len(model.user_ids)))
     ids = model.user_ids[: len(users)]
     ours = torch.tensor(model.recommend(ids, k=20)["score"].to_numpy()).view(-1, 20)
     torch.testing.assert_close(ours, in_plain_torch(scorer, users, 64), atol=1e-3, rtol=1e-3)

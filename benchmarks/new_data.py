@@ -20,14 +20,15 @@ from torch_geometric.data import HeteroData
 
 import pyg_rec
 from benchmarks.common import arguments, report, tiny_graph
+from pyg_rec._registry import registered
 from pyg_rec.data.graph import EDGE, ITEM, USER, build_graph, graph_size, positive_pairs
 from pyg_rec.data.ids import IdMap
 from pyg_rec.datasets import MovieLens
 from pyg_rec.recipes.gradient import GradientRecipe
-from pyg_rec.recipes.registry import RECIPES
 from pyg_rec.transforms import RandomSplit
 
 K = 20
+RECIPES = registered("recipe")
 EVERY_RECIPE = [name for name in RECIPES if name != "auto"]  # It ends as one of the others.
 NCF = {"batch_size": 1024, "lr": 2e-3}
 SETTINGS = {

@@ -27,7 +27,7 @@ from pyg_rec.data.graph import EDGE
 from pyg_rec.datasets import Gowalla
 from pyg_rec.evaluation.validation import Validation
 from pyg_rec.nn.inference import model_scorer
-from pyg_rec.recipes.carve import carve, carve_validation
+from pyg_rec.recipes.holdout import hold_out_share, validation_split
 from pyg_rec.recipes.search import on_few_users
 from pyg_rec.scoring.scorer import Scorer
 
@@ -57,7 +57,7 @@ def timed(name: str, train: Callable[[], Scorer], judge: Validation) -> dict:
 
 
 def softmax_scorer(train: HeteroData, epochs: int) -> Scorer:
-    return pyg_rec.fit(train, "lightgcn-softmax", epochs=epochs, progress=False)._fitted.scorer
+    return pyg_rec.fit(train, "lightgcn-softmax", epochs=epochs, progress=False)._scorer
 
 
 def published_lightgcn(train: HeteroData, judge: Validation, epochs: int) -> list[dict]:
@@ -106,7 +106,9 @@ def draw(points: pd.DataFrame) -> Figure:
 
 def main() -> None:
     args = arguments(__doc__).parse_args()
-    train, test = carve(tiny_graph(), 0.2, 0) if args.quick else Gowalla().published_split()
+    train, test = (
+        hold_out_share(tiny_graph(), 0.2, 0) if args.quick else Gowalla().published_split()
+    )
     held_out = aligned_test(train, test)
     judge, rows = Validation(held_out, "recall@20"), []
     if not args.quick:
@@ -115,7 +117,7 @@ def main() -> None:
     for epochs in (1,) if args.quick else (3, 10, 30):
         rows.append(timed("lightgcn-softmax", partial(softmax_scorer, train, epochs), judge))
 
-    carved, validation = carve_validation(train, 0)
+    carved, validation = validation_split(train, 0)
     grid = {name: values[:1] if args.quick else values for name, values in GRID.items()}
     sample = on_few_users(Validation(validation), 10_000, 0)
     settings = tune_als(carved, sample, grid | {"factors": (64,)})  # Its tuning is not counted.

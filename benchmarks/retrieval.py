@@ -14,9 +14,9 @@ from torch import Tensor
 from benchmarks.common import arguments, interleaved, report
 from pyg_rec.data.matrices import pair_matrix
 from pyg_rec.ops.topk import Eligible
+from pyg_rec.scoring.dot import DotScorer
 from pyg_rec.scoring.faiss_index import FaissIndex
 from pyg_rec.scoring.ranking import top_k
-from pyg_rec.scoring.scorer import DotScorer
 
 K, WIDTH, SEEN_PER_USER = 20, 64, 20
 

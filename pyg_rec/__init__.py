@@ -5,7 +5,7 @@
 
 The parts are in `pyg_rec.nn` (layers, encoders, decoders and losses), `pyg_rec.sampling`
 (negatives and batches), `pyg_rec.transforms` (splits), `pyg_rec.data` (graphs and ids) and
-`pyg_rec.datasets`.
+`pyg_rec.datasets`. `register` gives a name to a model of your own, built on `pyg_rec.recipes`.
 """
 
 from importlib import import_module
@@ -28,12 +28,13 @@ __all__ = [
 
 _HOMES = dict.fromkeys(__all__, "api")
 _HOMES |= {"Recommender": "serving", "read_interactions": "data", "register": "_registry"}
-_SUBPACKAGES = ("data", "datasets", "nn", "sampling", "transforms")
+_SUBPACKAGES = ("data", "datasets", "nn", "recipes", "sampling", "transforms")
 
 if TYPE_CHECKING:
     from pyg_rec import data as data
     from pyg_rec import datasets as datasets
     from pyg_rec import nn as nn
+    from pyg_rec import recipes as recipes
     from pyg_rec import sampling as sampling
     from pyg_rec import transforms as transforms
     from pyg_rec._registry import register

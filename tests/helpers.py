@@ -6,11 +6,14 @@ from contextlib import contextmanager
 import torch
 
 import pyg_rec
+import pyg_rec.recipes
+from pyg_rec._registry import registered
 from pyg_rec.data import EDGE, from_edge_index
 from pyg_rec.datasets import SyntheticCommunities
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.transforms import RandomSplit
 
+RECIPES = registered("recipe")  # With those of any installed plug-in.
 USERS, ITEMS = 7, 11
 LARGER = 70, 110
 # Recall@10 of a random order on `planted`, where a user has about 52 unseen items.

@@ -8,7 +8,8 @@ from pathlib import Path
 import typer
 
 from pyg_rec.cli.app import app
-from pyg_rec.recipes.registry import DEFAULT_RECIPE, RECIPES, setting_names
+from pyg_rec.recipes.registry import DEFAULT_RECIPE, setting_names
+from tests.helpers import RECIPES
 
 PINNED = Path(__file__).with_name("public_surface.txt")
 PACKAGES = ("", ".data", ".datasets", ".nn", ".sampling", ".transforms")

@@ -5,6 +5,6 @@ from pyg_rec.api.comparison import Comparison
 from pyg_rec.api.evaluating import Metrics, evaluate
 from pyg_rec.api.fitting import fit
 from pyg_rec.api.tuning import Tuning, tune
-from pyg_rec.serving.saving import load_recommender as load
+from pyg_rec.serving.recommender import load
 
 __all__ = ["Comparison", "Metrics", "Tuning", "compare", "evaluate", "fit", "load", "tune"]

@@ -1,16 +1,13 @@
-import copy
 import sys
 import time
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_choice, check_count, check_counts
-from pyg_rec._devices import CPU, DeviceName, module_device
-from pyg_rec._random import seeded
+from pyg_rec._devices import CPU, DeviceName
 from pyg_rec._wording import worded
 from pyg_rec.api.comparison import Comparison
 from pyg_rec.api.evaluating import cutoffs
@@ -18,20 +15,22 @@ from pyg_rec.api.fitting import fit, usual_device
 from pyg_rec.api.holdout import aligned_test, hold_out
 from pyg_rec.data.graph import graph_on, with_edge_index
 from pyg_rec.data.validation import check_graph
+from pyg_rec.evaluation.held_out import HeldOut
 from pyg_rec.evaluation.protocols import measure
 from pyg_rec.evaluation.validation import DEFAULT_METRIC, cutoff_of
+from pyg_rec.nn.model import Model
+from pyg_rec.nn.records import name_of
 from pyg_rec.ops.modes import training_mode
-from pyg_rec.recipes.gradient import Custom
-from pyg_rec.recipes.registry import make_recipe, setting_names
+from pyg_rec.recipes.base import Recipe
+from pyg_rec.recipes.leaks import leak_in
+from pyg_rec.recipes.registry import RecipeLike, make_recipe, setting_names
 
 _FIT_KEYWORDS = ("metric", "callback")
-# These recipes each mean something else by the setting than all others do.
-_OWN_MEANINGS = {"l2": ("ease",), "alpha": ("graph-filter", "neumf-pretrained")}
 
 
 def compare(
     graph: HeteroData,
-    recipes: Iterable[str] | Mapping[str, Any],
+    recipes: Iterable[RecipeLike] | Mapping[str, Any],
     *,
     seeds: int | Iterable[int] = 3,
     test: HeteroData | None = None,
@@ -46,9 +45,10 @@ def compare(
 
     Args:
         graph: The interactions, or the training graph if ``test`` is given.
-        recipes: Names, or a mapping from a label to a name, a :class:`~pyg_rec.nn.Model`, or
-            ``fit``'s keywords as in ``{"recipe": "lightgcn", "num_layers": 1}``. A model is copied
-            and its ``reset_parameters`` called for each seed.
+        recipes: Names or factories; or a mapping from a label to anything that ``fit`` takes, or to
+            its keywords, as in ``{"recipe": "lightgcn", "num_layers": 1}``. A factory is called for
+            each seed. A :class:`~pyg_rec.nn.Model` is copied and reset, with a warning if that
+            would start it otherwise than its constructor did.
         seeds: How many, or which.
         test: By default each seed holds out a fifth of each user's interactions, or one for the
             sampled protocol: the latest if the graph is ordered, else random ones.
@@ -72,13 +72,15 @@ def compare(
         train, held_out, split = graph, aligned_test(graph, test, val=val), "the given test split"
     for seed in seeds:
         if test is None:
-            train, carved, split = hold_out(graph, protocol, seed)
-            held_out = aligned_test(train, carved)
+            train, rest, split = hold_out(graph, protocol, seed)
+            held_out = aligned_test(train, rest)
         for label, keywords in entries.items():
             if progress:
                 print(f"{label}, seed {seed}", file=sys.stderr)
             start = time.perf_counter()
-            fresh = _fresh(keywords, seed)
+            with training_mode():
+                fresh = keywords | {"recipe": keywords["recipe"].restarted(seed)}
+            _refuse_leak(label, fresh["recipe"].own_model, held_out)
             model = fit(
                 train,
                 seed=seed,
@@ -89,8 +91,9 @@ def compare(
                 **fresh,
             )
             cost = {"parameters": model.num_parameters, "seconds": time.perf_counter() - start}
+            _refuse_leak(label, model.module, held_out)
             as_served = held_out.for_model(model.recipe.collaborative)
-            measured = measure(model._fitted.scorer, as_served, ks, protocol, seed)
+            measured = measure(model._scorer, as_served, ks, protocol, seed)
             runs.append({"recipe": label, "seed": seed, **measured.means(), **cost})
             curves.append(model.history.assign(recipe=label, seed=seed))
     history = pd.concat(curves, ignore_index=True)
@@ -107,31 +110,33 @@ def _seeds(seeds: int | Iterable[int]) -> list[int]:
 
 
 def _entries(
-    recipes: Iterable[str] | Mapping[str, Any], settings: Mapping[str, Any], val: HeteroData | None
+    recipes: Iterable[RecipeLike] | Mapping[str, Any],
+    settings: Mapping[str, Any],
+    val: HeteroData | None,
 ) -> dict[str, dict[str, Any]]:
     """Each label's keywords for ``fit``, checked now so that no mistake waits for its turn."""
     if not isinstance(recipes, Mapping):
-        names = [recipes] if isinstance(recipes, str) else list(recipes)
-        if not all(isinstance(name, str) for name in names):
-            raise TypeError("a list of recipes holds names; give others as {label: recipe}")
-        recipes = {name: name for name in names}
+        listed = [recipes] if isinstance(recipes, str) or callable(recipes) else list(recipes)
+        recipes = {_label(recipe): recipe for recipe in listed}
+        if any(recipes[_label(recipe)] != recipe for recipe in listed):
+            raise ValueError("two of the recipes have one name; give them as {label: recipe}")
     if not recipes:
         raise ValueError("recipes is empty")
     entries, taken = {}, {"seeds", *_FIT_KEYWORDS}
-    takers: dict[str, list[str]] = {name: [] for name in settings}
+    takers: dict[str, list[Recipe]] = {name: [] for name in settings}
     idle: dict[str, set[str]] = {}  # The shared keywords that each entry has no use for.
     for label, entry in recipes.items():
-        own = dict(entry) if isinstance(entry, Mapping) else {"recipe": entry}
+        own: dict[str, Any] = dict(entry) if isinstance(entry, Mapping) else {"recipe": entry}
         recipe = own.pop("recipe", label)
         plain = make_recipe(recipe, {})
         known = {*setting_names(plain), *_FIT_KEYWORDS}
         keywords = {name: value for name, value in settings.items() if name in known} | own
         for name in keywords.keys() - own.keys():
-            takers[name].append(plain.name)
+            takers[name].append(plain)
         chosen = make_recipe(recipe, {k: v for k, v in keywords.items() if k not in _FIT_KEYWORDS})
         idle[label] = chosen.unused_arguments(val is not None).keys() - own.keys()
         cutoff_of(keywords.get("metric", DEFAULT_METRIC))
-        entries[label] = {"recipe": recipe, "val": val, **keywords}
+        entries[label] = {"recipe": plain, "val": val, **keywords}
         taken |= known
     for name in settings:
         check_choice("keyword", name, sorted(taken))
@@ -144,9 +149,18 @@ def _entries(
     }
 
 
-def _check_one_meaning(setting: str, recipes: list[str]) -> None:
-    for apart in _OWN_MEANINGS.get(setting, ()):
-        if apart in recipes and (others := [name for name in recipes if name != apart]):
+def _label(recipe: RecipeLike) -> str:
+    if isinstance(recipe, str):
+        return recipe
+    if isinstance(recipe, Model):
+        raise TypeError("a list of recipes holds names; give a Model as {label: model}")
+    made = make_recipe(recipe, {})
+    return name_of(recipe).rpartition(".")[2] if hasattr(made, "factory") else made.name
+
+
+def _check_one_meaning(setting: str, recipes: list[Recipe]) -> None:
+    for apart in (recipe.name for recipe in recipes if setting in recipe.own_meanings):
+        if others := [recipe.name for recipe in recipes if recipe.name != apart]:
             own = worded(f"{{{apart!r}: {{{setting!r}: ...}}}}", f"--set {apart}.{setting}=VALUE")
             raise ValueError(
                 f"{setting} means one thing to {apart} and another to {others[0]}; set it for "
@@ -154,12 +168,6 @@ def _check_one_meaning(setting: str, recipes: list[str]) -> None:
             )
 
 
-@training_mode()
-def _fresh(keywords: dict[str, Any], seed: int) -> dict[str, Any]:
-    recipe = make_recipe(keywords["recipe"], {})
-    if not isinstance(recipe, Custom):
-        return keywords
-    model = copy.deepcopy(recipe.model)
-    with seeded(seed, module_device(model)):
-        model.reset_parameters()
-    return keywords | {"recipe": replace(recipe, model=model)}
+def _refuse_leak(label: str, model: Model | None, held_out: HeldOut) -> None:
+    if model is not None and (leak := leak_in(model, held_out.truth, "test")):
+        raise ValueError(f"{label}: {leak}")

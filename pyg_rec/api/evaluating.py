@@ -96,15 +96,16 @@ def evaluate(
         if protocol == "full":
             raise ValueError("num_negatives applies only with protocol='sampled'")
 
+    scorer: Scorer
     if isinstance(model, Recommender):
-        scorer, trained = model._engine.served_scorer, model._seen
+        scorer, trained = model._scorer, model._seen
         users, items = model._users, model._items
     else:
         scorer, trained = _scorer_on(model, test), None
         users, items = IdMap.of(test, USER), IdMap.of(test, ITEM)
     held_out = align(test, users, items, trained, "test")
     if isinstance(model, Recommender):
-        held_out = held_out.for_model(model._engine.fallback.collaborative)
+        held_out = held_out.for_model(model._collaborative)
     if scorer.size != held_out.truth.shape:
         raise ValueError(f"the model has {scorer.size} (users, items), test {held_out.truth.shape}")
     if device is not None:

@@ -10,6 +10,7 @@ from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_choice, check_count
 from pyg_rec._devices import CPU, DeviceName, checked_device, module_device
+from pyg_rec._registry import registered
 from pyg_rec.api.interruption import best_so_far, open_checkpoint
 from pyg_rec.data.graph import EDGE, ITEM, USER, graph_on, with_edge_index
 from pyg_rec.data.ids import IdMap
@@ -21,7 +22,7 @@ from pyg_rec.nn.model import Model
 from pyg_rec.ops.memo import forget
 from pyg_rec.ops.modes import training_mode
 from pyg_rec.recipes.base import Fitted, Recipe, fit_recipe, warn_of_unused
-from pyg_rec.recipes.registry import RECIPES, make_recipe
+from pyg_rec.recipes.registry import RecipeLike, make_recipe
 from pyg_rec.scoring.scorer import scorer_on, scorer_on_or_warn
 from pyg_rec.serving import Recommender
 from pyg_rec.storage.atomic import StrPath
@@ -34,7 +35,7 @@ _DEFAULT_WHEN_DISTRIBUTED = "lightgcn-softmax"
 
 def fit(
     graph: HeteroData,
-    recipe: str | Model | Recipe | None = None,
+    recipe: RecipeLike | None = None,
     *,
     val: HeteroData | None = None,
     metric: str = DEFAULT_METRIC,
@@ -57,7 +58,8 @@ def fit(
 
     Args:
         graph: The interactions. Its ``edge_label_index``, if it has one, is the supervision.
-        recipe: A recipe's name, a :class:`~pyg_rec.nn.Model`, or a fitted model's ``recipe``.
+        recipe: A recipe's name; a :class:`~pyg_rec.nn.Model`; a function that builds one from the
+            training graph, whose keywords are then settings; or a fitted model's ``recipe``.
         val: Held-out pairs to make choices on. They are never trained on.
         metric: What those choices maximise, by full ranking.
         seed: Seeds the validation split, a recipe's initial weights, the batches and dropout.
@@ -168,8 +170,8 @@ def recipe_for(group: Group | None, recipe: Any, settings: Mapping[str, Any]) ->
                 f"the default recipe cannot be distributed, so this fit uses {recipe}", stacklevel=3
             )
     chosen = make_recipe(recipe, settings)
-    if group is not None and not chosen.can_spread:
-        able = ", ".join(name for name, kind in RECIPES.items() if kind.can_spread)
+    if group is not None and not chosen.can_distribute:
+        able = ", ".join(name for name, kind in registered("recipe").items() if kind.can_distribute)
         raise ValueError(
             f"{chosen.name} cannot be distributed; fit it without torchrun, or choose one of {able}"
         )
@@ -178,7 +180,7 @@ def recipe_for(group: Group | None, recipe: Any, settings: Mapping[str, Any]) ->
 
 def _checked_refit_graph(refit_on: HeteroData, graph: HeteroData, recipe: Recipe) -> HeteroData:
     """The nodes must be the same, since Ctrl-C puts the first fit's weights on this graph."""
-    if isinstance(getattr(recipe, "model", None), Model):
+    if recipe.holds_model:
         raise ValueError(
             "refit_on needs a new model, and your own Model is trained in place; pass a function "
             "that builds it"
@@ -197,7 +199,7 @@ def _checked_refit_graph(refit_on: HeteroData, graph: HeteroData, recipe: Recipe
 
 
 def usual_device(recipe: object, graph: HeteroData) -> torch.device:
-    model = getattr(recipe, "model", recipe)
+    model = getattr(recipe, "own_model", recipe)
     own = module_device(model) if isinstance(model, Model) else CPU
     return own if own != CPU else graph[EDGE].edge_index.device
 

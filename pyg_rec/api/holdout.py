@@ -6,7 +6,7 @@ from pyg_rec.data.graph import ITEM, USER, is_ordered, predicts_future
 from pyg_rec.data.ids import IdMap
 from pyg_rec.data.matrices import seen_matrix
 from pyg_rec.evaluation.held_out import HeldOut, align
-from pyg_rec.recipes.carve import carve
+from pyg_rec.recipes.holdout import hold_out_share
 from pyg_rec.transforms import LeaveOneOutSplit
 
 TEST_SHARE = 0.2
@@ -19,7 +19,9 @@ def hold_out(graph: HeteroData, protocol: str, seed: int) -> tuple[HeteroData, H
         train, _, test = LeaveOneOutSplit(val=False, seed=seed)(graph)
         return train, test, f"{which} interaction of each user"
     which = "the latest" if predicts_future(graph) else "a random"
-    return *carve(graph, TEST_SHARE, seed), f"{which} {TEST_SHARE:.0%} of each user's interactions"
+    return *hold_out_share(
+        graph, TEST_SHARE, seed
+    ), f"{which} {TEST_SHARE:.0%} of each user's interactions"
 
 
 def aligned_test(

@@ -1,20 +1,22 @@
 """What is left of a fit that is cut short: a checkpoint to resume, and the best model so far."""
 
+import inspect
 from functools import partial
+from typing import Any
 
+from torch import nn
 from torch_geometric.data import HeteroData
 
-from pyg_rec._random import seeded
 from pyg_rec.data.graph import positive_pairs
-from pyg_rec.nn.inference import model_scorer
-from pyg_rec.nn.records import architecture_record
+from pyg_rec.nn.records import architecture_record, name_of
 from pyg_rec.ops.modes import training_mode
 from pyg_rec.recipes.base import Fitted, Recipe
-from pyg_rec.recipes.gradient import Custom, GradientRecipe
-from pyg_rec.serving.records.graph import graph_record
-from pyg_rec.serving.records.recipe import recipe_record
+from pyg_rec.recipes.records import settings_record
+from pyg_rec.serving.graph_record import graph_record
 from pyg_rec.storage.atomic import StrPath
-from pyg_rec.storage.tree import PackedTree
+from pyg_rec.storage.tree import PackedTree, Tree
+from pyg_rec.storage.values import is_scalar, plain
+from pyg_rec.storage.weights import storable
 from pyg_rec.training.checkpoint import Checkpoint
 from pyg_rec.training.distributed.checkpoint import DistributedCheckpoint
 from pyg_rec.training.distributed.process_group import Group
@@ -35,15 +37,23 @@ def open_checkpoint(
 ) -> Checkpoint:
     """``refit_on`` is the graph of a second fit that the same file is to cover."""
     identity = {"recipe": recipe.name, "seed": int(seed), "metric": metric}
-    identity |= {f"setting {name}": v for name, v in recipe_record(recipe)["settings"].items()}
+    identity |= {f"setting {name}": v for name, v in settings_record(recipe).items()}
     graphs = {"training data": graph, "validation data": val, "data to refit on": refit_on}
     identity |= {name: _fingerprint(data) for name, data in graphs.items()}
     open_file = Checkpoint if group is None else partial(DistributedCheckpoint, group=group)
-    if not isinstance(recipe, Custom):
+    model = recipe.own_model
+    for name, value in vars(recipe).items():
+        if callable(value) and value is not model:
+            identity |= _own_settings(name, value)
+    if not _is_ours(recipe):
+        identity["recipe's class"] = name_of(recipe)
+    if model is None:
         return open_file(path, identity)
-    with seeded(seed):
-        model = recipe.build(graph)
-    checkpoint = open_file(path, identity | architecture_record(model, graph))
+    recipe.untrained(graph, seed)  # type: ignore[attr-defined]  # Its lazy layers get shapes.
+    for role, record in architecture_record(model, graph).items():
+        own = _own_settings(role, getattr(model, role)) if role in ("encoder", "decoder") and "own" in record else {}
+        identity |= {role: record} | own
+    checkpoint = open_file(path, identity)
     checkpoint.share_start(model)
     return checkpoint
 
@@ -51,14 +61,51 @@ def open_checkpoint(
 @training_mode()
 def best_so_far(best: BestSoFar, graph: HeteroData) -> Fitted | None:
     """The best weights on the whole of ``graph``, or ``None`` if no epoch had ended."""
-    recipe = best.settings
-    if not isinstance(recipe, GradientRecipe):
+    recipe: Any = best.settings
+    if recipe is None:
         return None
-    with seeded(0):  # Its random start is overwritten.
-        model = recipe.build(graph)
-    model.load_state_dict(best.weights)
+    model = recipe.untrained(graph, 0)
+    # What a model keeps of the graph that it is built for may have another shape here.
+    shapes = {name: value.shape for name, value in model.state_dict().items()}
+    fitting = {name: v for name, v in best.weights.items() if v.shape == shapes[name]}
+    model.load_state_dict(storable(fitting), strict=False)
     model.zero_grad()
-    return Fitted(model_scorer(model.eval(), graph), recipe, best.history, model)
+    return Fitted(recipe.scorer(model.eval(), graph), recipe, best.history, model)
+
+
+def _own_settings(name: str, code: Any) -> Tree:
+    """The numbers, words and layers that configure a function or a module of the user's own."""
+    found: dict[str, Any] = {}
+    if isinstance(code, nn.Module):
+        for path, layer in code.named_modules(prefix=name):
+            public = {
+                key: v for key, v in vars(layer).items() if key[0] != "_" and key != "training"
+            }
+            found |= {f"{path}'s class": type(layer)} | {
+                f"{path}.{k}": v for k, v in public.items()
+            }
+    elif not _is_ours(function := getattr(code, "func", code)):
+        values = {"arguments": getattr(code, "args", ()), **getattr(code, "keywords", {})}
+        if inspect.isfunction(function):
+            outer = inspect.getclosurevars(function)
+            values |= {**outer.globals, **outer.nonlocals}
+            values |= {k: v.default for k, v in inspect.signature(code).parameters.items()}
+        elif not inspect.isclass(function):
+            values |= getattr(getattr(function, "__self__", function), "__dict__", {})
+        found = {f"{name}'s {key}": value for key, value in values.items()}
+    described = {key: _described(value) for key, value in found.items()}
+    return {key: value for key, value in described.items() if value is not None}
+
+
+def _described(value: Any) -> str | None:
+    """``None`` for what is no setting, such as a tensor, or a list that may grow."""
+    if is_scalar(value) or (isinstance(value, tuple) and all(map(is_scalar, value))):
+        return repr(plain(value))
+    return name_of(value) if inspect.isroutine(value) or inspect.isclass(value) else None
+
+
+def _is_ours(code: object) -> bool:
+    return str(getattr(code, "__module__", "")).startswith("pyg_rec.")
 
 
 def _fingerprint(graph: HeteroData | None) -> str:

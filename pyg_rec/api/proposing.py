@@ -60,10 +60,10 @@ class Proposer:
             return None
         return point
 
-    def report(self, point: Point, figure: float) -> None:
-        """A failed trial's figure is NaN. It counts as 0, so that the search moves away from it."""
+    def report(self, point: Point, metric: float) -> None:
+        """A failed trial's metric is NaN. It counts as 0, so that the search moves away from it."""
         self._tried.append(point)
-        value = 0.0 if math.isnan(figure) else figure
+        value = 0.0 if math.isnan(metric) else metric
         self._study.add_trial(
             _optuna().create_trial(params=point, distributions=self._distributions, value=value)
         )

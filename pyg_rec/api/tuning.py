@@ -20,13 +20,10 @@ from pyg_rec.data.graph import graph_on, with_edge_index
 from pyg_rec.data.validation import check_graph
 from pyg_rec.evaluation.held_out import HeldOut
 from pyg_rec.evaluation.validation import DEFAULT_METRIC, Validation, cutoff_of
-from pyg_rec.nn.model import Model
 from pyg_rec.ops.modes import training_mode
-from pyg_rec.recipes.base import Recipe, fit_recipe, warn_of_unused
-from pyg_rec.recipes.carve import carve_validation
-from pyg_rec.recipes.gradient import Custom
-from pyg_rec.recipes.registry import make_recipe
-from pyg_rec.recipes.spaces import Space, default_space
+from pyg_rec.recipes.base import Recipe, Space, fit_recipe, warn_of_unused
+from pyg_rec.recipes.holdout import validation_split
+from pyg_rec.recipes.registry import RecipeLike, make_recipe
 from pyg_rec.training.loop import Run
 from pyg_rec.training.stopping import BestSoFar
 
@@ -40,9 +37,9 @@ class Tuning:
 
     Attributes:
         recipe: The best trial's, with its number of epochs. Give it to ``fit``.
-        trials: A row for each, in order: its settings, its validation figure, its ``seconds``, and
+        trials: A row for each, in order: its settings, its validation metric, its ``seconds``, and
             the ``error`` if it failed.
-        metric: The name of that figure.
+        metric: The name of that metric.
     """
 
     recipe: Recipe
@@ -58,7 +55,7 @@ class Tuning:
 @dataclass(frozen=True)
 class _Trial:
     recipe: Recipe
-    figure: float
+    value: float
     seconds: float
     error: Exception | None = None
 
@@ -66,7 +63,7 @@ class _Trial:
 @training_mode()
 def tune(
     graph: HeteroData,
-    recipe: str | Model | Recipe,
+    recipe: RecipeLike,
     space: Mapping[str, Any] | None = None,
     *,
     trials: int | None = None,
@@ -84,14 +81,14 @@ def tune(
 
     Args:
         graph: The interactions.
-        recipe: As for ``fit``. Each trial trains a copy of your own model, from its weights.
+        recipe: As for ``fit``. Each trial calls your factory, or trains a copy of your own model.
         space: For each setting, a list of choices, a tuple ``(low, high)``, or an Optuna
             distribution. A range of two integers gives integers, and one that spans a factor of
             ten is searched on a log scale. By default the recipe's usual space, and then the first
             trial is the recipe as it is.
         trials: The most to make. By default 20, or as many as ``time_budget`` allows.
         time_budget: Seconds after which no trial starts, and the running one starts no epoch.
-        val: Held-out pairs to judge trials on. By default, the carve that ``fit`` would make.
+        val: Held-out pairs to judge trials on. By default, the split that ``fit`` would make.
         metric: What the search maximises, by full ranking.
         seed: Fixes the search, and is the seed of every trial.
         device: As for ``fit``.
@@ -128,15 +125,17 @@ def tune(
     try:
         with tqdm(desc=base.name, total=trials, unit="trial", disable=not progress) as bar:
             for point in islice(chain(as_it_is, proposer), trials):
-                trial = _try(replace(base, **proposer.settings_at(point)), graph, validation, run)
+                trial = _try(
+                    base.with_settings(**proposer.settings_at(point)), graph, validation, run
+                )
                 done.append(trial)
                 tried = point or proposer.point_of(_values(trial.recipe, searched))
                 if tried is not None:
-                    proposer.report(tried, trial.figure)
-                figures = [trial.figure for trial in done if trial.error is None]
-                bar.set_postfix({metric: max(figures, default=math.nan)}, refresh=False)
+                    proposer.report(tried, trial.value)
+                values = [trial.value for trial in done if trial.error is None]
+                bar.set_postfix({metric: max(values, default=math.nan)}, refresh=False)
                 bar.update()
-                if is_late() or (not figures and len(done) == _HOPELESS):
+                if is_late() or (not values and len(done) == _HOPELESS):
                     break
     except KeyboardInterrupt:
         if all(trial.error for trial in done):
@@ -149,7 +148,7 @@ def _searched_space(
     recipe: Recipe, graph: HeteroData, space: Mapping[str, Any] | None, fixed: Mapping[str, Any]
 ) -> Space:
     if space is None:
-        usual = default_space(recipe, graph)
+        usual = recipe.search_space(graph)
         space = {name: values for name, values in usual.items() if name not in fixed}
     elif not isinstance(space, Mapping):
         raise TypeError(f"space must be a dict, such as {{'lr': (1e-4, 1e-1)}}, got {space!r}")
@@ -174,25 +173,25 @@ def _variants(recipe: Recipe, space: Space) -> list[Recipe]:
 def _split(graph: HeteroData, val: HeteroData | None, seed: int) -> tuple[HeteroData, HeldOut]:
     if val is not None:
         return graph, aligned_test(graph, val, "val")
-    if (carved := carve_validation(graph, seed)) is None:
-        raise ValueError("there are too few interactions to carve a validation set; pass val")
-    return carved
+    if (split := validation_split(graph, seed)) is None:
+        raise ValueError("there are too few interactions for a validation split; pass val")
+    return split
 
 
 def _try(recipe: Recipe, graph: HeteroData, validation: Validation, run: Run) -> _Trial:
     """Keeps no model, since two may not fit in memory together."""
     run = replace(run, validation=validation, best=BestSoFar())
-    start, own = time.perf_counter(), {"model": recipe.model} if isinstance(recipe, Custom) else {}
+    start, own = time.perf_counter(), recipe.own_model
     try:
-        fitted = fit_recipe(replace(recipe, **copy.deepcopy(own)), graph, run, validation.metric)
-        figure = validation(fitted.scorer)
+        fitted = fit_recipe(recipe.with_model(copy.deepcopy(own)), graph, run, validation.metric)
+        value = validation(fitted.scorer)
     except (FloatingPointError, MemoryError, ValueError) as error:
         return _Trial(recipe, math.nan, time.perf_counter() - start, error.with_traceback(None))
-    return _Trial(replace(fitted.recipe, **own), figure, time.perf_counter() - start)
+    return _Trial(fitted.recipe.with_model(own), value, time.perf_counter() - start)
 
 
 def _values(recipe: Recipe, names: Iterable[str]) -> dict[str, Any]:
-    return {name: getattr(recipe, name) for name in names}
+    return {name: recipe.settings()[name] for name in names}
 
 
 def _result(trials: list[_Trial], space: Space, metric: str) -> Tuning:
@@ -205,7 +204,7 @@ def _result(trials: list[_Trial], space: Space, metric: str) -> Tuning:
         )
     names = [*space, "epochs"] if hasattr(trials[0].recipe, "epochs") else space
     table = pd.DataFrame([_values(trial.recipe, names) for trial in trials]).rename_axis("trial")
-    table[metric] = [trial.figure for trial in trials]
+    table[metric] = [trial.value for trial in trials]
     table["seconds"] = [trial.seconds for trial in trials]
     table["error"] = [trial.error and str(trial.error) for trial in trials]
     return Tuning(trials[table[metric].idxmax()].recipe, table, metric)

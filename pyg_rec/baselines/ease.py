@@ -1,31 +1,45 @@
 """Embarrassingly Shallow Autoencoders for Sparse Data (Steck 2019)."""
 
+from typing import ClassVar
+
 import torch
 from torch import Tensor
 
 from pyg_rec._checks import check_number
+from pyg_rec._registry import register
 from pyg_rec.baselines.linear import LinearScorer
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.ops.memory import GIB, in_gib, require_memory
 from pyg_rec.ops.product import product
 from pyg_rec.ops.sparse_product import dense_product
+from pyg_rec.scoring.base import Context
 from pyg_rec.scoring.ranking import TILE_SCORES
+from pyg_rec.storage.tree import Tree
+from pyg_rec.storage.values import checked_floats
 
 _MAX_DOUBLE_SIDE = 4096  # Up to here, float64 costs too little to matter.
 _SQUARES_AT_PEAK = 3
 _MAX_LEVERAGE = 1 - 1e-6  # Scores are divided by 1 - leverage, of which float32 keeps no less.
 
 
+@register
 class ItemSideEASE(LinearScorer):
     """With P = (X'X + l2 I)^-1, ``weights`` is B = I - P diag(P)^-1, and a row x scores x B."""
 
+    kind: ClassVar[str] = "item-ease"
+
     def __init__(self, seen: SparseMatrix, weights: Tensor) -> None:
         super().__init__(seen)
-        self.weights = weights
+        self.weights, self.num_parameters = weights, weights.numel()
 
-    @property
-    def num_parameters(self) -> int:
-        return self.weights.numel()
+    def state(self) -> Tree:
+        return {"weights": self.weights}
+
+    @classmethod
+    def from_state(cls, state: Tree, context: Context) -> "ItemSideEASE":
+        shape = (context.seen.shape[1],) * 2
+        weights = checked_floats("its weights", state["weights"], shape, torch.float32)
+        return cls(context.seen, weights)
 
     def to(self, device: torch.device) -> "ItemSideEASE":
         return ItemSideEASE(self.seen.to(device), self.weights.to(device))
@@ -34,19 +48,30 @@ class ItemSideEASE(LinearScorer):
         return product(rows.to(self.device), self.weights)
 
 
+@register
 class UserSideEASE(LinearScorer):
     """The same scores from ``inverse``, K = (XX' + l2 I)^-1, for graphs with fewer users.
 
     With ``leverage`` m = diag(X'KX), a row x scores (x X'K X - x * m) / (1 - m).
     """
 
+    kind: ClassVar[str] = "user-ease"
+
     def __init__(self, seen: SparseMatrix, inverse: Tensor, leverage: Tensor, l2: float) -> None:
         super().__init__(seen)
         self.inverse, self.leverage, self.l2 = inverse, leverage, l2
+        self.num_parameters = inverse.numel() + leverage.numel()
 
-    @property
-    def num_parameters(self) -> int:
-        return self.inverse.numel() + self.leverage.numel()
+    def state(self) -> Tree:
+        return {"inverse": self.inverse, "leverage": self.leverage, "l2": float(self.l2)}
+
+    @classmethod
+    def from_state(cls, state: Tree, context: Context) -> "UserSideEASE":
+        users, items = context.seen.shape
+        check_number("l2", state["l2"])
+        inverse = checked_floats("its inverse", state["inverse"], (users, users), torch.float32)
+        leverage = checked_floats("its leverage", state["leverage"], (items,), torch.float32)
+        return cls(context.seen, inverse, leverage, state["l2"])
 
     def to(self, device: torch.device) -> "UserSideEASE":
         parts = self.seen.to(device), self.inverse.to(device), self.leverage.to(device)
@@ -76,7 +101,7 @@ def fit_ease(
     check_number("l2", l2)
     side = min(seen.shape)
     dtype = _precision(side)
-    _check_memory(seen.shape, max_memory, seen.device)
+    check_ease_memory(seen.shape, max_memory, seen.device)
     if seen.shape[1] == side:
         inverse = _regularised_inverse(seen.t(), l2, dtype)
         weights = inverse.div_(-inverse.diagonal().clone()).fill_diagonal_(0)
@@ -129,7 +154,9 @@ def _unsolvable(l2: float) -> ValueError:
     )
 
 
-def _check_memory(shape: tuple[int, int], max_memory: float | None, device: torch.device) -> None:
+def check_ease_memory(
+    shape: tuple[int, int], max_memory: float | None, device: torch.device
+) -> None:
     needed, job = ease_bytes(shape), f"EASE on {shape[0]:,} users and {shape[1]:,} items"
     advice = "filter with KCore, or use itemknn or lightgcn"
     if max_memory is not None:

@@ -1,11 +1,15 @@
 """The training-free filter of ChebyCF (Kim et al. 2025)."""
 
+from typing import ClassVar
+
 import numpy as np
 import torch
 from numpy.polynomial import chebyshev
 from torch import Tensor
 
+from pyg_rec._checks import check_count, check_number
 from pyg_rec._random import generator_for
+from pyg_rec._registry import register
 from pyg_rec.baselines.linear import LinearScorer
 from pyg_rec.ops.adjacency import normalized_matrix
 from pyg_rec.ops.cpu_dense import addmm_, transpose
@@ -16,11 +20,15 @@ from pyg_rec.ops.pages import on_huge_pages
 from pyg_rec.ops.product import product
 from pyg_rec.ops.sparse_product import product_of_rows
 from pyg_rec.ops.spectrum import right_singular_vectors
+from pyg_rec.scoring.base import Context
+from pyg_rec.storage.tree import Tree
+from pyg_rec.storage.values import checked_floats
 
 _BLOCK_USERS = 64  # On a CPU, a block's [items, users] signal should stay in cache.
 _SUBSPACE_ROUNDS = 6
 
 
+@register
 class GraphFilter(LinearScorer):
     r"""A row :math:`r` scores :math:`D^\beta (h(L) + \alpha V V^\top) D^{-\beta} r`.
 
@@ -28,6 +36,7 @@ class GraphFilter(LinearScorer):
     items' degrees. :math:`h` has the Chebyshev ``coefficients``, and ``vectors`` is :math:`V`.
     """
 
+    kind: ClassVar[str] = "graph-filter"
     has_noise_between_components = True  # Components share a singular value, so V mixes them.
 
     def __init__(
@@ -46,10 +55,23 @@ class GraphFilter(LinearScorer):
         _, items, weights = seen.csr
         degrees = weights.new_zeros(seen.shape[1]).index_add_(0, items, weights)
         self._scale = degrees.masked_fill(degrees == 0, 1) ** beta
+        self.num_parameters = vectors.numel()
 
-    @property
-    def num_parameters(self) -> int:
-        return self.vectors.numel()
+    def state(self) -> Tree:
+        numbers = {"alpha": float(self.alpha), "beta": float(self.beta)}
+        return {"coefficients": self.coefficients, "vectors": self.vectors, **numbers}
+
+    @classmethod
+    def from_state(cls, state: Tree, context: Context) -> "GraphFilter":
+        for name in ("alpha", "beta"):
+            check_number(name, state[name], zero=True)
+        coefficients = [float(coefficient) for coefficient in state["coefficients"]]
+        check_count("its number of coefficients", len(coefficients), minimum=2)
+        if not torch.tensor(coefficients, dtype=torch.float32).isfinite().all():
+            raise ValueError("its coefficients are not all finite")
+        shape = context.seen.shape[1], None
+        vectors = checked_floats("its vectors", state["vectors"], shape, torch.float32)
+        return cls(context.seen, coefficients, vectors, state["alpha"], state["beta"])
 
     def to(self, device: torch.device) -> "GraphFilter":
         seen, vectors = self.seen.to(device), self.vectors.to(device)

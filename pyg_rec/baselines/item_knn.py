@@ -1,19 +1,26 @@
+from typing import ClassVar
+
 import torch
 from torch import Tensor
 
-from pyg_rec._checks import check_count, check_number
+from pyg_rec._checks import check_count, check_indices, check_number
 from pyg_rec._devices import CPU
+from pyg_rec._registry import register
 from pyg_rec.baselines.linear import LinearScorer, sparse_top_k
-from pyg_rec.ops.matrix import SparseMatrix
+from pyg_rec.ops.matrix import Csr, SparseMatrix
 from pyg_rec.ops.memory import require_memory
 from pyg_rec.ops.neighbors import nearest_columns
 from pyg_rec.ops.sparse_product import dense_product
 from pyg_rec.ops.topk import Eligible, TopK
-from pyg_rec.scoring.ranking import top_k_of_tiles
+from pyg_rec.scoring.base import Context
+from pyg_rec.scoring.histories import Histories
+from pyg_rec.storage.tree import Tree
+from pyg_rec.storage.values import checked_floats
 
 _SLOT_BYTES = 12  # A neighbour and its similarity.
 
 
+@register
 class ItemKNN(LinearScorer):
     r"""Each item of a user's votes for its nearest items.
 
@@ -21,11 +28,12 @@ class ItemKNN(LinearScorer):
     :math:`\langle a, b \rangle / (\Vert a \Vert \Vert b \Vert + \mathrm{shrinkage})`.
     """
 
+    kind: ClassVar[str] = "item-knn"
     can_be_negative = False
 
     def __init__(self, seen: SparseMatrix, similarity: SparseMatrix) -> None:
         super().__init__(seen)
-        self.similarity = similarity
+        self.similarity, self.num_parameters = similarity, similarity.num_entries
 
     @classmethod
     def fit(cls, seen: SparseMatrix, num_neighbors: int, shrinkage: float) -> "ItemKNN":
@@ -37,19 +45,29 @@ class ItemKNN(LinearScorer):
         require_memory(_SLOT_BYTES * count * num_items, job, "lower num_neighbors")
         return cls(seen, nearest_columns(seen.to(CPU), count, shrinkage).to(seen.device))
 
-    @property
-    def num_parameters(self) -> int:
-        return self.similarity.num_entries
+    def state(self) -> Tree:
+        return self.similarity.csr._asdict()
+
+    @classmethod
+    def from_state(cls, state: Tree, context: Context) -> "ItemKNN":
+        pointers, columns, items = state["pointers"], state["columns"], context.seen.shape[1]
+        check_indices("its neighbours", columns, items)
+        check_indices("its neighbours' pointers", pointers, columns.numel() + 1)
+        spans_all = pointers.shape == (items + 1,) and columns.shape == (int(pointers[-1]),)
+        if not spans_all or pointers[0] != 0 or (pointers.diff() < 0).any():
+            raise ValueError("its neighbours' pointers do not divide them among the items")
+        values = checked_floats("its similarities", state["values"], (len(columns),), torch.float32)
+        return cls(context.seen, SparseMatrix(Csr(pointers, columns, values), (items, items)))
 
     def to(self, device: torch.device) -> "ItemKNN":
         return ItemKNN(self.seen.to(device), self.similarity.to(device))
 
-    def for_rows(self, rows: SparseMatrix) -> "ItemKNN":
-        return ItemKNN(rows.to(self.device), self.similarity)
+    def for_histories(self, histories: Histories) -> "ItemKNN":
+        return ItemKNN(histories.rows.to(self.device), self.similarity)
 
     def top_k(self, users: Tensor, k: int, eligible: Eligible) -> TopK:
         if self.device != CPU:
-            return top_k_of_tiles(self, users, k, eligible)
+            return super().top_k(users, k, eligible)
         return sparse_top_k(self.seen, self.similarity, users, k, eligible)
 
     def row_scores(self, rows: SparseMatrix) -> Tensor:

@@ -1,35 +1,30 @@
 """Models in which a user's scores are their row of interactions times a matrix."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 
 import numpy as np
 import torch
 from scipy.sparse import csr_array
 from torch import Tensor
 
-from pyg_rec.ops.matrix import SparseMatrix
+from pyg_rec.ops.matrix import Csr, SparseMatrix
 from pyg_rec.ops.topk import Eligible, TopK, top_k_scores
+from pyg_rec.scoring.base import BaseScorer, Explanation
 from pyg_rec.scoring.components import zero_unreachable_
+from pyg_rec.scoring.fallback import Fallback
+from pyg_rec.scoring.histories import Histories
+from pyg_rec.scoring.item_vectors import audience_vectors
 from pyg_rec.scoring.ranking import users_per_tile
 from pyg_rec.scoring.scorer import Scorer
 
 
-class LinearScorer(ABC):
+class LinearScorer(BaseScorer):
     zero_is_no_evidence = True
-    can_be_negative = True
     # Whether `row_scores` gives noise in place of 0 to items that no path joins to the history.
     has_noise_between_components = False
 
     def __init__(self, seen: SparseMatrix) -> None:
-        self.seen = seen
-
-    @property
-    def size(self) -> tuple[int, int]:
-        return self.seen.shape
-
-    @property
-    def device(self) -> torch.device:
-        return self.seen.device
+        self.seen, self.size, self.device = seen, seen.shape, seen.device
 
     @abstractmethod
     def row_scores(self, rows: SparseMatrix) -> Tensor:
@@ -42,9 +37,19 @@ class LinearScorer(ABC):
             return zero_unreachable_(scores, self.seen, rows)
         return scores
 
-    def for_rows(self, rows: SparseMatrix) -> Scorer:
-        """The same model, with these histories as its users."""
-        return OtherRows(self, rows)
+    def for_histories(self, histories: Histories) -> "LinearScorer":
+        return _OtherRows(self, histories.rows)
+
+    def explain(self, user: int, item: int) -> Explanation:
+        pointers, columns, values = self._history_of(user).csr
+        count = len(columns)
+        one_each = Csr(torch.arange(count + 1, dtype=pointers.dtype), columns, values)
+        apart = self.for_histories(Histories(SparseMatrix(one_each, (count, self.size[1]))))
+        terms = apart.scores(torch.arange(count), torch.full((count, 1), item))[:, 0].cpu()
+        return Explanation(self._score_of(user, item), columns.long(), terms, {}, exact=True)
+
+    def item_vectors(self) -> Tensor:
+        return audience_vectors(self.context.seen)
 
     def scores(self, users: Tensor, items: Tensor | None = None) -> Tensor:
         if items is None:
@@ -54,11 +59,15 @@ class LinearScorer(ABC):
         tiles = ((self._user_scores(rows), columns) for rows, columns in blocks)
         return torch.cat([tile.gather(1, columns.to(tile.device)) for tile, columns in tiles])
 
+    def _similarity(self, items: Tensor, rows: SparseMatrix) -> tuple[Scorer, Fallback]:
+        fallback = Fallback(self.context.seen, self.context.collaborative, rows)
+        return self.for_histories(Histories(rows)), fallback
+
     def _user_scores(self, users: Tensor) -> Tensor:
         return self.history_scores(self.seen.take_rows(users.to(self.device)))
 
 
-class OtherRows(LinearScorer):
+class _OtherRows(LinearScorer):
     """A linear model, with ``rows`` as its users."""
 
     def __init__(self, model: LinearScorer, rows: SparseMatrix) -> None:

@@ -60,8 +60,8 @@ def _describe_source(loaded: "Loaded") -> Summary:
 
 def _describe_model(path: str) -> Summary:
     """The model is not built, so that one which needs its owner's code is described too."""
-    from pyg_rec.serving.records.graph import restore_graph
-    from pyg_rec.serving.saving import KIND, restore_read_options
+    from pyg_rec.serving.graph_record import restore_graph
+    from pyg_rec.serving.state import KIND, restore_read_options
     from pyg_rec.storage.file import read_file, reading
 
     stored = read_file(path, KIND)

@@ -12,10 +12,11 @@ from pyg_rec._devices import module_device
 from pyg_rec.data.graph import EDGE, graph_on
 from pyg_rec.nn.decoders.ranking import decoder_scorer
 from pyg_rec.nn.model import Model, encode, log_degrees, no_dot_product
-from pyg_rec.scoring.scorer import DotScorer, Scorer
+from pyg_rec.scoring.base import BaseScorer, Embeddings
+from pyg_rec.scoring.dot import DotScorer
 
 
-def model_scorer(model: Model, graph: HeteroData) -> Scorer:
+def model_scorer(model: Model, graph: HeteroData) -> BaseScorer:
     """A snapshot of ``model`` in eval mode, with its embeddings propagated once, on its device."""
     _check_forward(model)
     graph = _beside(model, graph)
@@ -24,15 +25,16 @@ def model_scorer(model: Model, graph: HeteroData) -> Scorer:
         scorer = decoder_scorer(model.decoder, z_user, z_item)
     if not model.popularity:
         return scorer
-    if not isinstance(scorer, DotScorer):
+    embeddings = scorer.embeddings()
+    if embeddings is None or embeddings.score != "dot product":
         raise no_dot_product(model.decoder)
-    return with_popularity(scorer, graph, model.popularity)
+    return with_popularity(embeddings, graph, model.popularity)
 
 
-def with_popularity(scorer: DotScorer, graph: HeteroData, weight: float) -> DotScorer:
+def with_popularity(z: Embeddings, graph: HeteroData, weight: float) -> DotScorer:
     """The term is one more column, so the scores stay a dot product."""
-    z_user = F.pad(scorer.z_user, (0, 1), value=weight)
-    return DotScorer(z_user, torch.column_stack([scorer.z_item, log_degrees(graph).to(z_user)]))
+    z_user = F.pad(z.users, (0, 1), value=weight)
+    return DotScorer(z_user, torch.column_stack([z.items, log_degrees(graph).to(z_user)]))
 
 
 def materialize(model: Model, graph: HeteroData) -> None:

@@ -1,1 +1,21 @@
-"""Named ways from a graph to a ``Scorer``, as frozen dataclasses."""
+"""Named ways from a graph to a fitted model, and the base classes for one of your own."""
+
+# Each of these modules registers its recipes.
+from pyg_rec.recipes import (
+    auto,
+    baselines,
+    bpr,
+    directau,
+    graph_filter,
+    ncf,
+    softmax,
+    two_stage,
+    xsimgcl,
+)
+from pyg_rec.recipes.base import Recipe
+from pyg_rec.recipes.gradient import GradientRecipe
+from pyg_rec.recipes.solved import SolvedRecipe
+from pyg_rec.scoring.base import BaseScorer
+from pyg_rec.scoring.dot import DotScorer
+
+__all__ = ["BaseScorer", "DotScorer", "GradientRecipe", "Recipe", "SolvedRecipe"]

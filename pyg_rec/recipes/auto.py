@@ -6,17 +6,19 @@ from typing import ClassVar
 from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_count, check_number
+from pyg_rec._registry import register, registered
 from pyg_rec.data.graph import predicts_future
 from pyg_rec.recipes.base import Fitted, Recipe
-from pyg_rec.recipes.contest import Contest
+from pyg_rec.recipes.selection import Selection
 from pyg_rec.recipes.softmax import SoftmaxRecipe
-from pyg_rec.recipes.two_stage import check_order
+from pyg_rec.recipes.two_stage.recipe import check_order
 from pyg_rec.training.loop import Run
 
 # Narrow and soft, so that it leans on popularity where it has learned little.
 _FOR_LITTLE_DATA = SoftmaxRecipe(embedding_dim=32, temperature=0.26, popularity=2.0, max_epochs=30)
 
 
+@register
 @dataclass(frozen=True, kw_only=True)
 class AutoRecipe(Recipe):
     """Tries the recipes that can win on data of this size, and their blend, and takes the best.
@@ -52,16 +54,16 @@ class AutoRecipe(Recipe):
 
     def fit(self, graph: HeteroData, run: Run) -> Fitted:
         if run.validation is not None:
-            return self._contest(graph, run, carved=False)
+            return self._select(graph, run, refits=False)
         fitted = replace(_FOR_LITTLE_DATA, epochs=self.epochs).fit(graph, run)
         note = "there were too few interactions, beyond each user's first, to choose on"
         row = {"candidate": fitted.recipe.name, "chosen": True, "note": note}
         return replace(fitted, history=[row])
 
     def choose(self, graph: HeteroData, run: Run) -> Fitted:
-        return self._contest(graph, run, carved=True)
+        return self._select(graph, run, refits=True)
 
-    def _contest(self, graph: HeteroData, run: Run, *, carved: bool) -> Fitted:
+    def _select(self, graph: HeteroData, run: Run, *, refits: bool) -> Fitted:
         if self.time_budget is not None and run.checkpoint is not None:
             raise ValueError(
                 "a fit with a time_budget does not repeat, so it cannot resume from a checkpoint; "
@@ -69,11 +71,13 @@ class AutoRecipe(Recipe):
             )
         recency = predicts_future(graph) if self.recency is None else self.recency
         check_order(graph, recency)
-        contest = Contest(graph, run, self.time_budget, carved=carved)
-        contest.try_popularity()
-        contest.try_linear("itemknn")
-        contest.try_linear("ease", max_memory=self.max_memory)
-        contest.try_embeddings(self.epochs)
-        contest.try_linear("graph-filter")
-        contest.try_blend(recency)
-        return contest.result()
+        selection = Selection(graph, run, self.time_budget, refits=refits)
+        shared = {"epochs": self.epochs, "max_memory": self.max_memory, "recency": recency}
+        # A subclass does not inherit a cost, since a plug-in would then change the default unasked.
+        kinds = [kind for kind in registered("recipe").values() if "cost" in vars(kind)]
+        for kind in sorted(kinds, key=lambda kind: (kind.turn, kind.name)):
+            recipe = kind()
+            given = {k: v for k, v in shared.items() if v is not None and k in recipe.settings()}
+            if recipe.cost(selection.data) is not None:
+                selection.consider(recipe.with_settings(**given))
+        return selection.result()

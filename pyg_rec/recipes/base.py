@@ -1,27 +1,54 @@
 """What every recipe is, and how its open choices get made."""
 
+import inspect
+import re
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Collection
-from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, ClassVar, NamedTuple, Self
 
 from torch_geometric.data import HeteroData
 
 from pyg_rec.data.graph import EDGE
 from pyg_rec.evaluation.validation import Validation
 from pyg_rec.nn.model import Model
+from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.ops.modes import training_mode
-from pyg_rec.recipes.carve import carve_validation
-from pyg_rec.scoring.scorer import Scorer
+from pyg_rec.recipes.holdout import validation_split
+from pyg_rec.scoring.base import BaseScorer
 from pyg_rec.training.loop import Run
+
+Space = dict[str, Any]  # A list holds a setting's choices, and a tuple is a (low, high) range.
+
+_RESERVED = ("custom", "factory")
+
+
+class Statistics(NamedTuple):
+    """The size of a graph. ``item_pairs`` is the sum of the squares of the users' degrees."""
+
+    users: int
+    items: int
+    edges: int
+    item_pairs: float
+
+    @classmethod
+    def of(cls, seen: SparseMatrix) -> "Statistics":
+        return cls(*seen.shape, seen.num_entries, float(seen.row_lengths().double().square().sum()))
+
+
+class Cost(NamedTuple):
+    """Seconds on two ordinary cores for one fit, and for one user's list, to a factor of 2."""
+
+    fit: float
+    per_user: float
 
 
 @dataclass(frozen=True)
 class Fitted:
     """A scorer, and its recipe with the settings that were chosen."""
 
-    scorer: Scorer
+    scorer: BaseScorer
     recipe: "Recipe"
     history: list[dict[str, Any]] = field(default_factory=list)
     model: Model | None = None
@@ -29,25 +56,66 @@ class Fitted:
     @property
     def num_parameters(self) -> int:
         learned = [] if self.model is None else self.model.parameters()
-        return getattr(self.scorer, "num_parameters", 0) + sum(part.numel() for part in learned)
+        return self.scorer.num_parameters + sum(part.numel() for part in learned)
 
     def for_refit(self) -> "Recipe":
-        """What fits the same to more of the data, with no validation. It keeps no large part."""
-        return self.recipe.taught_by(self.scorer)
+        """Return a recipe with the chosen settings, for refitting. It holds no embeddings."""
+        return self.recipe.for_refit(self.scorer)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe(ABC):
-    """A named way from a graph to a ``Scorer``. Its fields are ``fit``'s keywords."""
+    """A named way from a graph to a fitted model. Its fields are the keywords of ``fit``.
+
+    Derive a frozen dataclass from ``GradientRecipe`` or ``SolvedRecipe``, give it a ``name``, and
+    pass it to ``pyg_rec.register``.
+
+    Attributes:
+        name: Its name in ``fit``, on the command line and in a model file.
+        collaborative: Whether its only evidence about a user comes from users with the same
+            items. Set it to ``False`` if it reads features, or else a user who shares no item
+            gets popular ones.
+    """
 
     name: ClassVar[str]
-    can_spread: ClassVar[bool] = False  # Over the ranks of a torch.distributed job.
-    # Its only evidence about a user comes from users with the same items, and not from features.
     collaborative: ClassVar[bool] = True
+    can_distribute: ClassVar[bool] = False  # Over the ranks of a torch.distributed job.
+    holds_model: ClassVar[bool] = False
+    own_meanings: ClassVar[tuple[str, ...]] = ()  # Settings that `compare` shares with no other.
+    signal: ClassVar[str] = ""  # What two-stage's ranker can use it as.
+    turn: ClassVar[int] = 50  # `auto` tries lower ones first, which matters when time is short.
+
+    def __init_subclass__(cls) -> None:
+        for setting in fields(cls):  # The constructor would put the inherited default back.
+            if setting.name in vars(cls).keys() - inspect.get_annotations(cls).keys():
+                raise TypeError(
+                    f"{cls.__name__}.{setting.name} needs a type to become the default, as in "
+                    f"{setting.name}: {type(getattr(cls, setting.name)).__name__} = ..."
+                )
 
     @abstractmethod
     def fit(self, graph: HeteroData, run: Run) -> Fitted:
         """Fit to all of ``graph``, making open choices on ``run.validation`` or by default."""
+
+    def settings(self) -> dict[str, Any]:
+        """Return the keywords of ``fit`` that it has, with their values."""
+        return {one.name: getattr(self, one.name) for one in fields(self)}
+
+    def with_settings(self, **settings: Any) -> Self:
+        """Return a copy with these settings in place of its own."""
+        return replace(self, **settings)
+
+    def search_space(self, graph: HeteroData) -> Space:
+        """Return what ``tune`` searches unless it is given a space."""
+        return {}
+
+    def cost(self, data: Statistics) -> tuple[float, float] | None:
+        """Estimate the seconds of one fit, and of one user's list, on two cores.
+
+        ``data`` has the numbers of ``users``, ``items`` and ``edges``. ``auto`` tries a registered
+        recipe only if its own class defines this.
+        """
+        return None
 
     @property
     def has_open_choices(self) -> bool:
@@ -72,7 +140,24 @@ class Recipe(ABC):
             unused |= dict.fromkeys(("val", "metric"), "it has no setting left to choose")
         return unused
 
-    def taught_by(self, scorer: Scorer) -> "Recipe":
+    @property
+    def own_model(self) -> Model | None:
+        """The user's model, if the recipe trains one in place."""
+        return None
+
+    def with_model(self, model: Model | None) -> Self:
+        """With ``model`` in place of its ``own_model``, if it has one."""
+        return self
+
+    def restarted(self, seed: int) -> Self:
+        """A recipe whose fit is independent of any other fit of this one."""
+        return self
+
+    def rebuild(self, graph: HeteroData) -> Model | None:
+        """A model to load saved weights into, if the recipe has the code for one."""
+        return None
+
+    def for_refit(self, scorer: BaseScorer) -> "Recipe":
         """With what ``scorer`` learned from held-out pairs, beyond its settings."""
         return self
 
@@ -82,7 +167,7 @@ class Recipe(ABC):
     def choose(self, graph: HeteroData, run: Run) -> Fitted:
         """A fit whose only purpose is its recipe and its history.
 
-        ``run.validation`` was carved from the training data, so it may be learned from.
+        ``run.validation`` was split from the training data, so it may be learned from.
         """
         return self.fit(graph, run)
 
@@ -94,6 +179,22 @@ class Recipe(ABC):
             raise ValueError(f"epochs={epochs} does not apply: {self.name} is solved, not trained")
         return self.fit(after, run)
 
+    @classmethod
+    def _registry_key(cls) -> tuple[str, str]:
+        name = vars(cls).get("name")
+        if not (isinstance(name, str) and re.fullmatch(r"[a-z0-9_-]+", name)) or name in _RESERVED:
+            raise TypeError(
+                f'{cls.__name__} needs a name of its own, in lower case, as name = "my-model"'
+            )
+        if inspect.isabstract(cls):
+            raise TypeError(f"{cls.__name__} needs the method {min(cls.__abstractmethods__)}")
+        if inspect.get_annotations(cls).keys() - {"name", *cls.__dataclass_fields__}:
+            raise TypeError(
+                f"{cls.__name__} needs @dataclass(frozen=True, kw_only=True), below "
+                "@pyg_rec.register, for its fields to be settings"
+            )
+        return "recipe", name
+
 
 def warn_of_unused(recipe: Recipe, given: Collection[str], *, has_val: bool) -> None:
     """``given`` names the arguments that the user set."""
@@ -104,7 +205,7 @@ def warn_of_unused(recipe: Recipe, given: Collection[str], *, has_val: bool) -> 
 
 @training_mode()
 def fit_recipe(recipe: Recipe, graph: HeteroData, run: Run, metric: str) -> Fitted:
-    """Where choices are open and there is no validation data, carve some, and then refit."""
+    """Where choices are open and there is no validation data, split some off, and then refit."""
     if graph[EDGE].edge_index.is_inference():  # Its matrices would be built again in every step.
         graph = graph.clone()
     recipe.check_memory(graph, run)
@@ -119,16 +220,16 @@ def fit_recipe(recipe: Recipe, graph: HeteroData, run: Run, metric: str) -> Fitt
         run = replace(run, validation=run.validation.for_model(recipe.collaborative))
     if run.validation is not None or not recipe.has_open_choices:
         return recipe.fit(graph, run)
-    carved = carve_validation(graph, run.seed)
-    if carved is None:
+    split = validation_split(graph, run.seed)
+    if split is None:
         warnings.warn(
-            "there are too few interactions, beyond each user's first, to carve a validation set, "
+            "there are too few interactions, beyond each user's first, for a validation split, "
             "so the recipe's settings are its defaults",
             stacklevel=4,
         )
         return recipe.fit(graph, run)
-    validation = Validation(carved[1], metric).for_model(recipe.collaborative)
-    trial = recipe.choose(carved[0], replace(run, validation=validation))
+    validation = Validation(split[1], metric).for_model(recipe.collaborative)
+    trial = recipe.choose(split[0], replace(run, validation=validation))
     chosen, history = trial.for_refit(), trial.history
-    del trial, carved, validation  # The refit should not have to share memory with them.
+    del trial, split, validation  # The refit should not have to share memory with them.
     return replace(chosen.fit(graph, run), history=history)

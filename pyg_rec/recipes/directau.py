@@ -9,6 +9,7 @@ from torch import Tensor
 from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_number
+from pyg_rec._registry import register
 from pyg_rec.data.graph import graph_size
 from pyg_rec.nn import DotDecoder, LightGCN, Model, l2_loss
 from pyg_rec.recipes.gradient import GradientRecipe
@@ -19,6 +20,7 @@ _SAMPLER = NegativeSampler(0, by="edge")
 _CPU_BLOCK_ROWS = 256  # A block of cosines stays in cache.
 
 
+@register
 @dataclass(frozen=True, kw_only=True)
 class DirectAURecipe(GradientRecipe):
     """LightGCN, trained to bring a pair's directions together and to keep all others apart.
@@ -32,7 +34,7 @@ class DirectAURecipe(GradientRecipe):
     """
 
     name: ClassVar[str] = "directau"
-    can_spread: ClassVar[bool] = False
+    can_distribute: ClassVar[bool] = False
     embedding_dim: int = 64
     num_layers: int = 3
     gamma: float = 2.0

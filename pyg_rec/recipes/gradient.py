@@ -1,5 +1,6 @@
 """Recipes that build a ``Model`` and train it."""
 
+import warnings
 from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,17 +13,17 @@ from torch_geometric.data import HeteroData
 from pyg_rec._random import derived_seed, seeded
 from pyg_rec._wording import named
 from pyg_rec.data.graph import EDGE
-from pyg_rec.nn.inference import materialize, model_scorer
+from pyg_rec.nn.inference import materialize
 from pyg_rec.nn.model import Model
-from pyg_rec.recipes.base import Fitted, Recipe
+from pyg_rec.recipes.base import Fitted, Recipe, Space
 from pyg_rec.recipes.new_nodes import grown_model
+from pyg_rec.recipes.leaks import leak_in
 from pyg_rec.recipes.training_memory import check_training_memory
 from pyg_rec.sampling.base import traits_of
 from pyg_rec.scoring.scorer import Scorer
 from pyg_rec.training.distributed.loop import train_distributed
 from pyg_rec.training.loop import Run, train
-from pyg_rec.training.settings import BatchLoss, TrainingSettings
-from pyg_rec.training.stopping import snapshot
+from pyg_rec.training.settings import TrainingSettings
 
 _UNVALIDATED_EPOCHS = 200
 _UPDATE_SHARE = 0.14  # Of the epochs of the first fit.
@@ -32,11 +33,20 @@ _CHECKED_PAIRS = 1000
 
 @dataclass(frozen=True, kw_only=True)
 class GradientRecipe(TrainingSettings, Recipe):
-    can_spread: ClassVar[bool] = True
+    """A recipe that builds a ``Model`` and trains it, with the training keywords of ``fit``.
+
+    A subclass writes ``build``. It may also write ``objective(model, graph, batch)``, which returns
+    the whole loss of a batch, and ``scorer``.
+    """
+
+    can_distribute: ClassVar[bool] = True
 
     @abstractmethod
     def build(self, graph: HeteroData) -> Model:
-        """The untrained model."""
+        """Return a new, untrained model for the training graph. The seed has been set."""
+
+    def search_space(self, graph: HeteroData) -> Space:
+        return {"lr": (1e-4, 3e-2), "l2": (1e-6, 1e-1)}
 
     @property
     def has_open_choices(self) -> bool:
@@ -51,7 +61,7 @@ class GradientRecipe(TrainingSettings, Recipe):
     @property
     def reads_edges(self) -> bool:
         """Whether the encoder looks at the graph's edges."""
-        return getattr(self, "num_layers", 0) > 0
+        return not self._build_is_ours or getattr(self, "num_layers", 0) > 0
 
     @property
     def gives_logits(self) -> bool:
@@ -67,13 +77,31 @@ class GradientRecipe(TrainingSettings, Recipe):
         return unused
 
     def check_memory(self, graph: HeteroData, run: Run) -> None:
-        with torch.device("meta"):  # Shapes alone.
+        if self._build_is_ours:  # Other code may compute as it builds, so `fit` checks it later.
+            with torch.device("meta"):  # Shapes alone.
+                model = self.build(graph)
+            check_training_memory(model, graph, self, run)
+
+    def untrained(self, graph: HeteroData, seed: int) -> Model:
+        with seeded(seed):
             model = self.build(graph)
-        check_training_memory(model, graph, self, run)
+            if not isinstance(model, Model):
+                raise TypeError(
+                    f"build must return a pyg_rec.nn.Model(encoder, decoder), got {model!r:.60}"
+                )
+            materialize(model, graph)
+        return model
+
+    def rebuild(self, graph: HeteroData) -> Model | None:
+        return self.untrained(graph, 0)
 
     def fit(self, graph: HeteroData, run: Run) -> Fitted:
-        with seeded(run.seed):
-            model = self.build(graph)
+        model = self.untrained(graph, run.seed)
+        if not self._build_is_ours:
+            check_training_memory(model, graph, self, run)
+            validation = run.validation
+            if validation and (leak := leak_in(model, validation.held_out.truth, "validation")):
+                warnings.warn(leak, stacklevel=1)
         return self.train(model, graph, run)
 
     def train(self, model: Model, graph: HeteroData, run: Run) -> Fitted:
@@ -82,7 +110,7 @@ class GradientRecipe(TrainingSettings, Recipe):
             settings = replace(self, epochs=min(_UNVALIDATED_EPOCHS, self.max_epochs))
         loop = train if run.group is None else train_distributed
         history, epochs = loop(model, graph, settings, run)
-        scorer = model_scorer(model, graph)
+        scorer = self.scorer(model, graph)
         _check_last_step(scorer, graph, self.lr)
         return Fitted(scorer, replace(self, epochs=epochs), history, model)
 
@@ -102,8 +130,10 @@ class GradientRecipe(TrainingSettings, Recipe):
             # SGD would hardly move a newcomer's vector, and Adam would undo a gently tuned decoder.
             with _decoder_held(model):
                 brisk = replace(self, optimizer="adam", lr=_UPDATE_LR)
-                return replace(brisk._fine_tune(model, after, run, epochs), recipe=self)
-        return replace(self._fine_tune(model, after, run, epochs), recipe=self)
+                updated = brisk._fine_tune(model, after, run, epochs)
+        else:
+            updated = self._fine_tune(model, after, run, epochs)
+        return replace(updated, recipe=self.with_model(model))
 
     def _fine_tune(self, model: Model, graph: HeteroData, run: Run, epochs: int) -> Fitted:
         """Half of the epochs place the newcomers, and half, in smaller steps, let all settle."""
@@ -119,40 +149,9 @@ class GradientRecipe(TrainingSettings, Recipe):
         ]
         return replace(fitted, history=history)
 
-
-@dataclass(frozen=True, kw_only=True)
-class Custom(GradientRecipe):
-    """The user's own model, trained in place from the weights that it has."""
-
-    name: ClassVar[str] = "custom"
-    collaborative: ClassVar[bool] = False  # It may know items by their content.
-    model: Model
-    objective: BatchLoss | None = None
-
     @property
-    def reads_edges(self) -> bool:
-        return getattr(self.model.encoder, "uses_weights", True)
-
-    def build(self, graph: HeteroData) -> Model:
-        materialize(self.model, graph)
-        return self.model
-
-    def check_memory(self, graph: HeteroData, run: Run) -> None:
-        check_training_memory(self.model, graph, self, run)
-
-    def update(
-        self, fitted: Fitted, before: HeteroData, after: HeteroData, run: Run, epochs: int | None
-    ) -> Fitted:
-        updated = super().update(fitted, before, after, run, epochs)
-        assert updated.model is not None
-        return replace(updated, recipe=replace(self, model=updated.model))
-
-    def choose(self, graph: HeteroData, run: Run) -> Fitted:
-        with seeded(run.seed):
-            start = snapshot(self.build(graph))
-        fitted = self.fit(graph, run)
-        self.model.load_state_dict(start)
-        return fitted
+    def _build_is_ours(self) -> bool:
+        return self.build.__module__.startswith("pyg_rec.")
 
 
 def _check_last_step(scorer: Scorer, graph: HeteroData, lr: float) -> None:

@@ -9,13 +9,15 @@ from torch_geometric.data import HeteroData
 from tqdm import tqdm
 
 from pyg_rec._checks import check_count, check_number
+from pyg_rec._registry import register
 from pyg_rec.baselines.graph_filter import GraphFilter, leading_vectors, plateau_coefficients
 from pyg_rec.data.graph import EDGE, graph_size
 from pyg_rec.evaluation.validation import Validation
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.ops.memory import require_memory
-from pyg_rec.recipes.baselines import SolvedRecipe
+from pyg_rec.recipes.base import Cost, Space, Statistics
 from pyg_rec.recipes.search import Settings, Trial, best_of, climb, on_few_users, per_user
+from pyg_rec.recipes.solved import SolvedRecipe
 from pyg_rec.training.loop import Run
 
 _MAX_ORDER = 64
@@ -26,15 +28,19 @@ _MIN_TRIAL_USERS = 500
 _EVIDENCE = 2.0
 
 
+@register
 @dataclass(frozen=True, kw_only=True)
 class GraphFilterRecipe(SolvedRecipe):
-    """ChebyCF (Kim et al. 2025).
+    """ChebyCF (Kim et al. 2025), a filter on the graph that needs no training.
 
     Settings that are ``None`` start from the paper's for Gowalla, and leave them only for others
     that are clearly better on validation.
     """
 
     name: ClassVar[str] = "graph-filter"
+    signal: ClassVar[str] = "linear"
+    turn: ClassVar[int] = 40
+    own_meanings: ClassVar[tuple[str, ...]] = ("alpha",)
     order: int = 8
     flatness: float | None = None
     alpha: float | None = None
@@ -53,9 +59,14 @@ class GraphFilterRecipe(SolvedRecipe):
         if self.num_vectors is not None:
             check_count("num_vectors", self.num_vectors, minimum=0)
 
-    @property
-    def has_open_choices(self) -> bool:
-        return None in (self.flatness, self.alpha, self.beta, self.num_vectors)
+    def search_space(self, graph: HeteroData) -> Space:
+        ranges = {"flatness": (0.5, 16.0), "alpha": (0.0, 1.6), "beta": (0.0, 0.7)}
+        return super().search_space(graph) | ranges
+
+    def cost(self, data: Statistics) -> Cost:
+        vectors = min(min(data.users, data.items) / 8, _VECTORS[0])
+        solving = vectors * (5e-9 * data.edges + 6e-10 * vectors * data.items)
+        return Cost(solving, 3e-9 * data.edges + 1e-8 * data.items)
 
     def unused_arguments(self, has_val: bool) -> dict[str, str]:
         unused = super().unused_arguments(has_val)

@@ -8,15 +8,17 @@ from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_count, check_number
 from pyg_rec._random import derived_seed, seeded
+from pyg_rec._registry import register
 from pyg_rec.data.graph import graph_size
 from pyg_rec.nn import DotDecoder, GMFDecoder, MLPDecoder, Model, NeuMFDecoder, Shallow
-from pyg_rec.recipes.base import Fitted
+from pyg_rec.recipes.base import Fitted, Space
 from pyg_rec.recipes.gradient import GradientRecipe
 from pyg_rec.training.loop import Run
 from pyg_rec.training.settings import Loss
 from pyg_rec.training.stopping import BestSoFar
 
 _EPOCHS = 15
+_WIDTHS, _TOWERS = [8, 16, 32, 64], [(32, 16, 8), (64, 32, 16), (128, 64, 32)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,10 +29,16 @@ class _NCFRecipe(GradientRecipe):
     epochs: int | None = _EPOCHS
     init_std: float | None = 0.01
 
+    def search_space(self, graph: HeteroData) -> Space:
+        space: Space = {"lr": (1e-4, 1e-2), "l2": [0.0, 1e-5, 1e-4, 1e-3, 1e-2]}
+        space |= {name: _WIDTHS for name in self.settings() if name.endswith("_dim")}
+        return space | ({"hidden_dims": _TOWERS} if "hidden_dims" in self.settings() else {})
+
     def _tables(self, graph: HeteroData, width: int) -> Shallow:
         return Shallow(*graph_size(graph), width, init_std=self.init_std)
 
 
+@register
 @dataclass(frozen=True, kw_only=True)
 class NCFMFRecipe(_NCFRecipe):
     """A dot product, trained as the other three are."""
@@ -42,6 +50,7 @@ class NCFMFRecipe(_NCFRecipe):
         return Model(self._tables(graph, self.embedding_dim), DotDecoder())
 
 
+@register
 @dataclass(frozen=True, kw_only=True)
 class GMFRecipe(_NCFRecipe):
     name: ClassVar[str] = "gmf"
@@ -51,6 +60,7 @@ class GMFRecipe(_NCFRecipe):
         return Model(self._tables(graph, self.embedding_dim), GMFDecoder(self.embedding_dim))
 
 
+@register
 @dataclass(frozen=True, kw_only=True)
 class MLPRecipe(_NCFRecipe):
     name: ClassVar[str] = "mlp"
@@ -62,6 +72,7 @@ class MLPRecipe(_NCFRecipe):
         return Model(self._tables(graph, self.embedding_dim), decoder)
 
 
+@register
 @dataclass(frozen=True, kw_only=True)
 class NeuMFRecipe(_NCFRecipe):
     name: ClassVar[str] = "neumf"
@@ -74,6 +85,7 @@ class NeuMFRecipe(_NCFRecipe):
         return Model(self._tables(graph, self.gmf_dim + self.mlp_dim), decoder)
 
 
+@register
 @dataclass(frozen=True, kw_only=True)
 class PretrainedNeuMFRecipe(NeuMFRecipe):
     """GMF and an MLP trained apart with Adam, mixed by ``alpha``, and fine-tuned with SGD.
@@ -82,6 +94,7 @@ class PretrainedNeuMFRecipe(NeuMFRecipe):
     """
 
     name: ClassVar[str] = "neumf-pretrained"
+    own_meanings: ClassVar[tuple[str, ...]] = ("alpha",)
     optimizer: Literal["adam", "sgd"] = "sgd"
     alpha: float = 0.5
     pretrain_epochs: int | None = None
@@ -93,6 +106,9 @@ class PretrainedNeuMFRecipe(NeuMFRecipe):
         check_number("alpha", self.alpha, zero=True)
         if self.alpha > 1:
             raise ValueError(f"alpha must be between 0 and 1, got {self.alpha!r}")
+
+    def search_space(self, graph: HeteroData) -> Space:
+        return super().search_space(graph) | {"alpha": (0.0, 1.0)}
 
     def unused_arguments(self, has_val: bool) -> dict[str, str]:
         unused = super().unused_arguments(has_val)

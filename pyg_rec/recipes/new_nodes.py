@@ -12,7 +12,7 @@ from pyg_rec.data.matrices import seen_matrix
 from pyg_rec.nn.base import declared_tables
 from pyg_rec.nn.model import Model
 from pyg_rec.ops.matrix import SparseMatrix
-from pyg_rec.scoring.histories import Histories
+from pyg_rec.scoring.histories import HistoryFeatures
 
 _LIBRARIES = ("torch", "torch_geometric", "pyg_rec")
 
@@ -47,7 +47,7 @@ class _Start:
         trained[: old.shape[0]] = old.row_lengths() > 0
         wanted = (new.row_lengths() > 0) | (torch.arange(new.shape[0]) >= old.shape[0])
         self._trained, self._fresh = trained.nonzero()[:, 0], (wanted & ~trained).nonzero()[:, 0]
-        self._histories = Histories(new.take_rows(self._trained))
+        self._histories = HistoryFeatures(new.take_rows(self._trained))
         self._features, self._rows = (
             self._histories.features(new.take_rows(self._fresh)),
             new.shape[0],

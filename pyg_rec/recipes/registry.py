@@ -1,69 +1,44 @@
-"""Recipes by name."""
+"""A recipe from whatever names one."""
 
-from collections.abc import Mapping
-from dataclasses import fields, replace
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
 
 from pyg_rec._checks import check_choice
+from pyg_rec._registry import find, registered
 from pyg_rec.nn.model import Model
-from pyg_rec.recipes.auto import AutoRecipe
 from pyg_rec.recipes.base import Recipe
-from pyg_rec.recipes.baselines import EASERecipe, ItemKNNRecipe, PopularityRecipe
-from pyg_rec.recipes.bpr import LightGCNRecipe, MeanGNNRecipe, MFRecipe, NGCFRecipe
-from pyg_rec.recipes.gradient import Custom
-from pyg_rec.recipes.graph_filter import GraphFilterRecipe
-from pyg_rec.recipes.ncf import (
-    GMFRecipe,
-    MLPRecipe,
-    NCFMFRecipe,
-    NeuMFRecipe,
-    PretrainedNeuMFRecipe,
-)
-from pyg_rec.recipes.softmax import SoftmaxRecipe
-from pyg_rec.recipes.two_stage import TwoStageRecipe
+from pyg_rec.recipes.custom import Custom, Factory, is_factory
 
-_ALL: tuple[type[Recipe], ...] = (
-    PopularityRecipe,
-    ItemKNNRecipe,
-    EASERecipe,
-    GraphFilterRecipe,
-    MFRecipe,
-    NCFMFRecipe,
-    GMFRecipe,
-    MLPRecipe,
-    NeuMFRecipe,
-    PretrainedNeuMFRecipe,
-    MeanGNNRecipe,
-    NGCFRecipe,
-    LightGCNRecipe,
-    SoftmaxRecipe,
-    TwoStageRecipe,
-    AutoRecipe,
-)
-RECIPES = {recipe.name: recipe for recipe in _ALL}
-DEFAULT_RECIPE = AutoRecipe.name
+DEFAULT_RECIPE = "auto"
+
+RecipeLike: TypeAlias = str | Model | Recipe | Callable[..., Model]
 
 
-def make_recipe(recipe: str | Model | Recipe | None, settings: Mapping[str, Any]) -> Recipe:
-    """A recipe from its name or the user's model, with ``settings`` in place of its own."""
-    if isinstance(recipe, Model):
+def make_recipe(recipe: RecipeLike | None, settings: Mapping[str, Any]) -> Recipe:
+    """With ``settings`` in place of its own."""
+    if isinstance(recipe, type) and issubclass(recipe, Recipe):
+        recipe = recipe()
+    elif isinstance(recipe, Model):
         recipe = Custom(model=recipe)
     elif recipe is None or isinstance(recipe, str):
         name = DEFAULT_RECIPE if recipe is None else recipe.lower()
-        check_choice("recipe", name, RECIPES)
-        recipe = RECIPES[name]()
-    elif not isinstance(recipe, Recipe):
+        if (kind := find("recipe", name)) is None:
+            check_choice("recipe", name, sorted(registered("recipe")))
+        recipe = kind()
+    elif is_factory(recipe):
+        recipe = Factory.of(recipe)
+    if not isinstance(recipe, Recipe):
         raise TypeError(
-            f"recipe must be a name or a pyg_rec.nn.Model(encoder, decoder), "
-            f"got {type(recipe).__name__}"
+            "recipe must be a name, a pyg_rec.nn.Model(encoder, decoder), or a function that "
+            f"builds one from a graph; got {type(recipe).__name__}"
         )
     known = setting_names(recipe)
     for keyword in settings:
         if not known:
             raise ValueError(f"unknown keyword {keyword!r}; {recipe.name} has no settings")
         check_choice(f"{recipe.name} keyword", keyword, known)
-    return replace(recipe, **settings)
+    return recipe.with_settings(**settings)
 
 
 def setting_names(recipe: Recipe) -> list[str]:
-    return [field.name for field in fields(recipe) if field.name != "model"]
+    return list(recipe.settings())

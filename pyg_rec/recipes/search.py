@@ -12,7 +12,7 @@ from pyg_rec.evaluation.validation import Validation, cutoff_of
 from pyg_rec.scoring.scorer import Scorer
 
 Settings = dict[str, Any]
-Trial = tuple[Settings, Tensor]  # With each validation user's figure.
+Trial = tuple[Settings, Tensor]  # With each validation user's metric.
 
 _MAX_SWEEPS = 2
 
@@ -41,7 +41,7 @@ def climb(
     """
     trials: dict[tuple[Any, ...], Trial] = {}
 
-    def figure(settings: Settings) -> float:
+    def value_of(settings: Settings) -> float:
         key = tuple(settings.values())
         if key not in trials:
             if trials and should_stop():
@@ -50,13 +50,13 @@ def climb(
         return float(trials[key][1].mean())
 
     best = {name: values[0] for name, values in grid.items()}
-    figure(best)
+    value_of(best)
     for name in list(grid) * _MAX_SWEEPS:
         line = sorted(set(grid[name]))
         at = line.index(best[name])
         for onward in (line[at + 1 :], line[:at][::-1]):
             for value in onward:
-                if figure(best | {name: value}) <= figure(best):
+                if value_of(best | {name: value}) <= value_of(best):
                     break
                 best = best | {name: value}
             if best[name] != line[at]:

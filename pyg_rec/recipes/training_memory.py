@@ -16,7 +16,7 @@ from pyg_rec.data.graph import EDGE, ITEM, USER, edge_bytes, graph_size
 from pyg_rec.nn.base import Encoder, declared_tables
 from pyg_rec.nn.model import Model
 from pyg_rec.ops.memory import in_gib, require_memory
-from pyg_rec.recipes.carve import VALIDATION_SHARE
+from pyg_rec.recipes.holdout import VALIDATION_SHARE
 from pyg_rec.sampling.base import SamplerMemory
 from pyg_rec.training.distributed.columns import columns_are_apart
 from pyg_rec.training.loop import Run

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_count, check_number
+from pyg_rec._registry import register
 from pyg_rec.data.graph import graph_size
 from pyg_rec.nn import DotDecoder, LightGCN, Model, l2_loss
 from pyg_rec.nn.adjacency import user_item_matrix
@@ -23,6 +24,7 @@ _SAMPLER = NegativeSampler(by="edge")
 _CPU_BLOCK_ROWS, _CPU_NOISE_ROWS = 256, 4096
 
 
+@register
 @dataclass(frozen=True, kw_only=True)
 class XSimGCLRecipe(GradientRecipe):
     """The mean of LightGCN's layers 1 to K, each of which gets noise during training.
@@ -38,7 +40,7 @@ class XSimGCLRecipe(GradientRecipe):
     """
 
     name: ClassVar[str] = "xsimgcl"
-    can_spread: ClassVar[bool] = False
+    can_distribute: ClassVar[bool] = False
     embedding_dim: int = 64
     num_layers: int = 3
     eps: float = 0.2

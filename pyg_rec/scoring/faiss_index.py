@@ -5,7 +5,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -17,13 +17,18 @@ from pyg_rec.ops.pair_dots import pair_dots
 from pyg_rec.ops.threads import release_team_before_fork
 from pyg_rec.ops.topk import PADDING, Eligible, TopK, top_k_scores
 from pyg_rec.scoring.ranking import top_k
-from pyg_rec.scoring.scorer import DotScorer, Scorer
+from pyg_rec.scoring.scorer import Scorer
 
 MIN_ITEMS = 4096  # A smaller catalogue is scanned, which is quicker than any index.
 _TARGET_RECALL, _TUNING_K, _TUNING_USERS = 0.965, 20, 384
 _SHORTLIST = 5  # Compressed scores are rough, so this many times k are scored again exactly.
 _POINTS_PER_CELL = 40  # The fewest that Faiss trains k-means on without a warning.
 _USERS_AT_ONCE = 1024
+
+
+class _DotProduct(Scorer, Protocol):
+    z_user: Tensor
+    z_item: Tensor
 
 
 class FaissIndex:
@@ -33,7 +38,7 @@ class FaissIndex:
     sample of the scorer's own users. Where no setting is good enough, searches are exact.
     """
 
-    def __init__(self, scorer: DotScorer, eligible: Eligible) -> None:
+    def __init__(self, scorer: _DotProduct, eligible: Eligible) -> None:
         self._faiss = _import_faiss()
         self._index: Any = None
         self.probes, self.shortlist = 0, _SHORTLIST
@@ -41,9 +46,8 @@ class FaissIndex:
             self._index = self._build(_array(scorer.z_item))
             self._tune(scorer, eligible)
 
-    def search(self, scorer: Scorer, users: Tensor, k: int, eligible: Eligible) -> TopK:
+    def search(self, scorer: _DotProduct, users: Tensor, k: int, eligible: Eligible) -> TopK:
         """As :func:`top_k`, for a scorer with the item vectors that the index was built on."""
-        assert isinstance(scorer, DotScorer)
         if self._index is None or len(users) == 0:
             return top_k(scorer, users, k, eligible)
         share = 1.0 if eligible.allowed is None else float(eligible.allowed.float().mean())
@@ -63,7 +67,7 @@ class FaissIndex:
         return lists
 
     def _search(
-        self, scorer: DotScorer, users: Tensor, k: int, eligible: Eligible, probes: int
+        self, scorer: _DotProduct, users: Tensor, k: int, eligible: Eligible, probes: int
     ) -> TopK:
         options = self._faiss.SearchParametersIVF(nprobe=probes)
         if eligible.allowed is not None:
@@ -114,7 +118,7 @@ class FaissIndex:
         finally:
             self._faiss.omp_set_num_threads(before)
 
-    def _tune(self, scorer: DotScorer, eligible: Eligible) -> None:
+    def _tune(self, scorer: _DotProduct, eligible: Eligible) -> None:
         users = torch.randperm(scorer.size[0], generator=generator_for(0))[:_TUNING_USERS]
         exact = top_k(scorer, users, _TUNING_K, eligible).items
         self.probes = 2

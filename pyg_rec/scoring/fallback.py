@@ -5,8 +5,7 @@ search runs on the scorer's device. Its finished lists are looked over on the CP
 calls are cheap enough for a single request.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -21,7 +20,7 @@ from pyg_rec.ops.memo import memoized
 from pyg_rec.ops.topk import PADDING, Eligible, TopK, top_k_scores
 from pyg_rec.scoring.components import isolated_rows
 from pyg_rec.scoring.ranking import top_k, top_k_among
-from pyg_rec.scoring.scorer import Scorer, device_of, scorer_on
+from pyg_rec.scoring.scorer import Scorer, device_of
 
 # When this many rare items tie for the first place, a list is an arbitrary draw from a stranger's
 # history. The number does not follow k, so that a short list is the start of a long one.
@@ -61,21 +60,14 @@ class Fallback:
     collaborative: bool = True
     histories: SparseMatrix | None = None
 
-    def top_k(
-        self,
-        scorer: Scorer,
-        users: Tensor,
-        k: int,
-        eligible: Eligible,
-        search: Callable[[Scorer, Tensor, int, Eligible], TopK] = top_k,
-    ) -> Served:
-        """The lists that ``search`` finds, with their gaps filled."""
+    def top_k(self, scorer: Scorer, users: Tensor, k: int, eligible: Eligible) -> Served:
+        """The scorer's lists, with their gaps filled."""
         # To ask a two-stage model for more than its candidates would change its candidates.
-        depth = max(k, min(_LONG_TIE, getattr(scorer, "num_candidates", _LONG_TIE)))
+        depth = max(k, min(_LONG_TIE, getattr(scorer, "num_candidates", None) or _LONG_TIE))
         device, users = users.device, users.cpu()
 
         def lists_of(ranked: Scorer, some: Tensor, length: int) -> TopK:
-            return TopK(*map(Tensor.cpu, search(ranked, some.to(device), length, eligible)))
+            return TopK(*map(Tensor.cpu, top_k(ranked, some.to(device), length, eligible)))
 
         skipped = self._have_nothing_to_rank(users, eligible)
         if skipped.any():
@@ -197,36 +189,14 @@ class Fallback:
         return memoized(self.seen.csr.columns, "popular order", build)
 
 
-@dataclass(frozen=True)
-class WithFallback:
-    """A scorer that ranks as it is served, for use as the first of two stages."""
-
-    scorer: Scorer
-    fallback: Fallback
-
-    @property
-    def size(self) -> tuple[int, int]:
-        return self.scorer.size
-
-    @property
-    def device(self) -> torch.device:
-        return device_of(self.scorer)
-
-    def to(self, device: torch.device) -> "WithFallback":
-        return replace(self, scorer=scorer_on(self.scorer, device))
-
-    def scores(self, users: Tensor, items: Tensor | None = None) -> Tensor:
-        return self.scorer.scores(users, items)
-
-    def top_k(self, users: Tensor, k: int, eligible: Eligible) -> TopK:
-        return TopK(*self.fallback.top_k(self.scorer, users, k, eligible)[:2])
-
-
 class _ZerosByPopularity:
     """Ranks only the items that ``scorer`` gives 0, by their numbers of users."""
 
+    zero_is_no_evidence = False
+
     def __init__(self, scorer: Scorer, degrees: Tensor) -> None:
-        self._scorer, self._degrees, self.size = scorer, degrees, scorer.size
+        self._scorer, self._degrees = scorer, degrees
+        self.size, self.device = scorer.size, degrees.device
 
     def scores(self, users: Tensor, items: Tensor | None = None) -> Tensor:
         scores = self._scorer.scores(users, items)

@@ -7,11 +7,42 @@ from torch import Tensor
 from pyg_rec._random import generator_for
 from pyg_rec.ops.adjacency import normalized_matrix
 from pyg_rec.ops.matrix import SparseMatrix
+from pyg_rec.ops.memo import derived
 from pyg_rec.ops.product import product
+from pyg_rec.ops.topk import Catalogue, Eligible, TopK
+from pyg_rec.scoring.ranking import top_k_of_vectors
 from pyg_rec.scoring.scorer import Scorer
 
 _WIDTH = 64
 _POWER_STEPS = 4
+
+
+class Cosines:
+    """The items' unit ``vectors``, which can be searched."""
+
+    def __init__(self, vectors: Tensor) -> None:
+        self.vectors = vectors
+
+    def of(self, items: Tensor) -> Scorer:
+        """A scorer whose users are these items."""
+        return _Nearest(self.vectors[items], self)
+
+    @derived
+    def catalogue(self) -> Catalogue:
+        return Catalogue(self.vectors)
+
+
+class _Nearest:
+    def __init__(self, queries: Tensor, cosines: Cosines) -> None:
+        self._queries, self._cosines = queries.float(), cosines
+        self.size = len(queries), len(cosines.vectors)
+
+    def scores(self, users: Tensor, items: Tensor | None = None) -> Tensor:
+        scores = self._queries[users] @ self._cosines.vectors.float().T
+        return scores if items is None else scores.gather(1, items)
+
+    def top_k(self, users: Tensor, k: int, eligible: Eligible) -> TopK:
+        return top_k_of_vectors(self._queries, self._cosines.catalogue, users, k, eligible)
 
 
 def embedding_vectors(z_item: Tensor) -> Tensor:

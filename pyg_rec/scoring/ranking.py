@@ -1,12 +1,12 @@
-"""Exact top-k lists from any ``Scorer``, in bounded memory."""
+"""Exact top-k lists, and the scores of listed pairs, from any ``Scorer`` in bounded memory."""
 
 from collections.abc import Iterable
 
 import torch
 from torch import Tensor
 
-from pyg_rec.ops.topk import PADDING, Eligible, TopK, top_k_dot, top_k_scores
-from pyg_rec.scoring.scorer import DotScorer, Scorer
+from pyg_rec.ops.topk import PADDING, Catalogue, Eligible, TopK, top_k_dot, top_k_scores
+from pyg_rec.scoring.scorer import Scorer
 
 TILE_SCORES = 1 << 22
 TILE_CANDIDATES = 1 << 16  # Fewer, since a scorer may gather a vector for each.
@@ -24,17 +24,22 @@ def top_k(scorer: Scorer, users: Tensor, k: int, eligible: Eligible) -> TopK:
     # A scorer that ranks only a shortlist needs the filters before it chooses one.
     if own_ranking := getattr(scorer, "top_k", None):
         return own_ranking(users, k, eligible)
-    if isinstance(scorer, DotScorer) and scorer.z_item.dtype == torch.float32:
-        return _joined(
-            top_k_dot(scorer.z_user[block], scorer.catalogue, k, block, eligible)
-            for block in users.split(_DOT_USERS)
-        )
     return top_k_of_tiles(scorer, users, k, eligible)
+
+
+def top_k_of_vectors(
+    queries: Tensor, catalogue: Catalogue, users: Tensor, k: int, eligible: Eligible
+) -> TopK:
+    """By the dot product of ``queries[users]`` with each item's vector."""
+    return joined(
+        top_k_dot(queries[block], catalogue, k, block, eligible)
+        for block in users.split(_DOT_USERS)
+    )
 
 
 def top_k_of_tiles(scorer: Scorer, users: Tensor, k: int, eligible: Eligible) -> TopK:
     """From all of each user's scores. ``k`` is at most the number of items."""
-    return _joined(
+    return joined(
         top_k_scores(_scores(scorer, block, None), k, block, eligible)
         for block in users.split(users_per_tile(scorer.size[1]))
     )
@@ -48,7 +53,30 @@ def top_k_among(scorer: Scorer, users: Tensor, candidates: Tensor, k: int) -> To
         scores = _scores(scorer, block, items.clamp(min=0))
         scores = scores.masked_fill((items == PADDING).to(scores.device), -torch.inf)
         lists.append(top_k_scores(scores, min(k, items.size(1)), block, Eligible(), items))
-    return _joined(lists)
+    return joined(lists)
+
+
+def pair_scores(scorer: Scorer, users: Tensor, items: Tensor) -> Tensor:
+    """One for each pair, on the CPU, or NaN where an index is negative."""
+    scores = torch.full(users.shape, torch.nan)
+    for positions in _grouped_by_user(users, ((users >= 0) & (items >= 0)).nonzero().flatten()):
+        scores[positions] = scorer.scores(users[positions[:, 0]], items[positions]).float().cpu()
+    return scores
+
+
+def _grouped_by_user(users: Tensor, positions: Tensor) -> list[Tensor]:
+    """Bounded [b, m] tiles of ``positions``, with one user's in each row.
+
+    A linear model computes a user's whole row of scores, however few of them are asked for.
+    """
+    owners, order = users[positions].sort(stable=True)
+    counts = owners.unique_consecutive(return_counts=True)[1]
+    starts, tiles = counts.cumsum(0) - counts, []
+    for count in counts.unique().tolist():
+        rows = positions[order[starts[counts == count, None] + torch.arange(count)]]
+        for block in rows.split(max(TILE_CANDIDATES // count, 1)):
+            tiles += block.split(TILE_CANDIDATES, dim=1)
+    return tiles
 
 
 def _scores(scorer: Scorer, users: Tensor, items: Tensor | None) -> Tensor:
@@ -59,6 +87,6 @@ def _scores(scorer: Scorer, users: Tensor, items: Tensor | None) -> Tensor:
     return scores if scores.is_floating_point() else scores.float()
 
 
-def _joined(blocks: Iterable[TopK]) -> TopK:
+def joined(blocks: Iterable[TopK]) -> TopK:
     first, *rest = blocks
     return TopK(*map(torch.cat, zip(first, *rest, strict=True))) if rest else first

@@ -1,15 +1,12 @@
-"""The ``Scorer`` protocol, and its commonest case."""
+"""The least that can be ranked and evaluated: a size, and scores."""
 
-import copy
 import warnings
-from functools import cached_property
-from typing import Any, Protocol, Self, runtime_checkable
+from typing import Any, Protocol, TypeVar, runtime_checkable
 
 import torch
 from torch import Tensor
 
 from pyg_rec._devices import CPU
-from pyg_rec.ops.topk import Catalogue
 
 
 @runtime_checkable
@@ -31,11 +28,14 @@ class Scorer(Protocol):
         """[B, all items] for ``users`` [B], or [B, M] for each user's own ``items`` [B, M]."""
 
 
+S = TypeVar("S", bound=Scorer)
+
+
 def device_of(scorer: Scorer) -> torch.device:
     return torch.device(getattr(scorer, "device", CPU))
 
 
-def scorer_on(scorer: Scorer, device: torch.device) -> Scorer:
+def scorer_on(scorer: S, device: torch.device) -> S:
     """``scorer`` on ``device``, if it can run there."""
     movable: Any = scorer
     if hasattr(scorer, "device") and hasattr(scorer, "to") and device_of(scorer) != device:
@@ -43,7 +43,7 @@ def scorer_on(scorer: Scorer, device: torch.device) -> Scorer:
     return scorer
 
 
-def scorer_on_or_warn(scorer: Scorer, device: torch.device) -> Scorer:
+def scorer_on_or_warn(scorer: S, device: torch.device) -> S:
     """For a ``device`` that the user asked for."""
     moved = scorer_on(scorer, device)
     if (actual := device_of(moved)).type != device.type:
@@ -52,38 +52,3 @@ def scorer_on_or_warn(scorer: Scorer, device: torch.device) -> Scorer:
             stacklevel=3,
         )
     return moved
-
-
-class DotScorer:
-    """The dot product of fixed user and item vectors."""
-
-    def __init__(self, z_user: Tensor, z_item: Tensor) -> None:
-        if z_user.size(1) != z_item.size(1):
-            raise ValueError(
-                f"a dot product needs one width, got {z_user.size(1)} for users "
-                f"and {z_item.size(1)} for items"
-            )
-        self.z_user, self.z_item = z_user, z_item
-
-    @property
-    def size(self) -> tuple[int, int]:
-        return len(self.z_user), len(self.z_item)
-
-    @property
-    def device(self) -> torch.device:
-        return self.z_item.device
-
-    def to(self, device: torch.device) -> Self:
-        moved = copy.copy(self)
-        vars(moved).pop("catalogue", None)
-        moved.z_user, moved.z_item = self.z_user.to(device), self.z_item.to(device)
-        return moved
-
-    @cached_property
-    def catalogue(self) -> Catalogue:
-        return Catalogue(self.z_item)
-
-    def scores(self, users: Tensor, items: Tensor | None = None) -> Tensor:
-        if items is None:
-            return self.z_user[users] @ self.z_item.T
-        return torch.linalg.vecdot(self.z_user[users].unsqueeze(1), self.z_item[items])

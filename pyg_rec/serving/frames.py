@@ -7,8 +7,8 @@ import pandas as pd
 
 from pyg_rec.data.ids import TEXT
 from pyg_rec.ops.topk import PADDING
+from pyg_rec.scoring.base import Explanation
 from pyg_rec.scoring.fallback import Served
-from pyg_rec.serving.explaining import Explanation
 
 try:
     from pandas.api.internals import create_dataframe_from_blocks

@@ -1,44 +1,49 @@
 """What ``fit`` returns."""
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from os import PathLike
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn
 
 import numpy as np
 import pandas as pd
 import torch
 from scipy.special import expit
+from torch import Tensor
 from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_choice, check_count
 from pyg_rec._devices import DeviceName, checked_device, module_device
 from pyg_rec.data.graph import ITEM, USER
-from pyg_rec.data.ids import IdMap
-from pyg_rec.data.matrices import seen_matrix
 from pyg_rec.nn.model import Model
 from pyg_rec.ops.matrix import SparseMatrix
+from pyg_rec.ops.memo import derived
 from pyg_rec.ops.modes import full_precision, training_mode
 from pyg_rec.recipes.base import Fitted, Recipe
-from pyg_rec.recipes.gradient import Custom
-from pyg_rec.scoring.scorer import device_of, scorer_on, scorer_on_or_warn
-from pyg_rec.serving.engine import Engine
+from pyg_rec.recipes.custom import is_factory
+from pyg_rec.sampling.base import Sampler
+from pyg_rec.sampling.batch import Batch
+from pyg_rec.scoring.base import BaseScorer
+from pyg_rec.scoring.pair import PairScorer
+from pyg_rec.scoring.ranking import pair_scores
+from pyg_rec.scoring.scorer import scorer_on, scorer_on_or_warn
+from pyg_rec.serving.export import export_embeddings
 from pyg_rec.serving.frames import explanation_frame
-from pyg_rec.serving.lazy import derived
 from pyg_rec.serving.lists import Lists
 from pyg_rec.serving.merging import merged_graph
-from pyg_rec.serving.pair_scores import pair_scores
 from pyg_rec.serving.requests import (
     IndexKind,
-    NewPeople,
+    NewUsers,
     Options,
     UnknownPolicy,
     indices_of,
     one_index,
 )
-from pyg_rec.serving.two_stage import engine_for
+from pyg_rec.serving.state import ModelState, read_model
+from pyg_rec.storage.atomic import StrPath
 from pyg_rec.training.loop import Run
+from pyg_rec.training.settings import Loss
 
 
 class Recommender:
@@ -54,15 +59,13 @@ class Recommender:
     @staticmethod
     def _of(fitted: Fitted, graph: HeteroData, seen: SparseMatrix | None = None) -> "Recommender":
         """Nobody may write to ``graph`` afterwards. ``seen`` is its matrix, if that is built."""
-        model = object.__new__(Recommender)
-        model._hold(fitted, graph, seen_matrix(graph) if seen is None else seen)
-        return model
+        return object.__new__(Recommender)._holding(fitted.scorer, ModelState(fitted, graph, seen))
 
-    def _hold(self, fitted: Fitted, graph: HeteroData, seen: SparseMatrix) -> None:
-        # These two are all that is saved. Everything else is derived from them.
-        self._fitted, self._graph = fitted, copy.copy(graph)
-        self._users, self._items = IdMap.of(graph, USER), IdMap.of(graph, ITEM)
-        self._seen = seen
+    def _holding(self, scorer: BaseScorer, state: ModelState) -> "Recommender":
+        scorer.attach(state)
+        self._scorer, self._state = scorer, state
+        self._users, self._items, self._seen = state.users, state.items, state.seen
+        return self
 
     @property
     def user_ids(self) -> pd.Index:
@@ -77,12 +80,12 @@ class Recommender:
     @property
     def recipe(self) -> Recipe:
         """Its ``name`` and settings, those chosen on validation included. ``fit`` takes it."""
-        return self._fitted.recipe
+        return self._state.recipe
 
     @property
     def module(self) -> Model | None:
         """The trained ``Model``, if the recipe has one."""
-        return self._fitted.model
+        return self._state.module
 
     @property
     def num_parameters(self) -> int:
@@ -92,21 +95,19 @@ class Recommender:
     @property
     def history(self) -> pd.DataFrame:
         """A row for each epoch or setting tried. After a refit, those of the run that chose."""
-        return pd.DataFrame(self._fitted.history)
+        return pd.DataFrame(self._state.history)
 
     @property
     def device(self) -> torch.device:
         """Where it scores and ranks."""
-        return device_of(self._fitted.scorer)
+        return self._scorer.device
 
     def to(self, device: DeviceName) -> "Recommender":
         """The same model on ``"cpu"``, ``"cuda"``, or one GPU such as ``"cuda:1"``."""
         device, fitted = checked_device(device), self._fitted
         if fitted.model is not None and module_device(fitted.model, device) != device:
-            model, recipe = copy.deepcopy(fitted.model).to(device), fitted.recipe
-            if isinstance(recipe, Custom):
-                recipe = replace(recipe, model=model)
-            fitted = replace(fitted, model=model, recipe=recipe)
+            model = copy.deepcopy(fitted.model).to(device)
+            fitted = replace(fitted, model=model, recipe=fitted.recipe.with_model(model))
         fitted = replace(fitted, scorer=scorer_on_or_warn(fitted.scorer, device))
         return self._of(fitted, self._graph, self._seen)
 
@@ -148,7 +149,7 @@ class Recommender:
     @full_precision()
     def recommend_from_history(
         self,
-        histories: NewPeople,
+        histories: NewUsers,
         k: int = 10,
         *,
         items: Iterable[Any] | None = None,
@@ -158,10 +159,10 @@ class Recommender:
         diversity: float = 0.0,
         index: IndexKind = "exact",
     ) -> pd.DataFrame:
-        """As :meth:`recommend`, for people who are known only by their items. Nothing is trained.
+        """As :meth:`recommend`, for users who are known only by their items. Nothing is trained.
 
-        ``histories`` maps any name for each person to their item ids, or is a graph of their
-        interactions. Unknown items are ignored and counted. ``unknown`` applies to a person who is
+        ``histories`` maps any name for each user to their item ids, or is a graph of their
+        interactions. Unknown items are ignored and counted. ``unknown`` applies to a user who is
         left with none. A model that reads order takes each history as running from old to new.
         """
         options = Options(k, items, exclude, exclude_seen, unknown, diversity, index)
@@ -206,11 +207,16 @@ class Recommender:
                 f"probability=True needs a model trained with the loss 'binary' or 'ncf'; the "
                 f"scores of this {self.recipe.name} model only order a user's items"
             )
-        scores = pair_scores(
-            self._fitted.scorer,
-            indices_of(self._users, users, USER, required=unknown == "error"),
-            indices_of(self._items, items, ITEM, required=unknown == "error"),
-        )
+        pairs = [
+            indices_of(known, ids, side, required=unknown == "error")
+            for known, ids, side in ((self._users, users, USER), (self._items, items, ITEM))
+        ]
+        if len(pairs[0]) != len(pairs[1]) and 1 not in map(len, pairs):
+            raise ValueError(
+                f"users and items must pair up, but there are {len(pairs[0])} users and "
+                f"{len(pairs[1])} items; give as many of each, or a single id on one side"
+            )
+        scores = pair_scores(self._scorer, *torch.broadcast_tensors(*pairs)).numpy()
         return expit(scores) if probability else scores
 
     @full_precision()
@@ -223,8 +229,8 @@ class Recommender:
         if the model has no evidence for the pair, so that a list has it only for its popularity.
         """
         pair = one_index(self._users, user, USER), one_index(self._items, item, ITEM)
-        frame = explanation_frame(self._engine.explain(*pair), self._items.ids)
-        frame.attrs["fallback"] = self._engine.lacks_evidence(*pair, frame.attrs["score"])
+        frame = explanation_frame(self._scorer.explain(*pair), self._items.ids)
+        frame.attrs["fallback"] = self._lists.lacks_evidence(*pair, frame.attrs["score"])
         return frame
 
     @training_mode()
@@ -259,15 +265,11 @@ class Recommender:
 
         Both must have been fitted to the same ids. The scores are the ranker's.
         """
-        from pyg_rec.serving.pairing import Paired
-
-        return Paired(self, ranker, num_candidates)
+        return _Pair(self, ranker, num_candidates)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one file, which ``pyg_rec.load`` opens with no training data."""
-        from pyg_rec.serving.saving import save_recommender
-
-        save_recommender(self, path)
+        self._state.save(self._scorer, path)
 
     def export_embeddings(
         self, path: str | PathLike[str], *, of: Literal["items", "users"] = "items"
@@ -276,23 +278,137 @@ class Recommender:
 
         It warns if their dot product is not this model's score, as after ``two-stage``.
         """
-        from pyg_rec.serving.export import export_embeddings
-
-        export_embeddings(self, path, of=of)
+        check_choice("of", of, ("items", "users"))
+        side, ids = (USER, self.user_ids) if of == "users" else (ITEM, self.item_ids)
+        export_embeddings(self._scorer.embeddings(), self.recipe.name, side, ids, path)
 
     @property
     def _has_epochs(self) -> bool:
         return hasattr(self.recipe, "epochs")
 
-    @derived
-    def _engine(self) -> Engine:
-        return engine_for(self._fitted, self._seen, self._graph)
+    @property
+    def _fitted(self) -> Fitted:
+        return Fitted(self._scorer, self.recipe, self._state.history, self.module)
+
+    @property
+    def _graph(self) -> HeteroData:
+        return self._state.graph
+
+    @property
+    def _collaborative(self) -> bool:
+        return self._state.collaborative
 
     @derived
     def _lists(self) -> Lists:
-        return Lists(self._engine, self._users, self._items)
+        return Lists(self._scorer, self._state, self._collaborative)
 
     def __repr__(self) -> str:
         return (
             f"Recommender({self.recipe.name!r}, users={len(self._users)}, items={len(self._items)})"
         )
+
+
+class _Pair(Recommender):
+    """What ``then`` returns. Its recipe, module, history and seen items are the ranker's."""
+
+    def __init__(self, retriever: Recommender, ranker: Recommender, num_candidates: int) -> None:
+        check_count("num_candidates", num_candidates)
+        _check_ranker(retriever, ranker)
+        self._stages, self._num_candidates = (retriever, ranker), num_candidates
+        first = retriever._scorer, retriever._lists.fallback
+        self._holding(PairScorer(*first, ranker._scorer, num_candidates), ranker._state)
+
+    @property
+    def num_parameters(self) -> int:
+        return sum(stage.num_parameters for stage in self._stages)
+
+    def update(
+        self,
+        new_rows: HeteroData,
+        *,
+        epochs: int | None = None,
+        seed: int = 0,
+        progress: bool = True,
+    ) -> Recommender:
+        # If neither stage is trained, both get the epochs, and refuse them.
+        trained = [stage for stage in self._stages if stage._has_epochs] or self._stages
+        retriever, ranker = (
+            stage.update(
+                new_rows, epochs=epochs if stage in trained else None, seed=seed, progress=progress
+            )
+            for stage in self._stages
+        )
+        return _Pair(retriever, ranker, self._num_candidates)
+
+    def to(self, device: DeviceName) -> Recommender:
+        retriever, ranker = self._stages
+        return _Pair(retriever.to(device), ranker.to(device), self._num_candidates)
+
+    def save(self, path: str | PathLike[str]) -> NoReturn:
+        raise ValueError("a file holds one model; save each stage, and pair them after loading")
+
+    def export_embeddings(self, path: str | PathLike[str], **options: Any) -> NoReturn:
+        raise ValueError("each stage has its own embeddings; export the retriever's")
+
+    @property
+    def _has_epochs(self) -> bool:
+        return any(stage._has_epochs for stage in self._stages)
+
+    @property
+    def _collaborative(self) -> bool:
+        # A retriever that reads features has chosen well for a user whom the ranker cannot place.
+        return all(stage._collaborative for stage in self._stages)
+
+    def __repr__(self) -> str:
+        retriever, ranker = self._stages
+        return f"{retriever!r}.then({ranker!r}, num_candidates={self._num_candidates})"
+
+
+def _check_ranker(retriever: Recommender, ranker: Recommender) -> None:
+    if not isinstance(ranker, Recommender):
+        raise TypeError(f"ranker must be what fit returned, got {type(ranker).__name__}")
+    if hasattr(ranker, "_stages"):
+        raise ValueError("ranker has two stages itself; chain them as first.then(a).then(b)")
+    for kind, own, other in (
+        ("users", retriever._users, ranker._users),
+        ("items", retriever._items, ranker._items),
+    ):
+        if own != other:
+            raise ValueError(
+                f"the ranker's {len(other)} {kind} are not the retriever's {len(own)}, in the same "
+                "order; fit both to the same graph, or to splits of it"
+            )
+
+
+def load(
+    path: StrPath,
+    *,
+    device: DeviceName = "cpu",
+    module: Model | Callable[..., Model] | None = None,
+    loss: str | Loss | None = None,
+    sampler: Sampler | None = None,
+    extra_loss: Callable[[Model, HeteroData, Batch], Tensor] | None = None,
+) -> Recommender:
+    """Open a model that ``save`` wrote. It needs no training data, and runs no code from the file.
+
+    Args:
+        path: The file. The model does not need it afterwards.
+        device: Where it is to run, wherever it was trained.
+        module: For a model with an encoder or a decoder of your own, the factory that it was fitted
+            with, or a ``Model`` that is built as the saved one was. That is given the file's
+            weights, and moved to ``device``.
+        loss: Your own loss, if the model was trained with one. Only further training needs it.
+        sampler: Your own sampler, likewise.
+        extra_loss: Your own extra term, likewise.
+    """
+    if not (module is None or isinstance(module, Model) or is_factory(module)):
+        raise TypeError(
+            "module must be a pyg_rec.nn.Model(encoder, decoder), or a function that builds one; "
+            f"got {type(module).__name__}"
+        )
+    functions = {"loss": loss, "sampler": sampler, "extra_loss": extra_loss}
+    supplied = {name: function for name, function in functions.items() if function is not None}
+    device = checked_device(device)
+    scorer, state = read_model(path, device, module, supplied)
+    with torch.inference_mode(False):
+        return object.__new__(Recommender)._holding(scorer_on(scorer, device), state)

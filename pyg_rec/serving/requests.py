@@ -18,13 +18,11 @@ from pyg_rec.data.ids import TEXT, IdMap, as_ids
 from pyg_rec.data.matrices import pair_matrix
 from pyg_rec.data.validation import check_graph
 from pyg_rec.ops.matrix import Csr, SparseMatrix
-from pyg_rec.ops.topk import Eligible
-from pyg_rec.serving.engine import Request
 from pyg_rec.serving.frames import id_array
 
 UnknownPolicy = Literal["popular", "skip", "error"]
 IndexKind = Literal["exact", "faiss"]
-NewPeople: TypeAlias = Mapping[Any, Iterable[Any]] | HeteroData
+NewUsers: TypeAlias = Mapping[Any, Iterable[Any]] | HeteroData
 _NONE_KNOWN = {True: ("the lists are empty", "allowed"), False: ("nothing is blocked", "excluded")}
 
 
@@ -68,10 +66,6 @@ class Options:
                     )
         return torch.from_numpy(allowed), unknown
 
-    def request(self, eligible: Eligible, histories: SparseMatrix | None = None) -> Request:
-        approximate = self.index == "faiss"
-        return Request(int(self.k), eligible, approximate, float(self.diversity), histories)
-
 
 def look_up(known: IdMap, asked: Any) -> tuple[Any, np.ndarray]:
     """The ids to print, which are the model's own where it knows all, and their indices."""
@@ -88,20 +82,20 @@ def look_up(known: IdMap, asked: Any) -> tuple[Any, np.ndarray]:
 
 class HistoryRows(NamedTuple):
     ids: Any
-    rows: SparseMatrix  # [people, items]
+    rows: SparseMatrix  # [users, items]
     order: Tensor  # Its pairs, from earliest to latest.
     num_unknown: int
 
 
-def history_rows(histories: NewPeople, known: IdMap, weighted: bool) -> HistoryRows:
+def history_rows(histories: NewUsers, known: IdMap, weighted: bool) -> HistoryRows:
     if isinstance(histories, HeteroData):
         return _graph_rows(histories, known, weighted)
     if not isinstance(histories, Mapping | pd.Series):
         raise TypeError(
-            "histories must map each person to their items, as {'guest': [item, ...]} does, or be "
+            "histories must map each user to their items, as {'guest': [item, ...]} does, or be "
             f"a graph from read_interactions; got {type(histories).__name__}"
         )
-    # One look-up each, since the type of one person's ids must not change another's.
+    # One look-up each, since the type of one user's ids must not change another's.
     asked = [known.indices(history).numpy() for _, history in histories.items()]
     rows = [np.empty(0, np.int64), *(np.unique(items[items >= 0]) for items in asked)]
     pointers, columns = np.cumsum([len(row) for row in rows]), np.concatenate(rows)
@@ -117,9 +111,9 @@ def history_rows(histories: NewPeople, known: IdMap, weighted: bool) -> HistoryR
 def _graph_rows(graph: HeteroData, known: IdMap, weighted: bool) -> HistoryRows:
     graph = with_edge_index(graph)
     check_graph(graph, "histories")
-    people, (owners, items) = IdMap.of(graph, USER).ids, graph[EDGE].edge_index.cpu()
+    users, (owners, items) = IdMap.of(graph, USER).ids, graph[EDGE].edge_index.cpu()
     items = known.indices(IdMap.of(graph, ITEM).ids)[items]
-    found, size = items >= 0, (len(people), len(known))
+    found, size = items >= 0, (len(users), len(known))
     pairs = torch.stack([owners, items])[:, found]
     weights = graph[EDGE].get("edge_weight")
     if weighted and weights is not None:
@@ -132,7 +126,7 @@ def _graph_rows(graph: HeteroData, known: IdMap, weighted: bool) -> HistoryRows:
                 stacklevel=6,
             )
     order = torch.stack([owners, items])[:, chronology(graph)]
-    return HistoryRows(id_array(people), rows, order[:, order[1] >= 0], int((~found).sum()))
+    return HistoryRows(id_array(users), rows, order[:, order[1] >= 0], int((~found).sum()))
 
 
 def indices_of(known: IdMap, ids: Any, kind: str, *, required: bool) -> Tensor:

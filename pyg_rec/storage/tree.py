@@ -26,7 +26,7 @@ class PackedTree:
         return checksum(self.text, {name: digest for digest, name in self._names.items()})
 
     def _pack(self, value: Any, path: tuple[str, ...]) -> Any:
-        if isinstance(value, Tensor):
+        if isinstance(value, Tensor) and value.layout == torch.strided:
             tensor = value.detach().cpu().contiguous()
             name = self._names.setdefault(tensor_digest(tensor), "/".join(path))
             if name not in self.tensors:
@@ -41,6 +41,11 @@ class PackedTree:
             return [self._pack(part, (*path, str(at))) for at, part in enumerate(value)]
         if isinstance(value, float) and not math.isfinite(value):
             return {"$float": str(value)}
+        if not isinstance(value, bool | int | float | str | None):
+            raise TypeError(
+                f"{'/'.join(path)} is a {type(value).__name__}, and a file holds only dense "
+                "tensors, numbers, text, lists and dicts"
+            )
         return value
 
 

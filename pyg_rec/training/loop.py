@@ -14,7 +14,6 @@ from pyg_rec._devices import CPU, fast_gpu_path
 from pyg_rec._random import derived_seed, seeded
 from pyg_rec.data.graph import EDGE, graph_on
 from pyg_rec.evaluation.validation import Validation
-from pyg_rec.nn.inference import model_scorer
 from pyg_rec.nn.model import Model
 from pyg_rec.storage.tree import Tree
 from pyg_rec.storage.values import is_scalar, plain
@@ -99,7 +98,7 @@ def train(
 
             metrics, stop = {"loss": loss}, False
             if run.validation is not None:
-                value = run.validation(model_scorer(model, placed))
+                value = run.validation(settings.scorer(model, placed))
                 metrics[run.validation.metric] = value
                 stop = stopping.should_stop(trained, epoch, steps, value)
             bar.set_postfix(metrics, refresh=False)

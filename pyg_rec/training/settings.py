@@ -10,6 +10,7 @@ from torch import Tensor
 from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_choice, check_count, check_number
+from pyg_rec.nn.inference import model_scorer
 from pyg_rec.nn.losses import binary_loss, bpr_loss, softmax_loss, warp_loss
 from pyg_rec.nn.model import Model
 from pyg_rec.sampling.base import Sampler, traits_of
@@ -20,6 +21,7 @@ from pyg_rec.training.optimizers import (
     check_optimizer,
     takes_option,
 )
+from pyg_rec.scoring.base import BaseScorer
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 BatchLoss = Callable[[Model, HeteroData, Any], Tensor]
@@ -126,6 +128,10 @@ class TrainingSettings:
                 f"the {self.loss_name} loss compares a user's items, so it cannot use a sampler "
                 "with by='pair'; use by='user' or by='edge'"
             )
+
+    def scorer(self, model: Model, graph: HeteroData) -> BaseScorer:
+        """Return what ranks and serves for the model as it is now. It shares no tensor with it."""
+        return model_scorer(model, graph)
 
     def unused_settings(self) -> dict[str, str]:
         """Return the settings that the others leave with no effect, each with the reason."""

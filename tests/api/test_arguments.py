@@ -17,9 +17,9 @@ from torch_geometric.nn import GraphConv, SAGEConv
 import pyg_rec
 from pyg_rec.data import EDGE, from_edge_index
 from pyg_rec.nn import DotDecoder, HeteroEncoder, LightGCN, Model, Shallow
-from pyg_rec.recipes.registry import RECIPES, setting_names
+from pyg_rec.recipes.registry import setting_names
 from pyg_rec.sampling import NegativeSampler, SharedSampler
-from tests.helpers import quiet_fit, random_mask, weights_for
+from tests.helpers import RECIPES, quiet_fit, random_mask, weights_for
 
 SIZE = 30, 24
 PAIRS = random_mask(*SIZE, density=0.45).nonzero().T
@@ -310,7 +310,7 @@ def test_a_block_list_is_not_taken_for_exclude_seen():
 
 def test_a_device_that_a_model_cannot_score_on_is_warned_of(monkeypatch):
     model = usual_model("popularity")
-    monkeypatch.delattr("pyg_rec.scoring.scorer.DotScorer.to")
+    monkeypatch.delattr("pyg_rec.scoring.dot.DotScorer.to")
     for module in ("api.fitting", "api.evaluating", "serving.recommender"):
         monkeypatch.setattr(f"pyg_rec.{module}.checked_device", torch.device)
     for call in (

@@ -37,7 +37,7 @@ def test_the_first_model_is_freed_before_the_refit(monkeypatch):
 
     def test(model):
         pyg_rec.evaluate(model, TEST)
-        scorers.append(weakref.ref(model._fitted.scorer))
+        scorers.append(weakref.ref(model._scorer))
 
     def watched(*arguments):
         alive.extend(scorer() is not None for scorer in scorers)

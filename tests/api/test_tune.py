@@ -16,11 +16,10 @@ from pyg_rec.api.proposing import Proposer
 from pyg_rec.data import from_edge_index
 from pyg_rec.datasets import SyntheticCommunities
 from pyg_rec.nn import DotDecoder, Model, Shallow
-from pyg_rec.recipes.registry import RECIPES, make_recipe, setting_names
-from pyg_rec.recipes.spaces import default_space
+from pyg_rec.recipes.registry import make_recipe, setting_names
 from pyg_rec.sampling import NegativeSampler
 from pyg_rec.transforms import RandomSplit
-from tests.helpers import planted, quiet_fit, same_weights
+from tests.helpers import RECIPES, planted, quiet_fit, same_weights
 
 METRIC = "ndcg@20"
 GRAPH = SyntheticCommunities(90, 60, 6, interactions_per_user=10)[0]
@@ -113,7 +112,7 @@ def test_the_search_moves_towards_what_is_good_and_away_from_failures():
 
 
 def test_a_fixed_keyword_leaves_the_usual_space():
-    assert "lr" in default_space(make_recipe("mf", {}), TRAIN)
+    assert "lr" in make_recipe("mf", {}).search_space(TRAIN)
     tuned = tune("mf", trials=3, epochs=1, lr=0.02)
     assert "lr" not in tuned.trials
     assert tuned.recipe.lr == 0.02

@@ -4,9 +4,8 @@ import pytest
 
 from pyg_rec import evaluate, read_interactions
 from pyg_rec.cli.options import RECIPE_NAMES
-from pyg_rec.recipes.registry import RECIPES
 from tests.cli.shell import run, write_table
-from tests.helpers import communities, planted, quiet_fit
+from tests.helpers import RECIPES, communities, planted, quiet_fit
 
 
 @pytest.fixture

@@ -101,10 +101,8 @@ def test_two_stage_keeps_what_its_ranker_learned_and_reads_histories_by_time(log
     flags = "--recipe two-stage --ordered --epochs 2 --set recency=true --metric recall@5 --out m"
     assert run(capsys, "fit", log, *flags.split())[0] == 0
     model = pyg_rec.load("m")
-    untaught = model.recipe.fit(model._graph, loop.Run(progress=False)).scorer
-    assert not model._fitted.scorer.scores(torch.arange(3)).allclose(
-        untaught.scores(torch.arange(3))
-    )
+    untrained = model.recipe.fit(model._graph, loop.Run(progress=False)).scorer
+    assert not model._scorer.scores(torch.arange(3)).allclose(untrained.scores(torch.arange(3)))
     log.write_text("user,item,at\ng,i1,3\ng,i2,2\ng,i30,1\n")
     out = run(capsys, "recommend", "m", "--history", log, "--time-column", "at")[1]
     by_time, by_row = (

@@ -13,7 +13,7 @@ import pytest
 
 import pyg_rec
 from pyg_rec.data import EDGE
-from pyg_rec.serving.records.graph import graph_record
+from pyg_rec.serving.graph_record import graph_record
 from pyg_rec.storage.file import read_file, write_file
 from tests.cli.shell import run
 from tests.helpers import quiet_fit

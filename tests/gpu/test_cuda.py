@@ -32,8 +32,9 @@ from pyg_rec.nn import (
 )
 from pyg_rec.ops.product import product, spmm
 from pyg_rec.ops.topk import top_k_scores
-from pyg_rec.recipes import ranker_training, softmax
-from pyg_rec.recipes.registry import RECIPES, setting_names
+from pyg_rec.recipes import softmax
+from pyg_rec.recipes.registry import setting_names
+from pyg_rec.recipes.two_stage import training as ranker_training
 from pyg_rec.sampling import NegativeSampler, SubgraphSampler
 from pyg_rec.training import step
 from pyg_rec.training.loop import Run
@@ -43,6 +44,7 @@ from tests.gpu.cases import GPU, assert_near, needs_gpu, no_sync, ranking_case, 
 from tests.helpers import (
     CHANCE,
     LARGER,
+    RECIPES,
     communities,
     dense_graph,
     graph_of,

@@ -9,11 +9,12 @@ from pyg_rec.api.holdout import aligned_test
 from pyg_rec.baselines.popularity import Popularity
 from pyg_rec.data.matrices import seen_matrix
 from pyg_rec.evaluation.validation import Validation
-from pyg_rec.recipes import budget, contest
-from pyg_rec.recipes.base import Fitted
+from pyg_rec.recipes import selection, softmax
+from pyg_rec.recipes.base import Cost, Fitted
 from pyg_rec.recipes.baselines import EASERecipe
 from pyg_rec.recipes.search import best_of, climb
 from pyg_rec.recipes.softmax import SoftmaxRecipe
+from pyg_rec.recipes.two_stage import TwoStageRecipe
 from pyg_rec.training.loop import Run
 from pyg_rec.transforms import LeaveOneOutSplit, RandomSplit
 from tests.helpers import graph_of, planted, quiet_fit, random_mask, walks
@@ -53,15 +54,15 @@ def test_order_is_not_read_after_a_random_split_or_when_refused():
         assert "recency=False" in history.settings.iloc[-1]
 
 
-def test_with_val_the_winners_figure_is_the_models_own():
+def test_with_val_the_winners_metric_is_the_models_own():
     model = with_val()
-    figure = pyg_rec.evaluate(model, VAL)["ndcg@20"]
-    assert model.history["ndcg@20"].max() == pytest.approx(figure)
+    metric = pyg_rec.evaluate(model, VAL)["ndcg@20"]
+    assert model.history["ndcg@20"].max() == pytest.approx(metric)
 
 
 def test_without_a_budget_a_slow_clock_changes_nothing(monkeypatch):
     expected, ticks = default_fit().recommend(), iter(range(0, 10**9, 1000))
-    monkeypatch.setattr(budget, "perf_counter", lambda: next(ticks))
+    monkeypatch.setattr(selection, "perf_counter", lambda: next(ticks))
     assert_frame_equal(quiet_fit(TRAIN, epochs=10).recommend(), expected)
 
 
@@ -73,7 +74,7 @@ def test_a_spent_budget_leaves_what_there_was_time_for():
 
 def test_ease_is_passed_over_above_its_memory_cap(capsys):
     pyg_rec.fit(planted()[0], epochs=1, max_memory=1e-9)
-    assert "ease             not tried: it needs" in capsys.readouterr().err
+    assert "ease             not tried: EASE on 90 users" in capsys.readouterr().err
 
 
 def test_twenty_rows_are_too_few_to_choose_on():
@@ -84,13 +85,17 @@ def test_twenty_rows_are_too_few_to_choose_on():
 
 
 def test_epochs_that_were_asked_for_are_not_passed_over(monkeypatch):
-    monkeypatch.setattr(budget.Costs, "epoch", lambda self, width: 1000.0)
+    monkeypatch.setattr(
+        SoftmaxRecipe, "cost", lambda self, data: Cost(1000.0 * (self.epochs or 1), 0)
+    )
     assert quiet_fit(planted()[0], epochs=1).history["ndcg@20"].notna().all()
 
 
 def test_short_of_time_it_narrows_the_embeddings_before_it_drops_them(monkeypatch):
-    monkeypatch.setattr(budget.Costs, "usual_budget", 1000.0)
-    monkeypatch.setattr(budget.Costs, "epoch", lambda self, width: width / 2)
+    def cost(recipe, data):
+        return Cost((8 + (recipe.epochs or 1)) * recipe.embedding_dim / 44, 0)
+
+    monkeypatch.setattr(SoftmaxRecipe, "cost", cost)
     history = quiet_fit(planted()[0]).history.set_index("candidate")
     assert "embedding_dim=32" in history.settings["lightgcn-softmax"]
 
@@ -104,10 +109,10 @@ def search_embeddings(monkeypatch):
         return Fitted(Popularity(seen_matrix(graph)), recipe)
 
     def search(metric):
-        monkeypatch.setattr(contest, "per_user", lambda *_: metric(tried[-1]) + torch.zeros(2))
+        monkeypatch.setattr(selection, "per_user", lambda *_: metric(tried[-1]) + torch.zeros(2))
         run = Run(validation=Validation(aligned_test(TRAIN, VAL)))
-        candidates = contest.Contest(TRAIN, run, None, carved=True)
-        candidates.try_embeddings(None)
+        candidates = selection.Selection(TRAIN, run, None, refits=True)
+        candidates.consider(SoftmaxRecipe())
         recipes = [*(one for one in tried if one.epochs > 20), candidates.result().recipe]
         return [(one.epochs, one.temperature) for one in recipes]
 
@@ -117,14 +122,14 @@ def search_embeddings(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("peak", "spread", "lengths"),
+    ("peak", "deviation", "lengths"),
     [(80, 0, [80, 80]), (40, 0, [80, 40, 40]), (20, 0, [80, 40, 20]), (20, 9, [80, 80])],
 )
 def test_only_the_best_short_trial_goes_on_unless_that_clearly_does_harm(
-    peak, spread, lengths, search_embeddings
+    peak, deviation, lengths, search_embeddings
 ):
     def metric(recipe):
-        noise = spread * torch.tensor([-1.0, 1.0]) * (recipe.epochs > 20)
+        noise = deviation * torch.tensor([-1.0, 1.0]) * (recipe.epochs > 20)
         return noise - abs(recipe.temperature - 0.19) - abs(recipe.epochs - peak) ** 0.5
 
     assert search_embeddings(metric) == [(length, 0.19) for length in lengths]
@@ -136,7 +141,7 @@ def test_with_many_users_the_next_lower_temperature_is_trained_to_the_end_too(
     def metric(recipe):
         return recipe.epochs - abs(recipe.temperature - (0.14 if recipe.epochs == 80 else 0.19))
 
-    monkeypatch.setattr(contest, "_USERS_FOR_ONE_STEP", 100)
+    monkeypatch.setattr(softmax, "_USERS_FOR_ONE_STEP", 100)
     assert search_embeddings(metric) == [(80, 0.19), (80, 0.14), (80, 0.14)]
 
 
@@ -165,11 +170,11 @@ def test_ctrl_c_in_the_blend_keeps_the_embeddings_that_won(monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    figures = with_val().history.set_index("candidate")["ndcg@20"]
-    monkeypatch.setattr(contest.Contest, "try_blend", interrupt)
+    metrics = with_val().history.set_index("candidate")["ndcg@20"]
+    monkeypatch.setattr(TwoStageRecipe, "search_within", interrupt)
     with pytest.warns(UserWarning, match="of lightgcn-softmax"):
         kept = quiet_fit(TRAIN, val=VAL, epochs=5)
-    assert pyg_rec.evaluate(kept, VAL)["ndcg@20"] == pytest.approx(figures["lightgcn-softmax"])
+    assert pyg_rec.evaluate(kept, VAL)["ndcg@20"] == pytest.approx(metrics["lightgcn-softmax"])
 
 
 def test_a_budget_and_a_checkpoint_exclude_each_other(tmp_path):

@@ -11,10 +11,11 @@ import torch
 
 from pyg_rec import evaluate
 from pyg_rec.data import EDGE
-from pyg_rec.recipes.registry import RECIPES, make_recipe, setting_names
+from pyg_rec.recipes.registry import make_recipe, setting_names
 from tests.helpers import (
     CHANCE,
     ITEMS,
+    RECIPES,
     USERS,
     dense_graph,
     graph_of,

@@ -39,7 +39,7 @@ def test_scores_are_those_of_the_dense_spectral_formula(seed):
     edges = rows.nonzero().T
     graph = from_edge_index(edges, *rows.shape, edge_weight=rows[*edges] if seed % 2 else None)
     model = quiet_fit(graph, "graph-filter", **settings)
-    scores = model._fitted.scorer.scores(torch.arange(70))
+    scores = model._scorer.scores(torch.arange(70))
     np.testing.assert_allclose(scores, by_eigenvectors(rows, **settings), atol=2e-4)
 
 

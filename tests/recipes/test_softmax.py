@@ -8,6 +8,7 @@ from pyg_rec.data import EDGE, from_edge_index
 from pyg_rec.datasets import SyntheticCommunities
 from pyg_rec.nn import CosineDecoder, MLPDecoder, Model, Shallow
 from pyg_rec.sampling import NegativeSampler
+from pyg_rec.scoring.histories import Histories
 from pyg_rec.transforms import RandomSplit
 from tests.helpers import dense_graph, normalized, planted, quiet_fit
 
@@ -63,10 +64,10 @@ def test_only_patience_validates_every_epoch():
     assert quiet_fit(train, patient.recipe).recommend().equals(patient.recommend())
 
 
-def test_a_strangers_vector_is_as_long_as_a_known_users():
+def test_a_new_users_vector_is_as_long_as_a_known_users():
     model = quiet_fit(TRAIN, "lightgcn-softmax", temperature=0.25, popularity=0.5, **SMALL)
     rows = model._seen.take_rows(torch.arange(5))
-    vectors = model._engine.for_histories(rows).z_user
+    vectors = model._scorer.for_histories(Histories(rows)).z_user
     torch.testing.assert_close(vectors[:, :-1].norm(dim=1), torch.full((5,), 4.0))
     torch.testing.assert_close(vectors[:, -1], torch.full((5,), 0.5))
 
@@ -76,7 +77,7 @@ def test_a_user_whose_weights_are_all_zero_can_be_explained():
     graph = from_edge_index(edges, 200, 80, edge_weight=(edges[0] != 3).float())
     model = quiet_fit(graph, "lightgcn-softmax", **SMALL)
     assert model.explain(3, 9).contribution.notna().all()
-    assert model._engine._fold_in._length == pytest.approx(1 / model.recipe.temperature)
+    assert model._scorer._regression._length == pytest.approx(1 / model.recipe.temperature)
 
 
 def test_another_sampler_needs_its_own_batch_size():

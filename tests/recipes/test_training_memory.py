@@ -110,7 +110,7 @@ def test_the_terms_are_those_of_the_manual():
     ],
 )
 def test_a_fit_that_no_machine_holds_is_refused_before_its_carve(settings, advice, monkeypatch):
-    monkeypatch.setattr(base, "carve_validation", None)
+    monkeypatch.setattr(base, "validation_split", None)
     message = rf"training on 7 users, 11 items and \d+ interactions needs at least .*{advice}"
     with pytest.raises(MemoryError, match=message):
         quiet_fit(small_graph(), "lightgcn", **settings)

@@ -10,9 +10,9 @@ from pandas.testing import assert_frame_equal
 import pyg_rec
 from pyg_rec.data import EDGE
 from pyg_rec.ops.matrix import SparseMatrix
-from pyg_rec.recipes.ranker_training import Lists, train_network
-from pyg_rec.reranking import features as feature_module
-from pyg_rec.reranking.people import entry_ages
+from pyg_rec.recipes.two_stage import signals
+from pyg_rec.recipes.two_stage.training import Lists, train_network
+from pyg_rec.recipes.two_stage.users import entry_ages
 from pyg_rec.storage.file import read_file, write_file
 from pyg_rec.transforms import LeaveOneOutSplit
 from tests.helpers import dense_graph, graph_of, normalized, planted, quiet_fit, randn, rng, walks
@@ -53,7 +53,7 @@ def test_a_score_depends_on_neither_k_nor_the_filters_nor_the_company():
 @pytest.mark.parametrize("filters", [{}, {"exclude_seen": False}, {"exclude": [3, 4]}])
 def test_the_retrievers_lists_are_reused_only_where_they_are_of_all_unseen_items(filters):
     model = fitted(False)
-    with patch.object(feature_module, "top_k_dot", wraps=feature_module.top_k_dot) as second_search:
+    with patch.object(signals, "top_k_dot", wraps=signals.top_k_dot) as second_search:
         lists = model.recommend(range(0, 200, 3), k=5, **filters)
     assert second_search.called == bool(filters)
     np.testing.assert_allclose(lists.score, model.score(lists.user, lists["item"]), atol=1e-4)
@@ -62,8 +62,8 @@ def test_the_retrievers_lists_are_reused_only_where_they_are_of_all_unseen_items
 def test_the_ranker_never_learns_from_val():
     with_val = quiet_fit(TRAIN, "two-stage", val=VAL, **SMALL)
     assert_frame_equal(with_val.recommend(), fitted(False).recommend())
-    figure = pyg_rec.evaluate(with_val, VAL)["ndcg@20"]
-    assert with_val.history["ndcg@20"].iloc[-1] == pytest.approx(figure)
+    metric = pyg_rec.evaluate(with_val, VAL)["ndcg@20"]
+    assert with_val.history["ndcg@20"].iloc[-1] == pytest.approx(metric)
 
 
 def test_order_survives_a_file_and_an_update(tmp_path):
@@ -108,28 +108,28 @@ def test_with_too_little_to_learn_from_the_retrievers_order_stands():
 
 
 def test_two_hops_are_the_dense_product():
-    ranker, users = fitted(False)._fitted.scorer.ranker, torch.tensor([7, 2, 7])
+    ranker, users = fitted(False)._scorer, torch.tensor([7, 2, 7])
     items, rows = torch.tensor([[0, 5, 5], [9, 1, 30], [3, 2, 1]]), dense_graph(TRAIN)
-    scale, people = rows.sum(0).sqrt(), ranker.people.take(users)
+    scale, some = rows.sum(0).sqrt(), ranker.users.take(users)
     expected = (rows[users] / scale) @ normalized(rows).T @ normalized(rows) * scale
-    hops = ranker.features._two_hops(people, torch.ones(len(people.items)), items)
-    torch.testing.assert_close(hops, expected.gather(1, items))
+    hops = signals.GraphSignal(ranker.users).two_hops(some, torch.ones(len(some.items)), items)
+    torch.testing.assert_close(hops.sinh() / 100, expected.gather(1, items))
 
 
-def test_ages_count_a_persons_later_items():
+def test_ages_count_a_users_later_items():
     rows = SparseMatrix.from_entries(torch.tensor([[0, 0, 0, 2, 2], [1, 4, 6, 0, 4]]), None, (3, 7))
     pairs = torch.tensor([[0, 2, 0, 0, 0], [6, 4, 1, 6, 4]])
     assert entry_ages(rows, pairs).tolist() == [1, 0, 2, 0, 1]
 
 
 @pytest.mark.parametrize("informative", [True, False])
-def test_the_rankers_own_figure_rewards_a_signal_and_not_its_memory(informative):
+def test_the_rankers_own_metric_rewards_a_signal_and_not_its_memory(informative):
     features = randn(200, 20, 6)
     best = features[..., 3].argmax(1) if informative else torch.randint(20, (200,), generator=rng())
     hits = torch.nn.functional.one_hot(best, 20).bool()
     lists = Lists(features, hits, torch.ones_like(hits), torch.ones(200, dtype=torch.int64))
-    figure = train_network(lists, "recall@1", seed=0)[1].mean()
-    assert figure > 0.8 if informative else figure < 0.12
+    metric = train_network(lists, "recall@1", seed=0)[1].mean()
+    assert metric > 0.8 if informative else metric < 0.12
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 from pyg_rec.ops.topk import PADDING, Eligible
 from pyg_rec.scoring import ranking
+from pyg_rec.scoring.dot import DotScorer
 from pyg_rec.scoring.ranking import top_k, top_k_among
-from pyg_rec.scoring.scorer import DotScorer
 from tests.helpers import TableScorer, matrix_of, randn, random_mask, rng
 
 

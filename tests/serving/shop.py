@@ -96,7 +96,7 @@ def score_table(model):
     """[user id, item id], from the module itself where there is one."""
     users, items = model.user_ids, model.item_ids
     if model.module is None or model.recipe.name == "two-stage":
-        scores = model._fitted.scorer.scores(torch.arange(len(users)))
+        scores = model._scorer.scores(torch.arange(len(users)))
     else:
         pairs = torch.cartesian_prod(torch.arange(len(users)), torch.arange(len(items))).T
         scores = model.module(graph_of(ROWS), pairs).detach().view(len(users), -1)

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
 import pyg_rec
-from pyg_rec.recipes.registry import RECIPES
+from tests.helpers import RECIPES
 from tests.serving.shop import (
     ITEMS,
     OWN_MODELS,

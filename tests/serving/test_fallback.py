@@ -14,9 +14,8 @@ from pandas.testing import assert_frame_equal
 import pyg_rec
 from pyg_rec.baselines.item_knn import ItemKNN
 from pyg_rec.ops.topk import Eligible
-from pyg_rec.recipes.registry import RECIPES
 from tests import helpers
-from tests.helpers import quiet_fit
+from tests.helpers import RECIPES, quiet_fit
 from tests.serving import shop
 from tests.serving.shop import ROWS, graph_of
 

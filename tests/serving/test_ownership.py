@@ -6,8 +6,8 @@ from pandas.testing import assert_frame_equal
 
 import pyg_rec
 from pyg_rec.data import EDGE, from_edge_index
-from pyg_rec.recipes.registry import RECIPES, setting_names
-from tests.helpers import quiet_fit, random_mask, weights_for
+from pyg_rec.recipes.registry import setting_names
+from tests.helpers import RECIPES, quiet_fit, random_mask, weights_for
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*ignores the interactions' weights")
 SIZE = 24, 15

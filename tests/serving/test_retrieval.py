@@ -86,7 +86,7 @@ def test_the_index_finds_nearly_all_of_the_exact_list_with_exact_scores(rules):
     pytest.importorskip("faiss")
     model = large_model()
     exact, found = (model.recommend(k=20, index=index, **rules) for index in ("exact", "faiss"))
-    assert 0 < model._engine._index.probes < 50, "the index is in use, and skips most cells"
+    assert 0 < model._scorer._index.probes < 50, "the index is in use, and skips most cells"
     assert len(found) == len(exact)
     assert len(found.merge(exact, on=["user", "item"])) >= 0.93 * len(exact)
     eligible = model.recommend(k=MIN_ITEMS, **rules)

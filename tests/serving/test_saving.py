@@ -28,11 +28,11 @@ from pyg_rec.nn import (
     normalized_adjacency,
     softmax_loss,
 )
-from pyg_rec.recipes.registry import RECIPES, setting_names
+from pyg_rec.recipes.registry import setting_names
 from pyg_rec.sampling import NegativeSampler
 from pyg_rec.storage.file import read_file, write_file
 from pyg_rec.transforms import RandomSplit
-from tests.helpers import quiet_fit, random_mask, same_weights
+from tests.helpers import RECIPES, quiet_fit, random_mask, same_weights
 
 SIZE = 24, 15
 USERS = [2**60 + n for n in range(SIZE[0] + 1)]
@@ -247,6 +247,12 @@ def rewrite(model, path, place, change):
     write_file(path, "model", content)
 
 
+def load_whole(path):
+    """The graph and the module are built, and checked, on first use."""
+    model = pyg_rec.load(path)
+    return model.module, model._graph
+
+
 EDGES = "graph", "edges", 0, "attributes"
 ENCODER = "module", "encoder", "arguments"
 
@@ -277,7 +283,7 @@ ENCODER = "module", "encoder", "arguments"
 def test_content_that_would_reach_past_an_array_is_refused(recipe, place, change, cause, path):
     rewrite(fitted(recipe), path, place, change)
     with pytest.raises(ValueError, match=f"cannot load the model .*{cause}"):
-        pyg_rec.load(path)
+        load_whole(path)
 
 
 def tensor_places(tree, place=()):
@@ -304,4 +310,4 @@ def test_any_misshapen_tensor_is_refused(tmp_path_factory, recipe, change, data)
     place = data.draw(st.sampled_from(tensor_places(read_file(path, "model").content)))
     rewrite(fitted(recipe), path, place, change)
     with pytest.raises(ValueError, match="cannot load the model"):
-        pyg_rec.load(path)
+        load_whole(path)

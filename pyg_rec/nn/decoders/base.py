@@ -6,7 +6,7 @@ from pyg_rec._checks import check_edge_shape
 from pyg_rec.nn.base import Decoder
 from pyg_rec.nn.encoders.shallow import take_nodes
 from pyg_rec.nn.hooks import is_watched
-from pyg_rec.scoring.scorer import Scorer
+from pyg_rec.scoring.base import BaseScorer
 
 
 class PairDecoder(Decoder):
@@ -22,7 +22,7 @@ class PairDecoder(Decoder):
         """Logits ``[...]`` from vectors ``[..., width]``, whose leading dimensions broadcast."""
         raise NotImplementedError
 
-    def _scorer(self, z_user: Tensor, z_item: Tensor) -> Scorer:
+    def _scorer(self, z_user: Tensor, z_item: Tensor) -> BaseScorer:
         """The quickest way to rank with these embeddings. It owns all the tensors it needs."""
         raise NotImplementedError
 

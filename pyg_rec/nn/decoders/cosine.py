@@ -7,7 +7,7 @@ from torch.autograd.function import once_differentiable
 from pyg_rec._checks import check_number
 from pyg_rec._registry import register
 from pyg_rec.nn.decoders.base import PairDecoder
-from pyg_rec.scoring.scorer import DotScorer, Scorer
+from pyg_rec.scoring.dot import DotScorer
 
 _MIN_LENGTH = 1e-12
 
@@ -34,7 +34,7 @@ class CosineDecoder(PairDecoder):
         self._check_width(z_user, z_item, z_user.size(-1))
         return (_unit(z_user) * _unit(z_item)).sum(-1) / self.temperature
 
-    def _scorer(self, z_user: Tensor, z_item: Tensor) -> Scorer:
+    def _scorer(self, z_user: Tensor, z_item: Tensor) -> DotScorer:
         return DotScorer(_unit(z_user) / self.temperature, _unit(z_item))
 
     def extra_repr(self) -> str:

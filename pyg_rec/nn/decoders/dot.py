@@ -2,7 +2,7 @@ from torch import Tensor
 
 from pyg_rec._registry import register
 from pyg_rec.nn.decoders.base import PairDecoder
-from pyg_rec.scoring.scorer import DotScorer, Scorer
+from pyg_rec.scoring.dot import DotScorer
 
 
 @register
@@ -19,5 +19,5 @@ class DotDecoder(PairDecoder):
         self._check_width(z_user, z_item, z_user.size(-1))
         return (z_user * z_item).sum(-1)
 
-    def _scorer(self, z_user: Tensor, z_item: Tensor) -> Scorer:
+    def _scorer(self, z_user: Tensor, z_item: Tensor) -> DotScorer:
         return DotScorer(z_user, z_item)

@@ -5,7 +5,7 @@ from pyg_rec._checks import check_count
 from pyg_rec._registry import register
 from pyg_rec.nn.decoders.base import PairDecoder
 from pyg_rec.nn.decoders.tower import reset_output
-from pyg_rec.scoring.scorer import DotScorer, Scorer
+from pyg_rec.scoring.dot import DotScorer
 
 
 @register
@@ -32,7 +32,7 @@ class GMFDecoder(PairDecoder):
         self._check_width(z_user, z_item, self.embedding_dim)
         return self.lin(z_user * z_item).squeeze(-1)
 
-    def _scorer(self, z_user: Tensor, z_item: Tensor) -> Scorer:
+    def _scorer(self, z_user: Tensor, z_item: Tensor) -> DotScorer:
         """It is a dot product, with one more column for the bias."""
         self._check_width(z_user, z_item, self.embedding_dim)
         return DotScorer(

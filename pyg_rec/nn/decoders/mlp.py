@@ -6,7 +6,7 @@ from pyg_rec._registry import register
 from pyg_rec.nn.decoders.base import PairDecoder
 from pyg_rec.nn.decoders.ranking import TiledScorer
 from pyg_rec.nn.decoders.tower import Tower, reset_output
-from pyg_rec.scoring.scorer import Scorer
+from pyg_rec.scoring.base import BaseScorer
 
 
 @register
@@ -35,7 +35,7 @@ class MLPDecoder(PairDecoder):
         self._check_width(z_user, z_item, self.embedding_dim)
         return self.lin(self.tower(z_user, z_item)).squeeze(-1)
 
-    def _scorer(self, z_user: Tensor, z_item: Tensor) -> Scorer:
+    def _scorer(self, z_user: Tensor, z_item: Tensor) -> BaseScorer:
         self._check_width(z_user, z_item, self.embedding_dim)
         hidden = self.tower.on_indices(z_user, z_item)
 

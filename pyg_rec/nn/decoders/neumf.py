@@ -11,7 +11,7 @@ from pyg_rec.nn.decoders.gmf import GMFDecoder
 from pyg_rec.nn.decoders.mlp import MLPDecoder
 from pyg_rec.nn.decoders.ranking import TiledScorer
 from pyg_rec.nn.decoders.tower import Tower, reset_output
-from pyg_rec.scoring.scorer import Scorer
+from pyg_rec.scoring.base import BaseScorer
 
 
 @register
@@ -69,7 +69,7 @@ class NeuMFDecoder(PairDecoder):
         features = torch.cat([gmf_users * gmf_items, self.tower(mlp_users, mlp_items)], dim=-1)
         return self.lin(features).squeeze(-1)
 
-    def _scorer(self, z_user: Tensor, z_item: Tensor) -> Scorer:
+    def _scorer(self, z_user: Tensor, z_item: Tensor) -> BaseScorer:
         (gmf_users, mlp_users), (gmf_items, mlp_items) = self._branches(z_user, z_item)
         gmf_weight, mlp_weight = self.lin.weight[0].split([self.gmf_dim, self.hidden_dims[-1]])
         gmf_users, gmf_items = gmf_users * gmf_weight, gmf_items.contiguous()

@@ -2,19 +2,28 @@
 
 import copy
 from collections.abc import Callable
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
+from pyg_rec._registry import register
 from pyg_rec.nn.decoders.base import PairDecoder, call_decoder, is_plain
 from pyg_rec.nn.hooks import is_watched
-from pyg_rec.scoring.scorer import Scorer
+from pyg_rec.ops.matrix import SparseMatrix
+from pyg_rec.ops.memo import derived
+from pyg_rec.scoring.base import BaseScorer, Context, Embeddings
+from pyg_rec.scoring.dot import stored_embeddings
+from pyg_rec.scoring.histories import Histories, HistoryFeatures, HistoryMap
+from pyg_rec.storage.tree import Tree
+from pyg_rec.storage.weights import load_weights, weights_of
 
 TILE_PAIRS = 1 << 14  # A tile's hidden layers stay in cache.
 _GPU_TILE_PAIRS = 1 << 20
+_PATH_POINTS = 64
 
 
-def decoder_scorer(decoder: nn.Module, z_user: Tensor, z_item: Tensor) -> Scorer:
+def decoder_scorer(decoder: nn.Module, z_user: Tensor, z_item: Tensor) -> BaseScorer:
     """A snapshot of ``decoder`` on fixed embeddings, which later training does not change."""
     frozen = copy.deepcopy(decoder).eval().requires_grad_(False)
     if isinstance(frozen, PairDecoder) and _has_shortcut(frozen):
@@ -33,11 +42,14 @@ def _has_shortcut(decoder: PairDecoder) -> bool:
     return unwatched and is_plain(decoder) and "_scorer" in vars(type(decoder))
 
 
-class TiledScorer:
+@register
+class TiledScorer(BaseScorer):
     """Calls ``score_pairs(users [b, 1], items [b or 1, m])`` on a bounded tile at a time.
 
-    A copy, or a model file, makes that function again from the ``decoder`` and the ``embeddings``.
+    A copy, or a model file, makes that function again from the ``decoder`` and the embeddings.
     """
+
+    kind: ClassVar[str] = "decoder"
 
     def __init__(
         self,
@@ -46,15 +58,51 @@ class TiledScorer:
         z_item: Tensor,
         score_pairs: Callable[[Tensor, Tensor], Tensor],
     ) -> None:
-        self.decoder, self.embeddings, self._score_pairs = decoder, (z_user, z_item), score_pairs
+        self.decoder, self._z, self._score_pairs = decoder, (z_user, z_item), score_pairs
         self.size, self.device = (len(z_user), len(z_item)), z_user.device
 
-    def __reduce__(self) -> tuple[Callable[..., Scorer], tuple[object, ...]]:
-        return decoder_scorer, (self.decoder, *self.embeddings)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return decoder_scorer, (self.decoder, *self._z), {"context": vars(self).get("context")}
 
-    def to(self, device: torch.device) -> Scorer:
-        z_user, z_item = (z.to(device) for z in self.embeddings)
+    def state(self) -> Tree:
+        from pyg_rec.nn.records import part_record
+
+        decoder = {"decoder": part_record("decoder", self.decoder)}
+        return {
+            "users": self._z[0],
+            "items": self._z[1],
+            **decoder,
+            "weights": weights_of(self.decoder),
+        }
+
+    @classmethod
+    def from_state(cls, state: Tree, context: Context) -> BaseScorer:
+        from pyg_rec.nn.records import MissingModule, restore_part
+
+        if "own" not in state["decoder"]:
+            decoder = restore_part(
+                "decoder", state["decoder"], None, state["weights"]
+            )
+        else:
+            decoder = copy.deepcopy(context.module.decoder).cpu()
+            if isinstance(decoder, MissingModule):
+                decoder()  # It says how to supply the code.
+            load_weights(decoder, state["weights"])
+        return decoder_scorer(decoder, *stored_embeddings(state, context))
+
+    def to(self, device: torch.device) -> BaseScorer:
+        z_user, z_item = (z.to(device) for z in self._z)
         return decoder_scorer(copy.deepcopy(self.decoder).to(device), z_user, z_item)
+
+    def embeddings(self) -> Embeddings:
+        return Embeddings(*self._z, "decoder")
+
+    def for_histories(self, histories: Histories) -> BaseScorer:
+        if self._regression is None:
+            return super().for_histories(histories)
+        known, predict = self._regression
+        z_user = predict(known.features(histories.rows)).to(self._z[1])
+        return decoder_scorer(self.decoder, z_user, self._z[1])
 
     @torch.no_grad()
     def scores(self, users: Tensor, items: Tensor | None = None) -> Tensor:
@@ -62,7 +110,7 @@ class TiledScorer:
         if items is None:
             items = torch.arange(self.size[1], device=self.device)[None]
         items = items.to(self.device)
-        out = self.embeddings[0].new_empty(len(users), items.size(1))
+        out = self._z[0].new_empty(len(users), items.size(1))
         pairs = TILE_PAIRS if out.is_cpu else _GPU_TILE_PAIRS
         columns = max(min(items.size(1), pairs // 16), 1)
         rows = max(pairs // columns, 1)
@@ -73,3 +121,27 @@ class TiledScorer:
                 tile = items[:, span] if shared else items[block, span]
                 out[block, span] = self._score_pairs(users[block, None], tile)
         return out
+
+    @torch.inference_mode(False)
+    def _estimated_terms(self, row: SparseMatrix, item: int) -> tuple[Tensor, float]:
+        """Integrated gradients (Sundararajan et al. 2017), from the average user to this one."""
+        if self._regression is None:
+            return super()._estimated_terms(row, item)
+        known, predict = self._regression
+        logits: Any = self.decoder.logits
+        _, items, features = known.features(row).csr
+        shifts = (features[:, None] * predict.weights[items]).to(self._z[1])
+        start, target = predict.mean.to(shifts), self._z[1][item].clone()
+        along = (torch.arange(_PATH_POINTS).to(shifts)[:, None] + 0.5) / _PATH_POINTS
+        path = (start + along * shifts.sum(0)).requires_grad_()
+        with torch.enable_grad():
+            (slopes,) = torch.autograd.grad(logits(path, target[None]).sum(), path)
+        return (shifts @ slopes.mean(0)).cpu(), float(logits(start[None], target[None]))
+
+    @derived
+    def _regression(self) -> tuple[HistoryFeatures, HistoryMap] | None:
+        """``None`` if the decoder may read the users' indices, which a new user lacks."""
+        if not is_plain(self.decoder):
+            return None
+        known = HistoryFeatures(self.context.seen)
+        return known, known.regress(self._z[0])

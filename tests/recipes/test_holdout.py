@@ -3,7 +3,7 @@ import torch
 
 from pyg_rec.data import from_edge_index
 from pyg_rec.data.graph import EDGE, negative_pairs, positive_pairs, predicts_future, with_labels
-from pyg_rec.recipes import carve
+from pyg_rec.recipes import holdout
 from pyg_rec.transforms import LeaveOneOutSplit, RandomSplit, TimeSplit
 from tests.helpers import dense, graph_of, random_mask
 
@@ -12,24 +12,24 @@ SIZE = 40, 50
 
 def test_validation_ranks_a_bounded_number_of_users_with_all_their_pairs(monkeypatch):
     graph = graph_of(random_mask(*SIZE))
-    _, whole = carve.carve_validation(graph, seed=1)
-    monkeypatch.setattr(carve, "_MAX_VALIDATION_USERS", 7)
-    _, few = carve.carve_validation(graph, seed=1)
+    _, whole = holdout.validation_split(graph, seed=1)
+    monkeypatch.setattr(holdout, "_MAX_VALIDATION_USERS", 7)
+    _, few = holdout.validation_split(graph, seed=1)
     assert (len(whole.users), len(few.users)) == (40, 7)
     assert (
         few.truth.take_rows(few.users).indices().equal(whole.truth.take_rows(few.users).indices())
     )
-    assert few.users.equal(carve.carve_validation(graph, seed=1)[1].users)
+    assert few.users.equal(holdout.validation_split(graph, seed=1)[1].users)
 
 
-def test_the_graphs_own_supervision_loses_only_the_carve():
+def test_the_graphs_own_supervision_loses_only_the_validation_pairs():
     mask = random_mask(*SIZE)
     graph = graph_of(mask)
     ones, zeros = graph[EDGE].edge_index[:, ::2], (~mask).nonzero().T[:, :9]
-    train, held_out = carve.carve_validation(with_labels(graph, ones, zeros), seed=0)
-    carved = held_out.truth.to_torch().to_dense()
-    assert (dense(train[EDGE].edge_index, SIZE) + carved).equal(mask.float())
-    assert dense(positive_pairs(train), SIZE).equal(dense(ones, SIZE) * (1 - carved))
+    train, held_out = holdout.validation_split(with_labels(graph, ones, zeros), seed=0)
+    held = held_out.truth.to_torch().to_dense()
+    assert (dense(train[EDGE].edge_index, SIZE) + held).equal(mask.float())
+    assert dense(positive_pairs(train), SIZE).equal(dense(ones, SIZE) * (1 - held))
     assert torch.equal(negative_pairs(train), zeros)
 
 
@@ -43,12 +43,12 @@ def test_the_graphs_own_supervision_loses_only_the_carve():
         ([TimeSplit(), RandomSplit(per_user=True)], False),
     ],
 )
-def test_a_carve_imitates_the_split_that_the_graph_came_from(splits, latest):
+def test_a_validation_split_imitates_the_split_that_the_graph_came_from(splits, latest):
     edges = random_mask(*SIZE).nonzero().T
     graph = whole = from_edge_index(edges, *SIZE, time=edges[1])
     for split in splits:
         graph = split(graph)[0]
-    train, held = carve.carve(graph, 0.2, seed=0)
+    train, held = holdout.hold_out_share(graph, 0.2, seed=0)
     last_kept = (dense(train[EDGE].edge_index, SIZE) * torch.arange(SIZE[1])).amax(1)
     users, times = positive_pairs(held)
     assert bool((times > last_kept[users]).all()) == latest

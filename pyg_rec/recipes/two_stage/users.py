@@ -1,4 +1,4 @@
-"""What the ranker knows of those it ranks for."""
+"""What the ranker knows about the users that it ranks for."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,13 +11,13 @@ from pyg_rec.ops.product import product
 
 
 @dataclass(frozen=True)
-class People:
-    """Known users or strangers.
+class Users:
+    """Histories and embeddings of a batch of users, trained or new.
 
     Args:
-        rows: [people, items] of interactions.
-        vectors: [people, width], their vectors in the retriever.
-        ages: For each entry of ``rows``, how many of that person's came later.
+        rows: [users, items] of interactions.
+        vectors: [users, width], their vectors in the retriever.
+        ages: For each entry of ``rows``, how many of that user's came later.
         best: The retriever's best scores of each one's unseen items, if they are known already.
     """
 
@@ -37,19 +37,26 @@ class People:
     def items(self) -> Tensor:
         return self.rows.csr.columns.long()
 
-    def take(self, people: Tensor) -> "People":
+    def take(self, users: Tensor) -> "Users":
         ages = self.ages
         if ages is not None:
-            ages = self.rows.with_values(ages).take_rows(people).csr.values
-        best = None if self.best is None else self.best[people]
-        return People(self.rows.take_rows(people), self.vectors[people], ages, best)
+            ages = self.rows.with_values(ages).take_rows(users).csr.values
+        best = None if self.best is None else self.best[users]
+        return Users(self.rows.take_rows(users), self.vectors[users], ages, best)
 
-    def to(self, device: torch.device) -> "People":
+    def to(self, device: torch.device) -> "Users":
         ages, best = (None if part is None else part.to(device) for part in (self.ages, self.best))
-        return People(self.rows.to(device), self.vectors.to(device), ages, best)
+        return Users(self.rows.to(device), self.vectors.to(device), ages, best)
+
+    def decayed(self, memory: float) -> Tensor:
+        """A weight for each entry, of which the share ``memory`` is left after each later one."""
+        if memory == 1:
+            return torch.ones_like(self.rows.csr.values)
+        assert self.ages is not None
+        return (memory**self.ages).clamp(min=1e-12)  # Subnormal numbers are very slow to add.
 
     def mean(self, table: Tensor, weights: Tensor) -> Tensor:
-        """Each person's weighted mean of their items' rows of ``table``."""
+        """Each user's weighted mean of their items' rows of ``table``."""
         totals = weights.new_zeros(len(self)).index_add_(0, self.owners, weights)
         return product(self.rows.with_values(weights / totals[self.owners]), table)
 
@@ -58,7 +65,7 @@ class People:
 
 
 def entry_ages(rows: SparseMatrix, pairs: Tensor) -> Tensor:
-    """``People.ages``, from ``pairs`` that run from earliest to latest.
+    """``Users.ages``, from ``pairs`` that run from earliest to latest.
 
     A repeated pair keeps its first place, and an entry that is not among them counts as latest.
     """

@@ -34,8 +34,8 @@ class Network(nn.Module):
     def calibrate(self, features: Tensor) -> None:
         """To ``features`` [pairs, features]."""
         self.low, self.high = features.aminmax(dim=0)
-        spread, self.centre = torch.std_mean(features, dim=0, correction=0)
-        self.spread = spread.clamp(min=1e-3)
+        deviation, self.centre = torch.std_mean(features, dim=0, correction=0)
+        self.spread = deviation.clamp(min=1e-3)
 
     def members(self, features: Tensor, which: slice = slice(None)) -> Tensor:
         """[members, pairs], each from its own of ``features`` [members or 1, pairs, features]."""

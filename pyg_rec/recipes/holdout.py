@@ -23,7 +23,7 @@ _MIN_VALIDATION_PAIRS = 10
 _MAX_VALIDATION_USERS = 100_000
 
 
-def carve(graph: HeteroData, share: float, seed: int) -> tuple[HeteroData, HeteroData]:
+def hold_out_share(graph: HeteroData, share: float, seed: int) -> tuple[HeteroData, HeteroData]:
     """(train, held out): each user's latest edges if the future is the aim, else random ones."""
     if predicts_future(graph):
         train, held, _ = TimeSplit(val=share, test=0.0, per_user=True)(graph)
@@ -32,14 +32,14 @@ def carve(graph: HeteroData, share: float, seed: int) -> tuple[HeteroData, Heter
     return train, held
 
 
-def carve_validation(graph: HeteroData, seed: int) -> tuple[HeteroData, HeldOut] | None:
+def validation_split(graph: HeteroData, seed: int) -> tuple[HeteroData, HeldOut] | None:
     """A smaller training graph and what it lacks, or ``None`` if that is too little to judge by."""
     size = graph_size(graph)
-    train, held = carve(without_labels(graph), VALIDATION_SHARE, seed)
+    train, held = hold_out_share(without_labels(graph), VALIDATION_SHARE, seed)
     pairs = positive_pairs(held)
     if pairs.size(1) < _MIN_VALIDATION_PAIRS:
         return None
-    # The graph's own supervision may differ from its edges, and stays as it was but for the carve.
+    # The graph's own supervision may differ from its edges, and stays as it was but for the split.
     ones = train[EDGE].edge_index
     if not positives_are_edges(graph):
         ones = positive_pairs(graph)

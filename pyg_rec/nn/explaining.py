@@ -1,7 +1,6 @@
-"""Which of a user's own items led to a score."""
+"""Which of a user's own items led to a score of LightGCN, exactly."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -13,19 +12,9 @@ from pyg_rec.nn import CosineDecoder, DotDecoder, GMFDecoder, LightGCN, Model
 from pyg_rec.nn.adjacency import user_item_matrix
 from pyg_rec.ops.diffusion import diffuse
 from pyg_rec.ops.matrix import SparseMatrix
-from pyg_rec.scoring.scorer import DotScorer, Scorer
+from pyg_rec.scoring.base import Explanation
 
 _DECODERS = (DotDecoder, CosineDecoder, GMFDecoder)
-
-
-class Explanation(NamedTuple):
-    """``terms``, one for each of ``items``, and the named ``remainders`` sum to ``score``."""
-
-    score: float
-    items: Tensor
-    terms: Tensor
-    remainders: dict[str, float]
-    exact: bool
 
 
 @dataclass(frozen=True)
@@ -38,16 +27,15 @@ class Messages:
 
     matrix: SparseMatrix
     sent: Tensor
-    scorer: DotScorer
+    z_item: Tensor
     user_scale: Tensor  # What the decoder multiplies each user's vector by.
     popularity: float
 
     @classmethod
-    def of(cls, model: Model | None, scorer: Scorer, graph: HeteroData) -> "Messages | None":
-        """``None`` unless the scorer is a LightGCN's under a linear or cosine decoder."""
-        if model is None or not isinstance(scorer, DotScorer):
-            return None
+    def of(cls, model: Model, served: Tensor, graph: HeteroData) -> "Messages | None":
+        """``None`` unless the ``served`` item vectors are a LightGCN's, under a linear decoder."""
         encoder, decoder = model.encoder, model.decoder
+        # The formula holds for exactly these classes, and not for their subclasses.
         if type(encoder) is not LightGCN or type(decoder) not in _DECODERS:
             return None
         if len(encoder.convs) == 0:
@@ -57,20 +45,20 @@ class Messages:
         matrix = user_item_matrix(graph, x[0].dtype)
         z_user, z_item = diffuse(matrix, x, alpha)
         user_scale = z_user.new_ones(len(z_user))
-        if isinstance(decoder, CosineDecoder):
+        if type(decoder) is CosineDecoder:
             user_scale = 1 / (decoder.temperature * z_user.norm(dim=1).clamp(min=1e-12))
             z_item = F.normalize(z_item)
         # Its owner may have trained the module further, or replaced a layer.
-        if not torch.allclose(z_item, scorer.z_item[:, : z_item.size(1)], rtol=1e-3, atol=1e-5):
+        if not torch.allclose(z_item, served[:, : z_item.size(1)], rtol=1e-3, atol=1e-5):
             return None
         sent = diffuse(matrix, x, alpha[1:])[1] if len(alpha) > 2 else alpha[1] * x[1]
-        if isinstance(decoder, GMFDecoder):
+        if type(decoder) is GMFDecoder:
             sent = sent * decoder.lin.weight[0]
-        return cls(matrix, sent, scorer, user_scale, model.popularity)
+        return cls(matrix, sent, served, user_scale, model.popularity)
 
     def explain(self, user: int, item: int, score: float) -> Explanation:
         _, items, weights = self.matrix.take_rows(torch.tensor([user], device=self.sent.device)).csr
-        z_item, width = self.scorer.z_item[item], self.sent.size(1)
+        z_item, width = self.z_item[item], self.sent.size(1)
         terms = (
             (weights * self.user_scale[user] * (self.sent[items] @ z_item[:width])).double().cpu()
         )

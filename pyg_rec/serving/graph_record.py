@@ -8,10 +8,12 @@ from torch import Tensor
 from torch_geometric import EdgeIndex
 from torch_geometric.data import HeteroData
 
-from pyg_rec._checks import check_edges
+from pyg_rec._checks import check_edges, check_weights
 from pyg_rec.data.graph import EDGE, ITEM, LABEL_KEYS, REV_EDGE, USER, set_edges
 from pyg_rec.data.ids import IdMap, pack_ids, set_ids, unpack_ids
+from pyg_rec.data.matrices import pair_matrix
 from pyg_rec.data.validation import check_graph
+from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.ops.memory import require_memory
 from pyg_rec.storage.file import MORE_MEMORY
 from pyg_rec.storage.tree import Tree
@@ -40,6 +42,29 @@ def graph_record(graph: HeteroData) -> Tree:
     return {"attributes": _attributes(graph.stores[0]), "nodes": nodes, "edges": edges}
 
 
+def restore_interactions(record: Tree) -> tuple[IdMap, IdMap, SparseMatrix | None, bool]:
+    """The ids, the seen pairs and whether they have weights, with no graph built.
+
+    The pairs are ``None`` if the graph has positives apart from its edges.
+    """
+    users, items = (_restore_ids(side, record["nodes"][side]["ids"]) for side in (USER, ITEM))
+    edges = {tuple(edges["type"]): edges["attributes"] for edges in record["edges"]}[EDGE]
+    pairs, size = edges["edge_index"], (len(users), len(items))
+    count = pairs.size(1)
+    require_memory(_EDGE_BYTES * count, f"a model of {count:,} interactions", MORE_MEMORY)
+    check_edges("its graph's edge_index", pairs, size)
+    if is_weighted := "edge_weight" in edges:
+        check_weights("its graph's edge_weight", edges["edge_weight"], count)
+    positives = edges.get("edge_label_index", edges.get("pos_edge_label_index", pairs))
+    if positives is not pairs and not positives.equal(pairs):
+        seen = None
+    elif is_weighted:
+        seen = SparseMatrix.from_entries(pairs.long(), edges["edge_weight"].float(), size)
+    else:
+        seen = pair_matrix(pairs.long(), size)
+    return users, items, seen, is_weighted
+
+
 def restore_graph(record: Tree) -> HeteroData:
     """Every index is checked, since the kernels check none."""
     graph = HeteroData()
@@ -49,10 +74,6 @@ def restore_graph(record: Tree) -> HeteroData:
         if node_type in (USER, ITEM):
             set_ids(graph, node_type, _restore_ids(node_type, nodes["ids"]))
     for edges in record["edges"]:
-        if tuple(edges["type"]) == EDGE:
-            count = edges["attributes"]["edge_index"].size(1)
-            job = f"a model of {count:,} interactions"
-            require_memory(_EDGE_BYTES * count, job, MORE_MEMORY)
         edge_type, attributes = tuple(edges["type"]), _restored(edges["attributes"])
         if "edge_index" in attributes:
             size = graph[edge_type[0]].num_nodes, graph[edge_type[2]].num_nodes

@@ -1,4 +1,4 @@
-"""Teaching the ranker, from pairs that the models under it have not seen."""
+"""Training the ranker, on pairs that the models under it have not seen."""
 
 import copy
 import math
@@ -11,8 +11,8 @@ from pyg_rec._random import generator_for
 from pyg_rec.evaluation.metrics import accuracy
 from pyg_rec.evaluation.validation import Validation, cutoff_of
 from pyg_rec.ops.topk import PADDING, Eligible, TopK
-from pyg_rec.reranking.network import MEMBERS, Network
-from pyg_rec.reranking.ranker import Ranker
+from pyg_rec.recipes.two_stage.network import MEMBERS, Network
+from pyg_rec.recipes.two_stage.ranker import Ranker
 from pyg_rec.scoring.ranking import top_k
 
 _MIN_STEPS, _MAX_STEPS = 40, 400
@@ -44,7 +44,7 @@ def train_ranker(ranker: Ranker, validation: Validation, depth: int, seed: int) 
     held_out, unseen = validation.held_out, Eligible(validation.held_out.excluded)
     found = top_k(ranker.retriever, held_out.users, depth, unseen)
     hits = held_out.truth.contains(held_out.users[:, None], found.items)
-    # A list with no hit teaches nothing and scores 0 in any order, so it needs no features.
+    # A list with no hit has no gradient and scores 0 in any order, so it needs no features.
     kept, per_user = hits.any(1), torch.zeros(len(hits), dtype=torch.float64)
     if kept.any():
         users, found = held_out.users[kept], TopK(*(part[kept] for part in found))
@@ -58,7 +58,7 @@ def train_ranker(ranker: Ranker, validation: Validation, depth: int, seed: int) 
 
 
 def train_network(lists: Lists, metric: str, seed: int) -> tuple[Network, Tensor]:
-    """The network, and each user's figure from the member that did not learn from that user.
+    """The network, and each user's metric from the member that did not learn from that user.
 
     Those users also say how long to train, so with few of them the network stays near its start.
     """

@@ -1,0 +1,215 @@
+"""Recipes around the user's own model, or the function that builds it."""
+
+import copy
+import inspect
+import math
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from typing import Any, ClassVar, Self, TypeGuard
+
+import torch
+from torch import Tensor, nn
+from torch.utils.weak import WeakIdKeyDictionary
+from torch_geometric.data import HeteroData
+
+from pyg_rec._devices import module_device
+from pyg_rec._random import seeded
+from pyg_rec._registry import register
+from pyg_rec.nn.model import Model
+from pyg_rec.nn.records import MissingFunction, name_of, not_supplied
+from pyg_rec.recipes.base import Fitted
+from pyg_rec.recipes.gradient import GradientRecipe
+from pyg_rec.recipes.training_memory import check_training_memory
+from pyg_rec.storage.values import is_scalar
+from pyg_rec.training.loop import Run
+from pyg_rec.training.settings import BatchLoss
+from pyg_rec.training.stopping import snapshot
+
+# `fit`, `tune` and `compare` take these themselves, so a factory would never be given them.
+_CALLERS_KEYWORDS = {
+    *("recipe", "recipes", "val", "test", "metric", "seed", "seeds", "device", "distributed"),
+    *("callback", "checkpoint", "on_interrupt", "progress", "space", "trials", "time_budget"),
+}
+_SAMPLE = 20_000
+_CRITICAL = 2.5  # Of the Kolmogorov-Smirnov test. One distribution exceeds it once in 100,000.
+
+_trained = WeakIdKeyDictionary()  # The users' parameters that a fit has changed.
+
+
+@dataclass(frozen=True, kw_only=True)
+class _UsersRecipe(GradientRecipe):
+    collaborative: ClassVar[bool] = False  # It may know items by their content.
+    objective: BatchLoss | None = None
+
+    @classmethod
+    def _registry_key(cls) -> tuple[str, str]:
+        return "user's recipe", cls.name  # A file may name it, but `fit` needs more than a name.
+
+    @property
+    def _build_is_ours(self) -> bool:
+        return False
+
+    def train(self, model: Model, graph: HeteroData, run: Run) -> Fitted:
+        _trained.update(dict.fromkeys(part for part in model.parameters() if part.requires_grad))
+        return super().train(model, graph, run)
+
+
+@register
+@dataclass(frozen=True, kw_only=True)
+class Custom(_UsersRecipe):
+    """The user's own model, trained in place from the weights that it has."""
+
+    name: ClassVar[str] = "custom"
+    holds_model: ClassVar[bool] = True
+    model: Model = None  # type: ignore[assignment]  # A loaded one is given it on first use.
+
+    @property
+    def own_model(self) -> Model:
+        return self.model
+
+    @property
+    def reads_edges(self) -> bool:
+        return getattr(self.model.encoder, "uses_weights", True)
+
+    def settings(self) -> dict[str, Any]:
+        return {name: value for name, value in super().settings().items() if name != "model"}
+
+    def with_model(self, model: Model | None) -> Self:
+        return replace(self, model=model)  # type: ignore[arg-type]
+
+    def build(self, graph: HeteroData) -> Model:
+        return self.model
+
+    def rebuild(self, graph: HeteroData) -> None:
+        return None
+
+    def check_memory(self, graph: HeteroData, run: Run) -> None:
+        check_training_memory(self.model, graph, self, run)
+
+    def choose(self, graph: HeteroData, run: Run) -> Fitted:
+        start = snapshot(self.untrained(graph, run.seed))
+        fitted = self.fit(graph, run)
+        self.model.load_state_dict(start)
+        return fitted
+
+    def restarted(self, seed: int) -> Self:
+        """Its copy is reset, except where only the constructor knows how the weights start."""
+        model = copy.deepcopy(self.model)
+        with seeded(seed, module_device(model)):
+            model.reset_parameters()
+        for role in ("encoder", "decoder"):
+            given, fresh = getattr(self.model, role), getattr(model, role)
+            pairs = zip(given.parameters(), fresh.parameters(), strict=False)
+            if all(_have_one_distribution(*pair) for pair in pairs):
+                continue
+            if hasattr(given, "reset_parameters") or any(
+                map(_trained.__contains__, given.parameters())
+            ):
+                outcome = "is reset for each seed, and starts unlike the weights that it has"
+            else:
+                fresh.load_state_dict(given.state_dict())
+                outcome = (
+                    "has no reset_parameters, so every seed starts from the weights that it has, "
+                    "which must not have been trained on the test data"
+                )
+            warnings.warn(
+                f"the {role} {name_of(given)} {outcome}; pass a function that builds the model "
+                "from a graph, and each seed gets a new one",
+                stacklevel=4,
+            )
+        return replace(self, model=model)
+
+
+@register
+@dataclass(frozen=True, kw_only=True)
+class Factory(_UsersRecipe):
+    """A function that builds the model. Its keywords are settings, beside those of training."""
+
+    name: ClassVar[str] = "factory"
+    factory: Callable[..., Model]
+    arguments: tuple[tuple[str, Any], ...] = ()
+
+    @classmethod
+    def of(cls, factory: Callable[..., Model]) -> Self:
+        """Its plain defaults are kept, so that a later change of one changes no saved model."""
+        keywords = _keywords(factory)
+        if taken := keywords.keys() & (_CALLERS_KEYWORDS | {one.name for one in fields(cls)}):
+            raise ValueError(
+                f"{name_of(factory)} has the argument {min(taken)!r}, which is also a keyword of "
+                "fit, so it would never be given it; rename it"
+            )
+        return cls(
+            factory=factory, arguments=tuple((k, v) for k, v in keywords.items() if is_scalar(v))
+        )
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return dict(vars(self)["arguments"])[name]
+        except KeyError:
+            raise AttributeError(f"the recipe has no setting {name!r}") from None
+
+    def settings(self) -> dict[str, Any]:
+        training = super().settings()
+        del training["factory"], training["arguments"]
+        return training | _keywords(self.factory) | dict(self.arguments)
+
+    def with_settings(self, **settings: Any) -> Self:
+        training = {
+            one.name: settings.pop(one.name) for one in fields(self) if one.name in settings
+        }
+        return replace(self, **training, arguments=tuple((dict(self.arguments) | settings).items()))
+
+    def build(self, graph: HeteroData) -> Model:
+        if isinstance(self.factory, MissingFunction):
+            raise not_supplied("factory", self.factory.name, "module")
+        arguments = dict(self.arguments)
+        for name, value in self.arguments:
+            if isinstance(value, MissingFunction):
+                if name not in getattr(self.factory, "keywords", {}):
+                    raise ImportError(
+                        f"a model file cannot hold the factory's {name}, a {value.name}; supply "
+                        f"it with pyg_rec.load(path, module=functools.partial(build, {name}=...))"
+                    )
+                del arguments[name]
+        model = self.factory(graph, **arguments)
+        weights = model.parameters() if isinstance(model, Model) else ()
+        if any(part.requires_grad and part in _trained for part in weights):
+            raise ValueError(
+                f"{name_of(self.factory)} returned weights that an earlier fit has trained; it "
+                "must build a new model on each call, or else copy or freeze what it reuses"
+            )
+        return model
+
+    def rebuild(self, graph: HeteroData) -> Model | None:
+        return None if isinstance(self.factory, MissingFunction) else super().rebuild(graph)
+
+
+def is_factory(value: object) -> TypeGuard[Callable[..., Model]]:
+    """An encoder or a layer is callable too, but builds nothing."""
+    return callable(value) and not isinstance(value, nn.Module)
+
+
+def _keywords(factory: Callable[..., Model]) -> dict[str, Any]:
+    """Those after the graph, with their defaults."""
+    parameters = list(inspect.signature(factory).parameters.values())
+    if not parameters or parameters[0].kind in (
+        inspect.Parameter.KEYWORD_ONLY,
+        inspect.Parameter.VAR_KEYWORD,
+    ):
+        raise TypeError(f"{name_of(factory)} must take the graph as its first argument")
+    named = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY
+    return {one.name: one.default for one in parameters[1:] if one.kind in named}
+
+
+@torch.no_grad()
+def _have_one_distribution(given: Tensor, fresh: Tensor) -> bool:
+    if nn.parameter.is_lazy(given) or given.equal(fresh):
+        return True
+    if not given.any():  # Too few zeros for the test, as in a bias, were still chosen.
+        return False
+    step = max(given.numel() // _SAMPLE, 1)
+    one, other = (part.flatten()[::step].float().cpu().sort().values for part in (given, fresh))
+    points = torch.cat([one, other])
+    gap = (torch.searchsorted(one, points) - torch.searchsorted(other, points)).abs().max()
+    return float(gap) <= _CRITICAL * math.sqrt(2 * len(one))

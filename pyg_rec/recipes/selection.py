@@ -1,0 +1,226 @@
+"""Model selection: ``auto``'s candidates, tried in turn on the same validation users."""
+
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from time import perf_counter
+from typing import Any
+
+from torch import Tensor
+from torch_geometric.data import HeteroData
+from tqdm import tqdm
+
+from pyg_rec.data.matrices import seen_matrix
+from pyg_rec.recipes.base import Cost, Fitted, Recipe, Statistics
+from pyg_rec.recipes.search import Settings, climb, on_few_users, per_user, standard_error
+from pyg_rec.training.loop import Run
+from pyg_rec.training.stopping import BestSoFar
+
+RANKER_USERS = 16_000  # More would cost time and memory, and train so small a ranker no better.
+_VALIDATION_USERS = 6_000
+_SEARCH_SHARE = 0.1  # Of the budget, for the settings of one candidate.
+_SHOWN_SECONDS = 10.0  # Shorter work gets no progress bar.
+_PRIOR_SECONDS = 3.0  # So that one slow start, such as a kernel's compilation, sets no pace.
+
+
+class NotTried(Exception):
+    """Why a candidate is left out."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A candidate's fit, each validation user's metric, and an estimate of its refit's seconds."""
+
+    fitted: Fitted
+    per_user: Tensor
+    refit: float
+    settings: Settings
+
+    @property
+    def mean(self) -> float:
+        return float(self.per_user.mean())
+
+
+class Budget:
+    """With no ``seconds`` it counts the estimates and never reads a clock, so a run repeats."""
+
+    def __init__(self, seconds: float | None, data: Statistics) -> None:
+        self.is_timed, self.usual = seconds is not None, 45 + 6e-4 * data.edges
+        self.total = self.usual if seconds is None else seconds
+        self.reserved = 0.0  # An estimate, for the refit.
+        self._start, self._estimated, self._measured = perf_counter(), 0.0, 0.0
+
+    @property
+    def spent(self) -> float:
+        return perf_counter() - self._start if self.is_timed else self._estimated
+
+    def seconds(self, estimate: float) -> float:
+        """An estimate, at this machine's pace so far."""
+        if not self.is_timed:
+            return estimate
+        return estimate * (self._measured + _PRIOR_SECONDS) / (self._estimated + _PRIOR_SECONDS)
+
+    @property
+    def left(self) -> float:
+        if not self.is_timed:  # Nobody is waiting, so one candidate need not crowd out the next.
+            return self.total
+        return self.total - self.spent - self.seconds(self.reserved)
+
+    def allows(self, estimate: float) -> bool:
+        return self.seconds(estimate) <= self.left
+
+    @contextmanager
+    def spending(self, estimate: float) -> Iterator[None]:
+        start = perf_counter()
+        yield
+        self._estimated += estimate
+        self._measured += perf_counter() - start
+
+
+class Selection:
+    """``refits`` says that the validation pairs are training data, and that a refit follows.
+
+    A candidate with a method ``search_within(selection) -> Entry`` makes its own trials. For any
+    other, this climbs its ``grid``, if it has one.
+    """
+
+    def __init__(self, graph: HeteroData, run: Run, seconds: float | None, *, refits: bool) -> None:
+        assert run.validation is not None
+        self.graph, self.run, self.refits = graph, run, refits
+        self.data = Statistics.of(seen_matrix(graph))
+        self.budget = Budget(seconds, self.data)
+        self.ranker_validation = on_few_users(run.validation, RANKER_USERS, run.seed)
+        self.validation = on_few_users(self.ranker_validation, _VALIDATION_USERS, run.seed)
+        self.num_users = len(self.validation.held_out.users)
+        # Only these models are kept: the best, and the best for each signal of a ranker.
+        self._best: Entry | None = None
+        self.signals: dict[str, Entry] = {}
+        self._rows: list[dict[str, Any]] = []
+        self._per_user: dict[str, Tensor] = {}
+        self._say(f"judging by {self.validation.metric} on {self.num_users:,} users")
+
+    def consider(self, recipe: Recipe) -> None:
+        name, start = recipe.name, perf_counter()
+        try:
+            own_search = getattr(recipe, "search_within", None)
+            entry = own_search(self) if own_search else self._search_grid(recipe)
+        except (NotTried, MemoryError) as reason:
+            self._rows.append({"candidate": name, "note": f"not tried: {reason}"})
+            self._say(f"{name:<16} not tried: {reason}")
+            return
+        shown = ", ".join(
+            f"{k}={v:g}" if isinstance(v, float) else f"{k}={v}" for k, v in entry.settings.items()
+        )
+        row = {"candidate": name, "settings": shown, self.validation.metric: entry.mean}
+        self._rows.append(row | {"seconds": (seconds := perf_counter() - start)})
+        self._say(f"{name:<16} {entry.mean:.4f} in {seconds:.1f} s  {shown}")
+        self._per_user[name] = entry.per_user
+        if self._best is None or entry.mean > self._best.mean:
+            self._best, self.budget.reserved = entry, entry.refit * self.refits
+        if recipe.signal and entry.mean > self.signals.setdefault(recipe.signal, entry).mean:
+            self.signals[recipe.signal] = entry
+
+    def result(self) -> Fitted:
+        assert self._best is not None
+        winner = self._best.fitted.recipe.name
+        for row in self._rows:
+            row["chosen"] = row["candidate"] == winner
+            if row["chosen"]:
+                row["note"] = "the best on validation"
+            elif row["candidate"] in self._per_user:
+                gaps = self._best.per_user - self._per_user[row["candidate"]]
+                row["note"] = f"behind by {gaps.mean():.4f} ± {standard_error(gaps):.4f}"
+        self._say(f"chose {winner}" + ", and is refitting it on all the data" * self.refits)
+        return replace(self._best.fitted, history=self._rows)
+
+    def search(
+        self,
+        recipe: Recipe,
+        grid: Mapping[str, Sequence[Any]],
+        trial: float,
+        refit: float,
+        seconds: float,
+    ) -> Entry:
+        """Climb the grid until that gains no more, or has taken these ``seconds``."""
+        budget, best = self.budget, None
+        needed = self.with_refit(trial, refit)
+        self.require_time(needed)
+        deadline = budget.spent + seconds
+
+        def judge(settings: Settings) -> Tensor:
+            nonlocal best
+            best, values = self.trial(recipe, settings, trial, refit, best)
+            return values
+
+        def should_stop() -> bool:
+            return budget.spent + budget.seconds(trial) > deadline or not budget.allows(needed)
+
+        try:
+            climb(grid, judge, should_stop)
+        except MemoryError:
+            if best is None:  # Else a larger setting did not fit, and the trials before it stand.
+                raise
+        assert best is not None
+        return best
+
+    def trial(
+        self,
+        recipe: Recipe,
+        settings: Settings,
+        cost: float,
+        refit: float,
+        best: Entry | None,
+        errors: float = 0.0,
+    ) -> tuple[Entry, Tensor]:
+        """This trial, unless ``best`` leads it by so many paired ``errors``; and its metrics."""
+        run = self.run_for(cost)
+        with self.budget.spending(cost):
+            # Ctrl-C keeps the first trial as far as it got, and a later one only if it won.
+            own = run if best is None else replace(run, best=BestSoFar())
+            fitted = replace(recipe, **settings).fit(self.graph, own)
+            entry = Entry(fitted, per_user(self.validation, fitted.scorer), refit, settings)
+        if best is not None:
+            margin = errors and errors * standard_error(best.per_user - entry.per_user)
+            if best.mean >= entry.mean + margin:
+                return best, entry.per_user
+        if fitted.model is not None:
+            trained: Any = fitted.recipe
+            run.best.adopt(fitted.model, trained, fitted.history)
+        return entry, entry.per_user
+
+    def cost_of(self, recipe: Recipe) -> Cost:
+        cost = recipe.cost(self.data)
+        assert cost is not None
+        return Cost(*cost)
+
+    def with_refit(self, trial: float, refit: float) -> float:
+        """What a trial asks of the budget, were it to win."""
+        return trial + max(refit - self.budget.reserved, 0) * self.refits
+
+    def run_for(self, cost: float) -> Run:
+        shown = self.run.progress and cost > _SHOWN_SECONDS
+        return replace(self.run, validation=self.validation, progress=shown)
+
+    def require_time(self, estimate: float) -> None:
+        if self._best is not None and not self.budget.allows(estimate):  # One model must be had.
+            seconds = self.budget.seconds(estimate)
+            raise NotTried(f"it would take about {seconds:,.0f} s, and time is short")
+
+    def require_quick_lists(self, cost: Cost) -> None:
+        seconds = cost.per_user * self.data.users
+        if seconds > max(self.budget.usual / 3, 300):
+            raise NotTried(f"lists for all users would take about {seconds / 60:,.0f} minutes")
+
+    def _search_grid(self, recipe: Recipe) -> Entry:
+        cost = self.cost_of(recipe)
+        recipe.check_memory(self.graph, self.run)
+        self.require_quick_lists(cost)
+        open_grid = getattr(recipe, "open_grid", None)
+        grid = open_grid(seen_matrix(self.graph)) if open_grid else {}
+        trial = cost.fit + cost.per_user * self.num_users
+        return self.search(recipe, grid, trial, cost.fit, _SEARCH_SHARE * self.budget.total)
+
+    def _say(self, line: str) -> None:
+        if self.run.progress:
+            tqdm.write(f"auto: {line}".rstrip(), file=sys.stderr)

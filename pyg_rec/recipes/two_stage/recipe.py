@@ -1,0 +1,222 @@
+"""How the two stages are fitted."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Any, ClassVar, NamedTuple, cast
+
+import torch
+from torch import Tensor
+from torch_geometric.data import HeteroData
+
+from pyg_rec._checks import check_choice, check_count
+from pyg_rec._registry import find, register, registered
+from pyg_rec.baselines.linear import LinearScorer
+from pyg_rec.data.graph import EDGE, chronology, is_ordered
+from pyg_rec.data.matrices import seen_matrix
+from pyg_rec.evaluation.validation import Validation, cutoff_of
+from pyg_rec.nn.inference import with_popularity
+from pyg_rec.recipes.base import Cost, Fitted, Recipe, Space, Statistics, fit_recipe
+from pyg_rec.recipes.graph_filter import GraphFilterRecipe
+from pyg_rec.recipes.holdout import validation_split
+from pyg_rec.recipes.search import Settings, on_few_users, per_user
+from pyg_rec.recipes.selection import RANKER_USERS, Entry, NotTried, Selection
+from pyg_rec.recipes.softmax import SoftmaxRecipe
+from pyg_rec.recipes.two_stage.network import Network
+from pyg_rec.recipes.two_stage.ranker import Ranker
+from pyg_rec.recipes.two_stage.training import train_ranker
+from pyg_rec.recipes.two_stage.users import entry_ages
+from pyg_rec.scoring.base import BaseScorer
+from pyg_rec.scoring.dot import DotScorer
+from pyg_rec.training.loop import Run
+from pyg_rec.training.stopping import BestSoFar
+
+# The ranker makes up for a short polynomial, and for settings that were not searched.
+_QUICK_FILTER = GraphFilterRecipe(order=3, flatness=1.5, alpha=0.2, beta=0.4, num_vectors=256)
+
+
+class Stages(NamedTuple):
+    """The models under the ranker, fitted to one graph."""
+
+    retriever: Fitted
+    linear: Fitted
+
+
+@register
+@dataclass(frozen=True, kw_only=True)
+class TwoStageRecipe(SoftmaxRecipe):
+    """``lightgcn-softmax`` retrieves, and a ranker that also reads a linear model orders.
+
+    The ranker always learns from a split of the training graph, and ``val`` is only reported.
+
+    Args:
+        linear: The name of a linear recipe, such as ``"ease"``, whose settings validation then
+            chooses; or such a recipe. By default, a graph filter of low order.
+        num_candidates: How many items the ranker orders for a user, or ``k`` if that is more.
+        recency: Whether the ranker also reads the order of each user's interactions.
+    """
+
+    name: ClassVar[str] = "two-stage"
+    can_distribute: ClassVar[bool] = False
+    signal: ClassVar[str] = ""
+    turn: ClassVar[int] = 100
+    linear: str | Recipe = _QUICK_FILTER
+    num_candidates: int = 200
+    recency: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        linear = find("recipe", self.linear) if isinstance(self.linear, str) else self.linear
+        if getattr(linear, "signal", None) != "linear":
+            names = [name for name, kind in registered("recipe").items() if kind.signal == "linear"]
+            check_choice("linear", getattr(self.linear, "name", self.linear), sorted(names))
+        check_count("num_candidates", self.num_candidates)
+        if not isinstance(self.recency, bool):
+            raise ValueError(f"recency must be True or False, got {self.recency!r}")
+
+    @property
+    def has_open_choices(self) -> bool:
+        return True
+
+    @property
+    def uses_weights(self) -> bool:
+        return True  # Its linear model does, whatever the retriever.
+
+    @property
+    def gives_logits(self) -> bool:
+        return False  # The loss is the retriever's, and the scores are the ranker's.
+
+    def unused_arguments(self, has_val: bool) -> dict[str, str]:
+        unused = super().unused_arguments(has_val)
+        return {name: why for name, why in unused.items() if name not in ("val", "metric")}
+
+    @property
+    def retriever(self) -> SoftmaxRecipe:
+        return SoftmaxRecipe(**_retriever_settings(self))
+
+    @property
+    def linear_recipe(self) -> Recipe:
+        return find("recipe", self.linear)() if isinstance(self.linear, str) else self.linear
+
+    def search_space(self, graph: HeteroData) -> Space:
+        return super().search_space(graph) | {"num_candidates": (50, 500)}
+
+    def cost(self, data: Statistics) -> Cost:
+        """Of the ranker alone, since ``auto`` has fitted the models under it."""
+        each = 1.2e-9 * data.edges + 2e-8 * data.items + 1e-5 * data.edges / data.users + 3e-4
+        return Cost(min(0.5 + 5e-4 * data.users, 5.0), each)
+
+    def for_refit(self, scorer: BaseScorer) -> "_WithRanker":
+        return _WithRanker(recipe=self, network=cast(Ranker, scorer).network)
+
+    def check_memory(self, graph: HeteroData, run: Run) -> None:
+        self.retriever.check_memory(graph, run)
+        self.linear_recipe.check_memory(graph, run)
+
+    def fit(self, graph: HeteroData, run: Run) -> Fitted:
+        if run.validation is None:  # There is nothing to train the ranker on.
+            return self.assemble(graph, self.stages(graph, run), None)
+        fitted = fit_recipe(self, graph, replace(run, validation=None), run.validation.metric)
+        fitted.history[-1][run.validation.metric] = run.validation(fitted.scorer)
+        return fitted
+
+    def choose(self, graph: HeteroData, run: Run) -> Fitted:
+        assert run.validation is not None
+        validation = on_few_users(run.validation, RANKER_USERS, run.seed)
+        fitted, values = self.with_new_ranker(graph, self.stages(graph, run), validation, run.seed)
+        fitted.history[-1][f"ranker's {validation.metric}"] = float(values.mean())
+        return fitted
+
+    def search_within(self, selection: Selection) -> Entry:
+        if not {"embeddings", "linear"} <= selection.signals.keys():
+            raise NotTried("it needs the embeddings and a linear model")
+        embeddings, linear = selection.signals["embeddings"], selection.signals["linear"]
+        stages, refit = Stages(embeddings.fitted, linear.fitted), embeddings.refit + linear.refit
+        own, users = self.cost(selection.data), len(selection.ranker_validation.held_out.users)
+        selection.require_quick_lists(own)
+        cost = self.cost(selection.data._replace(users=users)).fit
+        cost += users * (selection.cost_of(linear.fitted.recipe).per_user + own.per_user)
+        selection.require_time(cost + refit - selection.budget.reserved)
+        with selection.budget.spending(cost):
+            fitted, values = self._over(stages)._validated(selection, stages, cost)
+        shown = {"linear": linear.fitted.recipe.name, "recency": self.recency}
+        return Entry(fitted, values, refit, shown)
+
+    def with_new_ranker(
+        self, graph: HeteroData, stages: Stages, validation: Validation, seed: int
+    ) -> tuple[Fitted, Tensor]:
+        """The fit; and each user's metric, from a ranker that never saw them."""
+        fitted = self.assemble(graph, stages, None)
+        depth = max(self.num_candidates, cutoff_of(validation.metric))
+        values = train_ranker(cast(Ranker, fitted.scorer), validation, depth, seed)
+        return fitted, validation.as_served(values, fitted.scorer)
+
+    def assemble(self, graph: HeteroData, stages: Stages, network: Network | None) -> Fitted:
+        """With no ``network``, the retriever's order stands."""
+        z: Any = stages.retriever.scorer.embeddings()
+        if z.items.size(1) == self.embedding_dim:  # Its popularity is 0.
+            z = with_popularity(z, graph, 0.0).embeddings()
+        ages = None
+        if self.recency:
+            order = graph[EDGE].edge_index.cpu().long()[:, chronology(graph)]
+            ages = entry_ages(seen_matrix(graph), order)
+        retriever = DotScorer(z.users.float(), z.items.float())
+        linear = cast(LinearScorer, stages.linear.scorer)
+        ranker = Ranker(retriever, linear, ages, network, self.num_candidates)
+        history = [dict(row) for row in stages.retriever.history]
+        return Fitted(ranker, self._over(stages), history, stages.retriever.model)
+
+    def update(
+        self, fitted: Fitted, before: HeteroData, after: HeteroData, run: Run, epochs: int | None
+    ) -> Fitted:
+        retriever = self.retriever.update(fitted, before, after, run, epochs)
+        stages = Stages(retriever, self.linear_recipe.fit(after, run))
+        return self.assemble(after, stages, cast(Ranker, fitted.scorer).network)
+
+    def stages(self, graph: HeteroData, run: Run) -> Stages:
+        check_order(graph, self.recency)
+        return Stages(self.retriever.fit(graph, run), self.linear_recipe.fit(graph, run))
+
+    def _over(self, stages: Stages) -> "TwoStageRecipe":
+        settings = _retriever_settings(stages.retriever.recipe)
+        return replace(self, **settings, linear=stages.linear.recipe)
+
+    def _validated(
+        self, selection: Selection, stages: Stages, cost: float
+    ) -> tuple[Fitted, Tensor]:
+        graph, seed, validation = selection.graph, selection.run.seed, selection.validation
+        if selection.refits:
+            more = selection.ranker_validation
+            fitted, values = self.with_new_ranker(graph, stages, more, seed)
+            return fitted, values[
+                torch.searchsorted(more.held_out.users, validation.held_out.users)
+            ]
+        # The user's validation pairs may be judged on, but not learned from.
+        if (inner := validation_split(graph, seed)) is None:
+            raise NotTried("there are too few interactions to train its ranker")
+        run = replace(selection.run_for(cost), validation=replace(validation, held_out=inner[1]))
+        trial = self.choose(inner[0], replace(run, best=BestSoFar()))
+        fitted = self.assemble(graph, stages, cast(Ranker, trial.scorer).network)
+        return fitted, per_user(validation, fitted.scorer)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _WithRanker(Recipe):
+    """``two-stage`` with a trained ranker, for a refit of the models under it."""
+
+    name: ClassVar[str] = TwoStageRecipe.name
+    recipe: TwoStageRecipe
+    network: Network
+
+    def fit(self, graph: HeteroData, run: Run) -> Fitted:
+        return self.recipe.assemble(graph, self.recipe.stages(graph, run), self.network)
+
+
+def check_order(graph: HeteroData, recency: bool) -> None:
+    if recency and not is_ordered(graph):
+        raise ValueError(
+            "recency=True needs the order of the interactions; name their time column when you "
+            "read them, or say ordered=True if the rows are in order"
+        )
+
+
+def _retriever_settings(recipe: Recipe) -> Settings:
+    return {setting.name: getattr(recipe, setting.name) for setting in fields(SoftmaxRecipe)}

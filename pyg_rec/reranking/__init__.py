@@ -1,1 +1,0 @@
-"""A small learned ranker, over the scores of other models."""

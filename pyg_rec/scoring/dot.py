@@ -1,0 +1,137 @@
+"""The commonest scorer: a dot product of fixed vectors."""
+
+import copy
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from pyg_rec._registry import register
+from pyg_rec.ops.matrix import SparseMatrix
+from pyg_rec.ops.memo import derived
+from pyg_rec.ops.topk import Catalogue, Eligible, TopK
+from pyg_rec.scoring.base import BaseScorer, Context, Embeddings, Explainer, Explanation
+from pyg_rec.scoring.faiss_index import FaissIndex
+from pyg_rec.scoring.histories import Histories, VectorRegression, shared_columns
+from pyg_rec.scoring.item_vectors import embedding_vectors
+from pyg_rec.scoring.ranking import top_k_of_vectors
+from pyg_rec.storage.tree import Tree
+from pyg_rec.storage.values import checked_floats
+
+
+@register
+class DotScorer(BaseScorer):
+    """Scores a pair by the dot product of a user's and an item's vector.
+
+    Args:
+        z_user: [users, width].
+        z_item: [items, width].
+    """
+
+    kind: ClassVar[str] = "dot"
+
+    def __init__(self, z_user: Tensor, z_item: Tensor) -> None:
+        if z_user.size(1) != z_item.size(1):
+            raise ValueError(
+                f"a dot product needs one width, got {z_user.size(1)} for users "
+                f"and {z_item.size(1)} for items"
+            )
+        self.z_user, self.z_item = z_user, z_item
+        self.size, self.device = (len(z_user), len(z_item)), z_item.device
+        self._parent: DotScorer | None = None  # With the same items, and what is derived of them.
+
+    def __init_subclass__(cls) -> None:
+        if "scores" in vars(cls):  # Its lists would still come from the vectors alone.
+            raise TypeError(f"{cls.__name__} has scores of its own, so derive it from BaseScorer")
+
+    def scores(self, users: Tensor, items: Tensor | None = None) -> Tensor:
+        if items is None:
+            return self.z_user[users] @ self.z_item.T
+        return torch.linalg.vecdot(self.z_user[users].unsqueeze(1), self.z_item[items])
+
+    def state(self) -> Tree:
+        return {"users": self.z_user, "items": self.z_item}
+
+    @classmethod
+    def from_state(cls, state: Tree, context: Context) -> "DotScorer":
+        return cls(*stored_embeddings(state, context))
+
+    def to(self, device: torch.device) -> "DotScorer":
+        moved, kind = copy.copy(self), type(self)
+        for name, value in vars(self).items():
+            if isinstance(getattr(kind, name, None), derived):
+                delattr(moved, name)
+            elif isinstance(value, Tensor):
+                setattr(moved, name, value.to(device))
+        moved.device, moved._parent = moved.z_item.device, None
+        return moved
+
+    def top_k(self, users: Tensor, k: int, eligible: Eligible) -> TopK:
+        if self.z_item.dtype != torch.float32:
+            return super().top_k(users, k, eligible)
+        return top_k_of_vectors(self.z_user, self.catalogue, users, k, eligible)
+
+    def approximate(self) -> BaseScorer:
+        return _Approximate(self, (self._parent or self)._index)
+
+    def with_users(self, z_user: Tensor) -> "DotScorer":
+        """Return a scorer of the same items for other users."""
+        scorer = DotScorer(z_user.to(self.z_item), self.z_item)
+        scorer._parent = self._parent or self
+        return scorer
+
+    def for_histories(self, histories: Histories) -> "DotScorer":
+        return self.with_users(self._regression.vectors(histories.rows))
+
+    def explain(self, user: int, item: int) -> Explanation:
+        if self._explainer is None:
+            return super().explain(user, item)
+        return self._explainer.explain(user, item, self._score_of(user, item))
+
+    def item_vectors(self) -> Tensor:
+        # A column that all users share, such as a popularity term, says nothing of taste.
+        return embedding_vectors(self.z_item * ~shared_columns(self.z_user))
+
+    def embeddings(self) -> Embeddings | None:
+        return Embeddings(self.z_user, self.z_item, "dot product")
+
+    @property
+    def catalogue(self) -> Catalogue:
+        return (self._parent or self)._catalogue
+
+    def _estimated_terms(self, row: SparseMatrix, item: int) -> tuple[Tensor, float]:
+        return self._regression.terms(row, self.z_item[item].float().cpu())
+
+    @derived
+    def _catalogue(self) -> Catalogue:
+        return Catalogue(self.z_item)
+
+    @derived
+    def _regression(self) -> VectorRegression:
+        return VectorRegression(self.context.seen, self.z_user)
+
+    @derived
+    def _explainer(self) -> Explainer | None:
+        return self.context.explainer(self.z_item)
+
+    @derived
+    def _index(self) -> FaissIndex:
+        return FaissIndex(self, Eligible(self.context.seen))
+
+
+class _Approximate(BaseScorer):
+    def __init__(self, exact: DotScorer, index: FaissIndex) -> None:
+        self._exact, self._index, self.size, self.device = exact, index, exact.size, exact.device
+
+    def scores(self, users: Tensor, items: Tensor | None = None) -> Tensor:
+        return self._exact.scores(users, items)
+
+    def top_k(self, users: Tensor, k: int, eligible: Eligible) -> TopK:
+        return self._index.search(self._exact, users, k, eligible)
+
+
+def stored_embeddings(state: Tree, context: Context) -> tuple[Tensor, Tensor]:
+    users, items = context.seen.shape
+    z_user = checked_floats("its users' embeddings", state["users"], (users, None))
+    z_item = checked_floats("its items' embeddings", state["items"], (items, None), z_user.dtype)
+    return z_user, z_item

@@ -1,0 +1,150 @@
+"""All of a fitted model but its scorer: as ``fit`` leaves it, and as a file holds it.
+
+docs/model-files.md gives the layout. Files written today must open in every later release, so add
+to it, and never rename.
+"""
+
+import copy
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric.data import HeteroData
+
+from pyg_rec.data.graph import EDGE, ITEM, USER
+from pyg_rec.data.ids import IdMap
+from pyg_rec.data.matrices import seen_matrix
+from pyg_rec.nn.explaining import Messages
+from pyg_rec.nn.model import Model
+from pyg_rec.nn.records import module_record, restore_module
+from pyg_rec.ops.matrix import SparseMatrix
+from pyg_rec.ops.memo import derived
+from pyg_rec.ops.modes import full_precision
+from pyg_rec.recipes.base import Fitted
+from pyg_rec.recipes.custom import Factory, is_factory
+from pyg_rec.recipes.records import recipe_record, restore_recipe
+from pyg_rec.scoring.base import BaseScorer, Explainer, restore_scorer, scorer_record
+from pyg_rec.serving.graph_record import graph_record, restore_graph, restore_interactions
+from pyg_rec.storage.atomic import StrPath
+from pyg_rec.storage.file import read_file, reading, write_file
+from pyg_rec.storage.tree import Tree
+from pyg_rec.storage.values import plain_rows
+
+KIND = "model"
+
+
+class ModelState:
+    """Nobody may write to ``graph`` afterwards. ``seen`` is its matrix, if that is built."""
+
+    def __init__(self, fitted: Fitted, graph: HeteroData, seen: SparseMatrix | None = None) -> None:
+        self.recipe, self.module, self.history = fitted.recipe, fitted.model, fitted.history
+        self.graph, self.seen = copy.copy(graph), seen_matrix(graph) if seen is None else seen
+        self.users, self.items = IdMap.of(graph, USER), IdMap.of(graph, ITEM)
+        self.is_weighted, self.collaborative = (
+            "edge_weight" in graph[EDGE],
+            self.recipe.collaborative,
+        )
+        self.read_options: Tree | None = getattr(graph, "read_options", None)
+
+    def explainer(self, z_item: Tensor) -> Explainer | None:
+        return None if self.module is None else Messages.of(self.module, z_item, self.graph)
+
+    def save(self, scorer: BaseScorer, path: StrPath) -> None:
+        content = {
+            "recipe": recipe_record(self.recipe),
+            "graph": graph_record(self.graph),
+            "scorer": scorer_record(scorer),
+            "module": None if self.module is None else module_record(self.module, self.graph),
+            "history": plain_rows(self.history),
+        }
+        # Outside the graph's record, whose checksum identifies a checkpoint.
+        if self.read_options is not None:
+            content["reading"] = self.read_options
+        write_file(path, KIND, content)
+
+
+class StoredState(ModelState):
+    """Lists need neither the graph nor the module, so each is built and checked on first use."""
+
+    def __init__(
+        self, content: Tree, path: StrPath, device: torch.device, supplied: Mapping[str, Any]
+    ) -> None:
+        self._records = {key: content[key] for key in ("graph", "module")}
+        self._path, self._device = path, device
+        self.history = plain_rows(content["history"])
+        self.read_options = (
+            restore_read_options(content["reading"]) if "reading" in content else None
+        )
+        self.stored_recipe = restore_recipe(content["recipe"], supplied)
+        self.collaborative = self.stored_recipe.collaborative
+        self.users, self.items, seen, self.is_weighted = restore_interactions(content["graph"])
+        self.seen = seen_matrix(self.graph) if seen is None else seen
+
+    @derived
+    def graph(self) -> HeteroData:
+        with _reading(self._path):
+            graph = restore_graph(self._records["graph"])
+        if self.read_options is not None:
+            graph.read_options = self.read_options
+        del self._records["graph"]
+        return graph
+
+    @derived
+    def module(self) -> Model | None:
+        if (record := self._records["module"]) is None:
+            return None
+        # A file holds no code, but a recipe that is registered or was supplied has it.
+        has_own_code = any("own" in part for part in map(record.get, ("encoder", "decoder")))
+        return self.restore_into(self.stored_recipe.rebuild(self.graph) if has_own_code else None)
+
+    @derived
+    def recipe(self) -> Any:
+        settings = self.stored_recipe
+        return settings.with_model(self.module) if settings.holds_model else settings
+
+    def restore_into(self, model: Model | None) -> Model:
+        """Give ``model`` the file's weights. With ``None``, build as much as the file describes."""
+        if self._records["module"] is None:
+            raise ValueError(f"module= was given, but {self.stored_recipe.name} has no module")
+        graph = self.graph
+        with _reading(self._path):
+            model = restore_module(self._records["module"], graph, model and model.cpu())
+        del self._records["module"]
+        return model.to(self._device)  # A full card is no fault of the file's.
+
+
+def read_model(
+    path: StrPath,
+    device: torch.device,
+    module: Any,
+    supplied: Mapping[str, Any],
+) -> tuple[BaseScorer, StoredState]:
+    """The scorer is on the CPU."""
+    content = read_file(path, KIND).content
+    with _reading(path):
+        takes_factory = is_factory(module) and "factory" in content["recipe"]["settings"]
+        given = {**supplied, "factory": module} if takes_factory else supplied
+        state = StoredState(content, path, device, given)
+    if module is not None:
+        with torch.inference_mode(False):
+            if is_factory(module):
+                recipe = state.stored_recipe if takes_factory else Factory.of(module)
+                module = recipe.rebuild(state.graph)
+            vars(state)["module"] = state.restore_into(module)
+    with _reading(path):
+        return restore_scorer(content["scorer"], state), state
+
+
+def restore_read_options(record: Tree) -> Tree:
+    for key, kind in {"arguments": dict, "positions": dict, "names": dict, "width": int}.items():
+        if not isinstance(record[key], kind):
+            raise ValueError(f"it is damaged: the {key} of its table are {record[key]!r}")
+    return record
+
+
+@contextmanager
+def _reading(path: StrPath) -> Iterator[None]:
+    with reading(path, KIND), torch.inference_mode(False), full_precision():
+        yield
