@@ -1,6 +1,7 @@
 import sys
 import time
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -80,6 +81,8 @@ def compare(
             start = time.perf_counter()
             with training_mode():
                 fresh = keywords | {"recipe": keywords["recipe"].restarted(seed)}
+            if callable(callback := keywords.get("callback")):
+                fresh["callback"] = partial(_call_with_label, callback, label)
             _refuse_leak(label, fresh["recipe"].own_model, held_out)
             model = fit(
                 train,
@@ -166,6 +169,11 @@ def _check_one_meaning(setting: str, recipes: list[Recipe]) -> None:
                 f"{setting} means one thing to {apart} and another to {others[0]}; set it for "
                 f"each recipe, as {own}"
             )
+
+
+def _call_with_label(callback: Any, label: str, model: Model, row: dict[str, Any]) -> Any:
+    row["recipe"] = label
+    return callback(model, row)
 
 
 def _refuse_leak(label: str, model: Model | None, held_out: HeldOut) -> None:

@@ -142,7 +142,7 @@ def fit(
                     return first
                 del first
             settled, history = fitted.for_refit(), fitted.history
-            run = replace(run, validation=None)
+            run = replace(run, validation=None, phase="refit")
             del fitted, validation  # The refit should not have to share memory with them.
             with training_mode():
                 fitted = replace(settled.fit(refit_on, run), history=history)

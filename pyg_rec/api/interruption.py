@@ -51,7 +51,11 @@ def open_checkpoint(
         return open_file(path, identity)
     recipe.untrained(graph, seed)  # type: ignore[attr-defined]  # Its lazy layers get shapes.
     for role, record in architecture_record(model, graph).items():
-        own = _own_settings(role, getattr(model, role)) if role in ("encoder", "decoder") and "own" in record else {}
+        own = (
+            _own_settings(role, getattr(model, role))
+            if role in ("encoder", "decoder") and "own" in record
+            else {}
+        )
         identity |= {role: record} | own
     checkpoint = open_file(path, identity)
     checkpoint.share_start(model)

@@ -229,7 +229,7 @@ def fit_recipe(recipe: Recipe, graph: HeteroData, run: Run, metric: str) -> Fitt
         )
         return recipe.fit(graph, run)
     validation = Validation(split[1], metric).for_model(recipe.collaborative)
-    trial = recipe.choose(split[0], replace(run, validation=validation))
+    trial = recipe.choose(split[0], replace(run, validation=validation, phase="validation"))
     chosen, history = trial.for_refit(), trial.history
     del trial, split, validation  # The refit should not have to share memory with them.
-    return replace(chosen.fit(graph, run), history=history)
+    return replace(chosen.fit(graph, replace(run, phase="refit")), history=history)

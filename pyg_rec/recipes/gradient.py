@@ -16,8 +16,8 @@ from pyg_rec.data.graph import EDGE
 from pyg_rec.nn.inference import materialize
 from pyg_rec.nn.model import Model
 from pyg_rec.recipes.base import Fitted, Recipe, Space
-from pyg_rec.recipes.new_nodes import grown_model
 from pyg_rec.recipes.leaks import leak_in
+from pyg_rec.recipes.new_nodes import carry_weights, grown_model
 from pyg_rec.recipes.training_memory import check_training_memory
 from pyg_rec.sampling.base import traits_of
 from pyg_rec.scoring.scorer import Scorer
@@ -123,8 +123,12 @@ class GradientRecipe(TrainingSettings, Recipe):
                 "supply it with pyg_rec.load(path, module=...)"
             )
         replace(self, epochs=1).check_memory(after, run)
-        with seeded(run.seed):
-            model = grown_model(fitted.model, before, after)
+        # The user's own code may have kept the old graph, so it builds anew wherever it can.
+        if not self._build_is_ours and (model := self.rebuild(after)) is not None:
+            carry_weights(fitted.model, before, model, after)
+        else:
+            with seeded(run.seed):
+                model = grown_model(fitted.model, before, after)
         epochs = epochs or max(int(_UPDATE_SHARE * (self.epochs or _UNVALIDATED_EPOCHS)), 1)
         if self.optimizer == "sgd":
             # SGD would hardly move a newcomer's vector, and Adam would undo a gently tuned decoder.

@@ -39,6 +39,45 @@ def grown_model(model: Model, before: HeteroData, after: HeteroData) -> Model:
     return model
 
 
+@torch.no_grad()
+def carry_weights(model: Model, before: HeteroData, fresh: Model, after: HeteroData) -> None:
+    """Give ``fresh``, which was built for ``after``, what ``model`` has learned.
+
+    What the user's own modules keep in buffers, such as an adjacency, stays as it was built.
+    """
+    fresh.cpu()
+    old, new = seen_matrix(before), seen_matrix(after)
+    starts, learned = (_Start(old, new), _Start(old.t(), new.t())), model.state_dict()
+    declared = declared_tables(fresh)
+    for path, module in fresh.named_modules():
+        buffers = () if _may_hold_tables(module) else module.named_buffers(path, recurse=False)
+        for name, weight in (*module.named_parameters(path, recurse=False), *buffers):
+            table = learned.get(name, weight).cpu()
+            if table.shape != weight.shape:
+                table = _extended(name, table, len(weight), starts, declared.get(weight))
+            if table.shape == weight.shape:
+                weight.copy_(table)
+            elif weight.requires_grad:
+                raise ValueError(
+                    f"{name} had the shape {list(table.shape)}, and is built as "
+                    f"{list(weight.shape)} for the new rows, so update cannot carry it over; give "
+                    "it a row for each user or item, or fit afresh"
+                )
+
+
+def _extended(
+    name: str, table: Tensor, rows: int, starts: tuple["_Start", "_Start"], owner: str | None
+) -> Tensor:
+    users, items = starts
+    if (len(table), rows) == (users.before + items.before, users.after + items.after):
+        # One table, with the items after the users.
+        return torch.cat([users.extend(table[: users.before]), items.extend(table[users.before :])])
+    sides = [at for at, one in enumerate(starts) if (one.before, one.after) == (len(table), rows)]
+    if len(sides) == 2:
+        sides = [(USER, ITEM).index(owner) if owner in (USER, ITEM) else _side_by_name(name)]
+    return starts[sides[0]].extend(table) if sides else table
+
+
 class _Start:
     """Starting vectors for the rows of ``new`` that ``old`` lacks, or had no interaction for."""
 
@@ -48,18 +87,16 @@ class _Start:
         wanted = (new.row_lengths() > 0) | (torch.arange(new.shape[0]) >= old.shape[0])
         self._trained, self._fresh = trained.nonzero()[:, 0], (wanted & ~trained).nonzero()[:, 0]
         self._histories = HistoryFeatures(new.take_rows(self._trained))
-        self._features, self._rows = (
-            self._histories.features(new.take_rows(self._fresh)),
-            new.shape[0],
-        )
+        self._features = self._histories.features(new.take_rows(self._fresh))
+        self.before, self.after = old.shape[0], new.shape[0]
 
     def extend(self, table: Tensor) -> Tensor:
         rows = table.reshape(len(table), -1)
-        grown = torch.cat([rows, rows.new_zeros(self._rows - len(rows), rows.size(1))])
+        grown = torch.cat([rows, rows.new_zeros(self.after - len(rows), rows.size(1))])
         if len(self._fresh):
             predict = self._histories.regress(rows[self._trained])
             grown[self._fresh] = predict(self._features).to(rows)
-        return grown.view(self._rows, *table.shape[1:])
+        return grown.view(self.after, *table.shape[1:])
 
 
 def _node_tables(model: Model, size: tuple[int, int]) -> Iterator[tuple[nn.Module, str, int]]:

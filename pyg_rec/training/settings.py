@@ -15,13 +15,13 @@ from pyg_rec.nn.losses import binary_loss, bpr_loss, softmax_loss, warp_loss
 from pyg_rec.nn.model import Model
 from pyg_rec.sampling.base import Sampler, traits_of
 from pyg_rec.sampling.sampler import NegativeSampler
+from pyg_rec.scoring.base import BaseScorer
 from pyg_rec.training.optimizers import (
     DEFAULT_BETAS,
     OptimizerChoice,
     check_optimizer,
     takes_option,
 )
-from pyg_rec.scoring.base import BaseScorer
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 BatchLoss = Callable[[Model, HeteroData, Any], Tensor]

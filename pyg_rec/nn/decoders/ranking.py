@@ -80,9 +80,7 @@ class TiledScorer(BaseScorer):
         from pyg_rec.nn.records import MissingModule, restore_part
 
         if "own" not in state["decoder"]:
-            decoder = restore_part(
-                "decoder", state["decoder"], None, state["weights"]
-            )
+            decoder = restore_part("decoder", state["decoder"], None, state["weights"])
         else:
             decoder = copy.deepcopy(context.module.decoder).cpu()
             if isinstance(decoder, MissingModule):

@@ -193,7 +193,7 @@ class TwoStageRecipe(SoftmaxRecipe):
         if (inner := validation_split(graph, seed)) is None:
             raise NotTried("there are too few interactions to train its ranker")
         run = replace(selection.run_for(cost), validation=replace(validation, held_out=inner[1]))
-        trial = self.choose(inner[0], replace(run, best=BestSoFar()))
+        trial = self.choose(inner[0], replace(run, best=BestSoFar(), phase="validation"))
         fitted = self.assemble(graph, stages, cast(Ranker, trial.scorer).network)
         return fitted, per_user(validation, fitted.scorer)
 
