@@ -41,7 +41,7 @@ class LightGCNRecipe(GradientRecipe):
     name: ClassVar[str] = "lightgcn"
     embedding_dim: int = 64
     num_layers: int = 3
-    alpha: Sequence[float] | None = None
+    alpha: float | Sequence[float] | None = None
     init_std: float | None = 0.1
 
     def search_space(self, graph: HeteroData) -> Space:

@@ -66,9 +66,10 @@ class MLPRecipe(_NCFRecipe):
     name: ClassVar[str] = "mlp"
     embedding_dim: int = 32
     hidden_dims: Sequence[int] = (32, 16, 8)
+    dropout: float = 0.0
 
     def build(self, graph: HeteroData) -> Model:
-        decoder = MLPDecoder(self.embedding_dim, self.hidden_dims)
+        decoder = MLPDecoder(self.embedding_dim, self.hidden_dims, dropout=self.dropout)
         return Model(self._tables(graph, self.embedding_dim), decoder)
 
 
@@ -79,9 +80,10 @@ class NeuMFRecipe(_NCFRecipe):
     gmf_dim: int = 16
     mlp_dim: int = 32
     hidden_dims: Sequence[int] = (32, 16, 8)
+    dropout: float = 0.0
 
     def build(self, graph: HeteroData) -> Model:
-        decoder = NeuMFDecoder(self.gmf_dim, self.mlp_dim, self.hidden_dims)
+        decoder = NeuMFDecoder(self.gmf_dim, self.mlp_dim, self.hidden_dims, dropout=self.dropout)
         return Model(self._tables(graph, self.gmf_dim + self.mlp_dim), decoder)
 
 
@@ -121,7 +123,12 @@ class PretrainedNeuMFRecipe(NeuMFRecipe):
         shared |= {"optimizer": "adam", "epochs": epochs, "extra_loss": None}
         branches = (
             GMFRecipe(embedding_dim=self.gmf_dim, **shared),
-            MLPRecipe(embedding_dim=self.mlp_dim, hidden_dims=self.hidden_dims, **shared),
+            MLPRecipe(
+                embedding_dim=self.mlp_dim,
+                hidden_dims=self.hidden_dims,
+                dropout=self.dropout,
+                **shared,
+            ),
         )
         apart = replace(run, validation=None, callback=None, best=BestSoFar())
         trained: list[Any] = [

@@ -57,7 +57,7 @@ class SoftmaxRecipe(GradientRecipe):
     turn: ClassVar[int] = 30
     embedding_dim: int = 128
     num_layers: int = 3
-    alpha: Sequence[float] | None = None
+    alpha: float | Sequence[float] | None = None
     temperature: float = 0.11
     popularity: float | None = None
     loss: str | Loss = "softmax"

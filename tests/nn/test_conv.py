@@ -340,3 +340,42 @@ def test_bad_input(call, cause, fused):
     conv.fuse = fused
     with pytest.raises(ValueError, match=cause):
         call(conv, features(), small_edges())
+
+
+def test_on_a_directed_graph_each_end_has_its_own_degree_unlike_lgconv():
+    x, edges = torch.tensor([[1.0], [2], [4], [8]]), torch.tensor([[0, 1, 2, 3], [0, 0, 1, 1]])
+    # Every node sends one edge, and nodes 0 and 1 each receive two.
+    expected = torch.tensor([[3.0], [12], [0], [0]]) / 2**0.5
+    torch.testing.assert_close(LightGCNConv()(x, edges), expected)
+    torch.testing.assert_close(LGConv()(x, edges), torch.tensor([[1.5], [0], [0], [0]]))
+
+
+@pytest.mark.parametrize("targets", [WIDTH, 2])
+@pytest.mark.parametrize("lazy", ["neither", "source", "target", "both"])
+def test_ngcf_takes_paired_and_lazy_widths(lazy, targets):
+    given = {
+        "neither": (WIDTH, targets),
+        "source": (-1, targets),
+        "target": (WIDTH, -1),
+        "both": -1,
+    }
+    conv, fresh = (NGCFConv(given[lazy], 3, bias=True) for _ in range(2))
+    optimized = set(conv.parameters())
+    x, edges = (randn(USERS, WIDTH), randn(ITEMS, targets, seed=1)), small_edges()
+    out = conv(x, edges)
+    assert set(conv.parameters()) <= optimized
+    assert (conv.lin_src is None) == (targets == WIDTH)
+    sums = normalized(dense(edges)).T @ (x[0] if targets == WIDTH else conv.lin_src(x[0]))
+    expected = F.leaky_relu(conv.lin1(x[1] + sums) + conv.lin2(sums * x[1]), 0.2)
+    assert_same_with_gradients(out, expected, [*conv.parameters()])
+    fresh.load_state_dict(conv.state_dict())
+    torch.testing.assert_close(fresh(x, edges), out)
+    for layer in (conv, fresh):
+        with pytest.raises(ValueError, match=f"two tensors of width {WIDTH}"):
+            layer((x[0][:, :1], x[1]), edges)
+
+
+@pytest.mark.parametrize("in_channels", [0, -2, (4, 0), (4, 4, 4), 2.5])
+def test_ngcf_refuses_a_width_that_is_none(in_channels):
+    with pytest.raises(ValueError, match="in_channels"):
+        NGCFConv(in_channels, 3)

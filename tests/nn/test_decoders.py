@@ -219,3 +219,23 @@ def test_parts_that_break_the_contract_are_named():
         Model(Returning((randn(ITEMS, 2), randn(USERS, 2))), DotDecoder())(graph, PAIRS)
     with pytest.raises(ValueError, match="one logit for each"):
         Model(Shallow(USERS, ITEMS), Returning(randn(77, 2)))(graph, PAIRS)
+
+
+@pytest.mark.parametrize(
+    "make", [lambda **p: MLPDecoder(4, **p), lambda **p: NeuMFDecoder(1, 3, **p)]
+)
+def test_dropout_acts_on_each_layers_input_and_in_training_alone(make):
+    decoder, plain, z = make(dropout=0.5), make(), (randn(500, 4), randn(500, 4, seed=1))
+    plain.load_state_dict(decoder.state_dict())
+    torch.testing.assert_close(decoder.eval().logits(*z), plain.logits(*z))
+    passed = []
+    for lin in decoder.tower.lins:
+        lin.register_forward_hook(lambda _, inputs, out: passed.append((inputs[0], out.relu())))
+    decoder.train().logits(*z)
+    width = decoder.tower.lins[0].in_features // 2
+    whole = [torch.cat([side[:, -width:] for side in z], dim=1), passed[0][1], passed[1][1]]
+    for before, (after, _) in zip(whole, passed, strict=True):
+        assert ((after == 0) | (after == 2 * before)).all()
+        assert (after[before != 0] == 0).float().mean() == pytest.approx(0.5, abs=0.05)
+    with pytest.raises(ValueError, match="dropout"):
+        make(dropout=1)

@@ -11,6 +11,7 @@ from torch_geometric.nn import MessagePassing, SAGEConv
 
 from pyg_rec.data import EDGE, REV_EDGE
 from pyg_rec.nn import NGCF, HeteroEncoder, LightGCN, MeanGNN, Shallow
+from pyg_rec.ops.matrix import SparseMatrix
 from tests.helpers import (
     ITEMS,
     LARGER,
@@ -67,8 +68,10 @@ def test_lightgcn_is_the_weighted_sum_of_its_layers(alpha, weighted, fused):
     assert_same_with_gradients(actual, expected, tables(encoder))
 
 
-def test_lightgcn_equals_pygs_model():
-    graph, ours, theirs = small_graph(), LightGCN(*SHAPE), PygLightGCN(USERS + ITEMS, 6, 3)
+@pytest.mark.parametrize("alpha", [None, 0.7])
+def test_lightgcn_equals_pygs_model(alpha):
+    graph, ours = small_graph(), LightGCN(*SHAPE, alpha=alpha)
+    theirs = PygLightGCN(USERS + ITEMS, 6, 3, alpha=alpha)
     theirs.embedding.weight.data = torch.cat(tables(ours)).detach()
     edges = graph[EDGE].edge_index + torch.tensor([[0], [USERS]])
     expected = theirs.get_embedding(torch.cat([edges, edges.flip(0)], dim=1))
@@ -295,6 +298,9 @@ def test_parameter_counts_at_scale():
         (lambda: LightGCN(*SHAPE, -1), "num_layers"),
         (lambda: LightGCN(*SHAPE, 2, alpha=[1, 1]), "3 finite weights"),
         (lambda: LightGCN(*SHAPE, 1, alpha=[1, torch.nan]), "finite"),
+        (lambda: LightGCN(*SHAPE, alpha=torch.inf), "finite"),
+        (lambda: LightGCN(*SHAPE, alpha=True), "alpha"),
+        (lambda: LightGCN(*SHAPE, alpha=nn.Parameter(torch.ones(()))), "one fixed number"),
         (lambda: NGCF(*SHAPE, message_dropout=1), "message_dropout"),
         (lambda: MeanGNN(*SHAPE, -1), "num_layers"),
     ],
@@ -302,3 +308,44 @@ def test_parameter_counts_at_scale():
 def test_bad_arguments(build, cause):
     with pytest.raises(ValueError, match=cause):
         build()
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("name", ENCODERS)
+def test_an_edge_index_stands_for_its_graph(name, weighted):
+    graph, encoder = small_graph(weighted), ENCODERS[name]()
+    edges, weight = graph[EDGE].edge_index, graph[EDGE].get("edge_weight")
+    for z in (encoder(edges, weight), encoder(edges.int(), edge_weight=weight)):
+        assert_same_with_gradients(z, encoder(graph), [*encoder.parameters()])
+
+
+@pytest.mark.parametrize("name", ["lightgcn", "ngcf", "mean"])
+def test_an_edge_index_keeps_its_matrices_between_calls(name, monkeypatch):
+    store, encoder = small_graph(weighted=True)[EDGE], ENCODERS[name]()
+    first = encoder(store.edge_index, store.edge_weight)
+    monkeypatch.setattr(SparseMatrix, "from_entries", pytest.fail)
+    if name == "lightgcn":
+        monkeypatch.setattr(MessagePassing, "__call__", pytest.fail)
+    torch.testing.assert_close(encoder(store.edge_index, store.edge_weight), first)
+
+
+def test_an_edge_index_takes_nodes_and_compiles():
+    graph, encoder = small_graph(weighted=True), LightGCN(*SHAPE)
+    edges, weight = graph[EDGE].edge_index, graph[EDGE].edge_weight
+    torch.testing.assert_close(encoder(edges, NODES, weight), encoder(graph, NODES))
+    compiled = torch.compile(encoder, backend="eager")
+    torch.testing.assert_close(compiled(edges, weight), encoder(graph))
+
+
+@pytest.mark.parametrize("name", ENCODERS)
+def test_an_edge_index_that_is_not_of_users_and_items_is_refused(name):
+    graph, encoder = small_graph(), ENCODERS[name]()
+    edges = graph[EDGE].edge_index
+    with pytest.raises(ValueError, match="each numbered from 0"):
+        encoder(edges + torch.tensor([[0], [USERS]]))
+    with pytest.raises(ValueError, match="edge_weight must be a tensor of shape"):
+        encoder(edges, torch.ones(3))
+    with pytest.raises(ValueError, match="a graph holds its own weights"):
+        encoder(graph, edge_weight=torch.ones(edges.size(1)))
+    with pytest.raises(TypeError, match="sparse"):
+        encoder(dense_graph(graph).to_sparse())

@@ -17,12 +17,13 @@ from pyg_rec.nn import (
     HeteroEncoder,
     LightGCN,
     LightGCNConv,
+    MLPDecoder,
     Model,
     NGCFConv,
     Shallow,
     normalized_adjacency,
 )
-from pyg_rec.nn.records import module_record, restore_module
+from pyg_rec.nn.records import module_record, part_record, restore_module
 from pyg_rec.nn.subgraph_model import on_subgraph
 from pyg_rec.storage.file import read_file, write_file
 from tests.helpers import graph_of, quiet_fit, randn, random_mask
@@ -203,6 +204,7 @@ NO_LOOPS = {"add_self_loops": False}
         (lambda: pyg.EdgeConv(nn.Linear(8, 4)), "relu"),
         (lambda: LightGCNConv(normalize=False), None),
         (lambda: NGCFConv(4, 4, 0.5, bias=True), None),
+        (lambda: NGCFConv(-1, 4), None),
         (
             lambda: pyg.HeteroConv(
                 {EDGE: pyg.SAGEConv(4, 4), ("genre", "rev_has", "item"): LightGCNConv()}, "max"
@@ -280,3 +282,18 @@ def test_a_checkpoint_knows_the_layers_and_one_from_before_that_still_resumes(pa
     assert content["identity"]["encoder"] == {"own": "HeteroEncoder"}
     write_file(path, "checkpoint", content)
     quiet_fit(shop(), sage(), epochs=1, checkpoint=path, callback=pytest.fail)
+
+
+def test_a_towers_dropout_is_recorded_only_where_it_is_set():
+    """A checkpoint from before that argument must still match."""
+    assert part_record("decoder", MLPDecoder(4, [3]))["arguments"] == {
+        "embedding_dim": 4,
+        "hidden_dims": [3],
+    }
+    assert part_record("decoder", MLPDecoder(4, [3], dropout=0.5))["arguments"]["dropout"] == 0.5
+
+
+@pytest.mark.parametrize("recipe", ["mlp", "neumf", "neumf-pretrained"])
+def test_a_recipes_dropout_reaches_its_tower_and_its_file(recipe, path):
+    model = quiet_fit(GRAPH, recipe, epochs=1, dropout=0.25)
+    assert reloaded(model, path).module.decoder.tower.dropout == 0.25

@@ -14,8 +14,12 @@ class LightGCNConv(NeighborSum):
         \mathbf{x}^{\prime}_i = \sum_{j \in \mathcal{N}(i)}
         \frac{e_{j,i}}{\sqrt{\deg(i) \deg(j)}} \mathbf{x}_j
 
-    Degrees are sums of the edge weights :math:`e_{j,i}`. The normalised matrix is built once for
-    each adjacency tensor, and kept until that tensor is freed or written to.
+    A source's degree is the sum of the weights :math:`e_{j,i}` that leave it, and a target's the
+    sum of those that enter it. PyG's ``LGConv`` takes the entering weights at both ends, so the two
+    agree on an undirected graph, and differ on a directed one.
+
+    The normalised matrix is built once for each adjacency tensor, and kept until that tensor is
+    freed or written to.
 
     Args:
         normalize: If ``False``, the weights are used as they are, as for the output of

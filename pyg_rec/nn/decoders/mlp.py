@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from typing import Any
 
 from torch import Tensor, nn
 
@@ -17,14 +18,24 @@ class MLPDecoder(PairDecoder):
     Args:
         embedding_dim: The width of the embeddings.
         hidden_dims: The widths of the tower's layers, each of which ends in a ReLU.
+        dropout: The share of each of those layers' inputs that training drops.
     """
 
-    def __init__(self, embedding_dim: int = 32, hidden_dims: Sequence[int] = (32, 16, 8)) -> None:
+    def __init__(
+        self,
+        embedding_dim: int = 32,
+        hidden_dims: Sequence[int] = (32, 16, 8),
+        *,
+        dropout: float = 0.0,
+    ) -> None:
         super().__init__()
         self.embedding_dim, self.hidden_dims = embedding_dim, tuple(hidden_dims)
-        self.tower = Tower(embedding_dim, hidden_dims)
+        self.tower = Tower(embedding_dim, hidden_dims, dropout)
         self.lin = nn.Linear(hidden_dims[-1], 1)
         reset_output(self.lin)
+
+    def config(self) -> dict[str, Any]:
+        return super().config() | self.tower.optional_config()
 
     def reset_parameters(self) -> None:
         """Start all learned weights afresh."""

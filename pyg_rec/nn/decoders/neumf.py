@@ -1,5 +1,5 @@
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -30,16 +30,22 @@ class NeuMFDecoder(PairDecoder):
         gmf_dim: The width of the GMF branch's embeddings.
         mlp_dim: The width of the MLP branch's embeddings.
         hidden_dims: The widths of the tower's layers.
+        dropout: The share of each of those layers' inputs that training drops.
     """
 
     def __init__(
-        self, gmf_dim: int = 16, mlp_dim: int = 32, hidden_dims: Sequence[int] = (32, 16, 8)
+        self,
+        gmf_dim: int = 16,
+        mlp_dim: int = 32,
+        hidden_dims: Sequence[int] = (32, 16, 8),
+        *,
+        dropout: float = 0.0,
     ) -> None:
         super().__init__()
         check_count("gmf_dim", gmf_dim)
         check_count("mlp_dim", mlp_dim)
         self.gmf_dim, self.mlp_dim, self.hidden_dims = gmf_dim, mlp_dim, tuple(hidden_dims)
-        self.tower = Tower(mlp_dim, hidden_dims)
+        self.tower = Tower(mlp_dim, hidden_dims, dropout)
         self.lin = nn.Linear(gmf_dim + hidden_dims[-1], 1)
         reset_output(self.lin)
 
@@ -52,12 +58,16 @@ class NeuMFDecoder(PairDecoder):
         if not 0 <= alpha <= 1:
             raise ValueError(f"alpha must be between 0 and 1, got {alpha!r}")
         with torch.random.fork_rng(devices=[]):  # Its random start is overwritten.
-            decoder = cls(gmf.embedding_dim, mlp.embedding_dim, mlp.hidden_dims).to(gmf.lin.weight)
+            widths = gmf.embedding_dim, mlp.embedding_dim, mlp.hidden_dims
+            decoder = cls(*widths, **mlp.tower.optional_config()).to(gmf.lin.weight)
         decoder.tower.load_state_dict(mlp.tower.state_dict())
         weight = torch.cat([alpha * gmf.lin.weight, (1 - alpha) * mlp.lin.weight], dim=1)
         bias = alpha * gmf.lin.bias + (1 - alpha) * mlp.lin.bias
         decoder.lin.load_state_dict({"weight": weight, "bias": bias})
         return decoder
+
+    def config(self) -> dict[str, Any]:
+        return super().config() | self.tower.optional_config()
 
     def reset_parameters(self) -> None:
         """Start all learned weights afresh."""

@@ -7,16 +7,18 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from pyg_rec._checks import check_count, check_counts
+from pyg_rec._checks import check_count, check_counts, check_number
 
 
 class Tower(nn.Module):
     """Linear layers on a user's and an item's vectors side by side, each with a ReLU after it."""
 
-    def __init__(self, embedding_dim: int, hidden_dims: Sequence[int]) -> None:
+    def __init__(self, embedding_dim: int, hidden_dims: Sequence[int], dropout: float) -> None:
         super().__init__()
         check_count("embedding_dim", embedding_dim)
         check_counts("hidden_dims", hidden_dims)
+        check_number("dropout", dropout, zero=True, below=1)
+        self.dropout = dropout
         widths = (2 * embedding_dim, *hidden_dims)
         self.lins = nn.ModuleList(nn.Linear(*pair) for pair in pairwise(widths))
         self.reset_parameters()
@@ -29,11 +31,11 @@ class Tower(nn.Module):
     def forward(self, users: Tensor, items: Tensor) -> Tensor:
         h = torch.cat(torch.broadcast_tensors(users, items), dim=-1)
         for lin in self.lins:
-            h = lin(h).relu()
+            h = lin(F.dropout(h, self.dropout) if self.dropout and self.training else h).relu()
         return h
 
     def on_indices(self, z_user: Tensor, z_item: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
-        """The tower as a function of indices. Its first layer is computed once for each node."""
+        """Return the tower in eval mode, on indices. Its first layer runs once for each node."""
         first, *rest = self._linears()
         user_weight, item_weight = first.weight.chunk(2, dim=1)
         user_half, item_half = F.linear(z_user, user_weight, first.bias), z_item @ item_weight.T
@@ -45,6 +47,10 @@ class Tower(nn.Module):
             return h
 
         return hidden
+
+    def optional_config(self) -> dict[str, float]:
+        """Leave out the default, so that a checkpoint from before this argument still matches."""
+        return {"dropout": self.dropout} if self.dropout else {}
 
     def _linears(self) -> list[nn.Linear]:
         return [lin for lin in self.lins if isinstance(lin, nn.Linear)]

@@ -19,7 +19,7 @@ from pyg_rec.data.subgraphs import declare_factors, directions, is_subgraph
 from pyg_rec.data.validation import check_layout
 from pyg_rec.nn.adjacency import both_directions
 from pyg_rec.nn.base import Encoder, derived, tables_within
-from pyg_rec.nn.encoders.shallow import Pair, Shallow, reset_table
+from pyg_rec.nn.encoders.shallow import Edges, Pair, Shallow, as_graph, reset_table
 
 
 @register
@@ -74,8 +74,9 @@ class HeteroEncoder(Encoder):
         for table in self.other_embeddings.values():
             reset_table(table.weight, self.embedding.init_std)
 
-    def forward(self, graph: HeteroData) -> Pair:
-        """The embeddings of all users, and of all items."""
+    def forward(self, graph: Edges, edge_weight: Tensor | None = None) -> Pair:
+        """Return the embeddings of all users and all items, from a graph or an ``edge_index``."""
+        graph, _ = as_graph(self.embedding, graph, None, edge_weight)
         x = dict(zip((USER, ITEM), self.embedding(graph), strict=True))
         for node_type, table in self.other_embeddings.items():
             x[node_type] = table(graph[node_type].n_id) if is_subgraph(graph) else table.weight

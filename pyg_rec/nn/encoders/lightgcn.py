@@ -4,14 +4,13 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_count
 from pyg_rec._registry import register
 from pyg_rec.nn.adjacency import user_item_matrix
 from pyg_rec.nn.conv.lightgcn_conv import LightGCNConv
 from pyg_rec.nn.encoders.layers import LayerStack, apply_layer, both_ways, can_fuse
-from pyg_rec.nn.encoders.shallow import Pair, Shallow, check_nodes, take_nodes
+from pyg_rec.nn.encoders.shallow import Edges, Pair, Shallow, as_graph, check_nodes, take_nodes
 from pyg_rec.ops.diffusion import diffuse
 from pyg_rec.ops.memo import memoized
 
@@ -30,8 +29,8 @@ class LightGCN(LayerStack):
         num_items: The number of items.
         embedding_dim: The width of the vectors.
         num_layers: :math:`K`. With 0, this is :class:`Shallow`.
-        alpha: The :math:`K + 1` layer weights, :math:`1 / (K + 1)` each by default. An
-            ``nn.Parameter`` is learned.
+        alpha: The :math:`K + 1` layer weights, or one number for all of them, which by default is
+            :math:`1 / (K + 1)`. An ``nn.Parameter`` of :math:`K + 1` weights is learned.
         init_std: As for :class:`Shallow`.
     """
 
@@ -44,13 +43,13 @@ class LightGCN(LayerStack):
         embedding_dim: int = 64,
         num_layers: int = 3,
         *,
-        alpha: Sequence[float] | Tensor | None = None,
+        alpha: float | Sequence[float] | Tensor | None = None,
         init_std: float | None = 0.1,
     ) -> None:
         super().__init__()
         check_count("num_layers", num_layers, minimum=0)
         if alpha is None:
-            alpha = [1 / (num_layers + 1)] * (num_layers + 1)
+            alpha = 1 / (num_layers + 1)
         self._initial_alpha = _layer_weights(alpha, num_layers + 1)
         if isinstance(alpha, nn.Parameter):
             self.alpha = alpha
@@ -67,8 +66,14 @@ class LightGCN(LayerStack):
         if self.alpha.requires_grad:
             self.alpha.detach().copy_(self.alpha.new_tensor(self._initial_alpha))
 
-    def forward(self, graph: HeteroData, nodes: Pair | None = None) -> Pair:
-        """All embeddings, or only those of ``nodes``: (user indices, item indices)."""
+    def forward(
+        self, graph: Edges, nodes: Pair | None = None, edge_weight: Tensor | None = None
+    ) -> Pair:
+        """Return all embeddings, or only those of ``nodes``: (user indices, item indices).
+
+        ``graph`` may be an ``edge_index`` of (user, item) columns, with its ``edge_weight``.
+        """
+        graph, nodes = as_graph(self.embedding, graph, nodes, edge_weight)
         x = self.embedding(graph)
         fixed = len(self.convs) > 0 and not self.alpha.requires_grad
         if fixed and can_fuse(self.convs, LightGCNConv, graph):
@@ -92,9 +97,13 @@ class LightGCN(LayerStack):
         return min(len(self.convs), 2), len(self.convs) > 0
 
 
-def _layer_weights(alpha: Sequence[float] | Tensor, count: int) -> list[float]:
+def _layer_weights(alpha: float | Sequence[float] | Tensor, count: int) -> list[float]:
     with suppress(TypeError, ValueError):
         weights = torch.as_tensor(alpha, dtype=torch.float64, device="cpu").detach()
+        if weights.dim() == 0 and not isinstance(alpha, bool | nn.Parameter):
+            weights = weights.expand(count)
         if weights.shape == (count,) and weights.isfinite().all():
             return weights.tolist()
-    raise ValueError(f"alpha must be num_layers + 1 = {count} finite weights, got {alpha!r}")
+    raise ValueError(
+        f"alpha must be one fixed number, or num_layers + 1 = {count} finite weights, got {alpha!r}"
+    )

@@ -1,6 +1,5 @@
 import torch
 from torch import Tensor, nn
-from torch_geometric.data import HeteroData
 from torch_geometric.nn.inits import reset
 
 from pyg_rec._checks import check_count
@@ -9,7 +8,7 @@ from pyg_rec.data.graph import ITEM, USER
 from pyg_rec.nn.adjacency import edge_indices, edge_weights
 from pyg_rec.nn.conv.lightgcn_conv import LightGCNConv
 from pyg_rec.nn.encoders.layers import LayerStack, both_ways
-from pyg_rec.nn.encoders.shallow import Pair, Shallow
+from pyg_rec.nn.encoders.shallow import Edges, Pair, Shallow, as_graph
 from pyg_rec.ops.memo import memoized
 
 
@@ -50,8 +49,9 @@ class MeanGNN(LayerStack):
         self.embedding.reset_parameters()
         reset(self.lins)
 
-    def forward(self, graph: HeteroData) -> Pair:
-        """The embeddings of all users, and of all items."""
+    def forward(self, graph: Edges, edge_weight: Tensor | None = None) -> Pair:
+        """Return the embeddings of all users and all items, from a graph or an ``edge_index``."""
+        graph, _ = as_graph(self.embedding, graph, None, edge_weight)
         x = dict(zip((USER, ITEM), self.embedding(graph), strict=True))
         edges, raw = edge_indices(graph), edge_weights(graph)
         weights = {

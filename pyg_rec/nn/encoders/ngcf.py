@@ -12,7 +12,7 @@ from pyg_rec.nn.adjacency import edge_indices, edge_weights, user_item_matrix
 from pyg_rec.nn.conv.ngcf_conv import NGCFConv, combine
 from pyg_rec.nn.dropout import dropout
 from pyg_rec.nn.encoders.layers import LayerStack, apply_layer, both_ways, can_fuse
-from pyg_rec.nn.encoders.shallow import Pair, Shallow, distinct_nodes, take_nodes
+from pyg_rec.nn.encoders.shallow import Edges, Pair, Shallow, as_graph, distinct_nodes, take_nodes
 from pyg_rec.ops.product import spmm
 from pyg_rec.ops.rows import are_few
 
@@ -74,8 +74,14 @@ class NGCF(LayerStack):
             for conv in _directions(layer):
                 conv.reset_parameters()
 
-    def forward(self, graph: HeteroData, nodes: Pair | None = None) -> Pair:
-        """All embeddings, or only those of ``nodes``: (user indices, item indices)."""
+    def forward(
+        self, graph: Edges, nodes: Pair | None = None, edge_weight: Tensor | None = None
+    ) -> Pair:
+        """Return all embeddings, or only those of ``nodes``: (user indices, item indices).
+
+        ``graph`` may be an ``edge_index`` of (user, item) columns, with its ``edge_weight``.
+        """
+        graph, nodes = as_graph(self.embedding, graph, nodes, edge_weight)
         x = self.embedding(graph)
         if nodes is not None and not are_few(nodes, graph_size(graph)):
             return take_nodes(NGCF.forward(self, graph), nodes)

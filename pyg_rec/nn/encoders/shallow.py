@@ -4,14 +4,18 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.data import HeteroData
 
-from pyg_rec._checks import check_count, check_indices, check_number
+from pyg_rec._checks import check_count, check_edges, check_indices, check_number
 from pyg_rec._registry import register
-from pyg_rec.data.graph import ITEM, USER, graph_size, with_edge_index
+from pyg_rec.data.graph import EDGE, ITEM, USER, graph_size, with_edge_index
 from pyg_rec.data.subgraphs import is_subgraph
 from pyg_rec.data.validation import check_layout
 from pyg_rec.nn.base import Encoder, derived
+from pyg_rec.ops.memo import memoized
 from pyg_rec.ops.pages import on_huge_pages
 from pyg_rec.ops.rows import Pair, take_rows
+from pyg_rec.ops.tracing import is_traced
+
+Edges = HeteroData | Tensor  # A graph, or an edge_index of (user, item) columns.
 
 
 @register
@@ -82,8 +86,11 @@ class Shallow(Encoder):
         reset_table(self.user, self.init_std)
         reset_table(self.item, self.init_std)
 
-    def forward(self, graph: HeteroData, nodes: Pair | None = None) -> Pair:
-        """All vectors, or only those of ``nodes``: (user indices, item indices)."""
+    def forward(
+        self, graph: Edges, nodes: Pair | None = None, edge_weight: Tensor | None = None
+    ) -> Pair:
+        """Return all vectors, or only those of ``nodes``: (user indices, item indices)."""
+        graph, nodes = as_graph(self, graph, nodes, edge_weight)
         if not torch.compiler.is_compiling():  # Older compilers cannot trace the check.
             check_layout(with_edge_index(graph))
         size, sampled = (len(self.user), len(self.item)), is_subgraph(graph)
@@ -100,6 +107,43 @@ class Shallow(Encoder):
 
     def extra_repr(self) -> str:
         return f"{len(self.user)}, {len(self.item)}, {self.user.size(1)}"
+
+
+def as_graph(
+    tables: Shallow, graph: Edges, nodes: Any, edge_weight: Tensor | None
+) -> tuple[HeteroData, Pair | None]:
+    """Return an encoder's input as a graph, and its ``nodes``.
+
+    The graph holds the very tensors, so the layers find the matrices that they built from them.
+    """
+    if not isinstance(graph, Tensor):
+        if edge_weight is not None:
+            raise ValueError("edge_weight goes with an edge_index; a graph holds its own weights")
+        return graph, nodes
+    if edge_weight is None and isinstance(nodes, Tensor) and nodes.dim() == 1:
+        nodes, edge_weight = None, nodes  # PyG's order: encoder(edge_index, edge_weight).
+    if graph.layout != torch.strided:
+        raise TypeError("an encoder takes a graph or an edge_index, and not a sparse matrix")
+    size = len(tables.user), len(tables.item)
+    if not is_traced():
+        memoized(graph, ("in range", size), lambda: _check_edge_index(graph, size))
+    if edge_weight is not None and getattr(edge_weight, "shape", None) != graph.shape[1:]:
+        raise ValueError(f"edge_weight must be a tensor of shape [{graph.size(1)}]")
+    whole = HeteroData()
+    whole[USER].num_nodes, whole[ITEM].num_nodes = size
+    whole[EDGE].edge_index = graph
+    if edge_weight is not None:
+        whole[EDGE].edge_weight = edge_weight
+    return whole, nodes
+
+
+def _check_edge_index(edge_index: Tensor, size: tuple[int, int]) -> None:
+    try:
+        check_edges("edge_index", edge_index, size)
+    except ValueError as error:
+        raise ValueError(
+            f"{error}. It holds users above items, each numbered from 0, in one direction only"
+        ) from None
 
 
 def reset_table(table: Tensor, std: float | None) -> None:
