@@ -16,9 +16,10 @@ from pyg_rec.api.fitting import fit, usual_device
 from pyg_rec.api.holdout import aligned_test, hold_out
 from pyg_rec.data.graph import graph_on, with_edge_index
 from pyg_rec.data.validation import check_graph
+from pyg_rec.evaluation.custom_metrics import MetricSpec, custom_metrics, require_per_user
 from pyg_rec.evaluation.held_out import HeldOut
 from pyg_rec.evaluation.protocols import measure
-from pyg_rec.evaluation.validation import DEFAULT_METRIC, cutoff_of
+from pyg_rec.evaluation.validation import DEFAULT_METRIC, validation_metric
 from pyg_rec.nn.model import Model
 from pyg_rec.nn.records import name_of
 from pyg_rec.ops.modes import training_mode
@@ -40,6 +41,7 @@ def compare(
     k: int | Iterable[int] | None = None,
     device: DeviceName | None = None,
     progress: bool = True,
+    metrics: MetricSpec | Iterable[MetricSpec] | None = None,
     **settings: Any,
 ) -> Comparison:
     """Fit several recipes over several seeds. At each seed, all get the same split and sample.
@@ -58,6 +60,7 @@ def compare(
         k: As for ``evaluate``.
         device: As for ``fit``.
         progress: Whether to report on standard error.
+        metrics: Further metrics to report, as for ``evaluate``.
         **settings: Keywords of ``fit``, for each recipe that has them and does not set them itself.
             One that would mean different things, as ``l2`` does to ease and to mf, is refused.
     """
@@ -67,6 +70,9 @@ def compare(
     if val is not None and test is None:
         raise ValueError("val needs the test graph of the same split; pass test too")
     ks = cutoffs(k, protocol)
+    custom = custom_metrics(metrics, ks)
+    if protocol == "sampled":
+        require_per_user(custom, "the sampled protocol")
     entries, runs, curves = _entries(recipes, settings, val), [], []
     seeds = _seeds(seeds)
     if test is not None:
@@ -96,7 +102,7 @@ def compare(
             cost = {"parameters": model.num_parameters, "seconds": time.perf_counter() - start}
             _refuse_leak(label, model.module, held_out)
             as_served = held_out.for_model(model.recipe.collaborative)
-            measured = measure(model._scorer, as_served, ks, protocol, seed)
+            measured = measure(model._scorer, as_served, ks, protocol, seed, custom=custom)
             runs.append({"recipe": label, "seed": seed, **measured.means(), **cost})
             curves.append(model.history.assign(recipe=label, seed=seed))
     history = pd.concat(curves, ignore_index=True)
@@ -138,7 +144,7 @@ def _entries(
             takers[name].append(plain)
         chosen = make_recipe(recipe, {k: v for k, v in keywords.items() if k not in _FIT_KEYWORDS})
         idle[label] = chosen.unused_arguments(val is not None).keys() - own.keys()
-        cutoff_of(keywords.get("metric", DEFAULT_METRIC))
+        validation_metric(keywords.get("metric", DEFAULT_METRIC))
         entries[label] = {"recipe": plain, "val": val, **keywords}
         taken |= known
     for name in settings:

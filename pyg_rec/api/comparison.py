@@ -11,6 +11,7 @@ import pandas as pd
 
 from pyg_rec._checks import check_choice
 from pyg_rec.api.charts import comparison_figure
+from pyg_rec.evaluation.metrics import BUILT_IN
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -63,9 +64,10 @@ class Comparison:
         return figure
 
     def _headline(self) -> list[str]:
-        full = self.runs.columns.str.startswith("recall@").any()
+        full = self.runs.columns.str.startswith("coverage@").any()
         names = ("recall@", "ndcg@", "coverage@") if full else ("hit_ratio@", "ndcg@")
-        return [column for column in self.runs if column.startswith(names)]
+        own = [name for name in self.runs if "@" in name and name.partition("@")[0] not in BUILT_IN]
+        return [column for column in self.runs if column.startswith(names)] + own
 
     def _caption(self) -> str:
         seeds = self.runs.seed.nunique()

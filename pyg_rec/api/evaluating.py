@@ -10,6 +10,7 @@ from pyg_rec._devices import DeviceName, checked_device
 from pyg_rec.data.graph import ITEM, USER, with_edge_index
 from pyg_rec.data.ids import IdMap
 from pyg_rec.data.validation import check_graph
+from pyg_rec.evaluation.custom_metrics import MetricSpec, custom_metrics, require_per_user
 from pyg_rec.evaluation.held_out import align
 from pyg_rec.evaluation.protocols import PROTOCOLS, Measurements, measure
 from pyg_rec.nn.inference import model_scorer
@@ -20,7 +21,7 @@ from pyg_rec.serving import Recommender
 
 
 class Metrics(dict[str, float]):
-    """Figures by name, such as ``"recall@20"``, and how they were measured.
+    """The metrics' values by name, such as ``"recall@20"``, and how they were measured.
 
     Attributes:
         protocol: What each held-out item was ranked against.
@@ -33,8 +34,8 @@ class Metrics(dict[str, float]):
     dropped: dict[str, int]
 
     def __repr__(self) -> str:
-        figures = ", ".join(f"{name!r}: {value:.4f}" for name, value in self.items())
-        return f"Metrics({{{figures}}}, protocol={self.protocol!r}, users={self.users})"
+        values = ", ".join(f"{name!r}: {value:.4f}" for name, value in self.items())
+        return f"Metrics({{{values}}}, protocol={self.protocol!r}, users={self.users})"
 
 
 @overload
@@ -43,6 +44,7 @@ def evaluate(
     test: HeteroData,
     k: int | Iterable[int] | None = ...,
     *,
+    metrics: MetricSpec | Iterable[MetricSpec] | None = ...,
     protocol: str = ...,
     num_negatives: int | None = ...,
     seed: int = ...,
@@ -55,6 +57,7 @@ def evaluate(
     test: HeteroData,
     k: int | Iterable[int] | None = ...,
     *,
+    metrics: MetricSpec | Iterable[MetricSpec] | None = ...,
     protocol: str = ...,
     num_negatives: int | None = ...,
     seed: int = ...,
@@ -71,6 +74,7 @@ def evaluate(
     seed: int = 0,
     device: DeviceName | None = None,
     per_user: bool = False,
+    metrics: MetricSpec | Iterable[MetricSpec] | None = None,
 ) -> Metrics | pd.DataFrame:
     """Measure how well a model ranks held-out pairs, as means over the users that have any.
 
@@ -84,12 +88,19 @@ def evaluate(
         k: One cutoff or several. By default 20, or 10 for the sampled protocol.
         protocol: ``"full"`` ranks all items. ``"sampled"`` ranks each held-out item against a few.
         num_negatives: How many. By default ``test``'s own lists if it has them, or else 99.
-        seed: Fixes that sample.
+        seed: Seeds that sample.
         device: Where to score and rank. By default, where the model is. The model is not moved.
         per_user: Return a frame with a row for each user, indexed by id, in place of the means.
+        metrics: Further metrics, in a list or by name in a dict. Each is one of PyG's ``LinkPred*``
+            objects, which has its own ``k``; or a function that is measured at each ``k``. It is
+            given some users' lists, as an object with ``users`` [n], ``items`` [n, k], ``hits``
+            [n, k] and ``num_relevant`` [n], and returns a value for each of them.
     """
     check_count("seed", seed, minimum=0)
     ks, test = cutoffs(k, protocol), with_edge_index(test)
+    custom = custom_metrics(metrics, ks)
+    if per_user:
+        require_per_user(custom, "per_user=True")
     device = None if device is None else checked_device(device)
     if num_negatives is not None:
         check_count("num_negatives", num_negatives)
@@ -110,7 +121,7 @@ def evaluate(
         raise ValueError(f"the model has {scorer.size} (users, items), test {held_out.truth.shape}")
     if device is not None:
         scorer = scorer_on_or_warn(scorer, device)
-    measured = measure(scorer, held_out, ks, protocol, seed, num_negatives)
+    measured = measure(scorer, held_out, ks, protocol, seed, num_negatives, custom)
     if not per_user:
         return summary(measured)
     index = users.ids.take(measured.users.numpy()).rename("user")

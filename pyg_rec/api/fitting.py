@@ -16,8 +16,9 @@ from pyg_rec.data.graph import EDGE, ITEM, USER, graph_on, with_edge_index
 from pyg_rec.data.ids import IdMap
 from pyg_rec.data.matrices import seen_matrix
 from pyg_rec.data.validation import check_graph
+from pyg_rec.evaluation.custom_metrics import MetricSpec
 from pyg_rec.evaluation.held_out import align
-from pyg_rec.evaluation.validation import DEFAULT_METRIC, Validation, cutoff_of
+from pyg_rec.evaluation.validation import DEFAULT_METRIC, Validation, validation_metric
 from pyg_rec.nn.model import Model
 from pyg_rec.ops.memo import forget
 from pyg_rec.ops.modes import training_mode
@@ -38,7 +39,7 @@ def fit(
     recipe: RecipeLike | None = None,
     *,
     val: HeteroData | None = None,
-    metric: str = DEFAULT_METRIC,
+    metric: MetricSpec = DEFAULT_METRIC,
     seed: int = 0,
     device: DeviceName | None = None,
     distributed: bool | None = None,
@@ -61,7 +62,8 @@ def fit(
         recipe: A recipe's name; a :class:`~pyg_rec.nn.Model`; a function that builds one from the
             training graph, whose keywords are then settings; or a fitted model's ``recipe``.
         val: Held-out pairs to make choices on. They are never trained on.
-        metric: What those choices maximise, by full ranking.
+        metric: What those choices maximise, by full ranking. It is a name such as
+            ``"recall@10"``, or one of ``evaluate``'s ``metrics``.
         seed: Seeds the validation split, a recipe's initial weights, the batches and dropout.
         device: ``"cpu"``, ``"cuda"``, or one GPU such as ``"cuda:1"``. The result stays there. By
             default, the GPU that your own model or the graph is on, or else the CPU.
@@ -99,7 +101,7 @@ def fit(
         refit_on = _checked_refit_graph(refit_on, graph, chosen)
     elif before_refit is not None:
         raise ValueError("before_refit needs refit_on, the graph to refit on")
-    cutoff_of(metric)
+    metric = validation_metric(metric)
     optional = {"val": val, "callback": callback, "checkpoint": checkpoint}
     given = [*settings, *(name for name, value in optional.items() if value is not None)]
     warn_of_unused(chosen, given + ["metric"] * (metric != DEFAULT_METRIC), has_val=val is not None)

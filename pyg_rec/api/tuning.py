@@ -18,8 +18,9 @@ from pyg_rec.api.holdout import aligned_test
 from pyg_rec.api.proposing import Point, Proposer
 from pyg_rec.data.graph import graph_on, with_edge_index
 from pyg_rec.data.validation import check_graph
+from pyg_rec.evaluation.custom_metrics import MetricSpec
 from pyg_rec.evaluation.held_out import HeldOut
-from pyg_rec.evaluation.validation import DEFAULT_METRIC, Validation, cutoff_of
+from pyg_rec.evaluation.validation import DEFAULT_METRIC, Validation, validation_metric
 from pyg_rec.ops.modes import training_mode
 from pyg_rec.recipes.base import Recipe, Space, fit_recipe, warn_of_unused
 from pyg_rec.recipes.holdout import validation_split
@@ -69,7 +70,7 @@ def tune(
     trials: int | None = None,
     time_budget: float | None = None,
     val: HeteroData | None = None,
-    metric: str = DEFAULT_METRIC,
+    metric: MetricSpec = DEFAULT_METRIC,
     seed: int = 0,
     device: DeviceName | None = None,
     progress: bool = True,
@@ -89,7 +90,8 @@ def tune(
         trials: The most to make. By default 20, or as many as ``time_budget`` allows.
         time_budget: Seconds after which no trial starts, and the running one starts no epoch.
         val: Held-out pairs to judge trials on. By default, the split that ``fit`` would make.
-        metric: What the search maximises, by full ranking.
+        metric: What the search maximises, by full ranking. It is a name such as
+            ``"recall@10"``, or one of ``evaluate``'s ``metrics``.
         seed: Fixes the search, and is the seed of every trial.
         device: As for ``fit``.
         progress: Whether to show a progress bar on standard error.
@@ -103,7 +105,7 @@ def tune(
         trials, time_budget = trials or _USUAL_TRIALS, math.inf
     else:
         check_number("time_budget", time_budget)
-    cutoff_of(metric)
+    metric = validation_metric(metric)
     base = make_recipe(recipe, settings)
     device = checked_device(usual_device(base, graph) if device is None else device)
     graph = graph_on(graph, CPU)

@@ -44,19 +44,19 @@ class HeldOut:
         return self.truth.row_lengths().nonzero().flatten()
 
     def for_model(self, collaborative: bool) -> "HeldOut":
-        """With the fallback that a model of this kind is served with."""
+        """Return a copy with the fallback that a model of this kind is served with."""
         if self.fallback is None:
             return self
         return replace(self, fallback=replace(self.fallback, collaborative=collaborative))
 
     def of_users(self, users: Tensor) -> "HeldOut":
-        """With only these users' pairs to find."""
+        """Return a copy that holds out only these users' pairs."""
         pairs, size = self.truth.indices(), self.truth.shape
         kept = pairs[:, index_to_mask(users, size[0])[pairs[0]]]
         return replace(self, truth=pair_matrix(kept, size))
 
     def of_few_users(self, count: int, seed: int) -> "HeldOut":
-        """At most ``count`` of them, drawn at random."""
+        """Return a copy with at most ``count`` users, drawn at random."""
         users = self.users
         if len(users) <= count:
             return self
@@ -120,7 +120,7 @@ def align(
     ):
         warnings.warn(
             f"the model trains on {leaked:,} of {name}'s {truth.size(1):,} held-out pairs, so "
-            "its figures are too high; fit it to the training graph of the same split",
+            "its metrics are too high; fit it to the training graph of the same split",
             stacklevel=3,
         )
     listed = pair_matrix(known(negative_pairs(graph)), size)

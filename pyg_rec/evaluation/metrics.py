@@ -6,10 +6,24 @@ from torch import Tensor
 from pyg_rec.ops.topk import PADDING
 
 ACCURACY = ("recall", "precision", "ndcg", "hit_ratio", "mrr", "map")
+BUILT_IN = (*ACCURACY, "coverage", "popularity", "gini")
+
+
+def split_name(metric: str) -> tuple[str, int | None]:
+    """Return ``("recall", 20)`` for ``"recall@20"``, and ``None`` for a cutoff that is absent."""
+    name, at, k = metric.partition("@")
+    if at and (not k.isdecimal() or k.startswith("0")):
+        raise no_cutoff(metric)
+    return name, int(k) if at else None
+
+
+def no_cutoff(metric: str) -> ValueError:
+    name = metric.partition("@")[0]
+    return ValueError(f"metric needs a cutoff of at least 1, as in '{name}@20', got {metric!r}")
 
 
 def accuracy(hits: Tensor, held_out: Tensor, k: int) -> dict[str, Tensor]:
-    """Each list's metrics, from ``hits`` [lists, depth] and its number of held-out items."""
+    """Return each list's metrics, from ``hits`` [lists, depth] and its count of held-out items."""
     hits = hits[:, :k].double()
     ranks = torch.arange(1, hits.size(1) + 1, dtype=torch.float64, device=hits.device)
     gains = 1 / torch.log2(ranks + 1)
@@ -25,7 +39,7 @@ def accuracy(hits: Tensor, held_out: Tensor, k: int) -> dict[str, Tensor]:
 
 
 def diversity(exposure: Tensor, degrees: Tensor) -> dict[str, float]:
-    """From the number of lists that each item is in, and its number of users.
+    """Return the metrics of how many lists each item is in, given its number of users.
 
     Coverage is the share of the catalogue that is in any list. Popularity is the mean number of
     users of a listed item. Gini is 0 if all items are shown equally, and near 1 if only a few are.

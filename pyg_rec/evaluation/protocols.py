@@ -8,6 +8,7 @@ from torch import Tensor
 
 from pyg_rec._random import generator_for
 from pyg_rec.data.matrices import item_degrees, pair_matrix
+from pyg_rec.evaluation.custom_metrics import CustomMetric, TopLists, require_per_user
 from pyg_rec.evaluation.held_out import HeldOut
 from pyg_rec.evaluation.metrics import accuracy, diversity, exposure_of
 from pyg_rec.ops.matrix import SparseMatrix
@@ -43,38 +44,54 @@ def measure(
     protocol: str = "full",
     seed: int = 0,
     num_negatives: int | None = None,
+    custom: Sequence[CustomMetric] = (),
 ) -> Measurements:
     if protocol == "full":
-        return full_ranking(scorer, held_out, ks)
-    return sampled_ranking(scorer, held_out, ks, num_negatives, seed)
+        return full_ranking(scorer, held_out, ks, custom)
+    return sampled_ranking(scorer, held_out, ks, num_negatives, seed, custom)
 
 
-def full_ranking(scorer: Scorer, held_out: HeldOut, ks: Sequence[int]) -> Measurements:
+def full_ranking(
+    scorer: Scorer, held_out: HeldOut, ks: Sequence[int], custom: Sequence[CustomMetric] = ()
+) -> Measurements:
     """Rank every item that is not excluded, for each user who has held-out items."""
     device, num_items = device_of(scorer), scorer.size[1]
     users, excluded = held_out.users, held_out.excluded.to(device)
     exposure = {k: torch.zeros(num_items, dtype=torch.int64, device=device) for k in ks}
     rank, blocks = top_k if held_out.fallback is None else held_out.fallback.top_k, []
-    for block in users.split(max(_LIST_ENTRIES // min(max(ks), num_items), 1)):
-        lists = rank(scorer, block.to(device), max(ks), Eligible(excluded)).items
+    depth, kept = _depth(ks, custom), []
+    of_all_lists = [metric for metric in custom if metric.function is None]
+    for block in users.split(max(_LIST_ENTRIES // min(depth, num_items), 1)):
+        lists = rank(scorer, block.to(device), depth, Eligible(excluded)).items
         truth = held_out.truth.take_rows(block).to(device)
         hits = truth.contains(torch.arange(len(block), device=device)[:, None], lists)
         blocks.append(_at_each_k(hits, truth.row_lengths(), ks))
+        if custom:
+            top = TopLists(block, lists, hits, truth.row_lengths().long(), truth.indices())
+            blocks[-1] |= {one: one.per_user(top) for one in custom if one not in of_all_lists}
+            kept += [top] if of_all_lists else []
         for k in ks:
             exposure[k] += exposure_of(lists[:, :k], num_items)
     degrees = item_degrees(excluded)
     overall = {f"{name}@{k}": v for k in ks for name, v in diversity(exposure[k], degrees).items()}
+    overall |= {str(metric): metric.overall(kept) for metric in of_all_lists}
     return Measurements("full ranking", users, _joined(blocks), held_out.dropped, overall)
 
 
 def sampled_ranking(
-    scorer: Scorer, held_out: HeldOut, ks: Sequence[int], num_negatives: int | None, seed: int
+    scorer: Scorer,
+    held_out: HeldOut,
+    ks: Sequence[int],
+    num_negatives: int | None,
+    seed: int,
+    custom: Sequence[CustomMetric] = (),
 ) -> Measurements:
     """Rank each held-out item against its own negatives, and average within each user.
 
     With ``num_negatives=None``, a test graph that lists negatives for its users is held to those.
     They are drawn on the CPU, so that a seed gives the same ones whatever device scores them.
     """
+    require_per_user(custom, "the sampled protocol")
     users, positives = held_out.truth.indices()
     count = _listed_count(held_out) if num_negatives is None else 0
     if count:
@@ -91,20 +108,28 @@ def sampled_ranking(
             rivals = rivals.masked_fill(rivals == positive, PADDING)
         else:
             rivals = unseen.draw_distinct(block, min(count, scorer.size[1]), generator)
-        lists = rank(scorer, block, torch.cat([positive, rivals], dim=1), max(ks)).items
-        blocks.append(_at_each_k(lists == positive, torch.ones_like(block), ks))
+        lists = rank(scorer, block, torch.cat([positive, rivals], dim=1), _depth(ks, custom)).items
+        values = _at_each_k(lists == positive, torch.ones_like(block), ks)
+        blocks.append({name: v for name, v in values.items() if name.startswith(_SAMPLED_METRICS)})
+        if custom:
+            relevant = torch.stack([torch.arange(len(block)), positive[:, 0]])
+            top = TopLists(block, lists, lists == positive, torch.ones_like(block), relevant)
+            blocks[-1] |= {metric: metric.per_user(top) for metric in custom}
 
     distinct, slots, num_cases = users.unique(return_inverse=True, return_counts=True)
     per_user = {
         name: values.new_zeros(len(distinct)).index_add_(0, slots, values) / num_cases
         for name, values in _joined(blocks).items()
-        if name.startswith(_SAMPLED_METRICS)
     }
     return Measurements(protocol, distinct, per_user, held_out.dropped)
 
 
+def _depth(ks: Sequence[int], custom: Sequence[CustomMetric]) -> int:
+    return max([*ks, *(metric.k for metric in custom)])
+
+
 def _listed_count(held_out: HeldOut) -> int:
-    """The length of the users' lists, or 0: ``RandomLinkSplit``'s 0s are no such lists."""
+    """Return the length of the users' lists, or 0: ``RandomLinkSplit``'s 0s are no such lists."""
     lengths = held_out.listed.row_lengths()[held_out.users]
     return int(lengths[0]) if lengths[0] > 1 and (lengths == lengths[0]).all() else 0
 
@@ -119,4 +144,4 @@ def _at_each_k(hits: Tensor, held_out: Tensor, ks: Sequence[int]) -> dict[str, T
 
 
 def _joined(blocks: list[dict[str, Tensor]]) -> dict[str, Tensor]:
-    return {name: torch.cat([block[name] for block in blocks]).cpu() for name in blocks[0]}
+    return {str(name): torch.cat([block[name] for block in blocks]).cpu() for name in blocks[0]}

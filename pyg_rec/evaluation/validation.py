@@ -7,8 +7,15 @@ import torch
 from torch import Tensor
 
 from pyg_rec._checks import check_choice
+from pyg_rec.evaluation.custom_metrics import (
+    CustomMetric,
+    MetricSpec,
+    TopLists,
+    custom_metrics,
+    require_per_user,
+)
 from pyg_rec.evaluation.held_out import HeldOut
-from pyg_rec.evaluation.metrics import ACCURACY
+from pyg_rec.evaluation.metrics import ACCURACY, no_cutoff, split_name
 from pyg_rec.evaluation.protocols import full_ranking
 from pyg_rec.scoring.scorer import Scorer
 
@@ -23,25 +30,57 @@ class Validation:
     metric: str = DEFAULT_METRIC
 
     def __call__(self, scorer: Scorer) -> float:
-        measured = full_ranking(scorer, self.held_out, [cutoff_of(self.metric)])
-        return measured.means()[self.metric]
+        return float(self.per_user(scorer).mean())
+
+    def per_user(self, scorer: Scorer) -> Tensor:
+        """Return the metric of each user who has held-out pairs."""
+        if isinstance(self.metric, CustomMetric):
+            measured = full_ranking(scorer, self.held_out, [], [self.metric])
+        else:
+            measured = full_ranking(scorer, self.held_out, [cutoff_of(self.metric)])
+        return measured.per_user[self.metric]
+
+    def of_lists(self, items: Tensor) -> Tensor:
+        """Return each user's metric from lists [users, depth] that were ranked elsewhere."""
+        users = self.held_out.users
+        truth = self.held_out.truth.take_rows(users)
+        hits = truth.contains(torch.arange(len(users))[:, None], items)
+        lists = TopLists(users, items, hits, truth.row_lengths().long(), truth.indices())
+        metric = self.metric
+        if not isinstance(metric, CustomMetric):
+            (metric,) = custom_metrics(metric, [])
+        return metric.per_user(lists)
 
     def for_model(self, collaborative: bool) -> Self:
         return replace(self, held_out=self.held_out.for_model(collaborative))
 
     def as_served(self, per_user: Tensor, scorer: Scorer) -> Tensor:
-        """Each user's metric from lists made elsewhere, corrected for those who fall back."""
+        """Correct each user's metric, from lists made elsewhere, for those who fall back."""
         users, fallback = self.held_out.users, self.held_out.fallback
         if fallback is None or not (isolated := fallback.is_isolated(users)).any():
             return per_user
-        few = self.held_out.of_users(users[isolated])
-        served = full_ranking(scorer, few, [cutoff_of(self.metric)]).per_user[self.metric]
-        return per_user.masked_scatter(torch.from_numpy(isolated), served)
+        few = replace(self, held_out=self.held_out.of_users(users[isolated]))
+        return per_user.masked_scatter(torch.from_numpy(isolated), few.per_user(scorer))
+
+
+def validation_metric(metric: MetricSpec) -> str:
+    """Check a ``metric=`` argument, and return its name, which carries any code of the caller's."""
+    if isinstance(metric, str):
+        cutoff_of(metric)
+        return metric
+    metrics = custom_metrics(metric, [cutoff_of(DEFAULT_METRIC)])
+    if len(metrics) != 1:
+        raise ValueError(f"metric must be one metric to choose on, got {metric!r}")
+    require_per_user(metrics, "choosing a model")
+    if getattr(metrics[0].source, "higher_is_better", None) is False:
+        raise ValueError(f"metric is maximised, but less of {metrics[0]} is better")
+    return metrics[0]
 
 
 def cutoff_of(metric: str) -> int:
-    name, _, k = str(metric).partition("@")
-    check_choice("metric", name, ACCURACY)
-    if not k.isdecimal() or k.startswith("0"):
-        raise ValueError(f"metric needs a cutoff of at least 1, as in '{name}@20', got {metric!r}")
-    return int(k)
+    if isinstance(metric, CustomMetric):
+        return metric.k
+    check_choice("metric", metric.partition("@")[0], ACCURACY)
+    if (k := split_name(metric)[1]) is None:
+        raise no_cutoff(metric)
+    return k

@@ -7,8 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyg_rec.evaluation.protocols import full_ranking
-from pyg_rec.evaluation.validation import Validation, cutoff_of
+from pyg_rec.evaluation.validation import Validation
 from pyg_rec.scoring.scorer import Scorer
 
 Settings = dict[str, Any]
@@ -18,8 +17,7 @@ _MAX_SWEEPS = 2
 
 
 def per_user(validation: Validation, scorer: Scorer) -> Tensor:
-    measured = full_ranking(scorer, validation.held_out, [cutoff_of(validation.metric)])
-    return measured.per_user[validation.metric]
+    return validation.per_user(scorer)
 
 
 def on_few_users(validation: Validation, count: int, seed: int) -> Validation:

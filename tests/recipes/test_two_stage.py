@@ -128,7 +128,7 @@ def test_the_rankers_own_metric_rewards_a_signal_and_not_its_memory(informative)
     best = features[..., 3].argmax(1) if informative else torch.randint(20, (200,), generator=rng())
     hits = torch.nn.functional.one_hot(best, 20).bool()
     lists = Lists(features, hits, torch.ones_like(hits), torch.ones(200, dtype=torch.int64))
-    metric = train_network(lists, "recall@1", seed=0)[1].mean()
+    metric = hits.gather(1, train_network(lists, 1, seed=0)[1]).float().mean()
     assert metric > 0.8 if informative else metric < 0.12
 
 

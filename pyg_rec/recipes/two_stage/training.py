@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from pyg_rec._random import generator_for
-from pyg_rec.evaluation.metrics import accuracy
 from pyg_rec.evaluation.validation import Validation, cutoff_of
 from pyg_rec.ops.topk import PADDING, Eligible, TopK
 from pyg_rec.recipes.two_stage.network import MEMBERS, Network
@@ -40,12 +39,12 @@ class Lists(NamedTuple):
 
 
 def train_ranker(ranker: Ranker, validation: Validation, depth: int, seed: int) -> Tensor:
-    """Give it a new network, and return each user's metric as ``train_network`` does."""
+    """Give it a new network, and return each user's metric in ``train_network``'s order."""
     held_out, unseen = validation.held_out, Eligible(validation.held_out.excluded)
     found = top_k(ranker.retriever, held_out.users, depth, unseen)
     hits = held_out.truth.contains(held_out.users[:, None], found.items)
     # A list with no hit has no gradient and scores 0 in any order, so it needs no features.
-    kept, per_user = hits.any(1), torch.zeros(len(hits), dtype=torch.float64)
+    kept, ranked = hits.any(1), found.items[:, : cutoff_of(validation.metric)].clone()
     if kept.any():
         users, found = held_out.users[kept], TopK(*(part[kept] for part in found))
         blocks = ranker.for_lists(users, found, unseen).feature_blocks(
@@ -53,12 +52,13 @@ def train_ranker(ranker: Ranker, validation: Validation, depth: int, seed: int) 
         )
         labels = hits[kept], found.items != PADDING, held_out.truth.row_lengths()[users]
         lists = Lists(torch.cat(list(blocks)), *(part.to(ranker.device) for part in labels))
-        ranker.network, per_user[kept] = train_network(lists, validation.metric, seed)
-    return per_user
+        ranker.network, positions = train_network(lists, ranked.size(1), seed)
+        ranked[kept] = found.items.gather(1, positions)
+    return validation.of_lists(ranked)
 
 
-def train_network(lists: Lists, metric: str, seed: int) -> tuple[Network, Tensor]:
-    """The network, and each user's metric from the member that did not learn from that user.
+def train_network(lists: Lists, k: int, seed: int) -> tuple[Network, Tensor]:
+    """Return the network, and each list's best ``k`` positions by a member that never saw it.
 
     Those users also say how long to train, so with few of them the network stays near its start.
     """
@@ -71,10 +71,8 @@ def train_network(lists: Lists, metric: str, seed: int) -> tuple[Network, Tensor
     if len(order) >= 2 * MEMBERS:
         network = _trained(network, lists, folds, generator)
     network.requires_grad_(False)
-    k, users, scores = cutoff_of(metric), torch.cat(folds), _unseen_scores(network, lists, folds)
-    ranked = lists.hits[users].gather(1, scores.topk(min(k, scores.size(1))).indices)
-    values = accuracy(ranked, lists.num_held_out[users], k)[metric.partition("@")[0]]
-    return network, values[users.argsort()].double().cpu()
+    positions = _unseen_scores(network, lists, folds).topk(k).indices
+    return network, positions[torch.cat(folds).argsort()].cpu()
 
 
 def _trained(
