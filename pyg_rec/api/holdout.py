@@ -1,8 +1,19 @@
 """The test set of a fit that is to be measured: the user's own, or one that is held out."""
 
+import copy
+
+import torch
 from torch_geometric.data import HeteroData
 
-from pyg_rec.data.graph import ITEM, USER, is_ordered, predicts_future
+from pyg_rec.data.graph import (
+    ITEM,
+    USER,
+    distinct_pairs,
+    is_ordered,
+    predicts_future,
+    set_edges,
+    with_labels,
+)
 from pyg_rec.data.ids import IdMap
 from pyg_rec.data.matrices import seen_matrix
 from pyg_rec.evaluation.held_out import HeldOut, align
@@ -34,3 +45,12 @@ def aligned_test(
     fitted_to = IdMap.of(train, USER), IdMap.of(train, ITEM), seen_matrix(train)
     earlier = None if val is None or val is test else align(val, *fitted_to, "val").truth
     return align(test, *fitted_to, name, earlier)
+
+
+def with_val_seen(train: HeteroData, test: HeteroData, val: HeteroData) -> HeteroData:
+    """Return ``test`` as a split would make it: on the nodes of ``train``, with ``val``'s edges."""
+    held_out, earlier = aligned_test(train, test), aligned_test(train, val, "val").truth
+    edges = torch.cat([held_out.excluded.indices(), earlier.indices()], dim=1).long()
+    graph = copy.copy(train)
+    set_edges(graph, {"edge_index": distinct_pairs(edges, earlier.shape[1])})
+    return with_labels(graph, held_out.truth.indices().long(), held_out.listed.indices().long())

@@ -15,8 +15,10 @@ from pyg_rec.cli.evaluate import evaluate
 from pyg_rec.cli.fit import fit
 from pyg_rec.cli.info import info
 from pyg_rec.cli.messages import one_line, tell
+from pyg_rec.cli.recipes import recipes
 from pyg_rec.cli.recommend import explain, recommend, similar
 from pyg_rec.cli.startup import quick_exit
+from pyg_rec.cli.tune import tune
 from pyg_rec.cli.update import update
 
 _MISTAKES = (ValueError, KeyError, OSError, ImportError, MemoryError, FloatingPointError)
@@ -29,7 +31,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (fit, recommend, similar, explain, update, evaluate, compare, info):
+for command in (fit, recommend, similar, explain, update, evaluate, compare, tune, info, recipes):
     app.command()(command)
 
 

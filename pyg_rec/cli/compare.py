@@ -16,9 +16,10 @@ from pyg_rec.cli.startup import import_libraries
 def compare(
     source: options.Source,
     *,
-    recipes: Annotated[str, Option(metavar="A,B,C", help=f"Some of {options.RECIPE_NAMES}.")],
+    recipes: Annotated[str, Option(metavar="A,B,C", help="Some that `pyg-rec recipes` lists.")],
     seeds: Annotated[int, Option(min=1, metavar="N", help="How many seeds to run each with.")] = 3,
     protocol: options.Protocol = "full",
+    val: options.Val = None,
     test: options.Test = None,
     test_from: options.TestFrom = None,
     metric: options.Metric = None,
@@ -37,11 +38,12 @@ def compare(
     device: options.Device = "cpu",
     as_json: options.Json = False,
     quiet: options.Quiet = False,
+    plugins: options.Plugins = None,
     table: TableOptions,
 ) -> None:
     """Measure several recipes on the same splits."""
-    check_not_read("--plot", plot, *source, test)
-    import_libraries()
+    check_not_read("--plot", plot, *source, val, test)
+    import_libraries(plugins)
     from pyg_rec._devices import checked_device
     from pyg_rec.api.charts import check_plot_path
     from pyg_rec.cli.sources import load_source
@@ -52,13 +54,18 @@ def compare(
     entries, shared = _recipes(recipes, settings, epochs=epochs, time_budget=time_budget)
     if metric is not None:
         shared["metric"] = metric
-    loaded = load_source(source, table, test=test, test_from=test_from, quiet=quiet, to_fit=True)
+    loaded = load_source(
+        source, table, val=val, test=test, test_from=test_from, quiet=quiet, to_fit=True
+    )
+    if val is not None and loaded.test is None:
+        raise ValueError("--val needs the test rows of the same split; give --test or --test-from")
     with blaming_settings(settings):
         result = pyg_rec.compare(
             loaded.train,
             entries,
             seeds=seeds,
-            test=loaded.test,
+            val=loaded.val,
+            test=loaded.checked_test(),
             protocol=protocol,
             k=k or None,
             device=place,
@@ -77,10 +84,10 @@ def _recipes(
 ) -> tuple[dict[str, dict[str, Any]], dict[str, Any]]:
     """Each recipe's own settings, which are given as ``RECIPE.NAME``; and those for all."""
     from pyg_rec._checks import check_choice
-    from pyg_rec.recipes.registry import make_recipe, setting_names
+    from pyg_rec.recipes.registry import make_recipe
 
     recipes = [make_recipe(name.strip(), {}) for name in names.split(",") if name.strip()]
-    known = sorted({name for recipe in recipes for name in setting_names(recipe)})
+    known = sorted({name for recipe in recipes for name in recipe.settings()})
     own: dict[str, dict[str, Any]] = {recipe.name: {} for recipe in recipes}
     shared = {}
     for key, value in parse_settings(assignments).items():

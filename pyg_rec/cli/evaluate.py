@@ -29,10 +29,11 @@ def evaluate(
     as_json: options.Json = False,
     quiet: options.Quiet = False,
     ignore_saved: options.IgnoreSaved = False,
+    plugins: options.Plugins = None,
     table: TableOptions,
 ) -> None:
     """Measure a model on interactions that it did not see."""
-    import_libraries()
+    import_libraries(plugins)
     from pyg_rec.cli.saved_flags import saved_options
     from pyg_rec.cli.sources import check_has_users, load_source
 

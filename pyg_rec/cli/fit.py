@@ -13,7 +13,7 @@ from pyg_rec.cli.messages import tell
 from pyg_rec.cli.options import TableOptions, with_table_options
 from pyg_rec.cli.outputs import check_out, save_model
 from pyg_rec.cli.settings import applicable, blaming_settings, parse_settings
-from pyg_rec.cli.startup import import_libraries
+from pyg_rec.cli.startup import import_libraries, plugin_files
 
 if TYPE_CHECKING:
     from pyg_rec import Metrics, Recommender
@@ -27,18 +27,17 @@ def fit(
     source: options.Source,
     *,
     recipe: Annotated[
-        str | None, Option(metavar="NAME", help=f"One of {options.RECIPE_NAMES} (the default).")
+        str | None,
+        Option(metavar="NAME", help="One that `pyg-rec recipes` lists; auto by default."),
     ] = None,
     time_budget: options.TimeBudget = None,
     out: Annotated[Path | None, Option(metavar="MODEL", help="Save the model here.")] = None,
+    val: options.Val = None,
     test: options.Test = None,
     test_from: options.TestFrom = None,
     metric: options.Metric = None,
     epochs: options.Epochs = None,
-    settings: Annotated[
-        list[str] | None,
-        Option("--set", metavar="NAME=VALUE", help="Override a setting, such as lr=0.01."),
-    ] = None,
+    settings: options.Settings = None,
     seed: options.Seed = 0,
     checkpoint: Annotated[
         Path | None, Option(metavar="FILE", help="Write each epoch here, and resume from it.")
@@ -47,17 +46,17 @@ def fit(
     device: options.Device = "cpu",
     as_json: options.Json = False,
     quiet: options.Quiet = False,
+    plugins: options.Plugins = None,
     table: TableOptions,
 ) -> None:
     """Fit a recipe, measure it on held-out rows, and save it."""
-    check_out(out, *source, test, checkpoint)
-    import_libraries()
+    check_out(out, *source, val, test, checkpoint, *plugin_files(plugins))
+    import_libraries(plugins)
     from pyg_rec._devices import checked_device
     from pyg_rec.api.fitting import recipe_for
     from pyg_rec.cli.sources import load_source, with_test_rows
     from pyg_rec.data.graph import EDGE, graph_size
     from pyg_rec.evaluation.validation import DEFAULT_METRIC, cutoff_of
-    from pyg_rec.recipes.registry import setting_names
     from pyg_rec.training.distributed.process_group import join_group
 
     # Mistakes in the flags are found before a large table is read.
@@ -68,14 +67,14 @@ def fit(
     with blaming_settings(settings):
         own = parse_settings(settings)
         asked = recipe_for(group, recipe, own)
-        own |= applicable(setting_names(asked), asked.name, epochs=epochs, time_budget=time_budget)
+        own |= applicable(asked.settings(), asked.name, epochs=epochs, time_budget=time_budget)
         asked = recipe_for(group, asked, own)
         loaded = load_source(
-            source, table, test=test, test_from=test_from, quiet=quiet, to_fit=True
+            source, table, val=val, test=test, test_from=test_from, quiet=quiet, to_fit=True
         )
         loaded = with_test_rows(loaded, seed)
         keywords = {"metric": metric, "seed": seed, "device": device, "checkpoint": checkpoint}
-        keywords |= {"recipe": asked, "progress": not quiet, **own}
+        keywords |= {"recipe": asked, "val": loaded.val, "progress": not quiet, **own}
         writes = group is None or group.is_main
         chosen, metrics = _fit_and_test(loaded, keywords, k or None, out, writes)
 
@@ -104,12 +103,9 @@ def _fit_and_test(
     loaded: "Loaded", keywords: dict[str, Any], k: list[int] | None, out: Path | None, writes: bool
 ) -> tuple[str, "Metrics | None"]:
     """Return the chosen recipe's name and its test metrics. Only one rank ``writes`` the model."""
-    from pyg_rec.api.holdout import aligned_test
     from pyg_rec.data.graph import EDGE
 
-    metrics, outcome = None, ""
-    if loaded.test is not None:
-        aligned_test(loaded.train, loaded.test)  # It may have nothing to measure.
+    metrics, outcome, held_out = None, "", loaded.checked_test()
 
     def save(model: "Recommender") -> None:
         if out is not None and writes:
@@ -124,8 +120,8 @@ def _fit_and_test(
 
     def test(model: "Recommender") -> None:
         nonlocal metrics
-        if loaded.test is not None:
-            metrics = pyg_rec.evaluate(model, loaded.test, k)
+        if held_out is not None:
+            metrics = pyg_rec.evaluate(model, held_out, k)
 
     def before_refit(model: "Recommender") -> bool:
         test(model)

@@ -19,10 +19,24 @@ Source = Annotated[
         "gowalla, yelp2018, synthetic.",
     ),
 ]
-RECIPE_NAMES = (
-    "popularity, itemknn, ease, graph-filter, mf, ncf-mf, gmf, mlp, neumf, neumf-pretrained, "
-    "mean-gnn, ngcf, lightgcn, lightgcn-softmax, two-stage, auto"
-)
+Plugins = Annotated[
+    list[str] | None,
+    Option(
+        "--plugin",
+        metavar="MODULE",
+        help="Import this module or .py file, which registers your own recipes. It may repeat.",
+    ),
+]
+Settings = Annotated[
+    list[str] | None,
+    Option("--set", metavar="NAME=VALUE", help="Override a setting, such as lr=0.01."),
+]
+Val = Annotated[
+    str | None,
+    Option(
+        metavar="FILE", help="A table to choose settings and epochs on. It is never trained on."
+    ),
+]
 Test = Annotated[str | None, Option(metavar="FILE", help="A table of held-out interactions.")]
 TestFrom = Annotated[
     datetime | None,
@@ -33,7 +47,7 @@ TestFrom = Annotated[
     ),
 ]
 Epochs = Annotated[
-    int | None, Option(min=1, metavar="N", help="Train this many, and do not validate.")
+    int | None, Option(min=1, metavar="N", help="Train this many; only --val stops sooner.")
 ]
 TimeBudget = Annotated[
     float | None, Option(metavar="SECONDS", help="How long auto should take to fit.")

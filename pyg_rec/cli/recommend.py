@@ -39,6 +39,7 @@ def recommend(
     out: options.TableOut = None,
     raw_ids: options.RawIds = False,
     ignore_saved: options.IgnoreSaved = False,
+    plugins: options.Plugins = None,
     table: HistoryOptions,
 ) -> None:
     """List each user's best items."""
@@ -47,7 +48,7 @@ def recommend(
     if history is None and (ignore_saved or table != HistoryOptions(encoding=table.encoding)):
         raise ValueError("the flags for columns and layout describe --history, which is not given")
     check_table_out(out, model_file, history, items, exclude)
-    import_libraries()
+    import_libraries(plugins)
     from pyg_rec.cli.lists import (
         histories_of,
         list_length,
@@ -82,10 +83,11 @@ def similar(
     out: options.TableOut = None,
     raw_ids: options.RawIds = False,
     encoding: options.Encoding = None,
+    plugins: options.Plugins = None,
 ) -> None:
     """List each item's nearest others."""
     check_table_out(out, model_file, among, exclude)
-    import_libraries()
+    import_libraries(plugins)
     from pyg_rec.cli.lists import list_length, read_filters, write_lists
 
     model = pyg_rec.load(model_file)
@@ -101,9 +103,10 @@ def explain(
     user: Annotated[str, Option(metavar="ID", help="The user.")],
     item: Annotated[str, Option(metavar="ID", help="The item whose score is to be explained.")],
     raw_ids: options.RawIds = False,
+    plugins: options.Plugins = None,
 ) -> None:
     """Say which of a user's own items led to an item."""
-    import_libraries()
+    import_libraries(plugins)
     from pyg_rec.cli.tables import write_table
 
     parts = pyg_rec.load(model_file).explain(user, item)

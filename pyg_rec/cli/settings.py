@@ -1,4 +1,4 @@
-"""From ``--set``, ``--epochs`` and ``--time-budget`` to a recipe's settings."""
+"""From ``--set``, ``--search``, ``--epochs`` and ``--time-budget`` to a recipe's settings."""
 
 import json
 from collections.abc import Collection, Iterator
@@ -18,24 +18,49 @@ def applicable(known: Collection[str], whose: str, **flags: Any) -> dict[str, An
 
 
 def parse_settings(assignments: list[str] | None) -> dict[str, Any]:
-    """Values are JSON, or else plain words."""
-    settings = {}
+    return {name: _value(text) for name, text in _parts("--set", "VALUE", assignments)}
+
+
+def parse_space(assignments: list[str] | None) -> dict[str, Any]:
+    """Read ``LOW..HIGH`` as a range, and ``A,B,C`` as a list of choices, for ``tune``."""
+    space: dict[str, Any] = {}
+    for name, text in _parts("--search", "LOW..HIGH or NAME=A,B,C", assignments):
+        low, dots, high = text.partition("..")
+        if not dots:
+            listed = _value(f"[{text}]")  # A choice may itself be a list.
+            space[name] = listed if isinstance(listed, list) else [*map(_value, text.split(","))]
+            is_valid = bool(text.strip())
+        else:
+            space[name] = ends = _value(low), _value(high)
+            is_valid = all(type(end) in (int, float) for end in ends) and ends[0] < ends[1]
+        if not is_valid:
+            raise ValueError(
+                f"--search takes a rising range such as {name}=1..4, or choices such as "
+                f"{name}=1,2,4; got {text!r}"
+            )
+    return space
+
+
+def _parts(flag: str, form: str, assignments: list[str] | None) -> Iterator[tuple[str, str]]:
     for assignment in assignments or []:
         name, equals, text = assignment.partition("=")
         if not equals:
-            raise ValueError(f"--set takes NAME=VALUE, got {assignment!r}")
-        if text.lower() in ("true", "false", "none"):
-            text = text.lower().replace("none", "null")
-        try:
-            value = json.loads(f"0{text}" if text.startswith(".") else text)
-        except json.JSONDecodeError:
-            value = text
-        settings[name.strip().lower().replace("-", "_")] = value
-    return settings
+            raise ValueError(f"{flag} takes NAME={form}, got {assignment!r}")
+        yield name.strip().lower().replace("-", "_"), text
+
+
+def _value(text: str) -> Any:
+    """A value is JSON, or else a plain word."""
+    if text.lower() in ("true", "false", "none"):
+        text = text.lower().replace("none", "null")
+    try:
+        return json.loads(f"0{text}" if text.startswith(".") else text)
+    except json.JSONDecodeError:
+        return text
 
 
 @contextmanager
-def blaming_settings(assignments: list[str] | None) -> Iterator[None]:
+def blaming_settings(assignments: list[str] | None, flag: str = "--set") -> Iterator[None]:
     """``--set`` takes a value of any type, so with it a ``TypeError`` is the user's mistake."""
     try:
         yield
@@ -43,5 +68,5 @@ def blaming_settings(assignments: list[str] | None) -> Iterator[None]:
         if not assignments:
             raise
         raise ValueError(
-            f"--set has a value of the wrong type ({error}): {' '.join(assignments)}"
+            f"{flag} has a value of the wrong type ({error}): {' '.join(assignments)}"
         ) from error

@@ -1,4 +1,4 @@
-"""What SOURCE, ``--test`` and ``--test-from`` name."""
+"""What SOURCE, ``--val``, ``--test`` and ``--test-from`` name."""
 
 import glob
 import warnings
@@ -11,10 +11,11 @@ from pathlib import Path
 from torch_geometric.data import HeteroData
 
 from pyg_rec._launch import launched_size
-from pyg_rec._wording import named, naming_flags
-from pyg_rec.api.holdout import hold_out
+from pyg_rec._wording import argument, named, naming_flags
+from pyg_rec.api.holdout import aligned_test, hold_out, with_val_seen
 from pyg_rec.cli.messages import as_flags, tell
 from pyg_rec.cli.options import HistoryOptions, TableOptions
+from pyg_rec.cli.outputs import check_not_read
 from pyg_rec.cli.saved_flags import Options, options_for
 from pyg_rec.data import EDGE, read_interactions
 from pyg_rec.data.graph import ITEM, USER, keep_edges, positive_pairs, without_labels
@@ -24,6 +25,7 @@ from pyg_rec.data.reading.files import rereadable
 from pyg_rec.data.reading.report import describe, has_numbered_users
 from pyg_rec.datasets import SplitFolder
 from pyg_rec.datasets.catalogue import NAMES, named_dataset
+from pyg_rec.datasets.split_folder import read_pairs
 from pyg_rec.storage.file import looks_stored
 from pyg_rec.transforms import KCore, TimeSplit
 
@@ -39,12 +41,22 @@ class Loaded:
     train: HeteroData
     test: HeteroData | None = None
     test_name: str = ""
+    val: HeteroData | None = None
+
+    def checked_test(self) -> HeteroData | None:
+        """Return the graph to test on, or raise now if it has nothing to measure."""
+        if self.test is None:
+            return None
+        test = self.test if self.val is None else with_val_seen(self.train, self.test, self.val)
+        aligned_test(self.train, test)
+        return test
 
 
 def load_source(
     source: Sequence[str],
     table: TableOptions,
     *,
+    val: str | None = None,
     test: str | None = None,
     test_from: datetime | None = None,
     quiet: bool,
@@ -53,19 +65,30 @@ def load_source(
 ) -> Loaded:
     if test is not None and test_from is not None:
         raise ValueError("--test and --test-from both say what to measure on; give one of them")
-    if len(source) == 1 and _is_dataset(source[0]):
-        loaded = _load_dataset(source[0], table, flags_are_used=test is not None)
+    check_not_read("--val", None if val is None else Path(val), *source, test)
+    is_dataset = len(source) == 1 and _is_dataset(source[0])
+    val_is_table = val is not None and not (is_dataset and _is_in_split_folder(val, table))
+    if is_dataset:
+        loaded = _load_dataset(source[0], table, flags_are_used=test is not None or val_is_table)
+        if to_fit and val is None and not quiet:
+            _note_validation_file(Path(source[0]))
     else:
         graph = read_table(source, table, quiet=quiet, to_fit=to_fit, like=like)
         loaded = Loaded(graph, graph)
+
+    def read_held_out(path: str) -> HeteroData:
+        like = getattr(loaded.graph, "read_options", None)
+        held_out = read_table([path], table, quiet=quiet, like=like)
+        check_has_users(held_out)
+        return held_out
+
     if test_from is not None:
-        return _cut_at(test_from, loaded, table)
-    if test is None:
-        return loaded
-    like = getattr(loaded.graph, "read_options", None)
-    held_out = read_table([test], table, quiet=quiet, like=like)
-    check_has_users(held_out)
-    return replace(loaded, test=held_out, test_name="the given test split")
+        loaded = _cut_at(test_from, loaded, table)
+    if test is not None:
+        loaded = replace(loaded, test=read_held_out(test), test_name="the given test split")
+    if val is not None:
+        loaded = replace(loaded, val=read_held_out(val) if val_is_table else read_pairs(Path(val)))
+    return loaded
 
 
 def with_test_rows(loaded: Loaded, seed: int) -> Loaded:
@@ -139,6 +162,19 @@ def _is_dataset(source: str) -> bool:
     raise FileNotFoundError(
         f"{source!r} is no file, folder or dataset; the datasets are {', '.join(NAMES)}"
     )
+
+
+def _is_in_split_folder(name: str, table: TableOptions) -> bool:
+    """Whether the file lies beside a ``train.txt``, and so has lines of ``user item item ...``."""
+    path = Path(name).expanduser()
+    is_beside = path.suffix == ".txt" and path.with_name("train.txt").is_file()
+    return is_beside and not replace(table, ordered=False).given()
+
+
+def _note_validation_file(folder: Path) -> None:
+    """It is not used unasked, so that a command's results do not depend on a file's presence."""
+    for file in sorted(folder.expanduser().glob("val*.txt"))[:1]:
+        tell(f"note: to validate on {file.name}, pass {argument('val', str(file))}")
 
 
 def _load_dataset(source: str, table: TableOptions, flags_are_used: bool) -> Loaded:

@@ -1,25 +1,66 @@
-"""The seconds that torch and PyG cost a command, at its start and at its end."""
+"""What a command imports at its start, and how it ends without waiting for torch."""
 
 import atexit
 import gc
 import os
 import sys
-from collections.abc import Iterator
+import traceback
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from importlib import import_module
+from importlib import import_module, invalidate_caches
+from importlib.util import find_spec
+from pathlib import Path
 
 
-def import_libraries() -> None:
-    """torch and PyG make a million lasting objects, which the collector would scan many times."""
-    if "torch_geometric" in sys.modules or not gc.isenabled():
-        return
-    gc.disable()
+def import_libraries(plugins: Iterable[str] | None = None) -> None:
+    """Import torch and PyG, and then the modules that ``--plugin`` names."""
+    if "torch_geometric" not in sys.modules and gc.isenabled():
+        gc.disable()  # They make a million lasting objects, which it would scan many times.
+        try:
+            import_module("pyg_rec.serving")
+        finally:
+            gc.freeze()
+            gc.enable()
+            atexit.register(gc.unfreeze)  # Or else Triton reports its objects as leaked.
+    for plugin in plugins or ():
+        _import_plugin(plugin)
+
+
+def plugin_files(plugins: Iterable[str] | None) -> list[str]:
+    return [plugin for plugin in plugins or () if plugin.endswith(".py")]
+
+
+def _import_plugin(plugin: str) -> None:
+    file = Path(plugin).expanduser().resolve() if plugin_files([plugin]) else None
+    folder, name = (Path.cwd(), plugin) if file is None else (file.parent, file.stem)
+    if file is not None and not file.is_file():
+        raise FileNotFoundError(f"there is no file {plugin!r} for --plugin")
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))  # Last, so that no file there takes a library's place.
+    invalidate_caches()
+    found = None
     try:
-        import_module("pyg_rec.serving")
-    finally:
-        gc.freeze()
-        gc.enable()
-        atexit.register(gc.unfreeze)  # Or else Triton reports its objects as leaked.
+        found = None if file is not None and "." in name else find_spec(name)
+        is_wanted = found and (file is None or Path(found.origin or "").resolve() == file)
+        if is_wanted:
+            import_module(name)
+    except Exception as error:  # It is the user's code, and may raise anything.
+        frames, source = traceback.extract_tb(error.__traceback__), found and found.origin
+        lines = [f", at line {frame.lineno}" for frame in frames if frame.filename == source]
+        raise ImportError(
+            f"--plugin {plugin!r} could not be imported{''.join(lines[-1:])}: "
+            f"{type(error).__name__}: {error}"
+        ) from error
+    if file is not None and not is_wanted:
+        raise ImportError(
+            f"--plugin {plugin!r} cannot be imported as {name!r}, which has a dot or is another "
+            "module's name; rename the file"
+        )
+    if not is_wanted:
+        raise ImportError(
+            f"--plugin {plugin!r} is no module that is installed or in the working directory; "
+            "give a module's name, or the path of a .py file"
+        )
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from pyg_rec.cli.messages import one_line, tell
 from pyg_rec.cli.options import TableOptions, with_table_options
 from pyg_rec.cli.outputs import check_out, save_model
 from pyg_rec.cli.settings import applicable
-from pyg_rec.cli.startup import import_libraries
+from pyg_rec.cli.startup import import_libraries, plugin_files
 
 
 @with_table_options
@@ -27,16 +27,16 @@ def update(
     device: options.Device = "cpu",
     quiet: options.Quiet = False,
     ignore_saved: options.IgnoreSaved = False,
+    plugins: options.Plugins = None,
     table: TableOptions,
 ) -> None:
     """Add new interactions, users and items to a model."""
-    check_out(out, *rows)
-    import_libraries()
+    check_out(out, *rows, *plugin_files(plugins))
+    import_libraries(plugins)
     from pyg_rec.cli.saved_flags import saved_options
     from pyg_rec.cli.sources import read_table
     from pyg_rec.data.graph import EDGE, is_ordered
     from pyg_rec.data.reading.table import NoRowsError
-    from pyg_rec.recipes.registry import setting_names
 
     old = pyg_rec.load(model_file, device=device)
     try:
@@ -48,7 +48,7 @@ def update(
         return
     if "time" in old._graph[EDGE] and not is_ordered(new_rows):
         tell("note: the model has times; with no --time, these rows are its latest, in their order")
-    training = applicable(setting_names(old.recipe), old.recipe.name, epochs=epochs)
+    training = applicable(old.recipe.settings(), old.recipe.name, epochs=epochs)
     with naming_flags(new_rows="the new table"):
         new = old.update(new_rows, seed=seed, progress=not quiet, **training)
     save_model(new, out)

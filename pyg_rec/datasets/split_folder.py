@@ -78,6 +78,16 @@ def read_split(folder: Path, *, ordered: bool) -> tuple[HeteroData, HeteroData |
     return graph, with_labels(graph, distinct_pairs(test, len(items))) if test.size(1) else None
 
 
+def read_pairs(path: Path) -> HeteroData:
+    """Read one more file of the same layout, such as ``valid.txt``, as a graph of its own."""
+    user_codes: dict[str, int] = defaultdict(count().__next__)
+    item_codes: dict[str, int] = defaultdict(count().__next__)
+    pairs = _read_lines(path.expanduser(), user_codes, item_codes)
+    if pairs.size(1) == 0:
+        raise ValueError(f"{path} holds no interactions; its lines must read 'user item item ...'")
+    return build_graph(pairs, IdMap(list(user_codes)), IdMap(list(item_codes)), ordered=False)
+
+
 def _read_lines(path: Path, user_codes: dict[str, int], item_codes: dict[str, int]) -> Tensor:
     """A (user code, item code) column for each item in the file. New ids get the next code."""
     users, items = array("q"), array("q")

@@ -27,7 +27,7 @@ class SyntheticCommunities(InteractionDataset):
             (default: :obj:`0.2`)
         popularity_skew (float, optional): The :math:`r`-th item of a community is chosen in
             proportion to :math:`r^{-\textrm{skew}}`. (default: :obj:`0.8`)
-        seed (int, optional): Fixes the graph. (default: :obj:`0`)
+        seed (int, optional): Seeds the graph. (default: :obj:`0`)
         transform (callable, optional): Applied to the graph on every access.
             (default: :obj:`None`)
     """

@@ -41,7 +41,7 @@ class _NCFRecipe(GradientRecipe):
 @register
 @dataclass(frozen=True, kw_only=True)
 class NCFMFRecipe(_NCFRecipe):
-    """A dot product, trained as the other three are."""
+    """A dot product, trained as gmf, mlp and neumf are."""
 
     name: ClassVar[str] = "ncf-mf"
     embedding_dim: int = 16
@@ -53,6 +53,8 @@ class NCFMFRecipe(_NCFRecipe):
 @register
 @dataclass(frozen=True, kw_only=True)
 class GMFRecipe(_NCFRecipe):
+    """Generalised matrix factorisation (He et al. 2017), a dot product with learned weights."""
+
     name: ClassVar[str] = "gmf"
     embedding_dim: int = 16
 
@@ -63,6 +65,8 @@ class GMFRecipe(_NCFRecipe):
 @register
 @dataclass(frozen=True, kw_only=True)
 class MLPRecipe(_NCFRecipe):
+    """An MLP over the user's and the item's embeddings (He et al. 2017)."""
+
     name: ClassVar[str] = "mlp"
     embedding_dim: int = 32
     hidden_dims: Sequence[int] = (32, 16, 8)
@@ -76,6 +80,8 @@ class MLPRecipe(_NCFRecipe):
 @register
 @dataclass(frozen=True, kw_only=True)
 class NeuMFRecipe(_NCFRecipe):
+    """NeuMF (He et al. 2017), which joins GMF and an MLP."""
+
     name: ClassVar[str] = "neumf"
     gmf_dim: int = 16
     mlp_dim: int = 32

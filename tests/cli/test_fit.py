@@ -3,18 +3,13 @@ import json
 import pytest
 
 from pyg_rec import evaluate, read_interactions
-from pyg_rec.cli.options import RECIPE_NAMES
 from tests.cli.shell import run, write_table
-from tests.helpers import RECIPES, communities, planted, quiet_fit
+from tests.helpers import communities, planted, quiet_fit
 
 
 @pytest.fixture
 def log(tmp_path):
     return write_table(tmp_path / "log.csv", communities())
-
-
-def test_the_help_names_every_recipe():
-    assert RECIPE_NAMES.split(", ") == list(RECIPES)
 
 
 def test_json_is_one_object_that_says_where_it_was_measured(log, capsys):

@@ -87,6 +87,6 @@ def _text(cell: object) -> str:
     """A workbook keeps every number as a float, so 17850.0 was typed as 17850."""
     if not isinstance(cell, float):
         return str(cell)
-    if abs(cell) >= 2**53:  # Its last digits are lost. Spelled so, it is doubted as an id.
+    if abs(cell) >= 2**53:  # Its last digits are lost. Spelled so, such an id gets a note.
         return f"{cell:.15E}"
     return str(int(cell) if cell.is_integer() else cell)

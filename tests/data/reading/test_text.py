@@ -159,7 +159,7 @@ def test_real_ids_are_not_taken_for_totals_or_damage(write, edges, body):
         ("alice,sku1,\n1,a,5\n2,a,4\n", {"header": False, "user": 0, "item": 1}, ("alice", "sku1")),
     ],
 )
-def test_a_doubtful_row_is_kept_and_warned_of(write, edges, content, options, kept):
+def test_a_row_like_a_total_is_kept_and_warned_of(write, edges, content, options, kept):
     with pytest.warns(UserWarning, match="is kept; if it labels a total, a title or a footer"):
         assert kept in edges(write(content), **options)
 
@@ -183,7 +183,7 @@ def test_a_first_row_with_a_gap_is_data_if_others_start_with_words(write, edges)
 
 
 @pytest.mark.parametrize(
-    ("users", "doubt"),
+    ("users", "note"),
     [
         (
             ["1", "NULL", "NULL"],
@@ -201,11 +201,11 @@ def test_a_first_row_with_a_gap_is_data_if_others_start_with_words(write, edges)
         (["1\0002"], "holds a NUL"),
     ],
 )
-def test_doubtful_ids_are_kept_and_pointed_out(write, capsys, users, doubt):
+def test_suspicious_ids_are_kept_and_pointed_out(write, capsys, users, note):
     graph = read_interactions(write("user,item\n" + "".join(f"{user},a\n" for user in users)))
     assert graph["user"].num_nodes == len(set(users))
     (found,) = graph.read_report["doubts"]
-    assert doubt in found
+    assert note in found
     assert found in capsys.readouterr().err
 
 
