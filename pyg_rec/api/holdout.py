@@ -30,9 +30,8 @@ def hold_out(graph: HeteroData, protocol: str, seed: int) -> tuple[HeteroData, H
         train, _, test = LeaveOneOutSplit(val=False, seed=seed)(graph)
         return train, test, f"{which} interaction of each user"
     which = "the latest" if predicts_future(graph) else "a random"
-    return *hold_out_share(
-        graph, TEST_SHARE, seed
-    ), f"{which} {TEST_SHARE:.0%} of each user's interactions"
+    train, test = hold_out_share(graph, TEST_SHARE, seed)
+    return train, test, f"{which} {TEST_SHARE:.0%} of each user's interactions"
 
 
 def aligned_test(

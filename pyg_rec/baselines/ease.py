@@ -7,6 +7,7 @@ from torch import Tensor
 
 from pyg_rec._checks import check_number
 from pyg_rec._registry import register
+from pyg_rec._wording import worded
 from pyg_rec.baselines.linear import LinearScorer
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.ops.memory import GIB, in_gib, require_memory
@@ -158,7 +159,7 @@ def check_ease_memory(
     shape: tuple[int, int], max_memory: float | None, device: torch.device
 ) -> None:
     needed, job = ease_bytes(shape), f"EASE on {shape[0]:,} users and {shape[1]:,} items"
-    advice = "filter with KCore, or use itemknn or lightgcn"
+    advice = f"filter with {worded('KCore', '--min-interactions')}, or use itemknn or lightgcn"
     if max_memory is not None:
         check_number("max_memory", max_memory)
         if needed > max_memory * GIB:

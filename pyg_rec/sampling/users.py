@@ -11,9 +11,8 @@ from torch_geometric.data import HeteroData
 from pyg_rec._checks import check_count
 from pyg_rec._random import default_generator
 from pyg_rec._registry import register
-from pyg_rec.data.graph import EDGE, graph_size, positive_pairs
+from pyg_rec.data.graph import EDGE, graph_size, positive_pairs, with_edge_index
 from pyg_rec.data.matrices import pair_matrix
-from pyg_rec.data.sparse_graphs import with_edge_index
 from pyg_rec.data.validation import check_graph
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.sampling.base import BaseSampler, Traits

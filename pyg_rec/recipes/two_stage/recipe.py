@@ -9,6 +9,7 @@ from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_choice, check_count
 from pyg_rec._registry import find, register, registered
+from pyg_rec._wording import argument
 from pyg_rec.baselines.linear import LinearScorer
 from pyg_rec.data.graph import EDGE, chronology, is_ordered
 from pyg_rec.data.matrices import seen_matrix
@@ -214,7 +215,7 @@ def check_order(graph: HeteroData, recency: bool) -> None:
     if recency and not is_ordered(graph):
         raise ValueError(
             "recency=True needs the order of the interactions; name their time column when you "
-            "read them, or say ordered=True if the rows are in order"
+            f"read them, or say {argument('ordered', True)} if the rows are in order"
         )
 
 
