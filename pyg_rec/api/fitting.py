@@ -206,10 +206,17 @@ def usual_device(recipe: object, graph: HeteroData) -> torch.device:
     return own if own != CPU else graph[EDGE].edge_index.device
 
 
+def promise_unchanged(graph: HeteroData) -> None:
+    """Say that nobody will write to ``graph``, so that a model of it needs no copy of its own."""
+    graph._stays_unchanged = True
+
+
 @torch.inference_mode(False)
 @torch.no_grad()
 def _graph_copy(graph: HeteroData) -> HeteroData:
     """As ``graph.clone()``, but the attributes that both directions share are copied once."""
+    if getattr(graph, "_stays_unchanged", False):
+        return graph
     copies: dict[int, torch.Tensor] = {}
 
     def copied(tensor: torch.Tensor) -> torch.Tensor:

@@ -103,8 +103,11 @@ def _fit_and_test(
     loaded: "Loaded", keywords: dict[str, Any], k: list[int] | None, out: Path | None, writes: bool
 ) -> tuple[str, "Metrics | None"]:
     """Return the chosen recipe's name and its test metrics. Only one rank ``writes`` the model."""
+    from pyg_rec.api.fitting import promise_unchanged
     from pyg_rec.data.graph import EDGE
 
+    for graph in (loaded.train, loaded.graph):
+        promise_unchanged(graph)
     metrics, outcome, held_out = None, "", loaded.checked_test()
 
     def save(model: "Recommender") -> None:

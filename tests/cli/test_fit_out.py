@@ -42,6 +42,21 @@ def test_the_saved_model_is_refitted_on_all_rows_with_what_was_chosen(log, capsy
     assert same_weights(saved.module, refit.module)
 
 
+def test_no_model_holds_a_second_copy_of_the_rows(log, capsys, monkeypatch):
+    fit, evaluate, given, held = pyg_rec.fit, pyg_rec.evaluate, [], []
+
+    def watched_fit(graph, **keywords):
+        given.extend([graph, keywords["refit_on"]])
+        held.append(fit(graph, **keywords))
+        return held[-1]
+
+    monkeypatch.setattr(pyg_rec, "fit", watched_fit)
+    monkeypatch.setattr(pyg_rec, "evaluate", lambda m, *a: held.append(m) or evaluate(m, *a))
+    assert run(capsys, "fit", log, "--recipe", "popularity", "--out", "m")[0] == 0
+    for graph, model in zip(given, held, strict=True):
+        assert model._graph[EDGE].edge_index is graph[EDGE].edge_index
+
+
 def test_a_test_table_is_never_trained_on_and_evaluate_agrees(log, capsys):
     train, val, _ = planted()
     train = write_table(log.with_name("train.csv"), train)
