@@ -26,6 +26,7 @@ from pyg_rec.ops.modes import training_mode
 from pyg_rec.recipes.base import Recipe
 from pyg_rec.recipes.leaks import leak_in
 from pyg_rec.recipes.registry import RecipeLike, make_recipe, setting_names
+from pyg_rec.training.loss_modules import restoring_losses
 
 _FIT_KEYWORDS = ("metric", "callback")
 
@@ -90,15 +91,16 @@ def compare(
             if callable(callback := keywords.get("callback")):
                 fresh["callback"] = partial(_call_with_label, callback, label)
             _refuse_leak(label, fresh["recipe"].own_model, held_out)
-            model = fit(
-                train,
-                seed=seed,
-                device=usual_device(fresh["recipe"], as_given) if device is None else device,
-                distributed=False,
-                on_interrupt="raise",
-                progress=progress,
-                **fresh,
-            )
+            with restoring_losses(vars(fresh["recipe"]) | fresh):
+                model = fit(
+                    train,
+                    seed=seed,
+                    device=usual_device(fresh["recipe"], as_given) if device is None else device,
+                    distributed=False,
+                    on_interrupt="raise",
+                    progress=progress,
+                    **fresh,
+                )
             cost = {"parameters": model.num_parameters, "seconds": time.perf_counter() - start}
             _refuse_leak(label, model.module, held_out)
             as_served = held_out.for_model(model.recipe.collaborative)

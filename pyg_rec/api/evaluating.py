@@ -14,7 +14,7 @@ from pyg_rec.evaluation.custom_metrics import MetricSpec, custom_metrics, requir
 from pyg_rec.evaluation.held_out import align
 from pyg_rec.evaluation.protocols import PROTOCOLS, Measurements, measure
 from pyg_rec.nn.inference import model_scorer
-from pyg_rec.nn.model import Model
+from pyg_rec.nn.model import Model, unwrap_compiled
 from pyg_rec.ops.modes import full_precision
 from pyg_rec.scoring.scorer import Scorer, scorer_on_or_warn
 from pyg_rec.serving import Recommender
@@ -96,6 +96,7 @@ def evaluate(
             given some users' lists, as an object with ``users`` [n], ``items`` [n, k], ``hits``
             [n, k] and ``num_relevant`` [n], and returns a value for each of them.
     """
+    model = unwrap_compiled(model)
     check_count("seed", seed, minimum=0)
     ks, test = cutoffs(k, protocol), with_edge_index(test)
     custom = custom_metrics(metrics, ks)

@@ -19,7 +19,7 @@ from pyg_rec.data.validation import check_graph
 from pyg_rec.evaluation.custom_metrics import MetricSpec
 from pyg_rec.evaluation.held_out import align
 from pyg_rec.evaluation.validation import DEFAULT_METRIC, Validation, validation_metric
-from pyg_rec.nn.model import Model
+from pyg_rec.nn.model import Model, unwrap_compiled
 from pyg_rec.ops.memo import forget
 from pyg_rec.ops.modes import training_mode
 from pyg_rec.recipes.base import Fitted, Recipe, fit_recipe, warn_of_unused
@@ -30,6 +30,7 @@ from pyg_rec.storage.atomic import StrPath
 from pyg_rec.storage.values import plain
 from pyg_rec.training.distributed.process_group import Group, join_group
 from pyg_rec.training.loop import Record, Run
+from pyg_rec.training.loss_modules import loss_restorer
 
 _DEFAULT_WHEN_DISTRIBUTED = "lightgcn-softmax"
 
@@ -135,7 +136,7 @@ def fit(
         # Copied last, so that training never has to hold the graph twice.
         return Recommender._of(fitted, _graph_copy(data), seen_matrix(data))
 
-    whole = graph if refit_on is None else refit_on
+    whole, restore_losses = graph if refit_on is None else refit_on, loss_restorer(chosen)
     try:
         fitted = fit_recipe(chosen, graph, run, metric)
         if refit_on is not None:
@@ -147,6 +148,7 @@ def fit(
             run = replace(run, validation=None, phase="refit")
             del fitted, validation  # The refit should not have to share memory with them.
             with training_mode():
+                restore_losses()
                 fitted = replace(settled.fit(refit_on, run), history=history)
     except KeyboardInterrupt:
         if on_interrupt == "raise" or (best := best_so_far(run.best, whole)) is None:
@@ -201,7 +203,7 @@ def _checked_refit_graph(refit_on: HeteroData, graph: HeteroData, recipe: Recipe
 
 
 def usual_device(recipe: object, graph: HeteroData) -> torch.device:
-    model = getattr(recipe, "own_model", recipe)
+    model = getattr(recipe, "own_model", unwrap_compiled(recipe))
     own = module_device(model) if isinstance(model, Model) else CPU
     return own if own != CPU else graph[EDGE].edge_index.device
 

@@ -20,6 +20,7 @@ from pyg_rec.storage.weights import storable
 from pyg_rec.training.checkpoint import Checkpoint
 from pyg_rec.training.distributed.checkpoint import DistributedCheckpoint
 from pyg_rec.training.distributed.process_group import Group
+from pyg_rec.training.loss_modules import loss_modules
 from pyg_rec.training.stopping import BestSoFar
 
 
@@ -47,18 +48,20 @@ def open_checkpoint(
             identity |= _own_settings(name, value)
     if not _is_ours(recipe):
         identity["recipe's class"] = name_of(recipe)
-    if model is None:
-        return open_file(path, identity)
-    recipe.untrained(graph, seed)  # type: ignore[attr-defined]  # Its lazy layers get shapes.
-    for role, record in architecture_record(model, graph).items():
-        own = (
-            _own_settings(role, getattr(model, role))
-            if role in ("encoder", "decoder") and "own" in record
-            else {}
-        )
-        identity |= {role: record} | own
+    if model is not None:
+        recipe.untrained(graph, seed)  # type: ignore[attr-defined]  # Its lazy layers get shapes.
+        for role, record in architecture_record(model, graph).items():
+            own = (
+                _own_settings(role, getattr(model, role))
+                if role in ("encoder", "decoder") and "own" in record
+                else {}
+            )
+            identity |= {role: record} | own
     checkpoint = open_file(path, identity)
-    checkpoint.share_start(model)
+    if model is not None:
+        checkpoint.share_start(model)
+    if (losses := loss_modules(recipe)).state_dict():
+        checkpoint.share_start(losses, "loss_start")
     return checkpoint
 
 

@@ -26,6 +26,7 @@ from pyg_rec.recipes.base import Recipe, Space, fit_recipe, warn_of_unused
 from pyg_rec.recipes.holdout import validation_split
 from pyg_rec.recipes.registry import RecipeLike, make_recipe
 from pyg_rec.training.loop import Run
+from pyg_rec.training.loss_modules import restoring_losses
 from pyg_rec.training.stopping import BestSoFar
 
 _USUAL_TRIALS = 20
@@ -185,7 +186,9 @@ def _try(recipe: Recipe, graph: HeteroData, validation: Validation, run: Run) ->
     run = replace(run, validation=validation, best=BestSoFar())
     start, own = time.perf_counter(), recipe.own_model
     try:
-        fitted = fit_recipe(recipe.with_model(copy.deepcopy(own)), graph, run, validation.metric)
+        with restoring_losses(recipe):
+            fresh = recipe.with_model(copy.deepcopy(own))
+            fitted = fit_recipe(fresh, graph, run, validation.metric)
         value = validation(fitted.scorer)
     except (FloatingPointError, MemoryError, ValueError) as error:
         return _Trial(recipe, math.nan, time.perf_counter() - start, error.with_traceback(None))

@@ -176,7 +176,7 @@ class MissingFunction:
     setting: str
     name: str
 
-    def __call__(self, *_: Any) -> NoReturn:
+    def __call__(self, *_: Any, **__: Any) -> NoReturn:
         raise not_supplied(self.setting, self.name, self.setting)
 
 

@@ -18,6 +18,7 @@ from pyg_rec.ops.modes import training_mode
 from pyg_rec.recipes.holdout import validation_split
 from pyg_rec.scoring.base import BaseScorer
 from pyg_rec.training.loop import Run
+from pyg_rec.training.loss_modules import restoring_losses
 
 Space = dict[str, Any]  # A list holds a setting's choices, and a tuple is a (low, high) range.
 
@@ -229,7 +230,8 @@ def fit_recipe(recipe: Recipe, graph: HeteroData, run: Run, metric: str) -> Fitt
         )
         return recipe.fit(graph, run)
     validation = Validation(split[1], metric).for_model(recipe.collaborative)
-    trial = recipe.choose(split[0], replace(run, validation=validation, phase="validation"))
+    with restoring_losses(recipe):
+        trial = recipe.choose(split[0], replace(run, validation=validation, phase="validation"))
     chosen, history = trial.for_refit(), trial.history
     del trial, split, validation  # The refit should not have to share memory with them.
     return replace(chosen.fit(graph, replace(run, phase="refit")), history=history)

@@ -16,7 +16,7 @@ from torch_geometric.data import HeteroData
 from pyg_rec._devices import module_device
 from pyg_rec._random import seeded
 from pyg_rec._registry import register
-from pyg_rec.nn.model import Model
+from pyg_rec.nn.model import Model, unwrap_compiled
 from pyg_rec.nn.records import MissingFunction, name_of, not_supplied
 from pyg_rec.recipes.base import Fitted
 from pyg_rec.recipes.gradient import GradientRecipe
@@ -172,7 +172,7 @@ class Factory(_UsersRecipe):
                         f"it with pyg_rec.load(path, module=functools.partial(build, {name}=...))"
                     )
                 del arguments[name]
-        model = self.factory(graph, **arguments)
+        model = unwrap_compiled(self.factory(graph, **arguments))
         weights = model.parameters() if isinstance(model, Model) else ()
         if any(part.requires_grad and part in _trained for part in weights):
             raise ValueError(

@@ -1,7 +1,7 @@
 """DirectAU (Wang et al. 2022, arxiv.org/abs/2206.12811): alignment and uniformity as the loss."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -12,6 +12,7 @@ from pyg_rec._checks import check_number
 from pyg_rec._registry import register
 from pyg_rec.data.graph import graph_size
 from pyg_rec.nn import DotDecoder, LightGCN, Model, l2_loss
+from pyg_rec.recipes.base import Space
 from pyg_rec.recipes.gradient import GradientRecipe
 from pyg_rec.sampling import Batch, NegativeSampler
 from pyg_rec.sampling.base import Sampler
@@ -45,8 +46,12 @@ class DirectAURecipe(GradientRecipe):
         super().__post_init__()
         check_number("gamma", self.gamma, zero=True)
 
-    def unused_settings(self) -> dict[str, str]:
-        return super().unused_settings() | {"loss": "its loss is alignment and uniformity"}
+    def settings(self) -> dict[str, Any]:
+        """Leave out the keyword that the objective replaces, so that it is refused."""
+        return {name: value for name, value in super().settings().items() if name != "loss"}
+
+    def search_space(self, graph: HeteroData) -> Space:
+        return {"gamma": (0.1, 10.0), "num_layers": (0, 3), "lr": (1e-4, 3e-2)}
 
     def build(self, graph: HeteroData) -> Model:
         shape = *graph_size(graph), self.embedding_dim, self.num_layers

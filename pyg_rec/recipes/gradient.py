@@ -14,7 +14,7 @@ from pyg_rec._random import derived_seed, seeded
 from pyg_rec._wording import named
 from pyg_rec.data.graph import EDGE
 from pyg_rec.nn.inference import materialize
-from pyg_rec.nn.model import Model
+from pyg_rec.nn.model import Model, unwrap_compiled
 from pyg_rec.recipes.base import Fitted, Recipe, Space
 from pyg_rec.recipes.leaks import leak_in
 from pyg_rec.recipes.new_nodes import carry_weights, grown_model
@@ -23,6 +23,7 @@ from pyg_rec.sampling.base import traits_of
 from pyg_rec.scoring.scorer import Scorer
 from pyg_rec.training.distributed.loop import train_distributed
 from pyg_rec.training.loop import Run, train
+from pyg_rec.training.loss_modules import with_copied_losses
 from pyg_rec.training.settings import TrainingSettings
 
 _UNVALIDATED_EPOCHS = 200
@@ -84,7 +85,7 @@ class GradientRecipe(TrainingSettings, Recipe):
 
     def untrained(self, graph: HeteroData, seed: int) -> Model:
         with seeded(seed):
-            model = self.build(graph)
+            model = unwrap_compiled(self.build(graph))
             if not isinstance(model, Model):
                 raise TypeError(
                     f"build must return a pyg_rec.nn.Model(encoder, decoder), got {model!r:.60}"
@@ -130,14 +131,15 @@ class GradientRecipe(TrainingSettings, Recipe):
             with seeded(run.seed):
                 model = grown_model(fitted.model, before, after)
         epochs = epochs or max(int(_UPDATE_SHARE * (self.epochs or _UNVALIDATED_EPOCHS)), 1)
+        recipe = with_copied_losses(self)
         if self.optimizer == "sgd":
             # SGD would hardly move a newcomer's vector, and Adam would undo a gently tuned decoder.
             with _decoder_held(model):
-                brisk = replace(self, optimizer="adam", lr=_UPDATE_LR)
+                brisk = replace(recipe, optimizer="adam", lr=_UPDATE_LR)
                 updated = brisk._fine_tune(model, after, run, epochs)
         else:
-            updated = self._fine_tune(model, after, run, epochs)
-        return replace(updated, recipe=self.with_model(model))
+            updated = recipe._fine_tune(model, after, run, epochs)
+        return replace(updated, recipe=recipe.with_model(model))
 
     def _fine_tune(self, model: Model, graph: HeteroData, run: Run, epochs: int) -> Fitted:
         """Half of the epochs place the newcomers, and half, in smaller steps, let all settle."""

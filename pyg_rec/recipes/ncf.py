@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 from torch_geometric.data import HeteroData
 
@@ -14,6 +14,8 @@ from pyg_rec.nn import DotDecoder, GMFDecoder, MLPDecoder, Model, NeuMFDecoder, 
 from pyg_rec.recipes.base import Fitted, Space
 from pyg_rec.recipes.gradient import GradientRecipe
 from pyg_rec.training.loop import Run
+from pyg_rec.training.loss_modules import restoring_losses
+from pyg_rec.training.optimizers import OptimizerChoice
 from pyg_rec.training.settings import Loss
 from pyg_rec.training.stopping import BestSoFar
 
@@ -103,7 +105,7 @@ class PretrainedNeuMFRecipe(NeuMFRecipe):
 
     name: ClassVar[str] = "neumf-pretrained"
     own_meanings: ClassVar[tuple[str, ...]] = ("alpha",)
-    optimizer: Literal["adam", "sgd"] = "sgd"
+    optimizer: OptimizerChoice = "sgd"
     alpha: float = 0.5
     pretrain_epochs: int | None = None
 
@@ -137,10 +139,11 @@ class PretrainedNeuMFRecipe(NeuMFRecipe):
             ),
         )
         apart = replace(run, validation=None, callback=None, best=BestSoFar())
-        trained: list[Any] = [
-            branch.fit(graph, replace(apart, seed=derived_seed(run.seed, stage))).model
-            for stage, branch in enumerate(branches)
-        ]
+        trained: list[Any] = []
+        for stage, branch in enumerate(branches):
+            with restoring_losses(branch):
+                seed = derived_seed(run.seed, stage)
+                trained.append(branch.fit(graph, replace(apart, seed=seed)).model)
         gmf, mlp = trained
         with seeded(run.seed):  # They put the global generator back, which another fit may have.
             model = Model(

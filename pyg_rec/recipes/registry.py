@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 from pyg_rec._checks import check_choice
 from pyg_rec._registry import find, registered
-from pyg_rec.nn.model import Model
+from pyg_rec.nn.model import Model, unwrap_compiled
 from pyg_rec.recipes.base import Recipe
 from pyg_rec.recipes.custom import Custom, Factory, is_factory
 
@@ -16,6 +16,7 @@ RecipeLike: TypeAlias = str | Model | Recipe | Callable[..., Model]
 
 def make_recipe(recipe: RecipeLike | None, settings: Mapping[str, Any]) -> Recipe:
     """With ``settings`` in place of its own."""
+    recipe = unwrap_compiled(recipe)
     if isinstance(recipe, type) and issubclass(recipe, Recipe):
         recipe = recipe()
     elif isinstance(recipe, Model):

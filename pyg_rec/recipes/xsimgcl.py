@@ -15,6 +15,7 @@ from pyg_rec.nn import DotDecoder, LightGCN, Model, l2_loss
 from pyg_rec.nn.adjacency import user_item_matrix
 from pyg_rec.ops.product import spmm
 from pyg_rec.ops.rows import Pair, take_rows
+from pyg_rec.recipes.base import Space
 from pyg_rec.recipes.gradient import GradientRecipe
 from pyg_rec.sampling import Batch, NegativeSampler
 from pyg_rec.sampling.base import Sampler
@@ -62,6 +63,10 @@ class XSimGCLRecipe(GradientRecipe):
                 f"contrast_layer must be at most num_layers={self.num_layers}, "
                 f"got {self.contrast_layer}"
             )
+
+    def search_space(self, graph: HeteroData) -> Space:
+        weights = {"contrast_weight": (0.01, 1.0), "eps": (0.0, 0.5), "temperature": (0.1, 0.5)}
+        return weights | {"lr": (1e-4, 3e-2)}
 
     def build(self, graph: HeteroData) -> Model:
         shape = *graph_size(graph), self.embedding_dim, self.num_layers

@@ -10,20 +10,18 @@ import numpy as np
 import pandas as pd
 import torch
 from scipy.special import expit
-from torch import Tensor
 from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_choice, check_count
 from pyg_rec._devices import DeviceName, checked_device, module_device
 from pyg_rec.data.graph import ITEM, USER
-from pyg_rec.nn.model import Model
+from pyg_rec.nn.model import Model, unwrap_compiled
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.ops.memo import derived
 from pyg_rec.ops.modes import full_precision, training_mode
 from pyg_rec.recipes.base import Fitted, Recipe
 from pyg_rec.recipes.custom import is_factory
 from pyg_rec.sampling.base import Sampler
-from pyg_rec.sampling.batch import Batch
 from pyg_rec.scoring.base import BaseScorer
 from pyg_rec.scoring.pair import PairScorer
 from pyg_rec.scoring.ranking import pair_scores
@@ -43,7 +41,8 @@ from pyg_rec.serving.requests import (
 from pyg_rec.serving.state import ModelState, read_model
 from pyg_rec.storage.atomic import StrPath
 from pyg_rec.training.loop import Run
-from pyg_rec.training.settings import Loss
+from pyg_rec.training.optimizers import OptimizerChoice
+from pyg_rec.training.settings import BatchLoss, Loss
 
 
 class Recommender:
@@ -387,7 +386,9 @@ def load(
     module: Model | Callable[..., Model] | None = None,
     loss: str | Loss | None = None,
     sampler: Sampler | None = None,
-    extra_loss: Callable[[Model, HeteroData, Batch], Tensor] | None = None,
+    extra_loss: BatchLoss | None = None,
+    objective: BatchLoss | None = None,
+    optimizer: OptimizerChoice | None = None,
 ) -> Recommender:
     """Open a model that ``save`` wrote. It needs no training data, and runs no code from the file.
 
@@ -400,13 +401,17 @@ def load(
         loss: Your own loss, if the model was trained with one. Only further training needs it.
         sampler: Your own sampler, likewise.
         extra_loss: Your own extra term, likewise.
+        objective: Your own objective, likewise.
+        optimizer: The class or function that made your optimizer, likewise.
     """
+    module = unwrap_compiled(module)
     if not (module is None or isinstance(module, Model) or is_factory(module)):
         raise TypeError(
             "module must be a pyg_rec.nn.Model(encoder, decoder), or a function that builds one; "
             f"got {type(module).__name__}"
         )
-    functions = {"loss": loss, "sampler": sampler, "extra_loss": extra_loss}
+    functions: dict[str, Any] = {"loss": loss, "sampler": sampler, "extra_loss": extra_loss}
+    functions |= {"objective": objective, "optimizer": optimizer}
     supplied = {name: function for name, function in functions.items() if function is not None}
     device = checked_device(device)
     scorer, state = read_model(path, device, module, supplied)

@@ -1,23 +1,22 @@
 """Losses that have weights of their own, which are trained in place along with the model."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import fields, replace
-from typing import Any, TypeVar
+from dataclasses import replace
+from typing import Any
 
 from torch import nn
 
 from pyg_rec.storage.weights import weights_of
 
-T = TypeVar("T")
-
 _SETTINGS = ("loss", "extra_loss", "objective")
 
 
 def loss_modules(settings: object) -> nn.ModuleDict:
-    """Return the module behind each loss of a recipe, which may be its method or a ``partial``."""
-    found = {name: _module_of(getattr(settings, name, None)) for name in _SETTINGS}
+    """Return the module behind each loss of a recipe, or of a mapping of its keywords."""
+    given = settings if isinstance(settings, Mapping) else vars(settings)
+    found = {name: _module_of(given.get(name)) for name in _SETTINGS}
     return nn.ModuleDict({name: one for name, one in found.items() if one is not None})
 
 
@@ -38,27 +37,32 @@ def is_of_loss(name: str) -> bool:
     return name.partition(".")[0] in _SETTINGS
 
 
-@contextmanager
-def restoring_losses(settings: object) -> Iterator[None]:
-    """Put the losses' weights back after a trial, so that the next run starts where it did."""
+def loss_restorer(settings: object) -> Callable[[], object]:
+    """Return a function that puts the losses' weights back to what they are now."""
     losses = loss_modules(settings)
     weights = weights_of(losses).items()  # A loss may hold the model, whose layers may be lazy.
     start = {name: one.clone() for name, one in weights if not nn.parameter.is_lazy(one)}
+    return lambda: losses.load_state_dict(start, strict=False)
+
+
+@contextmanager
+def restoring_losses(settings: object) -> Iterator[None]:
+    """Put the losses' weights back after a trial, so that the next run starts where it did."""
+    restore = loss_restorer(settings)
     try:
         yield
     finally:
-        losses.load_state_dict(start, strict=False)
+        restore()
 
 
-def with_copied_losses(settings: T) -> T:
+def with_copied_losses(settings: Any) -> Any:
     """Return a recipe whose losses can be trained further, and leave these as they are."""
-    recipe: Any = settings
-    modules, names = loss_modules(recipe), {field.name for field in fields(recipe)}
-    stateful = [name for name in modules if name in names and modules[name].state_dict()]
-    return replace(recipe, **copy.deepcopy({name: getattr(recipe, name) for name in stateful}))
+    names = [name for name, module in loss_modules(settings).items() if module.state_dict()]
+    return replace(settings, **copy.deepcopy({name: getattr(settings, name) for name in names}))
 
 
 def _module_of(loss: object) -> nn.Module | None:
+    """Return the module that a loss is, or is a method or a ``partial`` of."""
     if not isinstance(loss, nn.Module):
         loss = getattr(loss, "func", loss)
         loss = getattr(loss, "__self__", loss)

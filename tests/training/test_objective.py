@@ -7,7 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from pyg_rec import evaluate
+from pyg_rec import evaluate, load
 from pyg_rec.data import EDGE, from_edge_index
 from pyg_rec.nn import DotDecoder, Model, Shallow
 from pyg_rec.recipes.bpr import MFRecipe
@@ -73,7 +73,9 @@ def test_histories_train_resume_and_update(tmp_path):
         quiet_fit(TRAIN, table(), callback=interrupt, **keywords)
     assert same_weights(quiet_fit(TRAIN, table(), **keywords).module, whole.module)
 
-    updated = whole.update(from_edge_index(torch.tensor([[90, 90], [3, 4]])), progress=False)
+    whole.save(tmp_path / "a")
+    loaded = load(tmp_path / "a", objective=multinomial)
+    updated = loaded.update(from_edge_index(torch.tensor([[90, 90], [3, 4]])), progress=False)
     assert len(updated.module.encoder.user) == 91
 
 

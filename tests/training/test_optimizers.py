@@ -7,6 +7,7 @@ import torch
 from torch import optim
 
 import pyg_rec
+from pyg_rec.data import from_edge_index
 from pyg_rec.nn import DotDecoder, Model, Shallow, bpr_loss
 from pyg_rec.sampling import NegativeSampler
 from tests.helpers import LARGER, larger_graph, quiet_fit, rng, same_weights
@@ -111,6 +112,15 @@ def test_a_named_optimizer_is_saved(tmp_path):
     quiet_fit(GRAPH, "mf", optimizer="adamw", weight_decay=0.2, epochs=1).save(tmp_path / "a")
     recipe = pyg_rec.load(tmp_path / "a").recipe
     assert (recipe.optimizer, recipe.weight_decay) == ("adamw", 0.2)
+
+
+def test_an_optimizer_of_your_own_is_supplied_to_load_for_an_update(tmp_path):
+    rows = from_edge_index(torch.tensor([[0], [1]]), edge_weight=torch.ones(1))
+    quiet_fit(GRAPH, "lightgcn", optimizer=ADAMW, epochs=1).save(tmp_path / "a")
+    with pytest.raises(ImportError, match=r"load\(path, optimizer=...\)"):
+        pyg_rec.load(tmp_path / "a").update(rows, progress=False)
+    updated = pyg_rec.load(tmp_path / "a", optimizer=ADAMW).update(rows, progress=False)
+    assert updated.recipe.optimizer is ADAMW
 
 
 def test_an_option_that_the_partial_sets_is_warned_of():
