@@ -19,10 +19,15 @@ GRID = {
 }
 
 
-def fit_als(graph: HeteroData, settings: Settings, iterations: int = 15) -> DotScorer:
+def fit_als(
+    graph: HeteroData, settings: Settings, iterations: int = 15, seed: int = 0
+) -> DotScorer:
     with threadpool_limits(1, "blas"):  # As its authors advise.
         model = AlternatingLeastSquares(
-            **settings, iterations=iterations, num_threads=torch.get_num_threads(), random_state=0
+            **settings,
+            iterations=iterations,
+            num_threads=torch.get_num_threads(),
+            random_state=seed,
         )
         model.fit(csr_matrix(seen_matrix(graph).to_scipy(), dtype=np.float32), show_progress=False)
     return DotScorer(torch.from_numpy(model.user_factors), torch.from_numpy(model.item_factors))

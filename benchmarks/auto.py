@@ -74,7 +74,9 @@ def measure(train: HeteroData, test: HeteroData, names: list[str], quick: bool) 
 def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("sources", nargs="*", default=SOURCES)
-    parser.add_argument("--baselines", nargs="+", choices=BASELINES, default=BASELINES)
+    parser.add_argument(
+        "--baselines", nargs="+", choices=[*BASELINES, "ials", "rp3beta"], default=BASELINES
+    )
     args, rows = parser.parse_args(), {}
     for source in ["tiny"] if args.quick else args.sources:
         with warnings.catch_warnings(action="ignore"):

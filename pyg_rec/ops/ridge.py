@@ -26,7 +26,8 @@ def solve_rows_(
     .. math:: (\mathrm{diag}(d) + \sum_j m_j y_j y_j^\top) \, x = \sum_j (1 + m_j) \, y_j,
 
     where :math:`m_j` are the entries in its row of ``matrix``, and :math:`y_j` their columns' rows
-    of ``table``. The positive ``diagonal`` :math:`d` is also the preconditioner.
+    of ``table``. The positive ``diagonal`` :math:`d` is also the preconditioner. A row whose sums
+    overflow becomes NaN.
     """
     width = len(diagonal)
     if (out.shape, table.shape) != ((matrix.shape[0], width), (matrix.shape[1], width)):
@@ -66,11 +67,11 @@ def _solve_in_batch(
         image = apply(direction)
         curvature = (direction * image).sum(1, keepdim=True)
         length = torch.where(unsolved & (curvature > 0), error / curvature, 0)
-        x.addcmul_(direction, length)
+        x.addcmul_(direction, length).masked_fill_(curvature.isinf(), torch.nan)
         scaled = residual.addcmul_(image, length, value=-1) / diagonal
         error, previous = (residual * scaled).sum(1, keepdim=True), error
         direction = scaled.addcmul_(direction, torch.where(unsolved, error / previous, 0))
-    return x
+    return x.masked_fill_(enough.isinf(), torch.nan)
 
 
 @kernel(fastmath={"reassoc", "contract"}, error_model="numpy")
@@ -99,12 +100,12 @@ def _solve_each(
             for lane in range(width):
                 residual[lane] -= image[lane]
                 direction[lane] = residual[lane] * inverse[lane]
-            error = _weighted_dot(residual, inverse, residual)
+            error, curvature = _weighted_dot(residual, inverse, residual), _f32(0)
             for _ in range(steps):
                 if not error > enough:
                     break
                 curvature = _apply(csr, row, table, diagonal, direction, image)
-                if not curvature > 0:
+                if not 0 < curvature < np.inf:
                     break
                 length = error / curvature
                 for lane in range(width):
@@ -114,6 +115,8 @@ def _solve_each(
                 carried = error / previous
                 for lane in range(width):
                     direction[lane] = residual[lane] * inverse[lane] + carried * direction[lane]
+            if not np.isfinite(enough + curvature):
+                x[:] = np.nan
 
 
 @njit(no_cpython_wrapper=True, fastmath={"reassoc", "contract"})

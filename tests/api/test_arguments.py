@@ -43,7 +43,7 @@ OTHER_VALUES = {
     **dict.fromkeys(("epochs", "max_epochs", "pretrain_epochs"), lambda _: 2),
     **dict.fromkeys(("patience", "num_vectors", "num_neighbors"), lambda _: 1),
     "anneal": lambda _: 1.0,
-    "batch_size": lambda _: 99,
+    "batch_size": lambda _: 29,
     "num_candidates": lambda _: 5,
     **dict.fromkeys(("max_memory", "time_budget"), lambda _: 1e-9),
     "recency": lambda recipe: recipe.recency is False,

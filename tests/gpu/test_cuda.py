@@ -274,7 +274,7 @@ def test_every_recipe_learns_and_serves_as_its_copy_on_the_cpu_does(name, tmp_pa
 
 
 @pytest.mark.parametrize("shape", [(40, 25), (25, 40)])
-@pytest.mark.parametrize("name", ["ease", "itemknn", "graph-filter"])
+@pytest.mark.parametrize("name", ["ease", "itemknn", "graph-filter", "rp3beta"])
 def test_a_solved_model_has_the_cpus_scores(name, shape):
     graph = graph_of(random_mask(*shape, 0.2))
     graph[EDGE].edge_weight = weights_for(graph[EDGE].edge_index)

@@ -23,6 +23,7 @@ PERSONAL = [name for name in RECIPES if name != "popularity"]
 LINEAR = {
     "itemknn": {"num_neighbors": 50, "shrinkage": 0.0},
     "ease": {"l2": 1.0},
+    "rp3beta": {"num_neighbors": 50, "alpha": 1.0, "beta": 0.5},
     "graph-filter": {"flatness": 1.5, "alpha": 0.2, "beta": 0.4, "num_vectors": 2},
 }
 # Nobody else has the item of "solo". The two twins share theirs only with each other.
@@ -33,7 +34,8 @@ COUNTS = WITH_LONERS["item"].value_counts()
 
 @cache
 def with_loners(name):
-    return quiet_fit(graph_of(WITH_LONERS), name, **LINEAR.get(name, {"epochs": 2}))
+    quick = {"epochs": 2} if hasattr(RECIPES[name], "epochs") else {}
+    return quiet_fit(graph_of(WITH_LONERS), name, **LINEAR.get(name, quick))
 
 
 def pairs(rows):

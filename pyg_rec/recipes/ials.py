@@ -1,0 +1,179 @@
+"""Implicit alternating least squares (Hu, Koren and Volinsky 2008)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+from torch_geometric.data import HeteroData
+from tqdm import tqdm
+
+from pyg_rec._checks import check_count, check_number
+from pyg_rec._random import generator_for
+from pyg_rec._registry import register
+from pyg_rec.data.graph import EDGE, graph_size
+from pyg_rec.data.matrices import seen_matrix_on
+from pyg_rec.ops.matrix import SparseMatrix
+from pyg_rec.ops.memo import derived
+from pyg_rec.ops.memory import require_memory
+from pyg_rec.ops.ridge import solve_rows_
+from pyg_rec.ops.rows import Pair
+from pyg_rec.recipes.base import Fitted, Space
+from pyg_rec.recipes.search import Settings, best_of, climb, per_user
+from pyg_rec.recipes.solved import SolvedRecipe
+from pyg_rec.scoring.base import Context, Explanation
+from pyg_rec.scoring.dot import DotScorer, stored_embeddings
+from pyg_rec.scoring.histories import Histories
+from pyg_rec.storage.tree import Tree
+from pyg_rec.training.loop import Run
+
+_STEPS = 3  # Of conjugate gradients, from a row's last value (Takács et al. 2011).
+_EXACT_STEPS = 200  # A row stops much sooner, once it is solved.
+_START_LENGTH = 0.1
+
+
+@register
+class IALSScorer(DotScorer):
+    """A dot product in which every user's vector is the ridge solution for their history.
+
+    The columns of ``z_item`` must be orthogonal, so that their Gram matrix is a diagonal.
+    """
+
+    kind: ClassVar[str] = "ials"
+
+    def __init__(self, z_user: Tensor, z_item: Tensor, alpha: float, l2: float) -> None:
+        super().__init__(z_user, z_item)
+        self.alpha, self.l2 = float(alpha), float(l2)
+        self.num_parameters = z_user.numel() + z_item.numel()
+
+    def state(self) -> Tree:
+        return super().state() | {"alpha": self.alpha, "l2": self.l2}
+
+    @classmethod
+    def from_state(cls, state: Tree, context: Context) -> "IALSScorer":
+        check_number("its alpha", state["alpha"], zero=True)
+        check_number("its l2", state["l2"])
+        return cls(*stored_embeddings(state, context), state["alpha"], state["l2"])
+
+    def for_histories(self, histories: Histories) -> DotScorer:
+        rows = histories.rows.to(self.device)
+        z_user = self.z_item.new_zeros(rows.shape[0], self.z_item.size(1))
+        extra = rows.with_values(self.alpha * rows.csr.values)
+        solve_rows_(z_user, extra, self.z_item, self._diagonal, _EXACT_STEPS)
+        return self.with_users(z_user)
+
+    def explain(self, user: int, item: int) -> Explanation:
+        """Give each item its confidence times its similarity under the user's own metric."""
+        _, items, weights = self._history_of(user).csr
+        own, target = self.z_item[items.long()].cpu().double(), self.z_item[item].cpu().double()
+        extra = self.alpha * weights.double()
+        system = (own.T * extra) @ own + self._diagonal.cpu().diag()
+        terms = (1 + extra) * (own @ torch.linalg.solve(system, target))
+        return Explanation(self._score_of(user, item), items.long(), terms, {}, exact=True)
+
+    @derived
+    def _diagonal(self) -> Tensor:
+        return self.z_item.square().sum(0) + self.l2
+
+
+@register
+@dataclass(frozen=True, kw_only=True)
+class IALSRecipe(SolvedRecipe):
+    r"""Matrix factorisation of all pairs, seen and unseen, by weighted least squares.
+
+    It minimises :math:`\sum_{u,i} (1 + \alpha w_{ui}) (p_{ui} - x_u^\top y_i)^2` plus ``l2`` times
+    the squares of all vectors, where :math:`p` is 1 for a seen pair, and :math:`w` is its weight.
+
+    Args:
+        embedding_dim: The width of the vectors.
+        alpha: The confidence that each unit of weight adds to a pair.
+        l2: The weight of the ridge term.
+        iterations: How many times the users and the items are solved for in turn.
+    """
+
+    name: ClassVar[str] = "ials"
+    own_meanings: ClassVar[tuple[str, ...]] = ("alpha", "l2")
+    embedding_dim: int = 64
+    alpha: float | None = None
+    l2: float | None = None
+    iterations: int = 15
+
+    def __post_init__(self) -> None:
+        check_count("embedding_dim", self.embedding_dim)
+        check_count("iterations", self.iterations)
+        if self.alpha is not None:
+            check_number("alpha", self.alpha, zero=True)
+        if self.l2 is not None:
+            check_number("l2", self.l2)
+
+    def grid(self, seen: SparseMatrix) -> dict[str, Sequence[float]]:
+        scale = float(seen.csr.values.double().mean()) or 1.0
+        return {
+            "l2": (10.0, 0.1, 1.0, 3.0, 30.0, 100.0, 300.0, 1000.0),
+            "alpha": [alpha / scale for alpha in (10, 0.3, 1, 3, 30, 100, 300)],
+        }
+
+    def search_space(self, graph: HeteroData) -> Space:
+        return super().search_space(graph) | {"embedding_dim": [16, 32, 64, 128, 256]}
+
+    def check_memory(self, graph: HeteroData, run: Run) -> None:
+        (users, items), width = graph_size(graph), self.embedding_dim
+        needed = 8 * width * (users + items) + 16 * width**2 + 12 * graph[EDGE].num_edges
+        job = f"{self.name} on {users:,} users and {items:,} items"
+        require_memory(needed, job, "lower embedding_dim", run.device)
+
+    def fit(self, graph: HeteroData, run: Run) -> Fitted:
+        seen, validation = seen_matrix_on(graph, run.device), run.validation
+        grid = self.open_grid(seen)
+        best: Settings = {name: values[0] for name, values in grid.items()}
+        history = []
+        if grid and validation is not None:
+            with tqdm(desc=self.name, unit="setting", disable=not run.progress) as bar:
+
+                def judge(settings: Settings) -> Tensor:
+                    bar.update()
+                    return per_user(validation, replace(self, **settings).solve(seen, run.seed))
+
+                trials = climb(grid, judge)
+            best = best_of(trials)[0]
+            history = [tried | {validation.metric: float(x.mean())} for tried, x in trials]
+        settled = replace(self, **best)
+        return Fitted(settled.solve(seen, run.seed), settled, history)
+
+    def solve(self, seen: SparseMatrix, seed: int = 0) -> IALSScorer:
+        assert self.alpha is not None
+        assert self.l2 is not None
+        width, weights = self.embedding_dim, seen.csr.values
+        start = torch.randn(
+            seen.shape[1], width, generator=generator_for(seed), dtype=weights.dtype
+        )
+        z_item = start.mul_(_START_LENGTH / width**0.5).to(seen.device)
+        z_user = z_item.new_zeros(seen.shape[0], width)
+        by_user, by_item = (m.with_values(self.alpha * m.csr.values) for m in (seen, seen.t()))
+        for _ in range(self.iterations):
+            z_user, z_item = self._solve_side(z_user, z_item, by_user, _STEPS)
+            z_item, z_user = self._solve_side(z_item, z_user, by_item, _STEPS)
+        # A known user then has the vector that their history would get, so explanations are exact.
+        z_user, z_item = self._solve_side(z_user, z_item, by_user, _EXACT_STEPS)
+        self._check_finite(z_user)
+        return IALSScorer(z_user, z_item, self.alpha, self.l2)
+
+    def _solve_side(self, free: Tensor, fixed: Tensor, extra: SparseMatrix, steps: int) -> Pair:
+        """Return both sides, with ``free`` improved. ``extra`` is each confidence less 1.
+
+        Rotating both changes neither the scores nor the loss. It makes the Gram matrix of ``fixed``
+        diagonal, which takes a matrix product out of each step, and is a free preconditioner.
+        """
+        gram = (fixed.T @ fixed).double()
+        self._check_finite(gram)
+        rotation = torch.linalg.eigh(gram).eigenvectors.flip(1).to(fixed.dtype)
+        free, fixed = free @ rotation, fixed @ rotation
+        return solve_rows_(free, extra, fixed, fixed.square().sum(0) + self.l2, steps), fixed
+
+    def _check_finite(self, values: Tensor) -> None:
+        if not values.isfinite().all():
+            raise FloatingPointError(
+                f"the vectors are not finite; lower alpha (now {self.alpha:g}), raise l2 (now "
+                f"{self.l2:g}), or use the logarithm of the weights"
+            )
