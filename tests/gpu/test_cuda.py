@@ -36,6 +36,7 @@ from pyg_rec.recipes import softmax
 from pyg_rec.recipes.registry import setting_names
 from pyg_rec.recipes.two_stage import training as ranker_training
 from pyg_rec.sampling import NegativeSampler, SubgraphSampler
+from pyg_rec.scoring.histories import Histories
 from pyg_rec.training import step
 from pyg_rec.training.loop import Run
 from pyg_rec.transforms import KCore, LeaveOneOutSplit, RandomSplit, TimeSplit
@@ -280,7 +281,7 @@ def test_a_solved_model_has_the_cpus_scores(name, shape):
     graph[EDGE].edge_weight = weights_for(graph[EDGE].edge_index)
     recipe, users = RECIPES[name](), torch.arange(shape[0])
     there, here = (recipe.fit(graph, Run(device=device)).scorer for device in (GPU, CPU))
-    for scorer in (there, here.to(GPU), there.for_rows(here.seen)):
+    for scorer in (there, here.to(GPU), there.for_histories(Histories(here.seen))):
         scores = scorer.scores(users)
         assert scores.device == GPU
         torch.testing.assert_close(scores.cpu(), here.scores(users), rtol=1e-3, atol=1e-4)
