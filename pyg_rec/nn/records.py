@@ -80,7 +80,7 @@ def part_record(role: str, part: Any, graph: HeteroData | None = None) -> Tree:
     if name is None:
         return own
     try:
-        record = {"type": name, "arguments": _arguments_record(part)}
+        record: Tree = {"type": name, "arguments": _arguments_record(part)}
         weights = empty_weights(part) if is_ours(type(part)) else weights_of(part)
         actual = outline(part)
         rebuilt = outline(_build(type(part), role, record["arguments"], graph, weights))

@@ -59,7 +59,7 @@ class NeuMFDecoder(PairDecoder):
             raise ValueError(f"alpha must be between 0 and 1, got {alpha!r}")
         with torch.random.fork_rng(devices=[]):  # Its random start is overwritten.
             widths = gmf.embedding_dim, mlp.embedding_dim, mlp.hidden_dims
-            decoder = cls(*widths, **mlp.tower.optional_config()).to(gmf.lin.weight)
+            decoder = cls(*widths, dropout=mlp.tower.dropout).to(gmf.lin.weight)
         decoder.tower.load_state_dict(mlp.tower.state_dict())
         weight = torch.cat([alpha * gmf.lin.weight, (1 - alpha) * mlp.lin.weight], dim=1)
         bias = alpha * gmf.lin.bias + (1 - alpha) * mlp.lin.bias

@@ -1,4 +1,4 @@
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import torch
 from torch import Tensor, nn
@@ -15,7 +15,7 @@ from pyg_rec.ops.pages import on_huge_pages
 from pyg_rec.ops.rows import Pair, take_rows
 from pyg_rec.ops.tracing import is_traced
 
-Edges = HeteroData | Tensor  # A graph, or an edge_index of (user, item) columns.
+Edges: TypeAlias = HeteroData | Tensor  # A graph, or an edge_index of (user, item) columns.
 
 
 @register
