@@ -269,14 +269,16 @@ def test_a_layer_that_is_not_known_is_not_built_and_the_file_still_serves(change
     content = read_file(path, "model").content
     content["module"]["encoder"]["arguments"]["convs"][0] |= change
     write_file(path, "model", content)
+    loaded = pyg_rec.load(path)
+    assert_frame_equal(loaded.recommend(k=3), model.recommend(k=3))
     with pytest.warns(UserWarning, match=f"could not be rebuilt.*{cause}"):
-        assert_frame_equal(pyg_rec.load(path).recommend(k=3), model.recommend(k=3))
+        assert type(loaded.module.encoder) is not HeteroEncoder
 
 
 def test_a_checkpoint_knows_the_layers_and_one_from_before_that_still_resumes(path):
     quiet_fit(shop(), sage(), epochs=1, checkpoint=path)
     with pytest.raises(ValueError, match="another fit, whose encoder's config"):
-        quiet_fit(shop(), sage(aggr="max"), epochs=1, checkpoint=path)
+        quiet_fit(shop(), sage(bias=False), epochs=1, checkpoint=path)
     content = read_file(path, "checkpoint").content
     del content["identity"]["encoder's config"]
     assert content["identity"]["encoder"] == {"own": "HeteroEncoder"}
