@@ -14,6 +14,7 @@ from pyg_rec.transforms import RandomSplit
 class Diffusion(torch.nn.Module):
     def __init__(self, graph, width, depth):
         super().__init__()
+        # It must be the training graph. To use this in fit or compare, build it in a factory.
         self.adjacency = normalized_adjacency(graph)
         self.tables = torch.nn.ParameterDict(
             {side: 0.1 * torch.randn(graph[side].num_nodes, width) for side in ("user", "item")}

@@ -36,8 +36,12 @@ def contrast(model, graph, batch, weight=0.02, eps=0.1, temperature=0.2):
     return weight * loss
 
 
+def build(graph):
+    """A factory. compare calls it for each seed, with the training graph alone."""
+    return Model(SimGCL(graph["user"].num_nodes, graph["item"].num_nodes), DotDecoder())
+
+
 graph = SyntheticCommunities(300, 400)[0]
-model = Model(SimGCL(300, 400), DotDecoder())  # compare copies and resets it for each seed.
-entries = {"simgcl": {"recipe": model, "extra_loss": contrast}, "without contrast": model}
+entries = {"simgcl": {"recipe": build, "extra_loss": contrast}, "without contrast": build}
 result = pyg_rec.compare(graph, entries, seeds=3, epochs=10, lr=0.02)
 print(result)

@@ -30,7 +30,7 @@ def test_the_ncf_models_beat_popularity_and_are_charted(run, tmp_path):
 
 def test_simgcl_is_lightgcn_without_layer_zero_and_its_contrast_is_trained_on(run):
     example = run("simgcl")
-    graph, encoder = example["graph"], example["model"].encoder
+    graph, encoder = example["graph"], example["build"](example["graph"]).encoder
     plain = LightGCN(300, 400, 32, num_layers=2, alpha=[0, 0.5, 0.5])
     plain.embedding = encoder.embedding
     torch.testing.assert_close(encoder(graph), plain(graph))

@@ -12,22 +12,27 @@ from pyg_rec.recipes.registry import DEFAULT_RECIPE, setting_names
 from tests.helpers import RECIPES
 
 PINNED = Path(__file__).with_name("public_surface.txt")
-PACKAGES = ("", ".data", ".datasets", ".nn", ".sampling", ".transforms")
+PACKAGES = ("", ".data", ".datasets", ".nn", ".recipes", ".sampling", ".transforms")
 # Callers are given these, and do not construct them.
 RESULTS = {f"pyg_rec.{name}" for name in ("Comparison", "Metrics", "Recommender", "Tuning")}
 # PyG adds these to a layer's class when its first instance is made.
 GENERATED = {"collect", "propagate"}
+# Of the base classes for a model of one's own, only the members that this page names are promised.
+EXTENSION_POINTS = Path(__file__).parents[1] / "docs" / "your-own-model.md"
 
 
 def public_objects():
     """(dotted name, object) for each export, and for each member that we define on one."""
     modules = [import_module(f"pyg_rec{package}") for package in PACKAGES]
     exports = {f"{m.__name__}.{name}": getattr(m, name) for m in modules for name in m.__all__}
+    documented = set(re.findall(r"`(\w+)[`(]", EXTENSION_POINTS.read_text("utf-8")))
     for name, export in exports.items():
         yield name, export
         if inspect.isclass(export):
             ours = [base for base in export.__mro__ if base.__module__.startswith("pyg_rec")]
             for member in sorted({member for base in ours for member in vars(base)} - GENERATED):
+                if name.startswith("pyg_rec.recipes") and member not in documented:
+                    continue
                 if member == "__call__" or not member.startswith("_"):
                     yield f"{name}.{member}", getattr(export, member)
 
@@ -44,6 +49,8 @@ def python_lines():
         if name in RESULTS:
             fields = [field for field in inspect.get_annotations(thing) if field[0] != "_"]
             yield " ".join([f"{name}:", *fields])
+        elif name.startswith("pyg_rec.recipes") and inspect.isclass(thing):
+            yield name + (signature(thing) if not inspect.isabstract(thing) else "")
         elif callable(thing):
             yield name + signature(thing)
         else:

@@ -86,11 +86,11 @@ def compare(
             if progress:
                 print(f"{label}, seed {seed}", file=sys.stderr)
             start = time.perf_counter()
+            _refuse_leak(label, keywords["recipe"].own_model, held_out)
             with training_mode():
                 fresh = keywords | {"recipe": keywords["recipe"].restarted(seed)}
             if callable(callback := keywords.get("callback")):
                 fresh["callback"] = partial(_call_with_label, callback, label)
-            _refuse_leak(label, fresh["recipe"].own_model, held_out)
             with restoring_losses(vars(fresh["recipe"]) | fresh):
                 model = fit(
                     train,

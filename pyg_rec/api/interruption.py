@@ -1,13 +1,16 @@
 """What is left of a fit that is cut short: a checkpoint to resume, and the best model so far."""
 
 import inspect
+import warnings
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from torch import nn
 from torch_geometric.data import HeteroData
 
 from pyg_rec.data.graph import positive_pairs
+from pyg_rec.nn.base import is_ours
 from pyg_rec.nn.records import architecture_record, name_of
 from pyg_rec.ops.modes import training_mode
 from pyg_rec.recipes.base import Fitted, Recipe
@@ -41,23 +44,30 @@ def open_checkpoint(
     identity |= {f"setting {name}": v for name, v in settings_record(recipe).items()}
     graphs = {"training data": graph, "validation data": val, "data to refit on": refit_on}
     identity |= {name: _fingerprint(data) for name, data in graphs.items()}
-    open_file = Checkpoint if group is None else partial(DistributedCheckpoint, group=group)
     model = recipe.own_model
-    for name, value in vars(recipe).items():
-        if callable(value) and value is not model:
-            identity |= _own_settings(name, value)
-    if not _is_ours(recipe):
-        identity["recipe's class"] = name_of(recipe)
+    own = {
+        name: value
+        for name, value in vars(recipe).items()
+        if callable(value) and value is not model and not is_ours(getattr(value, "func", value))
+    }
     if model is not None:
-        recipe.untrained(graph, seed)  # type: ignore[attr-defined]  # Its lazy layers get shapes.
-        for role, record in architecture_record(model, graph).items():
-            own = (
-                _own_settings(role, getattr(model, role))
-                if role in ("encoder", "decoder") and "own" in record
-                else {}
-            )
-            identity |= {role: record} | own
+        recipe.untrained(graph, seed)  # type: ignore[attr-defined]  # Lazy layers get shapes.
+        identity |= architecture_record(model, graph)
+        own |= {r: getattr(model, r) for r in ("encoder", "decoder") if "own" in identity[r]}
+    for name, code in own.items():
+        identity |= _own_settings(name, code)
+    if not is_ours(recipe):
+        own["recipe"], identity["recipe's class"] = recipe, name_of(recipe)
+    resumes = Path(path).expanduser().exists()
+    open_file = Checkpoint if group is None else partial(DistributedCheckpoint, group=group)
     checkpoint = open_file(path, identity)
+    names = [name_of(code) for code in own.values() if not _is_a_librarys(code)]
+    if resumes and names:
+        warnings.warn(
+            f"resuming from {str(path)!r}, which has the same settings, but cannot tell whether "
+            f"your own code ({', '.join(names)}) has changed since; if it has, delete the file",
+            stacklevel=4,
+        )
     if model is not None:
         checkpoint.share_start(model)
     if (losses := loss_modules(recipe)).state_dict():
@@ -91,7 +101,8 @@ def _own_settings(name: str, code: Any) -> Tree:
             found |= {f"{path}'s class": type(layer)} | {
                 f"{path}.{k}": v for k, v in public.items()
             }
-    elif not _is_ours(function := getattr(code, "func", code)):
+    else:
+        function = getattr(code, "func", code)
         values = {"arguments": getattr(code, "args", ()), **getattr(code, "keywords", {})}
         if inspect.isfunction(function):
             outer = inspect.getclosurevars(function)
@@ -111,8 +122,9 @@ def _described(value: Any) -> str | None:
     return name_of(value) if inspect.isroutine(value) or inspect.isclass(value) else None
 
 
-def _is_ours(code: object) -> bool:
-    return str(getattr(code, "__module__", "")).startswith("pyg_rec.")
+def _is_a_librarys(code: object) -> bool:
+    module = str(getattr(getattr(code, "func", code), "__module__", ""))
+    return module.partition(".")[0] in ("torch", "torch_geometric", "pyg_rec")
 
 
 def _fingerprint(graph: HeteroData | None) -> str:

@@ -123,8 +123,8 @@ def is_plain_data(value: object) -> bool:
     return all(map(is_plain_data, value)) if isinstance(value, list | tuple) else is_scalar(value)
 
 
-def is_ours(cls: type) -> bool:
-    return cls.__module__.partition(".")[0] == "pyg_rec"
+def is_ours(code: object) -> bool:
+    return str(getattr(code, "__module__", "")).partition(".")[0] == "pyg_rec"
 
 
 def derived(compute: Callable[[Any], T]) -> T:

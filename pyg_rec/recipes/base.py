@@ -189,7 +189,8 @@ class Recipe(ABC):
             )
         if inspect.isabstract(cls):
             raise TypeError(f"{cls.__name__} needs the method {min(cls.__abstractmethods__)}")
-        if inspect.get_annotations(cls).keys() - {"name", *cls.__dataclass_fields__}:
+        declared = inspect.get_annotations(cls).keys() - inspect.get_annotations(Recipe).keys()
+        if declared and "__dataclass_fields__" not in vars(cls):
             raise TypeError(
                 f"{cls.__name__} needs @dataclass(frozen=True, kw_only=True), below "
                 "@pyg_rec.register, for its fields to be settings"

@@ -13,6 +13,7 @@ from torch_geometric.data import HeteroData
 from pyg_rec._random import derived_seed, seeded
 from pyg_rec._wording import named
 from pyg_rec.data.graph import EDGE
+from pyg_rec.nn.base import is_ours
 from pyg_rec.nn.inference import materialize
 from pyg_rec.nn.model import Model, unwrap_compiled
 from pyg_rec.recipes.base import Fitted, Recipe, Space
@@ -157,7 +158,7 @@ class GradientRecipe(TrainingSettings, Recipe):
 
     @property
     def _build_is_ours(self) -> bool:
-        return self.build.__module__.startswith("pyg_rec.")
+        return is_ours(type(self).build)
 
 
 def _check_last_step(scorer: Scorer, graph: HeteroData, lr: float) -> None:

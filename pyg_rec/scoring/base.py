@@ -180,7 +180,7 @@ class _Mixture(BaseScorer):
         self.size = len(users), model.size[1]
 
     def scores(self, users: Tensor, items: Tensor | None = None) -> Tensor:
-        out = torch.zeros(len(users), self.size[1] if items is None else items.size(1))
+        out = self._weights.new_zeros(len(users), self.size[1] if items is None else items.size(1))
         block = max(TILE_SCORES // max(out.size(1), 1), 1)
         for row, user in enumerate(users.tolist()):
             blocks = zip(

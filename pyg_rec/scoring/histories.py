@@ -114,7 +114,7 @@ class NeighborRegression:
         features = self._histories.features(rows).to_scipy()
         count = min(_NEIGHBORS, len(self._histories.users))
         users = torch.empty(rows.shape[0], count, dtype=torch.int64)
-        weights = torch.empty(rows.shape[0], count)
+        weights = torch.empty(rows.shape[0], count, dtype=torch.float32)
         for row in range(rows.shape[0]):
             nearest, cosines, gram = self._neighborhood(features[row : row + 1])
             shares = np.linalg.solve(gram, cosines)

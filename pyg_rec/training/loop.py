@@ -35,13 +35,10 @@ _SAMPLING, _DROPOUT, _OWN_SAMPLING = range(3)  # The last is for one that ignore
 class Run:
     """What belongs to one call of ``fit``, and not to its recipe.
 
-    Args:
-        recipe: The name that a callback's rows give. By default, that of the settings in training.
-        phase: What those rows call this run of the loop, such as "validation" or "refit".
+    ``phase`` is what a callback's rows call this run of the loop: "fit", "validation" or "refit".
     """
 
     seed: int = 0
-    recipe: str | None = None
     phase: str = "fit"
     device: torch.device = CPU
     group: Group | None = None
@@ -119,7 +116,7 @@ def _call_back(run: Run, model: Model, settings: TrainingSettings, record: Recor
     """Return whether the callback asks to stop. The record keeps what it adds, and no label."""
     if run.callback is None:
         return False
-    name = run.recipe or getattr(settings, "name", None)
+    name = getattr(settings, "name", None)
     labels: dict[str, Any] = {"recipe": name, "seed": run.seed, "phase": run.phase}
     row = record | labels
     stop = run.callback(model, row) is True

@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 from torch import nn
+from torch_geometric.data import HeteroData
 
 import pyg_rec
 from pyg_rec.data import EDGE, REV_EDGE
@@ -311,3 +312,14 @@ def test_any_misshapen_tensor_is_refused(tmp_path_factory, recipe, change, data)
     rewrite(fitted(recipe), path, place, change)
     with pytest.raises(ValueError, match="cannot load the model"):
         load_whole(path)
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_a_loaded_model_serves_with_no_graph_and_no_module_built(recipe, path, monkeypatch):
+    fitted(recipe).save(path)
+    for built in (HeteroData, Model):
+        monkeypatch.setattr(built, "__init__", lambda *_, **__: pytest.fail("it was built"))
+    model = pyg_rec.load(path)
+    user, item = model.user_ids[0], model.item_ids[1]
+    lists = model.recommend(user), model.recommend_from_history({"guest": [item]})
+    assert all(len(frame) for frame in (*lists, model.similar_items(item), model.score(user, item)))
