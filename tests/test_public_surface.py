@@ -17,7 +17,7 @@ PACKAGES = ("", ".data", ".datasets", ".nn", ".recipes", ".sampling", ".transfor
 RESULTS = {f"pyg_rec.{name}" for name in ("Comparison", "Metrics", "Recommender", "Tuning")}
 # PyG adds these to a layer's class when its first instance is made.
 GENERATED = {"collect", "propagate"}
-# Of the base classes for a model of one's own, only the members that this page names are promised.
+# Of the base classes for a model of one's own, only the members in this page's tables are public.
 EXTENSION_POINTS = Path(__file__).parents[1] / "docs" / "your-own-model.md"
 
 
@@ -25,7 +25,8 @@ def public_objects():
     """(dotted name, object) for each export, and for each member that we define on one."""
     modules = [import_module(f"pyg_rec{package}") for package in PACKAGES]
     exports = {f"{m.__name__}.{name}": getattr(m, name) for m in modules for name in m.__all__}
-    documented = set(re.findall(r"`(\w+)[`(]", EXTENSION_POINTS.read_text("utf-8")))
+    tables = re.findall(r"^\|.*", EXTENSION_POINTS.read_text("utf-8"), re.MULTILINE)
+    documented = set(re.findall(r"`(\w+)[`(]", "".join(tables)))
     for name, export in exports.items():
         yield name, export
         if inspect.isclass(export):
