@@ -1,12 +1,10 @@
 """The graph filter as a recipe."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import ClassVar
 
-from torch import Tensor
 from torch_geometric.data import HeteroData
-from tqdm import tqdm
 
 from pyg_rec._checks import check_count, check_number
 from pyg_rec._registry import register
@@ -16,7 +14,7 @@ from pyg_rec.evaluation.validation import Validation
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.ops.memory import require_memory
 from pyg_rec.recipes.base import Cost, Space, Statistics
-from pyg_rec.recipes.search import Settings, Trial, best_of, climb, on_few_users, per_user
+from pyg_rec.recipes.search import Settings, Trial, best_of, on_few_users
 from pyg_rec.recipes.solved import SolvedRecipe
 from pyg_rec.training.loop import Run
 
@@ -105,12 +103,5 @@ class GraphFilterRecipe(SolvedRecipe):
         self, seen: SparseMatrix, validation: Validation, run: Run
     ) -> tuple[Settings, list[Trial]]:
         count = max(_TRIAL_EDGES // seen.num_entries, _MIN_TRIAL_USERS)
-        sample = on_few_users(validation, count, run.seed)
-        with tqdm(desc=self.name, unit="setting", disable=not run.progress) as bar:
-
-            def judge(settings: Settings) -> Tensor:
-                bar.update()
-                return per_user(sample, replace(self, **settings).solve(seen))
-
-            trials = climb(self.open_grid(seen), judge)
+        _, trials = super().search(seen, on_few_users(validation, count, run.seed), run)
         return best_of(trials, _EVIDENCE)[0], trials

@@ -1,26 +1,22 @@
 """Implicit alternating least squares (Hu, Koren and Volinsky 2008)."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import ClassVar
 
 import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
-from tqdm import tqdm
 
 from pyg_rec._checks import check_count, check_number
-from pyg_rec._random import generator_for
 from pyg_rec._registry import register
 from pyg_rec.data.graph import EDGE, graph_size
-from pyg_rec.data.matrices import seen_matrix_on
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.ops.memo import derived
 from pyg_rec.ops.memory import require_memory
 from pyg_rec.ops.ridge import solve_rows_
 from pyg_rec.ops.rows import Pair
-from pyg_rec.recipes.base import Fitted, Space
-from pyg_rec.recipes.search import Settings, best_of, climb, per_user
+from pyg_rec.recipes.base import Space
 from pyg_rec.recipes.solved import SolvedRecipe
 from pyg_rec.scoring.base import Context, Explanation
 from pyg_rec.scoring.dot import DotScorer, stored_embeddings
@@ -123,31 +119,11 @@ class IALSRecipe(SolvedRecipe):
         job = f"{self.name} on {users:,} users and {items:,} items"
         require_memory(needed, job, "lower embedding_dim", run.device)
 
-    def fit(self, graph: HeteroData, run: Run) -> Fitted:
-        seen, validation = seen_matrix_on(graph, run.device), run.validation
-        grid = self.open_grid(seen)
-        best: Settings = {name: values[0] for name, values in grid.items()}
-        history = []
-        if grid and validation is not None:
-            with tqdm(desc=self.name, unit="setting", disable=not run.progress) as bar:
-
-                def judge(settings: Settings) -> Tensor:
-                    bar.update()
-                    return per_user(validation, replace(self, **settings).solve(seen, run.seed))
-
-                trials = climb(grid, judge)
-            best = best_of(trials)[0]
-            history = [tried | {validation.metric: float(x.mean())} for tried, x in trials]
-        settled = replace(self, **best)
-        return Fitted(settled.solve(seen, run.seed), settled, history)
-
-    def solve(self, seen: SparseMatrix, seed: int = 0) -> IALSScorer:
+    def solve(self, seen: SparseMatrix) -> IALSScorer:
         assert self.alpha is not None
         assert self.l2 is not None
         width, weights = self.embedding_dim, seen.csr.values
-        start = torch.randn(
-            seen.shape[1], width, generator=generator_for(seed), dtype=weights.dtype
-        )
+        start = torch.randn(seen.shape[1], width, dtype=weights.dtype)
         z_item = start.mul_(_START_LENGTH / width**0.5).to(seen.device)
         z_user = z_item.new_zeros(seen.shape[0], width)
         by_user, by_item = (m.with_values(self.alpha * m.csr.values) for m in (seen, seen.t()))

@@ -1,13 +1,12 @@
 """RP3beta (Paudel et al. 2016): three steps of a random walk, with popular items held back."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import ClassVar
 
 import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
-from tqdm import tqdm
 
 from pyg_rec._checks import check_count, check_number
 from pyg_rec._devices import CPU
@@ -15,12 +14,10 @@ from pyg_rec._registry import register
 from pyg_rec.baselines.item_knn import ItemKNN
 from pyg_rec.data.graph import graph_size
 from pyg_rec.data.matrices import item_degrees
-from pyg_rec.evaluation.validation import Validation
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.ops.memory import require_memory
 from pyg_rec.ops.neighbors import nearest_columns
 from pyg_rec.recipes.base import Space
-from pyg_rec.recipes.search import Settings, Trial, best_of, climb, per_user
 from pyg_rec.recipes.solved import SolvedRecipe
 from pyg_rec.training.loop import Run
 
@@ -89,18 +86,6 @@ class RP3BetaRecipe(SolvedRecipe):
         norms = by_item**self.alpha, item_degrees(matrix).double() ** self.beta
         votes = nearest_columns(halves, min(self.num_neighbors, seen.shape[1]), 0.0, norms)
         return ItemKNN(seen, votes.to(seen.device))
-
-    def search(
-        self, seen: SparseMatrix, validation: Validation, run: Run
-    ) -> tuple[Settings, list[Trial]]:
-        with tqdm(desc=self.name, unit="setting", disable=not run.progress) as bar:
-
-            def judge(settings: Settings) -> Tensor:
-                bar.update()
-                return per_user(validation, replace(self, **settings).solve(seen))
-
-            trials = climb(self.open_grid(seen), judge)
-        return best_of(trials)[0], trials
 
     def _require_memory(self, num_neighbors: int, num_items: int) -> None:
         count = min(num_neighbors, num_items)

@@ -1,21 +1,26 @@
 """Recipes that need no gradient."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
+from torch import Tensor
 from torch_geometric.data import HeteroData
 from tqdm import tqdm
 
+from pyg_rec._random import seeded
 from pyg_rec.data.matrices import seen_matrix, seen_matrix_on
 from pyg_rec.evaluation.validation import Validation
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.recipes.base import Fitted, Recipe, Space
-from pyg_rec.recipes.search import Settings, Trial, best_of, per_user
+from pyg_rec.recipes.search import Settings, Trial, best_of, climb, per_user
 from pyg_rec.scoring.base import BaseScorer
 from pyg_rec.training.loop import Run
+
+_SMALL_GRID = 16  # Settings. Up to here, all are tried.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +33,7 @@ class SolvedRecipe(Recipe):
 
     @abstractmethod
     def solve(self, seen: SparseMatrix) -> BaseScorer:
-        """Return the scorer. ``seen.to_scipy()`` is the [users, items] matrix of weights."""
+        """Return the scorer. ``seen.to_scipy()`` has the weights, and torch's seed is set."""
 
     def grid(self, seen: SparseMatrix) -> dict[str, Sequence[Any]]:
         """Return each setting's candidates. The first is the default."""
@@ -48,14 +53,20 @@ class SolvedRecipe(Recipe):
     def search(
         self, seen: SparseMatrix, validation: Validation, run: Run
     ) -> tuple[Settings, list[Trial]]:
-        """The settings to take, and all that were tried."""
+        """The settings to take, and all that were tried. A large grid is climbed."""
         grid = self.open_grid(seen)
-        points = [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
-        # Only the metrics are kept, since two solutions may not fit in memory together.
-        trials = [
-            (settings, per_user(validation, replace(self, **settings).solve(seen)))
-            for settings in tqdm(points, self.name, unit="setting", disable=not run.progress)
-        ]
+        with tqdm(desc=self.name, unit="setting", disable=not run.progress) as bar:
+            # Only the metrics are kept, since two solutions may not fit in memory together.
+            def judge(settings: Settings) -> Tensor:
+                bar.update()
+                return per_user(validation, replace(self, **settings)._solved(seen, run))
+
+            # By the whole grid, so that fixing one setting does not change how others are found.
+            if math.prod(map(len, self.grid(seen).values())) > _SMALL_GRID:
+                trials = climb(grid, judge)
+            else:
+                points = [dict(zip(grid, one, strict=True)) for one in product(*grid.values())]
+                trials = [(settings, judge(settings)) for settings in points]
         return best_of(trials)[0], trials
 
     def fit(self, graph: HeteroData, run: Run) -> Fitted:
@@ -66,7 +77,16 @@ class SolvedRecipe(Recipe):
             best, trials = self.search(seen, run.validation, run)
             history = [tried | {run.validation.metric: float(x.mean())} for tried, x in trials]
         settled = replace(self, **best)
-        return Fitted(settled.solve(seen), settled, history)
+        return Fitted(settled._solved(seen, run), settled, history)
+
+    def _solved(self, seen: SparseMatrix, run: Run) -> BaseScorer:
+        with seeded(run.seed, run.device):
+            scorer = self.solve(seen)
+        if not isinstance(scorer, BaseScorer):
+            raise TypeError(f"solve must return a pyg_rec.recipes.BaseScorer, got {scorer!r:.60}")
+        if tuple(scorer.size) != seen.shape:
+            raise ValueError(f"the scorer's size must be {seen.shape}, got {scorer.size}")
+        return scorer
 
 
 def weight_scaled(seen: SparseMatrix, *values: float) -> list[float]:
