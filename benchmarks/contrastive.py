@@ -24,7 +24,7 @@ def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("--recipes", nargs="*", choices=list(PUBLISHED), default=list(PUBLISHED))
     parser.add_argument("--val-share", type=float, default=0.02)
-    parser.add_argument("--patience", type=int, default=4)
+    parser.add_argument("--patience", type=int, default=8, help="XSimGCL dips in its first epochs")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--checkpoint", type=Path, help="a folder, with a file for each recipe")

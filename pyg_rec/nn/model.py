@@ -15,7 +15,6 @@ from pyg_rec.data.graph import ITEM, graph_size, with_edge_index
 from pyg_rec.data.matrices import item_degrees, seen_matrix
 from pyg_rec.data.subgraphs import is_subgraph
 from pyg_rec.nn.decoders.base import PairDecoder, call_decoder, is_plain
-from pyg_rec.nn.decoders.cosine import CosineDecoder
 from pyg_rec.nn.decoders.dot import DotDecoder
 from pyg_rec.nn.encoders.shallow import Pair, distinct_nodes, take_nodes
 from pyg_rec.ops.pair_dots import pair_dots
@@ -38,7 +37,7 @@ class Model(nn.Module):
             if not isinstance(part, nn.Module):
                 raise TypeError(f"{name} must be an instance of torch.nn.Module, got {part!r}")
         check_number("popularity", popularity, zero=True)
-        if popularity and not isinstance(decoder, DotDecoder | CosineDecoder):
+        if popularity and not getattr(decoder, "_is_dot_product", False):
             raise no_dot_product(decoder)
         self.encoder, self.decoder, self.popularity = encoder, decoder, popularity
 

@@ -17,15 +17,14 @@ from pyg_rec.evaluation.validation import Validation
 from pyg_rec.nn.model import Model
 from pyg_rec.storage.tree import Tree
 from pyg_rec.storage.values import is_scalar, plain
-from pyg_rec.training.batches import epoch_batches
 from pyg_rec.training.capture import Replayer
 from pyg_rec.training.checkpoint import Checkpoint, Stage
 from pyg_rec.training.distributed.process_group import Group
+from pyg_rec.training.epoch import epoch_batches, train_epoch
 from pyg_rec.training.loss_modules import with_losses
 from pyg_rec.training.objective import Objective
 from pyg_rec.training.optimizers import make_optimizer
 from pyg_rec.training.settings import TrainingSettings
-from pyg_rec.training.step import train_epoch
 from pyg_rec.training.stopping import BestSoFar, EarlyStopping, Record
 
 _SAMPLING, _DROPOUT, _OWN_SAMPLING = range(3)  # The last is for one that ignores its generator.

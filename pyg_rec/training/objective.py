@@ -7,7 +7,6 @@ from torch import Tensor
 from torch_geometric.data import HeteroData
 
 from pyg_rec.data.graph import ITEM
-from pyg_rec.nn.encoders.shallow import Shallow
 from pyg_rec.nn.model import Model, encode, pair_index, score_items
 from pyg_rec.nn.subgraph_model import on_subgraph
 from pyg_rec.ops.rows import Pair, take_rows
@@ -25,7 +24,8 @@ class Objective:
     def __init__(self, model: Model, graph: HeteroData, settings: TrainingSettings) -> None:
         self.model, self.graph, self.settings = model, graph, settings
         self.loss = settings.loss_function(graph[ITEM].num_nodes)
-        self.tables = [part for part in model.encoder.modules() if isinstance(part, Shallow)]
+        parts: list[Any] = list(model.encoder.modules())
+        self.tables = [part for part in parts if hasattr(type(part), "_l2_tables")]
         self.trained = with_losses(model, settings)
         self._parameters = list(self.trained.parameters())
         self._reaches_model = settings.objective is None
@@ -102,7 +102,7 @@ class Objective:
         parts = [
             (table, side)
             for tables in self.tables
-            for table, side in zip((tables.user, tables.item), nodes, strict=True)
+            for table, side in zip(tables._l2_tables(), nodes, strict=True)
         ]
         if not parts:
             rows = list(encode(self._model_for(batch), self.graph, nodes))

@@ -135,7 +135,7 @@ class TrainingSettings:
 
     def unused_settings(self) -> dict[str, str]:
         """Return the settings that the others leave with no effect, each with the reason."""
-        unused = {}
+        unused: dict[str, str] = {}
         if vars(self).get("objective") is not None:  # A method, unlike a keyword, may read them.
             unused |= dict.fromkeys(("loss", "l2"), "its objective gives the whole loss")
         for name in ("betas", "weight_decay"):

@@ -17,7 +17,7 @@ from pyg_rec.training.settings import TrainingSettings
 
 
 def shared_vectors(model: Model, graph: HeteroData, batch: SharedBatch) -> Pair:
-    """The embeddings of the batch's users, and of all items."""
+    """Return the embeddings of the batch's users, and of all items."""
     z_user, z_item = encode(model, graph)
     everyone = len(batch.users) == graph_size(graph)[0]
     return z_user if everyone else z_user.index_select(0, batch.users), z_item
@@ -30,7 +30,7 @@ def shared_loss(
     z: Pair,
     rows: slice = slice(None),
 ) -> Tensor:
-    """The part of the batch's loss that falls to these ``rows`` of its users, whose ``z`` it is."""
+    """Return the loss of these ``rows`` of the batch's users. ``z`` holds those users alone."""
     (z_user, z_item), positives = z, batch.positives
     scale = _logit_scale(decoder, settings)
     start, stop, _ = rows.indices(len(batch.users))
@@ -38,7 +38,7 @@ def shared_loss(
         return z_user[:0].sum() + z_item[:0].sum()
     if stop - start < len(batch.users):
         positives = positives.take_rows(torch.arange(start, stop, device=positives.device))
-    if isinstance(decoder, CosineDecoder):
+    if type(decoder) is CosineDecoder:
         z_user, z_item = unit_rows(z_user), unit_rows(z_item)
     negatives = batch.negatives[start // GROUP_USERS : (stop - 1) // GROUP_USERS + 1]
     groups = Groups(negatives, GROUP_USERS, start % GROUP_USERS)
@@ -46,7 +46,7 @@ def shared_loss(
 
 
 def as_batch(batch: SharedBatch) -> Batch:
-    """A row for each positive. A group's rows take its negatives in turn."""
+    """Return a row for each positive. A group's rows take its negatives in turn."""
     rows, items = batch.positives.indices()
     turns = torch.arange(len(rows), device=rows.device) % batch.negatives.size(1)
     return Batch(batch.users[rows], items, batch.negatives[rows // GROUP_USERS, turns, None])

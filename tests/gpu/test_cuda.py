@@ -37,7 +37,7 @@ from pyg_rec.recipes.registry import setting_names
 from pyg_rec.recipes.two_stage import training as ranker_training
 from pyg_rec.sampling import NegativeSampler, SubgraphSampler
 from pyg_rec.scoring.histories import Histories
-from pyg_rec.training import step
+from pyg_rec.training import epoch
 from pyg_rec.training.loop import Run
 from pyg_rec.transforms import KCore, LeaveOneOutSplit, RandomSplit, TimeSplit
 from tests.cli.shell import run, write_table
@@ -136,7 +136,7 @@ def test_replayed_steps_equal_plain_ones_which_never_sync(name, settings, replay
     assert len(set(replays)) == 3
     assert len(replays) > 100
 
-    plain_step, steps = step._step, []
+    plain_step, steps = epoch._step, []
 
     def checked_step(*arguments):
         steps.append(None)
@@ -145,8 +145,8 @@ def test_replayed_steps_equal_plain_ones_which_never_sync(name, settings, replay
         with no_sync():
             return plain_step(*arguments)
 
-    monkeypatch.setattr(step, "can_replay", lambda _: False)
-    monkeypatch.setattr(step, "_step", checked_step)
+    monkeypatch.setattr(epoch, "can_replay", lambda _: False)
+    monkeypatch.setattr(epoch, "_step", checked_step)
     plain = quiet_fit(larger_graph(), model, device=GPU, **settings)
     assert list(replayed.history.loss) == pytest.approx(list(plain.history.loss), rel=1e-3)
     torch.testing.assert_close(
@@ -413,3 +413,20 @@ def test_the_command_trains_on_a_gpu_and_its_file_serves_without_one(tmp_path, c
     ).stdout
     ours, theirs = (pd.read_csv(io.StringIO(text)) for text in (here, there))
     assert list(ours.score) == pytest.approx(list(theirs.score), rel=1e-4)
+
+
+def test_an_objectives_parameters_and_its_own_batches_go_to_the_gpu():
+    class Scaled(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.scale = torch.nn.Parameter(torch.ones(1))
+
+        def forward(self, model, graph, batch):
+            return (self.scale * model.encoder.user[batch["nodes"][0]]).square().sum()
+
+    objective, model = Scaled(), Model(Shallow(*LARGER, 4), DotDecoder())
+    batches = [{"nodes": (torch.arange(3),)}]
+    settings = {"objective": objective, "sampler": lambda *_: batches, "optimizer": "adamw"}
+    quiet_fit(larger_graph(), model, device=GPU, epochs=2, **settings)
+    assert objective.scale.device == GPU
+    assert objective.scale.item() < 1

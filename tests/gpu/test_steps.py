@@ -15,7 +15,7 @@ from pyg_rec.ops import product, shared_softmax
 from pyg_rec.ops.diffusion import diffuse
 from pyg_rec.sampling import SharedSampler
 from pyg_rec.sampling.shared import SharedBatch
-from pyg_rec.training import step
+from pyg_rec.training import epoch
 from pyg_rec.training.objective import Objective
 from pyg_rec.training.settings import TrainingSettings
 from tests.gpu.cases import GPU, assert_near, needs_gpu, no_sync, uneven
@@ -41,7 +41,7 @@ def skewed_graph(num_users, num_items=600):
 
 def operators_in_a_step(graph, recipe, **settings):
     """The most in any but the first, views included. A step that waits for the card raises."""
-    plain_step, counts = step._step, []
+    plain_step, counts = epoch._step, []
 
     def counted_step(*arguments):
         if not counts:  # It builds the adjacency.
@@ -52,7 +52,7 @@ def operators_in_a_step(graph, recipe, **settings):
         counts.append(counter.count)
         return loss
 
-    with patch.object(step, "_step", counted_step):
+    with patch.object(epoch, "_step", counted_step):
         quiet_fit(graph, recipe, device=GPU, **settings)
     assert len(counts) > 1
     return max(counts)

@@ -33,7 +33,7 @@ def lazy_model():
 FITS = {
     "fixed epochs, with dropout": lambda: {"graph": GRAPH, "recipe": "ngcf", "epochs": 3},
     "early stopping": lambda: {"graph": TRAIN, "recipe": "mf", "val": VAL, "patience": 2},
-    "carve and refit": lambda: {"graph": GRAPH, "recipe": "lightgcn", "max_epochs": 4},
+    "validation and refit": lambda: {"graph": GRAPH, "recipe": "lightgcn", "max_epochs": 4},
     "pre-training": lambda: {"graph": GRAPH, "recipe": "neumf-pretrained", "epochs": 2},
     "own model": lambda: {"graph": GRAPH, "recipe": lazy_model(), "max_epochs": 3},
 }
@@ -137,16 +137,16 @@ def test_a_stage_is_never_given_the_record_of_another(tmp_path):
 
 
 def test_records_are_taken_up_wherever_they_lie_and_none_is_lost(tmp_path):
-    case, path = "carve and refit", tmp_path / "a"
+    case, path = "validation and refit", tmp_path / "a"
     unbroken = fit(case, Loss(), checkpoint=path)
     content = read_file(path, "checkpoint").content
     trial, refit = content["stages"]
-    stranger = trial | {"plan": trial["plan"] | {"lr": 7}}
-    write_file(path, "checkpoint", content | {"stages": [stranger, refit]})
+    other = trial | {"plan": trial["plan"] | {"lr": 7}}
+    write_file(path, "checkpoint", content | {"stages": [other, refit]})
     assert same_weights(fit(case, loss := Loss(), checkpoint=path).module, unbroken.module)
     assert loss.steps == STEPS * len(trial["history"])
     plans = [stage["plan"] for stage in read_file(path, "checkpoint").content["stages"]]
-    assert plans == [trial["plan"], stranger["plan"], refit["plan"]]
+    assert plans == [trial["plan"], other["plan"], refit["plan"]]
 
 
 def test_a_checkpoint_that_cannot_be_written_does_not_end_the_fit(tmp_path):
@@ -180,7 +180,7 @@ def test_ctrl_c_early_in_a_refit_keeps_the_trial_and_excludes_all_seen_items(tmp
             trial.append((row["ndcg@20"], model.encoder.embedding.user.detach().clone()))
 
     with pytest.warns(UserWarning, match="interrupted"):
-        kept = fit("carve and refit", Loss(5 * STEPS + 1), callback=remember)
+        kept = fit("validation and refit", Loss(5 * STEPS + 1), callback=remember)
     assert kept.recipe.epochs > 1
     assert kept.module.encoder.embedding.user.equal(max(trial, key=lambda pair: pair[0])[1])
     kept.save(tmp_path / "a")

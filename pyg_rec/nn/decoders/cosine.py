@@ -22,6 +22,8 @@ class CosineDecoder(PairDecoder):
         temperature: :math:`t`.
     """
 
+    _is_dot_product = True
+
     def __init__(self, temperature: float = 0.1) -> None:
         super().__init__()
         check_number("temperature", temperature)

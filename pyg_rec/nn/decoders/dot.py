@@ -9,6 +9,8 @@ from pyg_rec.scoring.dot import DotScorer
 class DotDecoder(PairDecoder):
     r"""Scores a pair by :math:`\langle \mathbf{z}_u, \mathbf{z}_i \rangle`."""
 
+    _is_dot_product = True
+
     def __init__(self) -> None:
         super().__init__()
 

@@ -105,6 +105,10 @@ class Shallow(Encoder):
             nodes = take_nodes((graph[USER].n_id, graph[ITEM].n_id), nodes)
         return take_nodes((self.user, self.item), nodes)
 
+    def _l2_tables(self) -> Pair:
+        """Return the tables whose rows ``fit``'s L2 term acts on."""
+        return self.user, self.item
+
     def extra_repr(self) -> str:
         return f"{len(self.user)}, {len(self.item)}, {self.user.size(1)}"
 

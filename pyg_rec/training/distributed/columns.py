@@ -30,7 +30,7 @@ from pyg_rec.training.shared_objective import shared_loss, shared_vectors
 def columns_are_apart(
     model: Model, graph: HeteroData, settings: TrainingSettings, group: Group
 ) -> bool:
-    """Whether no code that a step runs could mix columns, and there is one for each rank."""
+    """Return whether no code that a step runs could mix columns, and there is one for each rank."""
     table = model.encoder
     if type(table) is LightGCN and can_fuse(table.convs, LightGCNConv, graph):
         table = table.embedding
@@ -58,7 +58,7 @@ class Columns:
 
     def __init__(self, model: Model, group: Group) -> None:
         self._encoder, self.group = model.encoder, group
-        (self._holder,) = (part for part in model.modules() if isinstance(part, Shallow))
+        (self._holder,) = (part for part in model.modules() if type(part) is Shallow)
         self._wide = dict(self._holder.named_parameters())
         self._narrow = {side: nn.Parameter() for side in self._wide}
         self.names = {name for name, _ in model.named_parameters()}

@@ -31,7 +31,7 @@ def summary(model):
 
 def assert_all_equal(together, alone):
     """Ranks agree to the bit. One process adds in another order, so it agrees to rounding."""
-    assert alone["scores"].isfinite().all()  # A history has gaps where an epoch had no figure.
+    assert alone["scores"].isfinite().all()  # A history has gaps where an epoch had no metric.
     for other in together[1:]:
         torch.testing.assert_close(other, together[0], rtol=0, atol=0, equal_nan=True)
     torch.testing.assert_close(together[0], alone, rtol=1e-4, atol=1e-4, equal_nan=True)
