@@ -13,6 +13,7 @@ from tqdm import tqdm
 
 from pyg_rec._checks import check_count, check_number
 from pyg_rec._devices import CPU, DeviceName, checked_device
+from pyg_rec._wording import named
 from pyg_rec.api.fitting import usual_device
 from pyg_rec.api.holdout import aligned_test
 from pyg_rec.api.proposing import Point, Proposer
@@ -105,7 +106,7 @@ def tune(
     if time_budget is None:
         trials, time_budget = trials or _USUAL_TRIALS, math.inf
     else:
-        check_number("time_budget", time_budget)
+        check_number(named("time_budget"), time_budget)
     metric = validation_metric(metric)
     base = make_recipe(recipe, settings)
     device = checked_device(usual_device(base, graph) if device is None else device)
@@ -177,7 +178,9 @@ def _split(graph: HeteroData, val: HeteroData | None, seed: int) -> tuple[Hetero
     if val is not None:
         return graph, aligned_test(graph, val, "val")
     if (split := validation_split(graph, seed)) is None:
-        raise ValueError("there are too few interactions for a validation split; pass val")
+        raise ValueError(
+            f"there are too few interactions for a validation split; pass {named('val')}"
+        )
     return split
 
 

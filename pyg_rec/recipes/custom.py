@@ -30,6 +30,7 @@ from pyg_rec.training.stopping import snapshot
 _CALLERS_KEYWORDS = {
     *("recipe", "recipes", "val", "test", "metric", "seed", "seeds", "device", "distributed"),
     *("callback", "checkpoint", "on_interrupt", "progress", "space", "trials", "time_budget"),
+    *("refit_on", "before_refit"),
 }
 _SAMPLE = 20_000
 _CRITICAL = 2.5  # Of the Kolmogorov-Smirnov test. One distribution exceeds it once in 100,000.

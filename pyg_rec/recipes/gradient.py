@@ -74,7 +74,7 @@ class GradientRecipe(TrainingSettings, Recipe):
         if self.epochs is not None:
             unused["max_epochs"] = f"epochs is {self.epochs}; set epochs instead"
         if not has_val and not self.has_open_choices:
-            reason = f"it trains for {self.epochs} epochs with no validation; pass {named('val')}"
+            reason = f"it trains for a set number of epochs with no validation; pass {named('val')}"
             unused |= dict.fromkeys(("patience", "metric"), reason)
         return unused
 

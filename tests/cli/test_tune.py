@@ -113,7 +113,7 @@ def test_a_folders_own_validation_file_is_pointed_out_and_read_by_lines(capsys, 
         ("tune --recipe mf --search lr=1,2 --set lr=1", "keep one"),
         ("tune --recipe mf --set seed=1", "'seed'"),
         ("tune --recipe mlp --search hidden_dims=4,8", "hidden_dims"),
-        ("tune --recipe mf --time-budget 0", "above 0"),
+        ("tune --recipe mf --time-budget 0", "--time-budget must be"),
     ],
 )
 def test_a_mistake_is_one_line(capsys, line, cause):
