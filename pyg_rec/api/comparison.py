@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Comparison:
-    """Printing it gives a table of means and their spread.
+    """Printing it gives a table of means and their standard deviations.
 
     Attributes:
         runs: A row for each recipe and seed: its metrics, ``parameters`` and ``seconds`` to fit.
@@ -71,8 +71,8 @@ class Comparison:
 
     def _caption(self) -> str:
         seeds = self.runs.seed.nunique()
-        spread = f"mean ± standard deviation over {seeds} seeds" if seeds > 1 else "one seed"
-        return f"{self.protocol} on {self.measured_on}; {spread}"
+        shown = f"mean ± standard deviation over {seeds} seeds" if seeds > 1 else "one seed"
+        return f"{self.protocol} on {self.measured_on}; {shown}"
 
     def __repr__(self) -> str:
         table = self.table

@@ -1,4 +1,5 @@
 import copy
+import inspect
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -91,6 +92,7 @@ def fit(
     group = join_group(distributed, device)  # First, since it decides which card "cuda" means.
     settings = {name: _setting_copy(value) for name, value in settings.items()}
     chosen, device = recipe_for(group, recipe, settings), checked_device(device)
+    check_not_hidden(chosen, fit)
     graph = graph_on(graph, CPU)
     check_count("seed", seed, minimum=0)
     if not callable(on_interrupt):
@@ -180,6 +182,15 @@ def recipe_for(group: Group | None, recipe: Any, settings: Mapping[str, Any]) ->
             f"{chosen.name} cannot be distributed; fit it without torchrun, or choose one of {able}"
         )
     return chosen
+
+
+def check_not_hidden(recipe: Recipe, function: Callable[..., Any]) -> None:
+    """Refuse a setting that ``function`` would take for its own keyword, and never pass on."""
+    if hidden := recipe.settings().keys() & inspect.signature(function).parameters.keys():
+        raise ValueError(
+            f"{recipe.name} has the setting {min(hidden)!r}, which is also a keyword of "
+            f"{function.__name__}, so it would never be given it; rename it"
+        )
 
 
 def _checked_refit_graph(refit_on: HeteroData, graph: HeteroData, recipe: Recipe) -> HeteroData:

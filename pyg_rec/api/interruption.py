@@ -4,7 +4,7 @@ import inspect
 import warnings
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from torch import nn
 from torch_geometric.data import HeteroData
@@ -14,6 +14,7 @@ from pyg_rec.nn.base import is_ours
 from pyg_rec.nn.records import architecture_record, name_of
 from pyg_rec.ops.modes import training_mode
 from pyg_rec.recipes.base import Fitted, Recipe
+from pyg_rec.recipes.gradient import GradientRecipe
 from pyg_rec.recipes.records import settings_record
 from pyg_rec.serving.graph_record import graph_record
 from pyg_rec.storage.atomic import StrPath
@@ -51,7 +52,7 @@ def open_checkpoint(
         if callable(value) and value is not model and not is_ours(getattr(value, "func", value))
     }
     if model is not None:
-        recipe.untrained(graph, seed)  # type: ignore[attr-defined]  # Lazy layers get shapes.
+        cast(GradientRecipe, recipe).untrained(graph, seed)  # Lazy layers get shapes.
         identity |= architecture_record(model, graph)
         own |= {r: getattr(model, r) for r in ("encoder", "decoder") if "own" in identity[r]}
     for name, code in own.items():

@@ -14,7 +14,7 @@ from tqdm import tqdm
 from pyg_rec._checks import check_count, check_number
 from pyg_rec._devices import CPU, DeviceName, checked_device
 from pyg_rec._wording import named
-from pyg_rec.api.fitting import usual_device
+from pyg_rec.api.fitting import check_not_hidden, usual_device
 from pyg_rec.api.holdout import aligned_test
 from pyg_rec.api.proposing import Point, Proposer
 from pyg_rec.data.graph import graph_on, with_edge_index
@@ -112,6 +112,7 @@ def tune(
     device = checked_device(usual_device(base, graph) if device is None else device)
     graph = graph_on(graph, CPU)
     searched = _searched_space(base, graph, space, settings)
+    check_not_hidden(base, tune)
     proposer = Proposer(searched, seed)
     # A searched value may give a setting its use, as an optimizer does its betas.
     variants, unused = _variants(base, searched), {*settings, *(space or ())}

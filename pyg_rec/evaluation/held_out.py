@@ -75,7 +75,7 @@ def align(
     """Match ``graph`` by id to a model that was fitted to the pairs ``trained``.
 
     A graph with labels holds those out and excludes its edges. One without, such as a table that
-    was read separately, holds its edges out and excludes ``trained`` and the ``earlier``
+    was read separately, holds its edges out and excludes ``trained``. Both exclude the ``earlier``
     pairs of validation, which a split's test graph has among its edges. A user with no pair in
     ``trained`` is unknown, as in serving, where such a user is not given the model's own list.
     """
@@ -102,11 +102,14 @@ def align(
         excluded = pair_matrix(known(graph[EDGE].edge_index), size)
     elif trained is None:
         raise ValueError(f"{name} has no edge_label_index to hold out; split the graph first")
-    elif earlier is None:
-        excluded = trained
     else:
-        excluded = pair_matrix(torch.cat([trained.indices(), earlier.indices()], dim=1), size)
+        excluded = trained
     asked = positive_pairs(graph)
+    if earlier is not None:
+        pairs = earlier.indices()
+        if has_labels(graph):  # What is labelled stays held out.
+            pairs = pairs[:, ~pair_matrix(known(asked), size).contains(*pairs)]
+        excluded = pair_matrix(torch.cat([excluded.indices(), pairs], dim=1), size)
     matched = known(asked)
     if trained is not None:
         matched = matched[:, trained.row_lengths()[matched[0]] > 0]

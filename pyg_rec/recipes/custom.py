@@ -26,12 +26,6 @@ from pyg_rec.training.loop import Run
 from pyg_rec.training.settings import BatchLoss
 from pyg_rec.training.stopping import snapshot
 
-# `fit`, `tune` and `compare` take these themselves, so a factory would never be given them.
-_CALLERS_KEYWORDS = {
-    *("recipe", "recipes", "val", "test", "metric", "seed", "seeds", "device", "distributed"),
-    *("callback", "checkpoint", "on_interrupt", "progress", "space", "trials", "time_budget"),
-    *("refit_on", "before_refit"),
-}
 _SAMPLE = 20_000
 _CRITICAL = 2.5  # Of the Kolmogorov-Smirnov test. One distribution exceeds it once in 100,000.
 
@@ -135,7 +129,7 @@ class Factory(_UsersRecipe):
     def of(cls, factory: Callable[..., Model]) -> Self:
         """Its plain defaults are kept, so that a later change of one changes no saved model."""
         keywords = _keywords(factory)
-        if taken := keywords.keys() & (_CALLERS_KEYWORDS | {one.name for one in fields(cls)}):
+        if taken := keywords.keys() & {one.name for one in fields(cls)}:
             raise ValueError(
                 f"{name_of(factory)} has the argument {min(taken)!r}, which is also a keyword of "
                 "fit, so it would never be given it; rename it"

@@ -22,7 +22,7 @@ from pyg_rec.scoring.components import isolated_rows
 from pyg_rec.scoring.ranking import top_k, top_k_among
 from pyg_rec.scoring.scorer import Scorer, device_of
 
-# When this many rare items tie for the first place, a list is an arbitrary draw from a stranger's
+# When this many rare items tie for the first place, a list is an arbitrary draw from another user's
 # history. The number does not follow k, so that a short list is the start of a long one.
 _LONG_TIE = 10
 _ROUNDING = 1e-5  # Scores that are equal in exact arithmetic differ by less than this share.

@@ -52,7 +52,7 @@ class Split(BaseTransform):
         _check_nothing_held_out(data)
         _check_no_copies(data)
         graph = copy.copy(data) if is_merged(data) else merge_repeats(data)
-        if is_ordered(graph):  # So that a validation carve can imitate this split.
+        if is_ordered(graph):  # So that a validation split can imitate this split.
             graph.split_at_random = None if self._follows_order else True  # None removes it.
         in_val, in_test = self._held_out(graph)
         in_train = ~(in_val | in_test)

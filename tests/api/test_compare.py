@@ -8,6 +8,7 @@ import torch
 import pyg_rec
 from pyg_rec import evaluate
 from pyg_rec.data import EDGE, from_edge_index
+from pyg_rec.data.graph import graph_size, with_labels
 from pyg_rec.nn import DotDecoder, Model, Shallow
 from tests.helpers import communities, planted, quiet_fit, same_weights
 
@@ -135,3 +136,14 @@ def test_three_tables_are_measured_as_three_split_graphs_are(protocol):
         for val, test in ((VAL, TEST), tables)
     )
     assert apart.drop(columns="seconds").equals(split.drop(columns="seconds"))
+
+
+def test_a_separate_val_is_not_ranked_against_a_labelled_test():
+    train, val, test = planted()
+    table = from_edge_index(val[EDGE].edge_label_index, *graph_size(train))
+    bare = with_labels(train, test[EDGE].edge_label_index)
+    expected, result = (
+        pyg_rec.compare(train, ["ease"], seeds=1, progress=False, **parts).runs["ndcg@20"]
+        for parts in ({"val": val, "test": test}, {"val": table, "test": bare})
+    )
+    assert result.equals(expected)

@@ -49,3 +49,10 @@ def test_its_recipes_pass_the_suites_that_run_over_every_recipe(python):
     for suite in SUITES:
         for recipe in ("plugin-smoothing", "plugin-cooccurrence"):
             assert re.search(rf"{suite}::.*{recipe}.* PASSED", report), (suite, recipe)
+
+
+def test_the_command_finds_it_with_no_flag(python, tmp_path):
+    path = tmp_path / "model.rec"
+    settings = "--recipe", "plugin-smoothing", "--epochs", 1, "--set", "share=0.25"
+    python("pyg_rec", "fit", "synthetic", *settings, "--out", path)
+    assert len(python("pyg_rec", "recommend", path, "--user", 0, "-k", 3).splitlines()) == 4

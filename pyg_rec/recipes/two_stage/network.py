@@ -18,7 +18,7 @@ class Network(nn.Module):
     low: Tensor
     high: Tensor
     centre: Tensor
-    spread: Tensor
+    spread: Tensor  # The standard deviation. Model files have it under this name.
 
     def __init__(self, num_features: int, generator: torch.Generator) -> None:
         super().__init__()
