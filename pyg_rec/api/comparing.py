@@ -179,8 +179,8 @@ def _check_one_meaning(setting: str, recipes: list[Recipe]) -> None:
             )
 
 
-def _call_with_label(callback: Any, label: str, model: Model, row: dict[str, Any]) -> Any:
-    row["recipe"] = label
+def _call_with_label(callback: Any, label: str, model: Model, row: Any) -> Any:
+    row.labels["recipe"] = label
     return callback(model, row)
 
 

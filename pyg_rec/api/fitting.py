@@ -153,7 +153,7 @@ def fit(
                 restore_losses()
                 fitted = replace(settled.fit(refit_on, run), history=history)
     except KeyboardInterrupt:
-        if on_interrupt == "raise" or (best := best_so_far(run.best, whole)) is None:
+        if on_interrupt == "raise" or (best := best_so_far(run.best, whole, seed)) is None:
             raise
         if callable(on_interrupt):
             on_interrupt(recommender(best, whole))

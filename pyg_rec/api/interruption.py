@@ -6,21 +6,24 @@ from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
+import torch
 from torch import nn
 from torch_geometric.data import HeteroData
 
-from pyg_rec.data.graph import positive_pairs
+from pyg_rec.data.graph import EDGE, keep_edges, positive_pairs
 from pyg_rec.nn.base import is_ours
+from pyg_rec.nn.inference import call_scorer_hook
 from pyg_rec.nn.records import architecture_record, name_of
 from pyg_rec.ops.modes import training_mode
 from pyg_rec.recipes.base import Fitted, Recipe
 from pyg_rec.recipes.gradient import GradientRecipe
+from pyg_rec.recipes.new_nodes import are_equal
 from pyg_rec.recipes.records import settings_record
 from pyg_rec.serving.graph_record import graph_record
 from pyg_rec.storage.atomic import StrPath
 from pyg_rec.storage.tree import PackedTree, Tree
 from pyg_rec.storage.values import is_scalar, plain
-from pyg_rec.storage.weights import storable
+from pyg_rec.storage.weights import is_from_a_library, own_modules, storable
 from pyg_rec.training.checkpoint import Checkpoint
 from pyg_rec.training.distributed.checkpoint import DistributedCheckpoint
 from pyg_rec.training.distributed.process_group import Group
@@ -42,7 +45,10 @@ def open_checkpoint(
 ) -> Checkpoint:
     """``refit_on`` is the graph of a second fit that the same file is to cover."""
     identity = {"recipe": recipe.name, "seed": int(seed), "metric": metric}
-    identity |= {f"setting {name}": v for name, v in settings_record(recipe).items()}
+    for name, value in settings_record(recipe).items():
+        if (packed := PackedTree({name: value})).tensors:
+            value = f"data (checksum {packed.checksum[:16]})"
+        identity[f"setting {name}"] = value
     graphs = {"training data": graph, "validation data": val, "data to refit on": refit_on}
     identity |= {name: _fingerprint(data) for name, data in graphs.items()}
     model = recipe.own_model
@@ -62,7 +68,9 @@ def open_checkpoint(
     resumes = Path(path).expanduser().exists()
     open_file = Checkpoint if group is None else partial(DistributedCheckpoint, group=group)
     checkpoint = open_file(path, identity)
-    names = [name_of(code) for code in own.values() if not _is_a_librarys(code)]
+    names = [
+        name_of(code) for code in own.values() if not is_from_a_library(getattr(code, "func", code))
+    ]
     if resumes and names:
         warnings.warn(
             f"resuming from {str(path)!r}, which has the same settings, but cannot tell whether "
@@ -77,18 +85,23 @@ def open_checkpoint(
 
 
 @training_mode()
-def best_so_far(best: BestSoFar, graph: HeteroData) -> Fitted | None:
+def best_so_far(best: BestSoFar, graph: HeteroData, seed: int) -> Fitted | None:
     """The best weights on the whole of ``graph``, or ``None`` if no epoch had ended."""
     recipe: Any = best.settings
     if recipe is None:
         return None
-    model = recipe.untrained(graph, 0)
-    # What a model keeps of the graph that it is built for may have another shape here.
-    shapes = {name: value.shape for name, value in model.state_dict().items()}
-    fitting = {name: v for name, v in best.weights.items() if v.shape == shapes[name]}
-    model.load_state_dict(storable(fitting), strict=False)
+    model, weights = recipe.untrained(graph, seed), storable(best.weights)
+    if not recipe.holds_model and own_modules(model):
+        # What changes with the edges, such as an adjacency, stays as it was built for all of them.
+        fewer = keep_edges(graph, torch.arange(graph[EDGE].num_edges) % 10 > 0)
+        whole, other = model.state_dict(), recipe.untrained(fewer, seed).state_dict()
+        trained = {name for name, part in model.named_parameters() if part.requires_grad}
+        weights = {
+            n: w for n, w in weights.items() if n in trained or are_equal(whole[n], other[n])
+        }
+    model.load_state_dict(weights, strict=False)
     model.zero_grad()
-    return Fitted(recipe.scorer(model.eval(), graph), recipe, best.history, model)
+    return Fitted(call_scorer_hook(recipe.scorer, model.eval(), graph), recipe, best.history, model)
 
 
 def _own_settings(name: str, code: Any) -> Tree:
@@ -121,11 +134,6 @@ def _described(value: Any) -> str | None:
     if is_scalar(value) or (isinstance(value, tuple) and all(map(is_scalar, value))):
         return repr(plain(value))
     return name_of(value) if inspect.isroutine(value) or inspect.isclass(value) else None
-
-
-def _is_a_librarys(code: object) -> bool:
-    module = str(getattr(getattr(code, "func", code), "__module__", ""))
-    return module.partition(".")[0] in ("torch", "torch_geometric", "pyg_rec")
 
 
 def _fingerprint(graph: HeteroData | None) -> str:

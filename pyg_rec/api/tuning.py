@@ -153,8 +153,8 @@ def _searched_space(
     recipe: Recipe, graph: HeteroData, space: Mapping[str, Any] | None, fixed: Mapping[str, Any]
 ) -> Space:
     if space is None:
-        usual = recipe.search_space(graph)
-        space = {name: values for name, values in usual.items() if name not in fixed}
+        usual, fixed_or_idle = recipe.search_space(graph), {*fixed, *recipe.unused_arguments(True)}
+        space = {name: values for name, values in usual.items() if name not in fixed_or_idle}
     elif not isinstance(space, Mapping):
         raise TypeError(f"space must be a dict, such as {{'lr': (1e-4, 1e-1)}}, got {space!r}")
     for name in space:

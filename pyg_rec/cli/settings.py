@@ -46,7 +46,16 @@ def _parts(flag: str, form: str, assignments: list[str] | None) -> Iterator[tupl
         name, equals, text = assignment.partition("=")
         if not equals:
             raise ValueError(f"{flag} takes NAME={form}, got {assignment!r}")
-        yield name.strip().lower().replace("-", "_"), text
+        yield _spelled(name.strip().replace("-", "_")), text
+
+
+def _spelled(name: str) -> str:
+    """Letter case is free, unless a recipe has a setting of exactly this name, such as ``K``."""
+    from pyg_rec._registry import registered
+
+    recipe, dot, setting = name.rpartition(".")
+    is_exact = any(setting in kind.__dataclass_fields__ for kind in registered("recipe").values())
+    return recipe.lower() + dot + (setting if is_exact else setting.lower())
 
 
 def _value(text: str) -> Any:

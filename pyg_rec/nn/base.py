@@ -127,12 +127,12 @@ def is_ours(code: object) -> bool:
     return str(getattr(code, "__module__", "")).partition(".")[0] == "pyg_rec"
 
 
-def derived(compute: Callable[[Any], T]) -> T:
+def overridable(compute: Callable[[Any], T]) -> T:
     """Make a property that a subclass's constructor can still assign to."""
-    return cast(T, _Derived(compute))
+    return cast(T, _Overridable(compute))
 
 
-class _Derived:
+class _Overridable:
     def __init__(self, compute: Callable[[Any], object]) -> None:
         self._compute, self.__doc__ = compute, compute.__doc__
 

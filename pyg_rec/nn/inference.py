@@ -1,6 +1,6 @@
 """A ``Model`` outside training: as a ``Scorer``, and run once for its lazy layers."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import torch
@@ -29,6 +29,18 @@ def model_scorer(model: Model, graph: HeteroData) -> BaseScorer:
     if embeddings is None or embeddings.score != "dot product":
         raise no_dot_product(model.decoder)
     return with_popularity(embeddings, graph, model.popularity)
+
+
+def call_scorer_hook(
+    hook: Callable[[Model, HeteroData], BaseScorer], model: Model, graph: HeteroData
+) -> BaseScorer:
+    """Call a recipe's ``scorer`` in eval mode and with no gradient, as the usual one works."""
+    graph = _beside(model, graph)
+    with _inference(model):
+        scorer = hook(model, graph)
+    if not isinstance(scorer, BaseScorer):
+        raise TypeError(f"scorer must return a pyg_rec.recipes.BaseScorer, got {scorer!r:.60}")
+    return scorer
 
 
 def with_popularity(z: Embeddings, graph: HeteroData, weight: float) -> DotScorer:

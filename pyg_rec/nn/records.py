@@ -25,7 +25,7 @@ from pyg_rec.nn.layer_records import (
 )
 from pyg_rec.nn.model import Model, without_wrappers
 from pyg_rec.storage.tree import Tree
-from pyg_rec.storage.weights import load_weights, weights_of
+from pyg_rec.storage.weights import load_attributes, load_weights, tensor_attributes, weights_of
 
 _ROLES = ("encoder", "decoder")
 # Any other encoder is also recorded as "own", so that its file still serves where it is unknown.
@@ -40,7 +40,14 @@ def module_record(model: Model, graph: HeteroData) -> Tree:
         "popularity": float(model.popularity),
         "weights": weights_of(model),
         "trainable": {name: weight.requires_grad for name, weight in model.named_parameters()},
+        **attributes_record(model),
     }
+
+
+def attributes_record(module: nn.Module) -> Tree:
+    """A stand-in keeps those that it was loaded with, so that saving again loses nothing."""
+    attributes = vars(module).get("_stored_attributes") or tensor_attributes(module)
+    return {"attributes": attributes} if attributes else {}
 
 
 def architecture_record(model: Model, graph: HeteroData) -> Tree:
@@ -60,10 +67,16 @@ def restore_module(record: Tree, graph: HeteroData, supplied: Model | None) -> M
         # An older file has the name of torch.compile's wrapper in its weights' names.
         weights = {re.sub(r"^(\w+)\._orig_mod", r"\1", n): w for n, w in record["weights"].items()}
         load_weights(without_wrappers(supplied), weights)
+        load_attributes(without_wrappers(supplied), record.get("attributes", {}))
         supplied.popularity = popularity
         return supplied.eval()
     model = Model(*(_part_or_stand_in(role, record, graph) for role in _ROLES))
     model.popularity = popularity
+    others = {n: w for n, w in record["weights"].items() if n.partition(".")[0] not in _ROLES}
+    _hold_weights(model, others, record["trainable"])
+    load_attributes(model, attributes := record.get("attributes", {}))
+    if attributes.keys() - tensor_attributes(model).keys():
+        vars(model)["_stored_attributes"] = attributes
     for name, weight in model.named_parameters():
         weight.requires_grad_(record["trainable"][name])
     return model.eval()
@@ -188,20 +201,23 @@ class MissingModule(nn.Module):
     ) -> None:
         super().__init__()
         self.role, self.record, self.name = role, record, record["own"]
-        for path, weight in weights.items():
-            *parents, leaf = path.split(".")
-            owner: nn.Module = self
-            for parent in parents:
-                if parent not in owner._modules:
-                    owner._modules[parent] = nn.Module()
-                owner = owner._modules[parent]  # type: ignore[assignment]
-            if path in parameters:
-                owner._parameters[leaf] = nn.Parameter(weight, requires_grad=False)
-            else:
-                owner._buffers[leaf] = weight
+        _hold_weights(self, weights, parameters)
 
     def forward(self, *_: Any) -> NoReturn:
         raise not_supplied(self.role, self.name, "module")
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name})"
+
+
+def _hold_weights(module: nn.Module, weights: Tree, parameters: Collection[str]) -> None:
+    """Put weights that there is no code for into empty modules, under their names."""
+    for path, weight in weights.items():
+        *parents, leaf = path.split(".")
+        owner: Any = module
+        for parent in parents:
+            owner = owner._modules.setdefault(parent, nn.Module())
+        if path in parameters:
+            owner._parameters[leaf] = nn.Parameter(weight, requires_grad=False)
+        else:
+            owner._buffers[leaf] = weight

@@ -4,8 +4,8 @@ import inspect
 import re
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Collection
-from dataclasses import dataclass, field, fields, replace
+from collections.abc import Callable, Collection
+from dataclasses import MISSING, dataclass, field, fields, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 from torch_geometric.data import HeteroData
@@ -150,12 +150,16 @@ class Recipe(ABC):
         """With ``model`` in place of its ``own_model``, if it has one."""
         return self
 
+    def with_factory(self, factory: Callable[..., Model]) -> "Recipe":
+        """With the function that builds its model, which a file cannot hold."""
+        raise ValueError(f"module= is a factory, but {self.name} was not fitted with one")
+
     def restarted(self, seed: int) -> Self:
         """A recipe whose fit is independent of any other fit of this one."""
         return self
 
     def rebuild(self, graph: HeteroData) -> Model | None:
-        """A model to load saved weights into, if the recipe has the code for one."""
+        """A new model from the user's own code, if the recipe has any."""
         return None
 
     def for_refit(self, scorer: BaseScorer) -> "Recipe":
@@ -195,6 +199,9 @@ class Recipe(ABC):
                 f"{cls.__name__} needs @dataclass(frozen=True, kw_only=True), below "
                 "@pyg_rec.register, for its fields to be settings"
             )
+        for setting in fields(cls):
+            if setting.default is MISSING and setting.default_factory is MISSING:
+                raise TypeError(f"{cls.__name__}.{setting.name} needs a default value")
         return "recipe", name
 
 

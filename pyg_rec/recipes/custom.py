@@ -10,16 +10,15 @@ from typing import Any, ClassVar, Self, TypeGuard
 
 import torch
 from torch import Tensor, nn
-from torch.utils.weak import WeakIdKeyDictionary
 from torch_geometric.data import HeteroData
 
 from pyg_rec._devices import module_device
 from pyg_rec._random import seeded
 from pyg_rec._registry import register
-from pyg_rec.nn.model import Model, unwrap_compiled
+from pyg_rec.nn.model import Model
 from pyg_rec.nn.records import MissingFunction, name_of, not_supplied
 from pyg_rec.recipes.base import Fitted
-from pyg_rec.recipes.gradient import GradientRecipe
+from pyg_rec.recipes.gradient import GradientRecipe, trained_weights
 from pyg_rec.recipes.training_memory import check_training_memory
 from pyg_rec.storage.values import is_scalar
 from pyg_rec.training.loop import Run
@@ -28,8 +27,6 @@ from pyg_rec.training.stopping import snapshot
 
 _SAMPLE = 20_000
 _CRITICAL = 2.5  # Of the Kolmogorov-Smirnov test. One distribution exceeds it once in 100,000.
-
-_trained = WeakIdKeyDictionary()  # The users' parameters that a fit has changed.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,10 +41,6 @@ class _UsersRecipe(GradientRecipe):
     @property
     def _build_is_ours(self) -> bool:
         return False
-
-    def train(self, model: Model, graph: HeteroData, run: Run) -> Fitted:
-        _trained.update(dict.fromkeys(part for part in model.parameters() if part.requires_grad))
-        return super().train(model, graph, run)
 
 
 @register
@@ -72,6 +65,9 @@ class Custom(_UsersRecipe):
 
     def with_model(self, model: Model | None) -> Self:
         return replace(self, model=model)  # type: ignore[arg-type]
+
+    def with_factory(self, factory: Callable[..., Model]) -> "Factory":
+        return Factory.of(factory).with_settings(**self.settings())
 
     def build(self, graph: HeteroData) -> Model:
         return self.model
@@ -99,7 +95,7 @@ class Custom(_UsersRecipe):
             if all(_have_one_distribution(*pair) for pair in pairs):
                 continue
             if hasattr(given, "reset_parameters") or any(
-                map(_trained.__contains__, given.parameters())
+                map(trained_weights.__contains__, given.parameters())
             ):
                 outcome = "is reset for each seed, and starts unlike the weights that it has"
             else:
@@ -155,6 +151,9 @@ class Factory(_UsersRecipe):
         }
         return replace(self, **training, arguments=tuple((dict(self.arguments) | settings).items()))
 
+    def with_factory(self, factory: Callable[..., Model]) -> Self:
+        return replace(self, factory=factory)
+
     def build(self, graph: HeteroData) -> Model:
         if isinstance(self.factory, MissingFunction):
             raise not_supplied("factory", self.factory.name, "module")
@@ -167,14 +166,7 @@ class Factory(_UsersRecipe):
                         f"it with pyg_rec.load(path, module=functools.partial(build, {name}=...))"
                     )
                 del arguments[name]
-        model = unwrap_compiled(self.factory(graph, **arguments))
-        weights = model.parameters() if isinstance(model, Model) else ()
-        if any(part.requires_grad and part in _trained for part in weights):
-            raise ValueError(
-                f"{name_of(self.factory)} returned weights that an earlier fit has trained; it "
-                "must build a new model on each call, or else copy or freeze what it reuses"
-            )
-        return model
+        return self.factory(graph, **arguments)
 
     def rebuild(self, graph: HeteroData) -> Model | None:
         return None if isinstance(self.factory, MissingFunction) else super().rebuild(graph)

@@ -8,13 +8,14 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import torch
+from torch.utils.weak import WeakIdKeyDictionary
 from torch_geometric.data import HeteroData
 
 from pyg_rec._random import derived_seed, seeded
 from pyg_rec._wording import named
 from pyg_rec.data.graph import EDGE
 from pyg_rec.nn.base import is_ours
-from pyg_rec.nn.inference import materialize
+from pyg_rec.nn.inference import call_scorer_hook, materialize
 from pyg_rec.nn.model import Model, unwrap_compiled
 from pyg_rec.recipes.base import Fitted, Recipe, Space
 from pyg_rec.recipes.leaks import leak_in
@@ -31,6 +32,8 @@ _UNVALIDATED_EPOCHS = 200
 _UPDATE_SHARE = 0.14  # Of the epochs of the first fit.
 _UPDATE_LR = 3e-3
 _CHECKED_PAIRS = 1000
+
+trained_weights = WeakIdKeyDictionary()  # The parameters of users' models that a fit has changed.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,10 +95,12 @@ class GradientRecipe(TrainingSettings, Recipe):
                     f"build must return a pyg_rec.nn.Model(encoder, decoder), got {model!r:.60}"
                 )
             materialize(model, graph)
+        if not self._build_is_ours and not self.holds_model:
+            _make_independent(model)
         return model
 
     def rebuild(self, graph: HeteroData) -> Model | None:
-        return self.untrained(graph, 0)
+        return None if self._build_is_ours else self.untrained(graph, 0)
 
     def fit(self, graph: HeteroData, run: Run) -> Fitted:
         model = self.untrained(graph, run.seed)
@@ -108,11 +113,15 @@ class GradientRecipe(TrainingSettings, Recipe):
 
     def train(self, model: Model, graph: HeteroData, run: Run) -> Fitted:
         settings = self
+        if not self._build_is_ours:
+            trained_weights.update(
+                {part: None for part in model.parameters() if part.requires_grad}
+            )
         if self.epochs is None and run.validation is None:
             settings = replace(self, epochs=min(_UNVALIDATED_EPOCHS, self.max_epochs))
         loop = train if run.group is None else train_distributed
         history, epochs = loop(model, graph, settings, run)
-        scorer = self.scorer(model, graph)
+        scorer = call_scorer_hook(self.scorer, model, graph)
         _check_last_step(scorer, graph, self.lr)
         return Fitted(scorer, replace(self, epochs=epochs), history, model)
 
@@ -126,8 +135,9 @@ class GradientRecipe(TrainingSettings, Recipe):
             )
         replace(self, epochs=1).check_memory(after, run)
         # The user's own code may have kept the old graph, so it builds anew wherever it can.
-        if not self._build_is_ours and (model := self.rebuild(after)) is not None:
-            carry_weights(fitted.model, before, model, after)
+        if (model := self.rebuild(after)) is not None:
+            as_built = self.untrained(before, derived_seed(run.seed, 1))
+            carry_weights(fitted.model, as_built, before, model, after)
         else:
             with seeded(run.seed):
                 model = grown_model(fitted.model, before, after)
@@ -159,6 +169,19 @@ class GradientRecipe(TrainingSettings, Recipe):
     @property
     def _build_is_ours(self) -> bool:
         return is_ours(type(self).build)
+
+
+def _make_independent(model: Model) -> None:
+    """Training must reach nothing outside it, or one seed would start where another ended."""
+    for name, weight in model.named_parameters():
+        if not weight.requires_grad:
+            continue
+        if weight in trained_weights:
+            raise ValueError(
+                f"an earlier fit has trained {name}; build must make a new model on each call, or "
+                "else copy or freeze what it reuses"
+            )
+        weight.data = weight.data.clone()  # `from_pretrained` shares its caller's memory.
 
 
 def _check_last_step(scorer: Scorer, graph: HeteroData, lr: float) -> None:

@@ -10,11 +10,12 @@ from torch_geometric.data import HeteroData
 from pyg_rec.data.graph import EDGE, ITEM, USER, graph_size
 from pyg_rec.data.matrices import seen_matrix
 from pyg_rec.nn.base import declared_tables
-from pyg_rec.nn.model import Model
+from pyg_rec.nn.model import Model, without_wrappers
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.scoring.histories import HistoryFeatures
+from pyg_rec.storage.weights import is_from_a_library, storable, tensor_attributes
 
-_LIBRARIES = ("torch", "torch_geometric", "pyg_rec")
+Size = tuple[int, int]
 
 
 def grown_model(model: Model, before: HeteroData, after: HeteroData) -> Model:
@@ -40,29 +41,55 @@ def grown_model(model: Model, before: HeteroData, after: HeteroData) -> Model:
 
 
 @torch.no_grad()
-def carry_weights(model: Model, before: HeteroData, fresh: Model, after: HeteroData) -> None:
-    """Give ``fresh``, which was built for ``after``, what ``model`` has learned.
+def carry_weights(
+    model: Model, as_built: Model, before: HeteroData, fresh: Model, after: HeteroData
+) -> None:
+    """Give ``fresh``, which was built for ``after``, what ``model`` has learned or drawn.
 
-    What the user's own modules keep in buffers, such as an adjacency, stays as it was built.
+    ``as_built`` is a second build for ``before``. A tensor that it shares with ``model``, such as
+    an adjacency or features, comes from the graph, so ``fresh`` keeps its own.
     """
-    fresh.cpu()
     old, new = seen_matrix(before), seen_matrix(after)
-    starts, learned = (_Start(old, new), _Start(old.t(), new.t())), model.state_dict()
-    declared = declared_tables(fresh)
-    for path, module in fresh.named_modules():
-        buffers = () if _may_hold_tables(module) else module.named_buffers(path, recurse=False)
-        for name, weight in (*module.named_parameters(path, recurse=False), *buffers):
-            table = learned.get(name, weight).cpu()
-            if table.shape != weight.shape:
+    starts, declared = (_Start(old, new), _Start(old.t(), new.t())), declared_tables(fresh.cpu())
+    learned, unlearned = _tensors_of(model), _tensors_of(as_built)
+    for name, weight in _tensors_of(fresh).items():
+        table = learned[name].detach().cpu() if name in learned else None
+        if weight.requires_grad:
+            if table is not None and table.shape[:1] != weight.shape[:1]:
                 table = _extended(name, table, len(weight), starts, declared.get(weight))
-            if table.shape == weight.shape:
-                weight.copy_(table)
-            elif weight.requires_grad:
+            if table is None or table.shape != weight.shape:
                 raise ValueError(
-                    f"{name} had the shape {list(table.shape)}, and is built as "
-                    f"{list(weight.shape)} for the new rows, so update cannot carry it over; give "
-                    "it a row for each user or item, or fit afresh"
+                    f"{name} is built as {list(weight.shape)} for the new rows, unlike the trained "
+                    "one, so update cannot carry it over; give it a row for each user or item, or "
+                    "fit afresh"
                 )
+        elif table is None or (name in unlearned and are_equal(table, unlearned[name])):
+            continue
+        elif table.shape != weight.shape:
+            table = _with_new_rows(table, weight.cpu(), old.shape, new.shape)
+        weight.data = table.to(weight, copy=True)  # The memory that it has may be the graph's.
+
+
+def are_equal(one: Tensor, other: Tensor) -> bool:
+    one = one.cpu()
+    return one.shape == other.shape and bool(one.isclose(other.to(one), equal_nan=True).all())
+
+
+def _tensors_of(model: Model) -> dict[str, Tensor]:
+    """Return its dense parameters, buffers and attributes, named as if nothing were compiled."""
+    model = without_wrappers(model)
+    return storable(model.state_dict(keep_vars=True)) | tensor_attributes(model)
+
+
+def _with_new_rows(table: Tensor, built: Tensor, old: Size, new: Size) -> Tensor:
+    """Return an untrained table's old rows, and the new nodes' rows as they were built."""
+    if not (table.dim() and built.dim() and table.shape[1:] == built.shape[1:]):
+        return built
+    if (len(table), len(built)) == (sum(old), sum(new)):
+        users, items = table.split(list(old))
+        return torch.cat([users, built[old[0] : new[0]], items, built[new[0] + old[1] :]])
+    is_by_node = (len(table), len(built)) in zip(old, new, strict=True)
+    return torch.cat([table, built[len(table) :]]) if is_by_node else built
 
 
 def _extended(
@@ -122,8 +149,7 @@ def _node_tables(model: Model, size: tuple[int, int]) -> Iterator[tuple[nn.Modul
 
 def _may_hold_tables(module: nn.Module) -> bool:
     """The weight of a library's layer may have as many rows as there are users by chance."""
-    is_layer = type(module).__module__.partition(".")[0] in _LIBRARIES
-    return isinstance(module, nn.Embedding) or not is_layer
+    return isinstance(module, nn.Embedding) or not is_from_a_library(type(module))
 
 
 def _side_by_name(path: str) -> int:

@@ -5,7 +5,12 @@ from dataclasses import fields
 from functools import partial
 from typing import Any
 
+import numpy as np
+import torch
+from torch import Tensor
+
 from pyg_rec._registry import find, look_up, registered_name
+from pyg_rec.nn.base import is_ours
 from pyg_rec.nn.records import MissingFunction, name_of
 from pyg_rec.recipes.base import Recipe
 from pyg_rec.storage.tree import Tree
@@ -26,7 +31,10 @@ def settings_record(owner: Any) -> Tree:
     """The fields of a recipe or a sampler. The user's own model has a record of its own."""
     skipped = "model" if getattr(owner, "holds_model", False) else None
     names = (one.name for one in fields(owner) if one.name != skipped)
-    return {name: _setting_record(getattr(owner, name)) for name in names}
+    values = {name: getattr(owner, name) for name in names}
+    if is_ours(owner):  # Ours, such as the layers' weights, are lists whatever they came as.
+        values = {name: v if name == "arguments" else _listed(v) for name, v in values.items()}
+    return {name: _setting_record(value) for name, value in values.items()}
 
 
 def restore_recipe(record: Tree, supplied: Mapping[str, Any]) -> Recipe:
@@ -42,14 +50,21 @@ def restore_recipe(record: Tree, supplied: Mapping[str, Any]) -> Recipe:
 def _restore_settings(kind: Any, settings: Tree) -> Tree:
     if unknown := settings.keys() - {one.name for one in fields(kind)}:
         raise _from_later_release("setting", min(unknown))
-    return {name: _restore_setting(name, value) for name, value in settings.items()}
+    # Code that is the class's own default need not be supplied.
+    code = {
+        one.name: {"own": name_of(one.default)} for one in fields(kind) if callable(one.default)
+    }
+    given = (name for name, value in settings.items() if name not in code or value != code[name])
+    return {name: _restore_setting(name, settings[name]) for name in given}
 
 
 def _setting_record(value: Any) -> Any:
-    if getattr(value, "ndim", 0) < 2:  # A matrix is data, and not a setting.
-        value = plain(value)
     if is_scalar(value):
-        return value
+        return plain(value)
+    if isinstance(value, Tensor) and value.layout == torch.strided:
+        return {"tensor": value}
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        return {"array": torch.tensor(value)}
     if isinstance(value, Sequence):
         return [_setting_record(part) for part in value]
     if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
@@ -61,6 +76,10 @@ def _setting_record(value: Any) -> Any:
     if isinstance(value, MissingFunction):
         return {"own": value.name}
     return _loss_record(value) or {"own": name_of(value)}
+
+
+def _listed(value: Any) -> Any:
+    return [_listed(part) for part in value] if isinstance(value, list | tuple) else plain(value)
 
 
 def _loss_record(value: Any) -> str | Tree | None:
@@ -80,6 +99,8 @@ def _restore_setting(name: str, value: Any) -> Any:
         return tuple(_restore_setting(name, part) for part in value)
     if not isinstance(value, dict):
         return value
+    if "tensor" in value or "array" in value:
+        return value["tensor"] if "tensor" in value else value["array"].numpy()
     if "mapping" in value:
         return {key: _restore_setting(name, part) for key, part in value["mapping"].items()}
     if "recipe" in value:

@@ -8,6 +8,7 @@ from pyg_rec._registry import find, registered
 from pyg_rec.nn.model import Model, unwrap_compiled
 from pyg_rec.recipes.base import Recipe
 from pyg_rec.recipes.custom import Custom, Factory, is_factory
+from pyg_rec.training.loss_modules import with_copied_losses
 
 DEFAULT_RECIPE = "auto"
 
@@ -18,14 +19,14 @@ def make_recipe(recipe: RecipeLike | None, settings: Mapping[str, Any]) -> Recip
     """With ``settings`` in place of its own."""
     recipe = unwrap_compiled(recipe)
     if isinstance(recipe, type) and issubclass(recipe, Recipe):
-        recipe = recipe()
+        recipe = with_copied_losses(recipe())  # A default would be shared by all fits.
     elif isinstance(recipe, Model):
         recipe = Custom(model=recipe)
     elif recipe is None or isinstance(recipe, str):
         name = DEFAULT_RECIPE if recipe is None else recipe.lower()
         if (kind := find("recipe", name)) is None:
             check_choice("recipe", name, sorted(registered("recipe")))
-        recipe = kind()
+        recipe = with_copied_losses(kind())
     elif is_factory(recipe):
         recipe = Factory.of(recipe)
     if not isinstance(recipe, Recipe):

@@ -100,6 +100,9 @@ class BaseScorer(ABC):
     def attach(self, context: Context) -> None:
         """Keep what the scorer was fitted to, before it is served."""
         self.context = context
+        for part in vars(self).values():  # It may pass questions on to a scorer that it holds.
+            if isinstance(part, BaseScorer) and vars(part).get("context") is None:
+                part.attach(context)
 
     def top_k(self, users: Tensor, k: int, eligible: Eligible) -> TopK:
         """Return each user's best eligible items. ``k`` is at most the number of items."""

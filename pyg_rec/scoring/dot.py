@@ -36,7 +36,7 @@ class DotScorer(BaseScorer):
                 f"a dot product needs one width, got {z_user.size(1)} for users "
                 f"and {z_item.size(1)} for items"
             )
-        self.z_user, self.z_item = z_user, z_item
+        self.z_user, self.z_item = z_user.detach(), z_item.detach()
         self.size, self.device = (len(z_user), len(z_item)), z_item.device
         self._parent: DotScorer | None = None  # With the same items, and what is derived of them.
 
@@ -59,7 +59,7 @@ class DotScorer(BaseScorer):
     def to(self, device: torch.device) -> "DotScorer":
         moved, kind = copy.copy(self), type(self)
         for name, value in vars(self).items():
-            if isinstance(getattr(kind, name, None), derived):
+            if name == "context" or isinstance(getattr(kind, name, None), derived):
                 delattr(moved, name)
             elif isinstance(value, Tensor):
                 setattr(moved, name, value.to(device))

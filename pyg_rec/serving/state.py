@@ -5,6 +5,7 @@ to it, and never rename.
 """
 
 import copy
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -13,6 +14,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
 
+from pyg_rec._random import seeded
 from pyg_rec.data.graph import EDGE, ITEM, USER
 from pyg_rec.data.ids import IdMap
 from pyg_rec.data.matrices import seen_matrix
@@ -23,7 +25,7 @@ from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.ops.memo import derived
 from pyg_rec.ops.modes import full_precision
 from pyg_rec.recipes.base import Fitted
-from pyg_rec.recipes.custom import Factory, is_factory
+from pyg_rec.recipes.custom import is_factory
 from pyg_rec.recipes.records import recipe_record, restore_recipe
 from pyg_rec.scoring.base import BaseScorer, Explainer, restore_scorer, scorer_record
 from pyg_rec.serving.graph_record import graph_record, restore_graph, restore_interactions
@@ -91,13 +93,28 @@ class StoredState(ModelState):
         del self._records["graph"]
         return graph
 
+    @property
+    def module(self) -> Model | None:  # type: ignore[override]
+        if "_module" not in vars(self):
+            with seeded(0):  # First, since a thread that holds its lock may ask for a module too.
+                return self._module
+        return self._module
+
     @derived
-    def module(self) -> Model | None:
-        if (record := self._records["module"]) is None:
+    def _module(self) -> Model | None:
+        if self._records["module"] is None:
             return None
-        # A file holds no code, but a recipe that is registered or was supplied has it.
-        has_own_code = any("own" in part for part in map(record.get, ("encoder", "decoder")))
-        return self.restore_into(self.stored_recipe.rebuild(self.graph) if has_own_code else None)
+        graph = self.graph
+        try:  # A file holds no code, but a registered recipe has it.
+            if (built := self.stored_recipe.rebuild(graph)) is not None:
+                return self.restore_into(built)
+        except Exception as error:  # It is the user's, and may need files that a server lacks.
+            warnings.warn(
+                f"{self.stored_recipe.name} could not rebuild its model, so it serves from what "
+                f"the file holds: {error!r}",
+                stacklevel=1,
+            )
+        return self.restore_into(None)
 
     @derived
     def recipe(self) -> Any:
@@ -124,15 +141,13 @@ def read_model(
     """The scorer is on the CPU."""
     content = read_file(path, KIND).content
     with _reading(path):
-        takes_factory = is_factory(module) and "factory" in content["recipe"]["settings"]
-        given = {**supplied, "factory": module} if takes_factory else supplied
-        state = StoredState(content, path, device, given)
+        state = StoredState(content, path, device, supplied)
     if module is not None:
         with torch.inference_mode(False):
             if is_factory(module):
-                recipe = state.stored_recipe if takes_factory else Factory.of(module)
-                module = recipe.rebuild(state.graph)
-            vars(state)["module"] = state.restore_into(module)
+                state.stored_recipe = state.stored_recipe.with_factory(module)
+                module = state.stored_recipe.rebuild(state.graph)
+            vars(state)["_module"] = state.restore_into(module)
     with _reading(path):
         return restore_scorer(content["scorer"], state), state
 

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
+_LIBRARIES = ("torch", "torch_geometric", "pyg_rec")
+
 
 def weights_of(module: nn.Module) -> dict[str, Tensor]:
     return storable(module.state_dict())
@@ -28,3 +30,33 @@ def load_weights(module: nn.Module, weights: Mapping[str, Tensor], *, assign: bo
     except RuntimeError as error:
         cause = " ".join(str(error).split())
         raise ValueError(f"its weights do not fit the module. {cause}") from error
+
+
+def own_modules(module: nn.Module) -> dict[str, nn.Module]:
+    """Return the parts of ``module`` whose classes are the user's, by their paths."""
+    return {
+        path: part for path, part in module.named_modules() if not is_from_a_library(type(part))
+    }
+
+
+def is_from_a_library(code: object) -> bool:
+    return str(getattr(code, "__module__", "")).partition(".")[0] in _LIBRARIES
+
+
+def tensor_attributes(module: nn.Module) -> dict[str, Tensor]:
+    """Return what the user's modules keep outside their ``state_dict``, such as a projection."""
+    found = {
+        f"{path}.{name}".lstrip("."): value
+        for path, part in own_modules(module).items()
+        for name, value in vars(part).items()
+        if isinstance(value, Tensor) and value.is_floating_point() and value.grad_fn is None
+    }
+    return storable(found)
+
+
+def load_attributes(module: nn.Module, stored: Mapping[str, Tensor]) -> None:
+    """A constructor that draws them at random would give others than the trained model had."""
+    for name, built in tensor_attributes(module).items():
+        if name in stored and stored[name].shape == built.shape:
+            path, _, leaf = name.rpartition(".")
+            setattr(module.get_submodule(path), leaf, stored[name].to(built))

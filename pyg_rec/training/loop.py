@@ -14,6 +14,7 @@ from pyg_rec._devices import CPU, fast_gpu_path
 from pyg_rec._random import derived_seed, seeded
 from pyg_rec.data.graph import EDGE, graph_on
 from pyg_rec.evaluation.validation import Validation
+from pyg_rec.nn.inference import call_scorer_hook
 from pyg_rec.nn.model import Model
 from pyg_rec.storage.tree import Tree
 from pyg_rec.storage.values import is_scalar, plain
@@ -94,7 +95,7 @@ def train(
 
             metrics, stop = {"loss": loss}, False
             if run.validation is not None:
-                value = run.validation(settings.scorer(model, placed))
+                value = run.validation(call_scorer_hook(settings.scorer, model, placed))
                 metrics[run.validation.metric] = value
                 stop = stopping.should_stop(trained, epoch, steps, value)
             bar.set_postfix(metrics, refresh=False)
@@ -115,13 +116,24 @@ def _call_back(run: Run, model: Model, settings: TrainingSettings, record: Recor
     """Return whether the callback asks to stop. The record keeps what it adds, and no label."""
     if run.callback is None:
         return False
-    name = getattr(settings, "name", None)
-    labels: dict[str, Any] = {"recipe": name, "seed": run.seed, "phase": run.phase}
-    row = record | labels
+    row = _Row(record)
+    row.labels = {"recipe": getattr(settings, "name", None), "seed": run.seed, "phase": run.phase}
     stop = run.callback(model, row) is True
     record.clear()
-    record.update({k: v for k, v in row.items() if k not in labels or v is not labels[k]})
+    record.update(row)
     return stop
+
+
+class _Row(dict[str, Any]):
+    """Its labels are found by name and not listed, as a logger may take each item for a number."""
+
+    labels: dict[str, Any]
+
+    def __missing__(self, key: str) -> Any:
+        return self.labels[key]
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return super().get(key, self.labels.get(key, default))
 
 
 def _plan(graph: HeteroData, settings: TrainingSettings, run: Run) -> Tree:

@@ -16,6 +16,7 @@ from torch import nn
 import pyg_rec
 from pyg_rec import _registry
 from pyg_rec.data import EDGE, from_edge_index
+from pyg_rec.data.matrices import seen_matrix
 from pyg_rec.nn import DotDecoder, LightGCN, Model, Shallow, normalized_adjacency
 from pyg_rec.recipes import BaseScorer, DotScorer, GradientRecipe, SolvedRecipe
 from tests.helpers import planted, quiet_fit, same_weights
@@ -90,15 +91,79 @@ def test_a_factorys_model_serves_without_it_and_is_built_anew_for_an_update(tmp_
     torch.testing.assert_close(new, old, atol=0.01, rtol=0)
 
 
-def test_a_matrix_that_a_factory_was_given_must_be_bound_again(tmp_path):
-    def with_features(graph, features=None):
-        return Model(KeepsItsEdges(graph, float(features.sum())), DotDecoder())
+def test_a_factorys_tensors_are_saved_and_its_functions_must_be_bound_again(tmp_path):
+    def configured(graph, features=None, total=None):
+        return Model(KeepsItsEdges(graph, float(total(features.float()))), DotDecoder())
 
-    quiet_fit(TRAIN, with_features, features=torch.eye(2), epochs=1).save(path := tmp_path / "m")
-    with pytest.raises(ImportError, match=r"partial\(build, features="):
-        pyg_rec.load(path, module=with_features)
-    bound = partial(with_features, features=torch.eye(2))
-    assert pyg_rec.load(path, module=bound).module.encoder.share == 2
+    keywords = {"features": torch.ones(2), "total": torch.sum, "checkpoint": tmp_path / "ckpt"}
+    quiet_fit(TRAIN, configured, **keywords, epochs=1).save(path := tmp_path / "model.rec")
+    with pytest.raises(ImportError, match=r"partial\(build, total="):
+        pyg_rec.load(path, module=configured)
+    assert pyg_rec.load(path, module=partial(configured, total=torch.sum)).module.encoder.share == 2
+
+
+class Projected(nn.Module):
+    """It has a tensor of each kind that is not trained."""
+
+    def __init__(self, graph, width=8):
+        super().__init__()
+        self.embedding = Shallow(graph["user"].num_nodes, graph["item"].num_nodes, width)
+        self.features = nn.Embedding.from_pretrained(graph["item"].x)
+        self.register_buffer(
+            "degrees", graph[EDGE].edge_index[1].bincount(minlength=len(graph["item"].x))
+        )
+        self.register_buffer("steps", torch.zeros(()))
+        self.register_buffer("noise", 0.01 * torch.randn(len(self.degrees), width))
+        self.projection = torch.randn(width, width)
+
+    def forward(self, graph):
+        self.steps += self.training
+        users, items = self.embedding(graph)
+        return users @ self.projection, items + self.noise
+
+
+def with_features(graph, value=1.0):
+    graph = copy.copy(graph)
+    graph["item"].x = torch.full((graph["item"].num_nodes, 1), value)
+    return graph
+
+
+def test_what_comes_from_the_graph_is_built_anew_and_all_else_is_kept(tmp_path):
+    def factory(graph):
+        model = Model(Projected(graph), DotDecoder())
+        model.scale = nn.Parameter(torch.rand(()))
+        return model
+
+    fitted = quiet_fit(with_features(TRAIN), factory, epochs=2, seed=5)
+    fitted.save(path := tmp_path / "model.rec")
+    pyg_rec.load(path).save(path)  # With no code, nothing is lost.
+    updated = pyg_rec.load(path, module=factory).update(
+        with_features(NEW_ROWS, 7.0), progress=False
+    )
+    old, new = fitted.module, updated.module
+    assert new.scale == old.scale
+    assert new.encoder.projection.equal(old.encoder.projection)
+    assert new.encoder.noise[:-1].equal(old.encoder.noise)
+    assert new.encoder.steps > old.encoder.steps
+    assert new.encoder.degrees.sum() == TRAIN[EDGE].num_edges + 3
+    assert new.encoder.features.weight[-1] == updated._graph["item"].x[-1] == 7
+
+
+def test_a_pretrained_table_is_not_trained_in_place():
+    def pretrained(graph):
+        model = Model(Xavier(), DotDecoder())
+        model.encoder.items = nn.Embedding.from_pretrained(table, freeze=False)
+        return model
+
+    table = torch.ones(SIZE[1], 16)
+    assert (quiet_fit(TRAIN, pretrained, epochs=1).module.encoder.items.weight != 1).any()
+    assert (table == 1).all()
+
+
+def test_a_model_that_is_loaded_with_a_factory_is_built_anew_for_an_update(tmp_path):
+    quiet_fit(TRAIN, build(TRAIN), epochs=1).save(path := tmp_path / "model.rec")
+    updated = pyg_rec.load(path, module=build).update(NEW_ROWS, progress=False)
+    assert updated.module.encoder.edges.size(1) == TRAIN[EDGE].num_edges + 3
 
 
 SHARED = build(TRAIN)
@@ -107,7 +172,7 @@ SHARED = build(TRAIN)
 @pytest.mark.parametrize(
     ("factory", "error", "message"),
     [
-        (lambda graph: SHARED, ValueError, "must build a new model on each call"),
+        (lambda graph: SHARED, ValueError, "must make a new model on each call"),
         (lambda graph, lr=1: None, ValueError, "'lr', which is also a keyword of fit"),
         (lambda graph, seed=1: None, ValueError, "'seed', which is also a keyword of fit"),
         (lambda: None, TypeError, "the graph as its first argument"),
@@ -163,6 +228,8 @@ def joint(graph):
         lambda graph: graph,
         lambda graph: graph[EDGE].edge_index.flip(0),
         lambda graph: [joint(graph)],
+        lambda graph: graph[EDGE].edge_index.T,
+        lambda graph: seen_matrix(graph).to_scipy(),
         lambda graph: normalized_adjacency(graph),
         lambda graph: normalized_adjacency(graph)[EDGE].to_dense(),
     ],
@@ -213,13 +280,22 @@ def test_a_checkpoint_of_own_code_with_other_settings_is_refused(keywords, setti
 
 
 def test_ctrl_c_puts_a_factorys_best_weights_on_the_whole_graph():
+    def factory(graph):
+        return Model(Projected(graph), DotDecoder())
+
+    trained = []
+
     def interrupt(model, row):
+        trained.append(model)
         if row["epoch"] == 2:
             raise KeyboardInterrupt
 
     with pytest.warns(UserWarning, match="interrupted"):
-        model = quiet_fit(TRAIN, build, callback=interrupt)
-    assert model.module.encoder.edges.equal(TRAIN[EDGE].edge_index)
+        model = quiet_fit(with_features(TRAIN), factory, callback=interrupt, seed=3)
+    encoder = model.module.encoder
+    assert encoder.degrees.sum() == TRAIN[EDGE].num_edges
+    assert encoder.steps > 0
+    assert encoder.projection.equal(trained[0].encoder.projection)
 
 
 class Biased(nn.Module):
@@ -260,13 +336,58 @@ def test_a_recipes_own_scorer_judges_each_epoch_and_serves():
     @dataclass(frozen=True, kw_only=True)
     class Backwards(Mine):
         def scorer(self, model, graph):
+            assert not model.training
+            assert not torch.is_grad_enabled()
             z_user, z_item = model.encoder(graph)
-            return DotScorer(-z_user.detach(), z_item.detach().clone())
+            return Wrapping(DotScorer(-z_user, z_item))
+
+    class Wrapping(BaseScorer):
+        def __init__(self, inner):
+            self.inner, self.size, self.for_histories = inner, inner.size, inner.for_histories
+
+        def scores(self, users, items=None):
+            return self.inner.scores(users, items)
 
     model = pyg_rec.fit(TRAIN, Backwards, val=VAL, epochs=5, **QUIET)
     served = pyg_rec.evaluate(model, VAL)["ndcg@20"]
     assert served == pytest.approx(model.history["ndcg@20"].max())
     assert served < 0.1
+    assert len(model.recommend_from_history({"guest": [1]}, k=3)) == 3
+
+
+class Scaled(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.scale = nn.Parameter(torch.ones(()))
+
+    def forward(self, pos, neg):
+        return hinge(self.scale * pos, self.scale * neg)
+
+
+def test_code_among_a_recipes_defaults_is_neither_shared_nor_asked_for(tmp_path):
+    @pyg_rec.register
+    @dataclass(frozen=True, kw_only=True)
+    class Compiled(GradientRecipe):
+        name = "compiled"
+        loss: object = Scaled()
+        act: object = torch.tanh
+
+        def build(self, graph):
+            assert self.act is torch.tanh
+            if missing:
+                raise FileNotFoundError
+            shallow = Shallow(graph["user"].num_nodes, graph["item"].num_nodes, 4)
+            return Model(torch.compile(shallow, backend="eager"), DotDecoder())
+
+    missing, path = False, tmp_path / "model.rec"
+    first, again = (quiet_fit(TRAIN, "compiled", epochs=1, lr=0.01) for _ in range(2))
+    assert same_weights(first.module, again.module)
+    first.save(path)
+    updated = pyg_rec.load(path).update(NEW_ROWS, progress=False).module.encoder.item
+    torch.testing.assert_close(updated[:-1], first.module.encoder.item, atol=0.05, rtol=0)
+    missing = True
+    with pytest.warns(UserWarning, match="compiled could not rebuild its model"):
+        assert_frame_equal(pyg_rec.load(path).explain(0, 1), first.explain(0, 1))
 
 
 def test_auto_tries_a_registered_recipe_only_if_its_own_class_has_a_cost():
@@ -303,6 +424,12 @@ def subclass(base, **attributes):
         (
             lambda: subclass(Mine, name="new", __annotations__={"lr": float}, lr=1),
             "needs @dataclass",
+        ),
+        (
+            lambda: dataclass(frozen=True, kw_only=True)(
+                subclass(Mine, name="new", __annotations__={"width": int})
+            ),
+            "width needs a default",
         ),
         (lambda: subclass(DotScorer), "needs its own name in a file"),
         (lambda: subclass(DotScorer, scores=print), "derive it from BaseScorer"),

@@ -181,8 +181,8 @@ def test_a_callbacks_rows_are_labelled_and_the_history_is_not():
     model = quiet_fit(
         larger_graph(), "ngcf", epochs=1, seed=7, callback=lambda _, r: rows.append(r)
     )
-    assert rows[0].items() >= {"recipe": "ngcf", "seed": 7, "phase": "fit", "epoch": 1}.items()
-    assert list(model.history) == ["epoch", "loss", "seconds"]
+    assert [rows[0]["recipe"], rows[0]["seed"], rows[0].get("phase")] == ["ngcf", 7, "fit"]
+    assert list(rows[0]) == list(model.history) == ["epoch", "loss", "seconds"]
 
 
 def test_validation_and_callbacks_do_not_disturb_training():

@@ -16,7 +16,7 @@ from pyg_rec.scoring.base import BaseScorer, Context, Embeddings
 from pyg_rec.scoring.dot import stored_embeddings
 from pyg_rec.scoring.histories import Histories, HistoryFeatures, HistoryMap
 from pyg_rec.storage.tree import Tree
-from pyg_rec.storage.weights import load_weights, weights_of
+from pyg_rec.storage.weights import load_attributes, load_weights, weights_of
 
 TILE_PAIRS = 1 << 14  # A tile's hidden layers stay in cache.
 _GPU_TILE_PAIRS = 1 << 20
@@ -65,9 +65,11 @@ class TiledScorer(BaseScorer):
         return decoder_scorer, (self.decoder, *self._z), {"context": vars(self).get("context")}
 
     def state(self) -> Tree:
-        from pyg_rec.nn.records import part_record
+        from pyg_rec.nn.records import attributes_record, part_record
 
-        decoder = {"decoder": part_record("decoder", self.decoder)}
+        decoder = {"decoder": part_record("decoder", self.decoder)} | attributes_record(
+            self.decoder
+        )
         return {
             "users": self._z[0],
             "items": self._z[1],
@@ -86,6 +88,7 @@ class TiledScorer(BaseScorer):
             if isinstance(decoder, MissingModule):
                 decoder()  # It says how to supply the code.
             load_weights(decoder, state["weights"])
+        load_attributes(decoder, state.get("attributes", {}))
         return decoder_scorer(decoder, *stored_embeddings(state, context))
 
     def to(self, device: torch.device) -> BaseScorer:

@@ -18,7 +18,7 @@ from pyg_rec.data.graph import ITEM, USER, graph_size, with_edge_index
 from pyg_rec.data.subgraphs import declare_factors, directions, is_subgraph
 from pyg_rec.data.validation import check_layout
 from pyg_rec.nn.adjacency import both_directions
-from pyg_rec.nn.base import Encoder, derived, tables_within
+from pyg_rec.nn.base import Encoder, overridable, tables_within
 from pyg_rec.nn.encoders.shallow import Edges, Pair, Shallow, as_graph, reset_table
 
 
@@ -108,12 +108,12 @@ class HeteroEncoder(Encoder):
         others = {names[table.weight]: kind for kind, table in self.other_embeddings.items()}
         return tables_within(self) | others
 
-    @derived
+    @overridable
     def num_hops(self) -> int:
         """The number of layers."""
         return len(self.convs)
 
-    @derived
+    @overridable
     def uses_weights(self) -> bool:
         """Whether any of its layers takes an ``edge_weight``."""
         layers = (layer for layer in self.convs if isinstance(layer, HeteroConv))

@@ -10,7 +10,7 @@ from torch_geometric.nn import HeteroConv
 from pyg_rec.data.graph import EDGE, ITEM, REV_EDGE, USER
 from pyg_rec.data.subgraphs import is_subgraph
 from pyg_rec.nn.adjacency import edge_indices, edge_weights
-from pyg_rec.nn.base import Encoder, derived, is_ours, tables_within
+from pyg_rec.nn.base import Encoder, is_ours, overridable, tables_within
 from pyg_rec.nn.conv.neighbor_sum import NeighborSum, is_a_product
 from pyg_rec.nn.encoders.shallow import Pair, Shallow
 from pyg_rec.nn.hooks import is_watched
@@ -23,12 +23,12 @@ class LayerStack(Encoder):
     embedding: Shallow
     convs: nn.ModuleList
 
-    @derived
+    @overridable
     def num_hops(self) -> int:
         """The number of layers."""
         return len(self.convs)
 
-    @derived
+    @overridable
     def uses_weights(self) -> bool:
         """Its layers read the weights, and so may a subclass."""
         return len(self.convs) > 0 or not is_ours(type(self))

@@ -9,7 +9,7 @@ from pyg_rec._registry import register
 from pyg_rec.data.graph import EDGE, ITEM, USER, graph_size, with_edge_index
 from pyg_rec.data.subgraphs import is_subgraph
 from pyg_rec.data.validation import check_layout
-from pyg_rec.nn.base import Encoder, derived
+from pyg_rec.nn.base import Encoder, overridable
 from pyg_rec.ops.memo import memoized
 from pyg_rec.ops.pages import on_huge_pages
 from pyg_rec.ops.rows import Pair, take_rows
@@ -65,12 +65,12 @@ class Shallow(Encoder):
         joined.load_state_dict(tables, assign=True)
         return joined
 
-    @derived
+    @overridable
     def num_hops(self) -> int | None:
         """It reads no edge."""
         return 0 if type(self) is Shallow else None
 
-    @derived
+    @overridable
     def uses_weights(self) -> bool:
         """It reads no edge, though a subclass may."""
         return type(self) is not Shallow

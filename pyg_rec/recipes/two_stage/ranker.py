@@ -158,10 +158,6 @@ class Ranker(BaseScorer):
         stages = self.retriever.to(device), scorer_on(self.linear, device)
         return Ranker(*stages, self.users.ages, self.network, self.num_candidates)
 
-    def attach(self, context: Context) -> None:
-        super().attach(context)
-        self.retriever.attach(context)
-
     def approximate(self) -> "Ranker":
         ranker = copy.copy(self)
         ranker._index = self.retriever.approximate()
