@@ -1,8 +1,8 @@
-"""iALS, RP3beta and Mult-VAE, each beside what it should match.
+"""iALS, RP3beta and Mult-VAE on the published splits, each beside what it should match.
 
-All settings are chosen on the last tenth of each user's training items. The models are then
-refitted, and tested on the published split. On Gowalla, ``ials`` takes turns with ``implicit``, and
-``rp3beta`` with ``itemknn``. ``multvae`` trains on Yelp2018, for about 40 minutes of one core.
+On Gowalla, ``ials`` takes turns with ``implicit``, and ``rp3beta`` is set beside ``itemknn``. Their
+settings are chosen on the last tenth of each user's training items, and they are then refitted.
+``multvae`` trains on Yelp2018 for a fixed number of epochs, in about 22 minutes of one core.
 """
 
 import time
@@ -20,7 +20,9 @@ from pyg_rec.datasets import Gowalla, Yelp2018
 from pyg_rec.evaluation.protocols import full_ranking
 
 METRICS = ["recall@20", "ndcg@20"]
-MULTVAE = {"lr": 1.5e-3, "anneal": 0.5, "max_epochs": 14}
+# Scaled from the best on the validation split of one cluster of Yelp2018's users.
+MULTVAE = {"lr": 1.5e-3, "anneal": 0.5, "epochs": 14}
+SHRINKAGES = None, 300.0, 1000.0  # On Gowalla, the best of itemknn's own grid is its largest.
 PUBLISHED_MULTVAE = {"recall@20": 0.0584, "ndcg@20": 0.0450}  # In LightGCN's paper.
 
 fit = partial(pyg_rec.fit, progress=False, on_interrupt="raise")
@@ -39,7 +41,8 @@ def tested(model: pyg_rec.Recommender, test: HeteroData) -> dict:
 
 
 def ials(train: HeteroData, test: HeteroData, quick: bool) -> pd.DataFrame:
-    recipe, held_out, rows = fit(train, "ials").recipe, aligned_test(train, test), []
+    recipe = fit(train, "ials", embedding_dim=64).recipe
+    held_out, rows = aligned_test(train, test), []
     print(recipe, flush=True)
     # implicit's confidence is alpha times the weight, and the paper's is 1 more than that.
     theirs = {"factors": recipe.embedding_dim, "alpha": recipe.alpha + 1}
@@ -58,23 +61,25 @@ def ials(train: HeteroData, test: HeteroData, quick: bool) -> pd.DataFrame:
 
 def rp3beta(train: HeteroData, test: HeteroData, quick: bool) -> pd.DataFrame:
     rows = {}
-    for name in ("itemknn", "rp3beta"):
-        model = fit(train, name)
+    candidates = {"itemknn": [{"shrinkage": value} for value in SHRINKAGES], "rp3beta": [{}]}
+    for name, settings in candidates.items():
+        models = [fit(train, name, **given) for given in settings]
+        model = max(models, key=lambda model: model.history["ndcg@20"].max())
         print(model.recipe, flush=True)
         same_size = partial(fit, train, model.recipe, num_neighbors=100)
         rows[name] = {
             "validation ndcg@20": model.history["ndcg@20"].max(),
             **tested(model, test),
-            "settings tried": len(model.history),
+            "settings tried": sum(len(model.history) for model in models),
             **timed(same_size)[1],
         }
     return pd.DataFrame.from_dict(rows, orient="index")
 
 
 def multvae(train: HeteroData, test: HeteroData, quick: bool) -> pd.DataFrame:
-    settings = MULTVAE | ({"max_epochs": 2} if quick else {})
+    settings = MULTVAE | ({"epochs": 2} if quick else {})
     model, times = timed(partial(fit, train, "multvae", **settings))
-    ours = {**tested(model, test), "epochs": model.recipe.epochs, **times}
+    ours = {**tested(model, test), **times}
     return pd.DataFrame.from_dict({"ours": ours, "published": PUBLISHED_MULTVAE}, orient="index")
 
 

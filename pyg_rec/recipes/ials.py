@@ -16,7 +16,6 @@ from pyg_rec.ops.memo import derived
 from pyg_rec.ops.memory import require_memory
 from pyg_rec.ops.ridge import solve_rows_
 from pyg_rec.ops.rows import Pair
-from pyg_rec.recipes.base import Space
 from pyg_rec.recipes.solved import SolvedRecipe
 from pyg_rec.scoring.base import Context, Explanation
 from pyg_rec.scoring.dot import DotScorer, stored_embeddings
@@ -27,6 +26,9 @@ from pyg_rec.training.loop import Run
 _STEPS = 3  # Of conjugate gradients, from a row's last value (Takács et al. 2011).
 _EXACT_STEPS = 200  # A row stops much sooner, once it is solved.
 _START_LENGTH = 0.1
+_FEW_PAIRS = 1000
+_RIDGES = (0.1, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0)
+_WIDTHS = (64, 4, 8, 16, 32, 128, 256)
 
 
 @register
@@ -81,6 +83,8 @@ class IALSRecipe(SolvedRecipe):
     It minimises :math:`\sum_{u,i} (1 + \alpha w_{ui}) (p_{ui} - x_u^\top y_i)^2` plus ``l2`` times
     the squares of all vectors, where :math:`p` is 1 for a seen pair, and :math:`w` is its weight.
 
+    Settings that are ``None`` are chosen on validation data.
+
     Args:
         embedding_dim: The width of the vectors.
         alpha: The confidence that each unit of weight adds to a pair.
@@ -90,14 +94,15 @@ class IALSRecipe(SolvedRecipe):
 
     name: ClassVar[str] = "ials"
     own_meanings: ClassVar[tuple[str, ...]] = ("alpha", "l2")
-    embedding_dim: int = 64
+    embedding_dim: int | None = None
     alpha: float | None = None
     l2: float | None = None
     iterations: int = 15
 
     def __post_init__(self) -> None:
-        check_count("embedding_dim", self.embedding_dim)
         check_count("iterations", self.iterations)
+        if self.embedding_dim is not None:
+            check_count("embedding_dim", self.embedding_dim)
         if self.alpha is not None:
             check_number("alpha", self.alpha, zero=True)
         if self.l2 is not None:
@@ -105,23 +110,23 @@ class IALSRecipe(SolvedRecipe):
 
     def grid(self, seen: SparseMatrix) -> dict[str, Sequence[float]]:
         scale = float(seen.csr.values.double().mean()) or 1.0
+        # On a handful of pairs, the usual ridge would shrink every vector to 0.
+        l2 = 30.0 if seen.num_entries >= _FEW_PAIRS else 3.0
+        # The width comes last, since a model with too weak a ridge would choose a narrow one.
         return {
-            "l2": (10.0, 0.1, 1.0, 3.0, 30.0, 100.0, 300.0, 1000.0),
             "alpha": [alpha / scale for alpha in (10, 0.3, 1, 3, 30, 100, 300)],
+            "l2": sorted(_RIDGES, key=lambda value: value != l2),
+            "embedding_dim": _WIDTHS,
         }
 
-    def search_space(self, graph: HeteroData) -> Space:
-        return super().search_space(graph) | {"embedding_dim": [16, 32, 64, 128, 256]}
-
     def check_memory(self, graph: HeteroData, run: Run) -> None:
-        (users, items), width = graph_size(graph), self.embedding_dim
-        needed = 8 * width * (users + items) + 16 * width**2 + 12 * graph[EDGE].num_edges
-        job = f"{self.name} on {users:,} users and {items:,} items"
-        require_memory(needed, job, "lower embedding_dim", run.device)
+        self._require_memory(graph_size(graph), graph[EDGE].num_edges, run.device)
 
     def solve(self, seen: SparseMatrix) -> IALSScorer:
         assert self.alpha is not None
         assert self.l2 is not None
+        assert self.embedding_dim is not None
+        self._require_memory(seen.shape, seen.num_entries, seen.device)  # A search may widen it.
         width, weights = self.embedding_dim, seen.csr.values
         start = torch.randn(seen.shape[1], width, dtype=weights.dtype)
         z_item = start.mul_(_START_LENGTH / width**0.5).to(seen.device)
@@ -146,6 +151,12 @@ class IALSRecipe(SolvedRecipe):
         rotation = torch.linalg.eigh(gram).eigenvectors.flip(1).to(fixed.dtype)
         free, fixed = free @ rotation, fixed @ rotation
         return solve_rows_(free, extra, fixed, fixed.square().sum(0) + self.l2, steps), fixed
+
+    def _require_memory(self, size: tuple[int, int], num_edges: int, device: torch.device) -> None:
+        width = self.embedding_dim or _WIDTHS[0]
+        job = f"{self.name} of width {width:,} on {size[0]:,} users and {size[1]:,} items"
+        needed = 8 * width * sum(size) + 16 * width**2 + 8 * num_edges
+        require_memory(needed, job, "give a lower embedding_dim", device)
 
     def _check_finite(self, values: Tensor) -> None:
         if not values.isfinite().all():
