@@ -59,6 +59,7 @@ class IALSScorer(DotScorer):
         z_user = self.z_item.new_zeros(rows.shape[0], self.z_item.size(1))
         extra = rows.with_values(self.alpha * rows.csr.values)
         solve_rows_(z_user, extra, self.z_item, self._diagonal, _EXACT_STEPS)
+        _check_finite(z_user, self.alpha, self.l2)
         return self.with_users(z_user)
 
     def explain(self, user: int, item: int) -> Explanation:
@@ -137,7 +138,7 @@ class IALSRecipe(SolvedRecipe):
             z_item, z_user = self._solve_side(z_item, z_user, by_item, _STEPS)
         # A known user then has the vector that their history would get, so explanations are exact.
         z_user, z_item = self._solve_side(z_user, z_item, by_user, _EXACT_STEPS)
-        self._check_finite(z_user)
+        _check_finite(z_user, self.alpha, self.l2)
         return IALSScorer(z_user, z_item, self.alpha, self.l2)
 
     def _solve_side(self, free: Tensor, fixed: Tensor, extra: SparseMatrix, steps: int) -> Pair:
@@ -146,8 +147,9 @@ class IALSRecipe(SolvedRecipe):
         Rotating both changes neither the scores nor the loss. It makes the Gram matrix of ``fixed``
         diagonal, which takes a matrix product out of each step, and is a free preconditioner.
         """
+        assert self.l2 is not None
         gram = (fixed.T @ fixed).double()
-        self._check_finite(gram)
+        _check_finite(gram, self.alpha, self.l2)
         rotation = torch.linalg.eigh(gram).eigenvectors.flip(1).to(fixed.dtype)
         free, fixed = free @ rotation, fixed @ rotation
         return solve_rows_(free, extra, fixed, fixed.square().sum(0) + self.l2, steps), fixed
@@ -158,9 +160,10 @@ class IALSRecipe(SolvedRecipe):
         needed = 8 * width * sum(size) + 16 * width**2 + 8 * num_edges
         require_memory(needed, job, "give a lower embedding_dim", device)
 
-    def _check_finite(self, values: Tensor) -> None:
-        if not values.isfinite().all():
-            raise FloatingPointError(
-                f"the vectors are not finite; lower alpha (now {self.alpha:g}), raise l2 (now "
-                f"{self.l2:g}), or use the logarithm of the weights"
-            )
+
+def _check_finite(values: Tensor, alpha: float | None, l2: float) -> None:
+    if not values.isfinite().all():
+        raise FloatingPointError(
+            f"the vectors are not finite; lower alpha (now {alpha:g}), raise l2 (now {l2:g}), or "
+            "use the logarithm of the weights"
+        )

@@ -87,6 +87,14 @@ def test_ials_starts_from_the_seed():
 def test_ials_says_when_its_vectors_overflow():
     with pytest.raises(FloatingPointError, match=r"lower alpha \(now 1e\+30\)"):
         quiet_fit(GRAPH, "ials", alpha=1e30, l2=1.0)
+    with pytest.raises(FloatingPointError, match="logarithm of the weights"):
+        quiet_fit(GRAPH, "ials", **IALS).recommend_from_history(weighted(WEIGHTS * 1e16))
+
+
+@pytest.mark.filterwarnings("ignore:there are too few interactions")
+def test_the_default_ridge_of_ials_leaves_a_tiny_graph_its_scores():
+    model = quiet_fit(from_edge_index(torch.tensor([[0, 0, 1], [0, 1, 1]])), "ials")
+    assert model.score(0, 1)[0] > 0.5
 
 
 @pytest.mark.parametrize("num_neighbors", [3, 99])
