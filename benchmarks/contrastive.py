@@ -18,6 +18,7 @@ from pyg_rec.transforms import RandomSplit
 
 METRICS = ["recall@20", "ndcg@20"]
 PUBLISHED = {"xsimgcl": (0.0723, 0.0604), "directau": (0.0695, 0.0583)}
+EPOCHS = {"xsimgcl": 12, "directau": 16}  # About 25 minutes of one core each.
 
 
 def main() -> None:
@@ -25,6 +26,7 @@ def main() -> None:
     parser.add_argument("--recipes", nargs="*", choices=list(PUBLISHED), default=list(PUBLISHED))
     parser.add_argument("--val-share", type=float, default=0.02)
     parser.add_argument("--patience", type=int, default=8, help="XSimGCL dips in its first epochs")
+    parser.add_argument("--max-epochs", type=int, help="by default, 12 and 16")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--checkpoint", type=Path, help="a folder, with a file for each recipe")
@@ -45,7 +47,7 @@ def main() -> None:
             val=val,
             metric="ndcg@20",
             patience=args.patience,
-            max_epochs=2 if args.quick else 100,
+            max_epochs=2 if args.quick else args.max_epochs or EPOCHS[name],
             seed=args.seed,
             device=args.device,
             checkpoint=args.checkpoint and args.checkpoint / f"{name}.ckpt",
