@@ -2,7 +2,7 @@
 
 On Gowalla, ``ials`` takes turns with ``implicit``, and ``rp3beta`` is set beside ``itemknn``. Their
 settings are chosen on the last tenth of each user's training items, and they are then refitted.
-``multvae`` trains on Yelp2018 for a fixed number of epochs, in about 22 minutes of one core.
+``multvae`` trains on Yelp2018 for a fixed number of epochs, in about 16 minutes of one core.
 """
 
 import time
