@@ -1,4 +1,5 @@
 import os
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -25,3 +26,13 @@ def real_data():
 def _seeded_weights():
     """Modules draw their start from the global generator; no test may depend on another's draws."""
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def own_registry(monkeypatch):
+    """What a test registers is gone after it."""
+    import pyg_rec.recipes  # noqa: F401
+    from pyg_rec import _registry
+
+    copied = defaultdict(dict, {role: dict(one) for role, one in _registry._CLASSES.items()})
+    monkeypatch.setattr(_registry, "_CLASSES", copied)

@@ -14,6 +14,7 @@ from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.transforms import RandomSplit
 
 RECIPES = registered("recipe")  # With those of any installed plug-in.
+IMPERSONAL = "popularity", "frequent"  # With no repeats, the second has only bestsellers to list.
 USERS, ITEMS = 7, 11
 LARGER = 70, 110
 # Recall@10 of a random order on `planted`, where a user has about 52 unseen items.

@@ -27,7 +27,7 @@ def commands(page):
 
 
 @pytest.fixture
-def shop(tmp_path, monkeypatch):
+def shop(tmp_path, monkeypatch, own_registry):
     """A working folder with the files that the pages name."""
     monkeypatch.chdir(tmp_path)
     skus = torch.rand(30, 40, generator=rng()).argsort()[:, :8].tolist()

@@ -12,7 +12,7 @@ SHORT = sorted({path.stem for path in EXAMPLES.glob("*.py")} - {"demo", "ncf_mod
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch):
+def run(tmp_path, monkeypatch, own_registry):
     monkeypatch.chdir(tmp_path)
     return lambda name: runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
 

@@ -51,7 +51,7 @@ def python_lines():
             fields = [field for field in inspect.get_annotations(thing) if field[0] != "_"]
             yield " ".join([f"{name}:", *fields])
         elif name.startswith("pyg_rec.recipes") and inspect.isclass(thing):
-            yield name + (signature(thing) if not inspect.isabstract(thing) else "")
+            yield name + ("" if name.endswith(("Recipe", "BaseScorer")) else signature(thing))
         elif callable(thing):
             yield name + signature(thing)
         else:

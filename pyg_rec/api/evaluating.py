@@ -7,7 +7,7 @@ from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_choice, check_count, check_counts
 from pyg_rec._devices import DeviceName, checked_device
-from pyg_rec.data.graph import ITEM, USER, with_edge_index
+from pyg_rec.data.graph import ITEM, USER, Task, with_edge_index
 from pyg_rec.data.ids import IdMap
 from pyg_rec.data.validation import check_graph
 from pyg_rec.evaluation.custom_metrics import MetricSpec, custom_metrics, require_per_user
@@ -111,11 +111,12 @@ def evaluate(
     scorer: Scorer
     if isinstance(model, Recommender):
         scorer, trained = model._scorer, model._seen
-        users, items = model._users, model._items
+        users, items, task = model._users, model._items, model._state.task
     else:
         scorer, trained = _scorer_on(model, test), None
         users, items = IdMap.of(test, USER), IdMap.of(test, ITEM)
-    held_out = align(test, users, items, trained, "test")
+        task = Task.of(test)
+    held_out = align(test, users, items, trained, "test", task=task)
     if isinstance(model, Recommender):
         held_out = held_out.for_model(model._collaborative)
     if scorer.size != held_out.truth.shape:

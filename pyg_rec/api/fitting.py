@@ -13,7 +13,7 @@ from pyg_rec._checks import check_choice, check_count
 from pyg_rec._devices import CPU, DeviceName, checked_device, module_device
 from pyg_rec._registry import registered
 from pyg_rec.api.interruption import best_so_far, open_checkpoint
-from pyg_rec.data.graph import EDGE, ITEM, USER, graph_on, with_edge_index
+from pyg_rec.data.graph import EDGE, ITEM, USER, Task, graph_on, with_edge_index
 from pyg_rec.data.ids import IdMap
 from pyg_rec.data.matrices import seen_matrix
 from pyg_rec.data.validation import check_graph
@@ -107,10 +107,17 @@ def fit(
     metric = validation_metric(metric)
     optional = {"val": val, "callback": callback, "checkpoint": checkpoint}
     given = [*settings, *(name for name, value in optional.items() if value is not None)]
-    warn_of_unused(chosen, given + ["metric"] * (metric != DEFAULT_METRIC), has_val=val is not None)
+    given += ["metric"] * (metric != DEFAULT_METRIC)
+    warn_of_unused(chosen, given, has_val=val is not None)
+    for name in sorted((idle := chosen.unused_for(graph)).keys() & given):
+        warnings.warn(f"{chosen.name} ignores {name}, since {idle[name]}", stacklevel=2)
     forget(graph[EDGE].edge_index)
     users, items, seen = IdMap.of(graph, USER), IdMap.of(graph, ITEM), seen_matrix(graph)
-    validation = None if val is None else Validation(align(val, users, items, seen, "val"), metric)
+    validation = (
+        None
+        if val is None
+        else Validation(align(val, users, items, seen, "val", task=Task.of(graph)), metric)
+    )
     opened = None
     if checkpoint is not None:
         opened = open_checkpoint(

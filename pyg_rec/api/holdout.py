@@ -1,18 +1,20 @@
 """The test set of a fit that is to be measured: the user's own, or one that is held out."""
 
-import copy
-
 import torch
 from torch_geometric.data import HeteroData
 
 from pyg_rec.data.graph import (
+    EDGE,
     ITEM,
     USER,
+    Task,
     distinct_pairs,
+    has_log,
     is_ordered,
     predicts_future,
     set_edges,
     with_labels,
+    without_log,
 )
 from pyg_rec.data.ids import IdMap
 from pyg_rec.data.matrices import seen_matrix
@@ -31,6 +33,8 @@ def hold_out(graph: HeteroData, protocol: str, seed: int) -> tuple[HeteroData, H
         return train, test, f"{which} interaction of each user"
     which = "the latest" if predicts_future(graph) else "a random"
     train, test = hold_out_share(graph, TEST_SHARE, seed)
+    if has_log(graph) and (predicts_future(graph) or not is_ordered(graph)):
+        return train, test, f"{which} {'basket' if 'time' in graph[EDGE] else 'row'} of each user"
     return train, test, f"{which} {TEST_SHARE:.0%} of each user's interactions"
 
 
@@ -42,14 +46,16 @@ def aligned_test(
     The pairs of ``val`` are not ranked, whether it is a split's graph or a table of its own.
     """
     fitted_to = IdMap.of(train, USER), IdMap.of(train, ITEM), seen_matrix(train)
-    earlier = None if val is None or val is test else align(val, *fitted_to, "val").truth
-    return align(test, *fitted_to, name, earlier)
+    task = Task.of(train)
+    earlier = None if val is None or val is test else align(val, *fitted_to, "val", task=task).truth
+    return align(test, *fitted_to, name, earlier, task)
 
 
 def with_val_seen(train: HeteroData, test: HeteroData, val: HeteroData) -> HeteroData:
     """Return ``test`` as a split would make it: on the nodes of ``train``, with ``val``'s edges."""
     held_out, earlier = aligned_test(train, test), aligned_test(train, val, "val").truth
-    edges = torch.cat([held_out.excluded.indices(), earlier.indices()], dim=1).long()
-    graph = copy.copy(train)
+    seen = held_out.excluded if held_out.had is None else held_out.had
+    edges = torch.cat([seen.indices(), earlier.indices()], dim=1).long()
+    graph = without_log(train)
     set_edges(graph, {"edge_index": distinct_pairs(edges, earlier.shape[1])})
     return with_labels(graph, held_out.truth.indices().long(), held_out.listed.indices().long())

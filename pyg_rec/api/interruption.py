@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, cast
 
 import torch
-from torch import nn
 from torch_geometric.data import HeteroData
 
 from pyg_rec.data.graph import EDGE, keep_edges, positive_pairs
@@ -22,7 +21,7 @@ from pyg_rec.recipes.records import settings_record
 from pyg_rec.serving.graph_record import graph_record
 from pyg_rec.storage.atomic import StrPath
 from pyg_rec.storage.tree import PackedTree, Tree
-from pyg_rec.storage.values import is_scalar, plain
+from pyg_rec.storage.values import is_scalar
 from pyg_rec.storage.weights import is_from_a_library, own_modules, storable
 from pyg_rec.training.checkpoint import Checkpoint
 from pyg_rec.training.distributed.checkpoint import DistributedCheckpoint
@@ -44,7 +43,7 @@ def open_checkpoint(
     group: Group | None = None,
 ) -> Checkpoint:
     """``refit_on`` is the graph of a second fit that the same file is to cover."""
-    identity = {"recipe": recipe.name, "seed": int(seed), "metric": metric}
+    identity: Tree = {"recipe": recipe.name, "seed": int(seed), "metric": metric}
     for name, value in settings_record(recipe).items():
         if (packed := PackedTree({name: value})).tensors:
             value = f"data (checksum {packed.checksum[:16]})"
@@ -73,8 +72,8 @@ def open_checkpoint(
     ]
     if resumes and names:
         warnings.warn(
-            f"resuming from {str(path)!r}, which has the same settings, but cannot tell whether "
-            f"your own code ({', '.join(names)}) has changed since; if it has, delete the file",
+            f"resuming from {str(path)!r}, which cannot tell whether your own code "
+            f"({', '.join(names)}) or its settings have changed since; if so, delete the file",
             stacklevel=4,
         )
     if model is not None:
@@ -105,35 +104,19 @@ def best_so_far(best: BestSoFar, graph: HeteroData, seed: int) -> Fitted | None:
 
 
 def _own_settings(name: str, code: Any) -> Tree:
-    """The numbers, words and layers that configure a function or a module of the user's own."""
-    found: dict[str, Any] = {}
-    if isinstance(code, nn.Module):
-        for path, layer in code.named_modules(prefix=name):
-            public = {
-                key: v for key, v in vars(layer).items() if key[0] != "_" and key != "training"
-            }
-            found |= {f"{path}'s class": type(layer)} | {
-                f"{path}.{k}": v for k, v in public.items()
-            }
-    else:
-        function = getattr(code, "func", code)
-        values = {"arguments": getattr(code, "args", ()), **getattr(code, "keywords", {})}
-        if inspect.isfunction(function):
-            outer = inspect.getclosurevars(function)
-            values |= {**outer.globals, **outer.nonlocals}
-            values |= {k: v.default for k, v in inspect.signature(code).parameters.items()}
-        elif not inspect.isclass(function):
-            values |= getattr(getattr(function, "__self__", function), "__dict__", {})
-        found = {f"{name}'s {key}": value for key, value in values.items()}
-    described = {key: _described(value) for key, value in found.items()}
-    return {key: value for key, value in described.items() if value is not None}
+    """The plain values that a function of the user's own is bound to, or has as defaults.
 
-
-def _described(value: Any) -> str | None:
-    """``None`` for what is no setting, such as a tensor, or a list that may grow."""
-    if is_scalar(value) or (isinstance(value, tuple) and all(map(is_scalar, value))):
-        return repr(plain(value))
-    return name_of(value) if inspect.isroutine(value) or inspect.isclass(value) else None
+    An object's attributes are left out, since they may be counters and not settings.
+    """
+    if not inspect.isfunction(getattr(code, "func", code)):
+        return {}
+    values = {key: one.default for key, one in inspect.signature(code).parameters.items()}
+    values["arguments"] = getattr(code, "args", ())
+    return {
+        f"{name}'s {key}": repr(value)
+        for key, value in values.items()
+        if all(map(is_scalar, value if isinstance(value, tuple) else [value]))
+    }
 
 
 def _fingerprint(graph: HeteroData | None) -> str:

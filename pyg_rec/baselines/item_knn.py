@@ -50,14 +50,7 @@ class ItemKNN(LinearScorer):
 
     @classmethod
     def from_state(cls, state: Tree, context: Context) -> "ItemKNN":
-        pointers, columns, items = state["pointers"], state["columns"], context.seen.shape[1]
-        check_indices("its neighbours", columns, items)
-        check_indices("its neighbours' pointers", pointers, columns.numel() + 1)
-        spans_all = pointers.shape == (items + 1,) and columns.shape == (int(pointers[-1]),)
-        if not spans_all or pointers[0] != 0 or (pointers.diff() < 0).any():
-            raise ValueError("its neighbours' pointers do not divide them among the items")
-        values = checked_floats("its similarities", state["values"], (len(columns),), torch.float32)
-        return cls(context.seen, SparseMatrix(Csr(pointers, columns, values), (items, items)))
+        return cls(context.seen, stored_neighbors(state, context.seen.shape[1]))
 
     def to(self, device: torch.device) -> "ItemKNN":
         return ItemKNN(self.seen.to(device), self.similarity.to(device))
@@ -72,3 +65,14 @@ class ItemKNN(LinearScorer):
 
     def row_scores(self, rows: SparseMatrix) -> Tensor:
         return dense_product(rows, self.similarity)
+
+
+def stored_neighbors(state: Tree, items: int) -> SparseMatrix:
+    pointers, columns = state["pointers"], state["columns"]
+    check_indices("its neighbours", columns, items)
+    check_indices("its neighbours' pointers", pointers, columns.numel() + 1)
+    spans_all = pointers.shape == (items + 1,) and columns.shape == (int(pointers[-1]),)
+    if not spans_all or pointers[0] != 0 or (pointers.diff() < 0).any():
+        raise ValueError("its neighbours' pointers do not divide them among the items")
+    values = checked_floats("its similarities", state["values"], (len(columns),), torch.float32)
+    return SparseMatrix(Csr(pointers, columns, values), (items, items))

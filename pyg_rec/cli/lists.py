@@ -44,7 +44,7 @@ def read_filters(
 def read_histories(
     model: Recommender, path: Path, table: HistoryOptions, ignore_saved: bool
 ) -> HeteroData:
-    columns = {role: f"--{role}-column" for role in ("user", "item", "time", "weight")}
+    columns = {role: f"--{role}-column" for role in ("user", "item", "time", "weight", "event")}
     with naming_flags(**columns):
         graph = read_table([path], table, quiet=True, like=saved_options(model, ignore_saved))
     _warn_of_unknown_items(model, IdMap.of(graph, ITEM).ids, path)

@@ -16,7 +16,7 @@ Source = Annotated[
         metavar="SOURCE",
         help="A table of interactions (files, a folder, or - for standard input), a folder with "
         "train.txt and test.txt, or a dataset: ml-100k, ml-1m, ml-latest-small, ml-1m-ncf, "
-        "gowalla, yelp2018, synthetic.",
+        "gowalla, yelp2018, amazon-beauty, amazon-toys, tafeng, taobao, synthetic.",
     ),
 ]
 Plugins = Annotated[
@@ -145,6 +145,7 @@ class HistoryOptions(_LayoutOptions):
     user_column: Annotated[str | None, _column("The column of users in --history")] = None
     item_column: Annotated[str | None, _column("The column of items in --history")] = None
     time_column: Annotated[str | None, _column("The column of times in --history")] = None
+    event_column: Annotated[str | None, _column("The column of kinds of event in --history")] = None
     weight_column: Annotated[str | None, _column("The column of weights in --history")] = None
 
 
@@ -156,6 +157,16 @@ class TableOptions(_LayoutOptions):
     item: Annotated[str | None, _column("The column of items")] = None
     time: Annotated[str | None, _column("The column of times")] = None
     weight: Annotated[str | None, _column("The column of weights")] = None
+    event: Annotated[str | None, _column("The column of kinds of event, such as view and buy")] = (
+        None
+    )
+    target: Annotated[
+        list[str] | None,
+        Option(metavar="KIND", help="The kind of event to predict. It may repeat."),
+    ] = None
+    repeats: Annotated[
+        bool, Option("--repeats", help="Items are had again: keep every row, and predict repeats.")
+    ] = False
     rating: Annotated[str | None, _column("The column for --min-rating")] = None
     min_rating: Annotated[
         float | None, Option(metavar="NUMBER", help="Drop rows rated below this.")

@@ -28,8 +28,12 @@ def recommend(
     items: options.Only = None,
     exclude: options.Never = None,
     include_seen: Annotated[
-        bool, Option("--include-seen", help="A list may have the user's own items.")
-    ] = False,
+        bool | None,
+        Option(
+            "--include-seen/--exclude-seen",
+            help="Whether a list may have the user's own items. By default, only after --repeats.",
+        ),
+    ] = None,
     unknown: options.Unknown = "popular",
     diversity: Annotated[
         float,
@@ -60,7 +64,10 @@ def recommend(
     model = pyg_rec.load(model_file, device=device)
     allowed, blocked = read_filters(model, items, exclude, table.encoding)
     rules: dict[str, Any] = {"k": k, "items": allowed, "exclude": blocked, "unknown": unknown}
-    rules |= {"exclude_seen": not include_seen, "diversity": diversity}
+    rules |= {
+        "exclude_seen": "auto" if include_seen is None else not include_seen,
+        "diversity": diversity,
+    }
     write = partial(write_lists, length=list_length(model, k, allowed), out=out, raw_ids=raw_ids)
     if history is None:
         write(partial(model.recommend, **rules), user or model.user_ids, typed=bool(user))

@@ -11,9 +11,9 @@ from pyg_rec.serving import Recommender
 
 Options = dict[str, Any]
 _FORM = ("encoding", "separator", "header", "sheet", "layout")
-_FILTERS = ("ordered", "drop_invalid", "drop_users", "drop_items", "decimal")
+_FILTERS = ("ordered", "drop_invalid", "drop_users", "drop_items", "decimal", "repeats")
 _OF_COLUMN = {"item_separator": "item", "min_rating": "rating"}
-_OF_COLUMN |= {"day_first": "time", "time_format": "time"}
+_OF_COLUMN |= {"target": "event", "day_first": "time", "time_format": "time"}
 
 
 def saved_options(model: Recommender, ignored: bool, *, without: str = "") -> Options | None:

@@ -1,12 +1,12 @@
 """What SOURCE, ``--val``, ``--test`` and ``--test-from`` name."""
 
 import glob
-import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from torch_geometric.data import HeteroData
 
@@ -18,9 +18,21 @@ from pyg_rec.cli.options import HistoryOptions, TableOptions
 from pyg_rec.cli.outputs import check_not_read
 from pyg_rec.cli.saved_flags import Options, options_for
 from pyg_rec.data import EDGE, read_interactions
-from pyg_rec.data.graph import ITEM, USER, keep_edges, positive_pairs, without_labels
+from pyg_rec.data.graph import (
+    ITEM,
+    USER,
+    Task,
+    all_rows,
+    from_rows,
+    has_log,
+    keep_edges,
+    positive_pairs,
+    without_labels,
+    without_log,
+)
 from pyg_rec.data.ids import IdMap
 from pyg_rec.data.reading.dates import DayOrderError
+from pyg_rec.data.reading.events import NoTargetError
 from pyg_rec.data.reading.files import rereadable
 from pyg_rec.data.reading.report import describe, has_numbered_users
 from pyg_rec.datasets import SplitFolder
@@ -66,14 +78,22 @@ def load_source(
     if test is not None and test_from is not None:
         raise ValueError("--test and --test-from both say what to measure on; give one of them")
     check_not_read("--val", None if val is None else Path(val), *source, test)
-    is_dataset = len(source) == 1 and _is_dataset(source[0])
+    is_dataset, merges_later = len(source) == 1 and _is_dataset(source[0]), False
     val_is_table = val is not None and not (is_dataset and _is_in_split_folder(val, table))
     if is_dataset:
         loaded = _load_dataset(source[0], table, flags_are_used=test is not None or val_is_table)
         if to_fit and val is None and not quiet:
             _note_validation_file(Path(source[0]))
     else:
-        graph = read_table(source, table, quiet=quiet, to_fit=to_fit, like=like)
+        # A cut at a date goes through the rows, so they are merged only afterwards.
+        merges_later = test_from is not None and table.event is None and not table.repeats
+        graph = read_table(
+            source,
+            replace(table, repeats=table.repeats or merges_later),
+            quiet=quiet,
+            to_fit=to_fit,
+            like=like,
+        )
         loaded = Loaded(graph, graph)
 
     def read_held_out(path: str) -> HeteroData:
@@ -83,7 +103,7 @@ def load_source(
         return held_out
 
     if test_from is not None:
-        loaded = _cut_at(test_from, loaded, table)
+        loaded = _cut_at(test_from, loaded, table, merges_later)
     if test is not None:
         loaded = replace(loaded, test=read_held_out(test), test_name="the given test split")
     if val is not None:
@@ -127,6 +147,8 @@ def read_table(
         if not quiet and saved.keys() - {"user", "item", "rating"}:
             tell(f"note: {name} is read as the model's table was, with {as_flags(saved)}")
         read = partial(read_interactions, source, verbose=False, **saved, **given)
+        if not to_fit:
+            read = partial(_read_with_any_target, read)
         try:
             graph = read()
         except DayOrderError:  # A week's dates may not show which comes first, where a year's did.
@@ -138,6 +160,14 @@ def read_table(
     if not quiet:
         tell(describe(graph))
     return graph
+
+
+def _read_with_any_target(read: Callable[..., HeteroData], **keywords: Any) -> HeteroData:
+    """New rows may be only views. The model then says which kinds it predicts."""
+    try:
+        return read(**keywords)
+    except NoTargetError:
+        return read(**keywords, target=None)
 
 
 def check_has_users(held_out: HeteroData) -> None:
@@ -192,21 +222,19 @@ def _load_dataset(source: str, table: TableOptions, flags_are_used: bool) -> Loa
     return Loaded(graph, graph, test, "the published test split")
 
 
-def _cut_at(moment: datetime, loaded: Loaded, table: TableOptions) -> Loaded:
+def _cut_at(moment: datetime, loaded: Loaded, table: TableOptions, merges: bool) -> Loaded:
     if loaded.test is not None:
         raise ValueError("--test-from does not apply: this source has a test split of its own")
     if "time" not in loaded.graph[EDGE]:
         raise ValueError("--test-from needs the rows' times; name their column with --time")
     with naming_flags(test="--test-from"):
         train, _, test = TimeSplit(val=0.0, test=moment)(loaded.graph)
+    if merges:
+        train, test, whole = map(without_log, (train, test, loaded.graph))
+        del whole.read_options["arguments"]["repeats"]
+        loaded = replace(loaded, graph=whole)
     if table.min_interactions is not None:  # Again, lest later rows decide who is trained on.
         train = _own_core(without_labels(train), table.min_interactions)
-    if table.weight is not None and "merged_repeats" in loaded.graph.read_report:
-        warnings.warn(
-            "a pair's weight is summed over all its rows, so repeats after --test-from count in "
-            "the model that is measured; to rule that out, give the later rows as --test",
-            stacklevel=2,
-        )
     return Loaded(loaded.graph, train, test, f"the rows from {moment}".removesuffix(" 00:00:00"))
 
 
@@ -219,5 +247,7 @@ def _own_core(past: HeteroData, k: int) -> HeteroData:
     has_user, has_item = (
         IdMap.of(core, side).indices(IdMap.of(past, side).ids) >= 0 for side in (USER, ITEM)
     )
-    users, items = past[EDGE].edge_index
-    return keep_edges(past, has_user[users] & has_item[items])
+    rows = all_rows(past) if has_log(past) else past
+    users, items = rows[EDGE].edge_index
+    rows = keep_edges(rows, has_user[users] & has_item[items])
+    return from_rows(rows, Task.of(past)) if has_log(past) else rows

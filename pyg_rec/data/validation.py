@@ -4,7 +4,16 @@ from torch import Tensor
 from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_edges, check_weights
-from pyg_rec.data.graph import EDGE, ITEM, REV_EDGE, USER, check_times, graph_size, pairs_in
+from pyg_rec.data.graph import (
+    EDGE,
+    ITEM,
+    REV_EDGE,
+    USER,
+    check_times,
+    event_types,
+    graph_size,
+    pairs_in,
+)
 
 
 def check_layout(graph: object, name: str = "the graph") -> None:
@@ -40,6 +49,22 @@ def check_graph(graph: HeteroData, name: str = "the graph") -> None:
         _check_labels(name, store.edge_label, store.edge_label_index.size(1))
     if REV_EDGE in graph.edge_types and "edge_index" in graph[REV_EDGE]:
         check_reverse(name, store.edge_index, graph[REV_EDGE].edge_index, size, REV_EDGE)
+    for way in event_types(graph):
+        _check_events(name, graph, way)
+
+
+def _check_events(name: str, graph: HeteroData, way: tuple[str, str, str]) -> None:
+    store, size = graph[way], graph_size(graph)
+    check_edges(f"{name}'s edge_index of {way[1]!r}", store.edge_index, size)
+    count = store.edge_index.size(1)
+    for key in {"row_order", "time", "edge_weight"} & set(graph[EDGE].keys()):
+        if key not in store or store[key].shape != (count,):
+            raise ValueError(f"{name}'s events of the kind {way[1]!r} need a {key} for each edge")
+    if store.is_target and not pairs_in(store.edge_index, graph[EDGE].edge_index, size[1]).all():
+        raise ValueError(
+            f"{name} leaks held-out edges: its events of the kind {way[1]!r} hold pairs that its "
+            "interactions do not. Split it with one of pyg_rec.transforms, which cut the log too"
+        )
 
 
 def check_reverse(

@@ -13,9 +13,14 @@ from pyg_rec.data.graph import (
     EDGE,
     ITEM,
     USER,
+    Task,
     has_labels,
+    has_log,
+    keep_edges,
+    merge_repeats,
     negative_pairs,
     positive_pairs,
+    rows_in_terms_of,
     with_edge_index,
 )
 from pyg_rec.data.ids import IdMap
@@ -38,6 +43,7 @@ class HeldOut:
     listed: SparseMatrix
     dropped: dict[str, int] = field(default_factory=dict)
     fallback: Fallback | None = None
+    had: SparseMatrix | None = None  # The seen pairs, where they are ranked, as items repeat.
 
     @property
     def users(self) -> Tensor:
@@ -71,6 +77,7 @@ def align(
     trained: SparseMatrix | None,
     name: str,
     earlier: SparseMatrix | None = None,
+    task: Task | None = None,
 ) -> HeldOut:
     """Match ``graph`` by id to a model that was fitted to the pairs ``trained``.
 
@@ -81,6 +88,10 @@ def align(
     """
     graph = with_edge_index(graph)
     check_graph(graph, name)
+    task = task or Task()
+    if has_log(graph) and task.has_named_kinds and not has_labels(graph):  # The model says which.
+        graph = rows_in_terms_of(task, graph, name)
+        graph = merge_repeats(keep_edges(graph, task.is_target(graph[EDGE].kind)))
     if has_numbered_users(graph) and not has_labels(graph):
         warnings.warn(
             f"the users of {name} are only the row numbers of its baskets, which may be other "
@@ -110,16 +121,23 @@ def align(
         if has_labels(graph):  # What is labelled stays held out.
             pairs = pairs[:, ~pair_matrix(known(asked), size).contains(*pairs)]
         excluded = pair_matrix(torch.cat([excluded.indices(), pairs], dim=1), size)
-    matched = known(asked)
+    had, matched = None, known(asked)
+    if task.repeats:
+        had, excluded = excluded, pair_matrix(matched[:, :0], size)
     if trained is not None:
-        matched = matched[:, trained.row_lengths()[matched[0]] > 0]
+        active = trained.row_lengths() > 0 if task.active is None else task.active
+        matched = matched[:, active[matched[0]]]
     truth = matched[:, ~excluded.contains(*matched)]
     dropped = {"unknown": asked.size(1) - matched.size(1), "seen": matched.size(1) - truth.size(1)}
     _report(name, asked.size(1), **dropped)
     if (
         has_labels(graph)
         and trained is not None
-        and (leaked := int(trained.contains(*truth).sum()))
+        and (
+            leaked := int(
+                trained.contains(*(truth if had is None else truth[:, ~had.contains(*truth)])).sum()
+            )
+        )
     ):
         warnings.warn(
             f"the model trains on {leaked:,} of {name}'s {truth.size(1):,} held-out pairs, so "
@@ -128,7 +146,7 @@ def align(
         )
     listed = pair_matrix(known(negative_pairs(graph)), size)
     fallback = None if trained is None else Fallback(trained)
-    return HeldOut(pair_matrix(truth, size), excluded, listed, dropped, fallback)
+    return HeldOut(pair_matrix(truth, size), excluded, listed, dropped, fallback, had)
 
 
 def _report(name: str, total: int, unknown: int, seen: int) -> None:

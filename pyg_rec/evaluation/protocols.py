@@ -21,6 +21,8 @@ from pyg_rec.scoring.scorer import Scorer, device_of
 PROTOCOLS = ("full", "sampled")
 DEFAULT_NEGATIVES = 99
 _SAMPLED_METRICS = ("hit_ratio", "ndcg", "mrr")  # With one positive, the rest repeat these.
+_PARTS = ("repeat_", "new_")  # A user who holds out none of that part has no value.
+_METRICS_OF_PARTS = ("recall@", "ndcg@")
 _LIST_ENTRIES = 1 << 20  # Held at once, however many users there are and however deep k is.
 
 
@@ -33,7 +35,10 @@ class Measurements:
     overall: dict[str, float] = field(default_factory=dict)
 
     def means(self) -> dict[str, float]:
-        return {name: float(values.mean()) for name, values in self.per_user.items()} | self.overall
+        return {
+            name: float(v.nanmean() if name.startswith(_PARTS) else v.mean())
+            for name, v in self.per_user.items()
+        } | self.overall
 
 
 @full_precision()
@@ -66,13 +71,17 @@ def full_ranking(
         truth = held_out.truth.take_rows(block).to(device)
         hits = truth.contains(torch.arange(len(block), device=device)[:, None], lists)
         blocks.append(_at_each_k(hits, truth.row_lengths(), ks))
+        if held_out.had is not None:
+            blocks[-1] |= _of_parts(
+                held_out.had.take_rows(block).to(device), truth, lists, hits, ks
+            )
         if custom:
             top = TopLists(block, lists, hits, truth.row_lengths().long(), truth.indices())
             blocks[-1] |= {one: one.per_user(top) for one in custom if one not in of_all_lists}
             kept += [top] if of_all_lists else []
         for k in ks:
             exposure[k] += exposure_of(lists[:, :k], num_items)
-    degrees = item_degrees(excluded)
+    degrees = item_degrees((held_out.had or excluded).to(device))
     overall = {f"{name}@{k}": v for k in ks for name, v in diversity(exposure[k], degrees).items()}
     overall |= {str(metric): metric.overall(kept) for metric in of_all_lists}
     return Measurements("full ranking", users, _joined(blocks), held_out.dropped, overall)
@@ -124,6 +133,22 @@ def sampled_ranking(
     return Measurements(protocol, distinct, per_user, held_out.dropped)
 
 
+def _of_parts(
+    had: SparseMatrix, truth: SparseMatrix, lists: Tensor, hits: Tensor, ks: Sequence[int]
+) -> dict[str, Tensor]:
+    """Return the same lists' metrics on the repeats alone, and on the new items alone."""
+    users, items = truth.indices()
+    is_repeat = had.contains(torch.arange(len(lists), device=lists.device)[:, None], lists)
+    repeats = users.new_zeros(len(lists)).index_add_(0, users, had.contains(users, items).long())
+    parts = (hits & is_repeat, repeats), (hits & ~is_repeat, truth.row_lengths() - repeats)
+    return {
+        prefix + name: values.where(counts > 0, torch.nan)
+        for prefix, (own, counts) in zip(_PARTS, parts, strict=True)
+        for name, values in _at_each_k(own, counts.clamp(min=1), ks).items()
+        if name.startswith(_METRICS_OF_PARTS)
+    }
+
+
 def _depth(ks: Sequence[int], custom: Sequence[CustomMetric]) -> int:
     return max([*ks, *(metric.k for metric in custom)])
 
@@ -135,7 +160,9 @@ def _listed_count(held_out: HeldOut) -> int:
 
 
 def _known_pairs(held_out: HeldOut) -> SparseMatrix:
-    pairs = torch.cat([held_out.excluded.indices(), held_out.truth.indices()], dim=1)
+    pairs = torch.cat(
+        [(held_out.had or held_out.excluded).indices(), held_out.truth.indices()], dim=1
+    )
     return pair_matrix(pairs, held_out.truth.shape)
 
 

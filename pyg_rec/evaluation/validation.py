@@ -57,6 +57,8 @@ class Validation:
     def as_served(self, per_user: Tensor, scorer: Scorer) -> Tensor:
         """Correct each user's metric, from lists made elsewhere, for those who fall back."""
         users, fallback = self.held_out.users, self.held_out.fallback
+        if getattr(scorer, "reads_log", False):
+            return per_user
         if fallback is None or not (isolated := fallback.is_isolated(users)).any():
             return per_user
         few = replace(self, held_out=self.held_out.of_users(users[isolated]))

@@ -13,6 +13,7 @@ from pyg_rec.nn.encoders.hetero import HeteroEncoder
 from pyg_rec.nn.encoders.lightgcn import LightGCN
 from pyg_rec.nn.encoders.mean_gnn import MeanGNN
 from pyg_rec.nn.encoders.ngcf import NGCF
+from pyg_rec.nn.encoders.sequence import SequenceEncoder
 from pyg_rec.nn.encoders.shallow import Shallow
 from pyg_rec.nn.losses import binary_loss, bpr_loss, l2_loss, softmax_loss, warp_loss
 from pyg_rec.nn.model import Model
@@ -32,6 +33,7 @@ __all__ = [
     "Model",
     "NGCFConv",
     "NeuMFDecoder",
+    "SequenceEncoder",
     "Shallow",
     "binary_loss",
     "bpr_loss",

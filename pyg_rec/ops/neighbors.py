@@ -17,13 +17,18 @@ _HALF = np.uint64(32)
 
 
 def nearest_columns(
-    matrix: SparseMatrix, k: int, shrinkage: float, norms: tuple[Tensor, Tensor] | None = None
+    matrix: SparseMatrix,
+    k: int,
+    shrinkage: float,
+    norms: tuple[Tensor, Tensor] | None = None,
+    others: SparseMatrix | None = None,
 ) -> SparseMatrix:
     """Return [columns, columns], with the ``k`` largest similarities of each row to the others.
 
     That of i to j is their dot product over ``norms[0][i] * norms[1][j] + shrinkage``. By default
     the norms are the columns' lengths, which makes it a shrunk cosine. The matrix must have no
-    negative entry. Ties fall in the fixed order that lists use.
+    negative entry. With ``others``, j is a column of that. Ties fall in the fixed order that
+    lists use.
     """
     (_, columns, values), size = matrix.csr, matrix.shape[1]
     if norms is None:
@@ -34,11 +39,11 @@ def nearest_columns(
     run_kernel(
         _select_neighbors,
         matrix.t().csr.numpy(),
-        matrix.csr.numpy(),
+        (others or matrix).csr.numpy(),
         tuple(side.double().reshape(size).numpy() for side in norms),
         float(shrinkage),
         (counts, neighbors, cosines),
-        work=8 * int(matrix.row_lengths().square().sum()),
+        work=8 * int(matrix.row_lengths() @ (others or matrix).row_lengths()),
     )
     found = np.arange(k) < counts[:, None]
     parts = np.pad(counts, (1, 0)).cumsum(dtype=dtype), neighbors[found], cosines[found]

@@ -24,6 +24,11 @@ def dense_product(left: SparseMatrix, right: SparseMatrix) -> Tensor:
     return out
 
 
+def dense_rows(matrix: SparseMatrix) -> Tensor:
+    rows, columns = matrix.indices()
+    return matrix.csr.values.new_zeros(matrix.shape).index_put_((rows, columns), matrix.csr.values)
+
+
 def product_of_rows(matrix: SparseMatrix, rows: SparseMatrix) -> Tensor:
     """``matrix @ rows.T``. The columns of a row need not be in order."""
     (count, width), values = rows.shape, rows.csr.values

@@ -8,6 +8,7 @@ from pyg_rec.recipes import (
     directau,
     graph_filter,
     ials,
+    log_models,
     multvae,
     ncf,
     rp3beta,
@@ -17,8 +18,9 @@ from pyg_rec.recipes import (
 )
 from pyg_rec.recipes.base import Recipe
 from pyg_rec.recipes.gradient import GradientRecipe
+from pyg_rec.recipes.sequence import SequenceRecipe
 from pyg_rec.recipes.solved import SolvedRecipe
 from pyg_rec.scoring.base import BaseScorer
 from pyg_rec.scoring.dot import DotScorer
 
-__all__ = ["BaseScorer", "DotScorer", "GradientRecipe", "Recipe", "SolvedRecipe"]
+__all__ = ["BaseScorer", "DotScorer", "GradientRecipe", "Recipe", "SequenceRecipe", "SolvedRecipe"]

@@ -10,10 +10,10 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 from torch_geometric.data import HeteroData
 
-from pyg_rec.data.graph import EDGE
+from pyg_rec.data.graph import EDGE, has_log
+from pyg_rec.data.matrices import seen_matrix
 from pyg_rec.evaluation.validation import Validation
 from pyg_rec.nn.model import Model
-from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.ops.modes import training_mode
 from pyg_rec.recipes.holdout import validation_split
 from pyg_rec.scoring.base import BaseScorer
@@ -32,10 +32,13 @@ class Statistics(NamedTuple):
     items: int
     edges: int
     item_pairs: float
+    has_log: bool = False
 
     @classmethod
-    def of(cls, seen: SparseMatrix) -> "Statistics":
-        return cls(*seen.shape, seen.num_entries, float(seen.row_lengths().double().square().sum()))
+    def of(cls, graph: HeteroData) -> "Statistics":
+        seen = seen_matrix(graph)
+        item_pairs = float(seen.row_lengths().double().square().sum())
+        return cls(*seen.shape, seen.num_entries, item_pairs, has_log(graph))
 
 
 class Cost(NamedTuple):
@@ -140,6 +143,10 @@ class Recipe(ABC):
         if not self.has_open_choices:
             unused |= dict.fromkeys(("val", "metric"), "it has no setting left to choose")
         return unused
+
+    def unused_for(self, graph: HeteroData) -> dict[str, str]:
+        """The settings that would have no effect on this graph, each with the reason."""
+        return {}
 
     @property
     def own_model(self) -> Model | None:

@@ -4,7 +4,10 @@ from torch_geometric.data import HeteroData
 
 from pyg_rec.data.graph import (
     EDGE,
+    Task,
     graph_size,
+    has_log,
+    is_ordered,
     negative_pairs,
     positive_pairs,
     positives_are_edges,
@@ -15,7 +18,7 @@ from pyg_rec.data.graph import (
 from pyg_rec.data.matrices import pair_matrix, seen_matrix
 from pyg_rec.evaluation.held_out import HeldOut
 from pyg_rec.scoring.fallback import Fallback
-from pyg_rec.transforms import RandomSplit, TimeSplit
+from pyg_rec.transforms import LeaveOneOutSplit, RandomSplit, TimeSplit
 
 VALIDATION_SHARE = 0.1
 _MIN_VALIDATION_PAIRS = 10
@@ -24,8 +27,13 @@ _MAX_VALIDATION_USERS = 100_000
 
 
 def hold_out_share(graph: HeteroData, share: float, seed: int) -> tuple[HeteroData, HeteroData]:
-    """(train, held out): each user's latest edges if the future is the aim, else random ones."""
-    if predicts_future(graph):
+    """(train, held out): each user's latest edges if the future is the aim, else random ones.
+
+    A log is judged on what comes next, so it holds out one basket of each user, whatever ``share``.
+    """
+    if has_log(graph) and (predicts_future(graph) or not is_ordered(graph)):
+        train, _, held = LeaveOneOutSplit(val=False, seed=seed)(graph)
+    elif predicts_future(graph):
         train, held, _ = TimeSplit(val=share, test=0.0, per_user=True)(graph)
     else:
         train, held, _ = RandomSplit(val=share, test=0.0, seed=seed, per_user=True)(graph)
@@ -45,6 +53,12 @@ def validation_split(graph: HeteroData, seed: int) -> tuple[HeteroData, HeldOut]
         ones = positive_pairs(graph)
         ones = ones[:, ~pair_matrix(pairs, size).contains(*ones)]
     train = with_labels(train, ones, negative_pairs(graph))
-    seen, unlisted = seen_matrix(train), pair_matrix(pairs[:, :0], size)
-    held_out = HeldOut(pair_matrix(pairs, size), seen, unlisted, fallback=Fallback(seen))
+    seen, nothing, repeats = (
+        seen_matrix(train),
+        pair_matrix(pairs[:, :0], size),
+        Task.of(graph).repeats,
+    )
+    held_out = HeldOut(
+        pair_matrix(pairs, size), nothing if repeats else seen, nothing, fallback=Fallback(seen)
+    )
     return train, held_out.of_few_users(_MAX_VALIDATION_USERS, seed)

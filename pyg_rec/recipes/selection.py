@@ -88,7 +88,7 @@ class Selection:
     def __init__(self, graph: HeteroData, run: Run, seconds: float | None, *, refits: bool) -> None:
         assert run.validation is not None
         self.graph, self.run, self.refits = graph, run, refits
-        self.data = Statistics.of(seen_matrix(graph))
+        self.data = Statistics.of(graph)
         self.budget = Budget(seconds, self.data)
         self.ranker_validation = on_few_users(run.validation, RANKER_USERS, run.seed)
         self.validation = on_few_users(self.ranker_validation, _VALIDATION_USERS, run.seed)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from pyg_rec._devices import CPU
 from pyg_rec._registry import look_up, registered_name
+from pyg_rec.data.log import Log
 from pyg_rec.data.matrices import item_degrees, pair_matrix
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.ops.memo import derived
@@ -51,6 +52,9 @@ class Context(Protocol):
     @property
     def module(self) -> Any: ...
 
+    @property
+    def log(self) -> Log: ...
+
     def explainer(self, z_item: Tensor) -> Explainer | None:
         """Return the module's own account of a dot product with these vectors, if it has one."""
 
@@ -77,6 +81,7 @@ class BaseScorer(ABC):
     num_parameters = 0
     zero_is_no_evidence = False
     can_be_negative = True
+    reads_log = False  # It reads rows of every kind, and not only the seen pairs.
     num_candidates: int | None = None  # For one that ranks only a shortlist.
     context: Context  # Set once it is served.
 
@@ -137,6 +142,10 @@ class BaseScorer(ABC):
         rows = pair_matrix(torch.stack([queries, items]), (len(items), self.size[1]))
         scorer, fallback = self._similarity(items, rows)
         return fallback.top_k(scorer, queries, k, Eligible(rows, allowed))
+
+    def known_users(self) -> Tensor:
+        """Return a mask of the users that the model knows anything about."""
+        return self.context.seen.row_lengths() > 0
 
     def known_items(self) -> Tensor:
         """Return a mask of the items that the model can place among the others."""

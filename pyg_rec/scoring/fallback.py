@@ -5,7 +5,7 @@ search runs on the scorer's device. Its finished lists are looked over on the CP
 calls are cheap enough for a single request.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -49,6 +49,7 @@ class Fallback:
 
     A scorer with ``zero_is_no_evidence`` has a gap wherever it scores 0. A ``collaborative`` model
     also knows nothing about a user whose items lead to no others, or whose list is a long tie.
+    That does not hold for a scorer that ``reads_log``, to which a user's own rows are evidence.
 
     Args:
         seen: The pairs that the model was fitted to, on the CPU.
@@ -62,6 +63,8 @@ class Fallback:
 
     def top_k(self, scorer: Scorer, users: Tensor, k: int, eligible: Eligible) -> Served:
         """The scorer's lists, with their gaps filled."""
+        if self.collaborative and getattr(scorer, "reads_log", False):
+            return replace(self, collaborative=False).top_k(scorer, users, k, eligible)
         # To ask a two-stage model for more than its candidates would change its candidates.
         depth = max(k, min(_LONG_TIE, getattr(scorer, "num_candidates", None) or _LONG_TIE))
         device, users = users.device, users.cpu()
@@ -95,6 +98,8 @@ class Fallback:
 
     def top_k_among(self, scorer: Scorer, users: Tensor, candidates: Tensor, k: int) -> Served:
         """The same, from each user's own ``candidates``. Both are on the CPU."""
+        if self.collaborative and getattr(scorer, "reads_log", False):
+            return replace(self, collaborative=False).top_k_among(scorer, users, candidates, k)
         lists = top_k_among(scorer, users, candidates, candidates.size(1))
         gaps = torch.from_numpy(self._gaps(scorer, users, lists)[0]) & (lists.items != PADDING)
         if not gaps.any():
@@ -192,7 +197,7 @@ class Fallback:
 class _ZerosByPopularity:
     """Ranks only the items that ``scorer`` gives 0, by their numbers of users."""
 
-    zero_is_no_evidence = False
+    zero_is_no_evidence = reads_log = False
 
     def __init__(self, scorer: Scorer, degrees: Tensor) -> None:
         self._scorer, self._degrees = scorer, degrees

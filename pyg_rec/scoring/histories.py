@@ -4,6 +4,7 @@ That is predicted by ridge regression over the known users, so it works for any 
 encoder, and the prediction is a sum with one term for each item of the history.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ import torch
 from scipy.sparse import csr_array
 from torch import Tensor
 
+from pyg_rec.data.log import Log
 from pyg_rec.data.matrices import item_degrees
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.ops.product import product
@@ -28,12 +30,17 @@ class Histories(NamedTuple):
     """The interactions of a batch of users.
 
     Attributes:
-        rows: [users, items], with the weights.
-        order: [2, interactions], their (user, item) pairs from earliest to latest, if it is known.
+        rows: [users, items], with the weights. It has only the kinds of event that are predicted.
+        log: All their rows, with repeats, kinds and order, if the model reads any of those.
     """
 
     rows: SparseMatrix
-    order: Tensor | None = None
+    log: Log | None = None
+
+    def log_like(self, known: Log) -> Log:
+        """Return the log, with no order if the ``known`` users' had none."""
+        assert self.log is not None
+        return replace(self.log, ages=self.log.ages * known.ordered, ordered=known.ordered)
 
 
 class HistoryMap(NamedTuple):

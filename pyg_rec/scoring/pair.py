@@ -28,6 +28,7 @@ class PairScorer(BaseScorer):
         self.retriever, self._fallback, self.ranker = retriever, fallback, ranker
         self.size, self.device, self.num_candidates = ranker.size, ranker.device, num_candidates
         self.zero_is_no_evidence = ranker.zero_is_no_evidence
+        self.reads_log = retriever.reads_log or ranker.reads_log
 
     def scores(self, users: Tensor, items: Tensor | None = None) -> Tensor:
         return self.ranker.scores(users, items)
@@ -56,6 +57,13 @@ class PairScorer(BaseScorer):
 
     def explain(self, user: int, item: int) -> Explanation:
         return self.ranker.explain(user, item)
+
+    def known_users(self) -> Tensor:
+        return (
+            self.retriever.known_users() | self.ranker.known_users()
+            if self.reads_log
+            else super().known_users()
+        )
 
     def item_vectors(self) -> Tensor:
         return self.retriever.cosines.vectors

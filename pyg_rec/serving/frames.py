@@ -1,11 +1,14 @@
 """Results as data frames, under the user's own ids."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from pyg_rec.data.graph import Task
 from pyg_rec.data.ids import TEXT
+from pyg_rec.data.log import Log
 from pyg_rec.ops.topk import PADDING
 from pyg_rec.scoring.base import Explanation
 from pyg_rec.scoring.fallback import Served
@@ -44,7 +47,9 @@ def id_array(ids: pd.Index) -> Any:
     return ids.to_numpy() if ids.dtype == np.int64 else ids.array
 
 
-def explanation_frame(explanation: Explanation, item_ids: pd.Index) -> pd.DataFrame:
+def explanation_frame(
+    explanation: Explanation, item_ids: pd.Index, details: Mapping[int, str] | None = None
+) -> pd.DataFrame:
     terms, order = explanation.terms.double().sort(descending=True, stable=True)
     remainders = explanation.remainders
     # Nullable integers, since floats would round large ids where a remainder has no item.
@@ -57,5 +62,25 @@ def explanation_frame(explanation: Explanation, item_ids: pd.Index) -> pd.DataFr
             "contribution": np.array([*terms.tolist(), *remainders.values()], np.float64),
         }
     )
+    if details is not None:
+        own = [details.get(item) for item in explanation.items[order].tolist()]
+        frame["detail"] = pd.array(own + [None] * len(remainders), dtype=TEXT)
     frame.attrs.update(score=explanation.score, exact=explanation.exact)
     return frame
+
+
+def describe_rows(log: Log, task: Task) -> dict[int, str]:
+    """Return how often and how lately one user had each item, in words."""
+    rows = pd.DataFrame({"item": log.items, "kind": log.kinds, "age": log.ages})
+    words: dict[int, list[str]] = {}
+    for (item, kind), count, age in (
+        rows.groupby(["item", "kind"]).age.agg(["size", "min"]).itertuples()
+    ):
+        text = f"{task.kinds[kind]}: " * task.has_named_kinds + (
+            "once" if count == 1 else f"{count} times"
+        )
+        if log.ordered:
+            ago = f"{age} basket{'s' * (age > 1)} ago" if age else "in the latest basket"
+            text += f", {'last ' * (count > 1)}{ago}"
+        words.setdefault(item, []).append(text)
+    return {item: "; ".join(parts) for item, parts in words.items()}

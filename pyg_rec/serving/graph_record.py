@@ -9,7 +9,7 @@ from torch_geometric import EdgeIndex
 from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_edges, check_weights
-from pyg_rec.data.graph import EDGE, ITEM, LABEL_KEYS, REV_EDGE, USER, set_edges
+from pyg_rec.data.graph import EDGE, ITEM, LABEL_KEYS, REV_EDGE, USER, Task, set_edges
 from pyg_rec.data.ids import IdMap, pack_ids, set_ids, unpack_ids
 from pyg_rec.data.matrices import pair_matrix
 from pyg_rec.data.validation import check_graph
@@ -63,6 +63,14 @@ def restore_interactions(record: Tree) -> tuple[IdMap, IdMap, SparseMatrix | Non
     else:
         seen = pair_matrix(pairs.long(), size)
     return users, items, seen, is_weighted
+
+
+def restore_task(record: Tree, size: tuple[int, int]) -> Task:
+    stores = {tuple(edges["type"]): edges["attributes"] for edges in record["edges"]}
+    for way, store in stores.items():
+        if "is_target" in store:
+            check_edges(f"the edge_index of {way}", store["edge_index"], size)
+    return Task.of_stores(stores, record["attributes"], size[0])
 
 
 def restore_graph(record: Tree) -> HeteroData:

@@ -27,7 +27,7 @@ class Lists:
     def __init__(self, scorer: BaseScorer, state: ModelState, collaborative: bool) -> None:
         self._scorer, self._state = scorer, state
         self._item_ids = id_array(state.items.ids)
-        self._has_items = (state.seen.row_lengths() > 0).numpy()
+        self._has_items = scorer.known_users().numpy()
         self.fallback = Fallback(state.seen, collaborative)
 
     def for_users(self, users: Any, options: Options) -> pd.DataFrame:
@@ -35,15 +35,21 @@ class Lists:
         cold = (indices < 0) | ~self._has_items[indices]
         _refuse(options, labels, cold, "the model has no interactions of the user")
         allowed, unknown = options.allowed(self._state.items)
-        eligible = Eligible(self._state.seen if options.exclude_seen else None, allowed)
+        eligible = Eligible(
+            self._state.seen if options.hides_seen(self._state.task) else None, allowed
+        )
         known = torch.from_numpy(indices[~cold])
         lists = self._lists(self._scorer, self.fallback, known, eligible, options)
         return self._frame(RECOMMENDATIONS, labels, lists, cold, options, allowed, unknown)
 
     def for_histories(self, histories: NewUsers, options: Options) -> pd.DataFrame:
         state = self._state
-        labels, rows, order, ignored = history_rows(histories, state.items, state.is_weighted)
+        labels, rows, log, ignored = history_rows(
+            histories, state.items, state.is_weighted, state.task
+        )
         pointers, columns, _ = rows.csr.numpy()
+        if self._scorer.reads_log:
+            pointers, columns = log.pointers.numpy(), log.items.numpy()
         known_so_far = np.append(0, self._known_items.numpy()[columns].cumsum())
         cold = np.diff(known_so_far[pointers]) == 0
         _refuse(
@@ -51,14 +57,13 @@ class Lists:
         )
         allowed, unknown = options.allowed(state.items)
         if cold.any():
-            is_warm = torch.from_numpy(~cold)
-            rows, order = rows.take_rows(is_warm.nonzero()[:, 0]), order[:, is_warm[order[0]]]
-            order[0] = is_warm.cumsum(0)[order[0]] - 1
+            warm = torch.from_numpy(np.flatnonzero(~cold))
+            rows, log = rows.take_rows(warm), log.take(warm)
         lists = self._lists(
-            self._scorer.for_histories(Histories(rows, order)),
+            self._scorer.for_histories(Histories(rows, log)),
             replace(self.fallback, histories=rows),
             torch.arange(rows.shape[0]),
-            Eligible(rows if options.exclude_seen else None, allowed),
+            Eligible(rows if options.hides_seen(state.task) else None, allowed),
             options,
         )
         return self._frame(
@@ -79,7 +84,9 @@ class Lists:
         if (score == 0 and self._scorer.zero_is_no_evidence) or not self._has_items[user]:
             return True
         users, seen = torch.tensor([user]), self._state.seen
-        best = self.fallback.top_k(self._scorer, users, 1, Eligible(seen))
+        best = self.fallback.top_k(
+            self._scorer, users, 1, Eligible(None if self._state.task.repeats else seen)
+        )
         return bool(best.fallback.any() and not seen.contains(users, torch.tensor([item])))
 
     def _lists(

@@ -15,18 +15,24 @@ from pyg_rec.data.graph import (
     EDGE,
     ITEM,
     USER,
+    Task,
+    all_rows,
     chronology,
     distinct_pairs,
+    from_rows,
     graph_on,
     has_labels,
+    has_log,
     is_ordered,
     merge_repeats,
     negative_pairs,
     pairs_in,
     positive_pairs,
+    rows_in_terms_of,
     set_edges,
     with_edge_index,
     with_labels,
+    without_log,
 )
 from pyg_rec.data.ids import IdMap, extend_ids, set_ids
 from pyg_rec.data.reading.report import has_numbered_users
@@ -76,13 +82,39 @@ def merged_graph(graph: HeteroData, users: IdMap, items: IdMap, new_rows: Hetero
             "new_rows has labelled pairs that are not among its edges, as a validation or test "
             "graph has; pass a graph of the new interactions only"
         )
-    set_edges(merged, _joined_edges(graph, new_rows, edges))
-    merged = merge_repeats(merged)
+    if has_log(graph):
+        task, old, new = Task.of(graph), all_rows(graph), _new_log_rows(graph, new_rows)
+        pairs, merged = placed(new[EDGE].edge_index), without_log(merged)
+        kinds = {"kind": torch.cat([old[EDGE].kind, new[EDGE].kind])}
+        set_edges(merged, _joined_edges(old, new, pairs) | kinds)
+        merged, ones = from_rows(merged, task), pairs[:, task.is_target(new[EDGE].kind)]
+    else:
+        set_edges(merged, _joined_edges(graph, new_rows, edges))
+        merged = merge_repeats(merged)
     if not has_labels(graph):
         return merged
     ones = distinct_pairs(torch.cat([positive_pairs(graph), ones], dim=1), num_items)
     zeros = torch.cat([negative_pairs(graph), placed(negative_pairs(new_rows))], dim=1)
     return with_labels(merged, ones, zeros[:, ~pairs_in(zeros, ones, num_items)])
+
+
+def _new_log_rows(graph: HeteroData, new_rows: HeteroData) -> HeteroData:
+    task, name = Task.of(graph), named("new_rows")
+    if len(task.kinds) > 1 and not Task.of(new_rows).has_named_kinds:
+        raise ValueError(
+            f"the model was fitted to several kinds of event, but {name} has none; read it with "
+            f"{argument('event')}"
+        )
+    if merged := getattr(new_rows, "read_report", {}).get("merged_repeats"):
+        warnings.warn(
+            f"the model counts repeats, but {merged:,} of {name} were merged as it was read; read "
+            f"it with {argument('repeats', True)}",
+            stacklevel=4,
+        )
+    rows = rows_in_terms_of(task, new_rows, name)
+    if rows[EDGE].num_edges == 0:
+        raise ValueError(f"{name} has no event of a kind that the model knows")
+    return rows
 
 
 def _check_min_rating(graph: HeteroData, new_rows: HeteroData) -> None:

@@ -27,10 +27,11 @@ from pyg_rec.scoring.pair import PairScorer
 from pyg_rec.scoring.ranking import pair_scores
 from pyg_rec.scoring.scorer import scorer_on, scorer_on_or_warn
 from pyg_rec.serving.export import export_embeddings
-from pyg_rec.serving.frames import explanation_frame
+from pyg_rec.serving.frames import describe_rows, explanation_frame
 from pyg_rec.serving.lists import Lists
 from pyg_rec.serving.merging import merged_graph
 from pyg_rec.serving.requests import (
+    ExcludeSeen,
     IndexKind,
     NewUsers,
     Options,
@@ -118,7 +119,7 @@ class Recommender:
         *,
         items: Iterable[Any] | None = None,
         exclude: Iterable[Any] | None = None,
-        exclude_seen: bool = True,
+        exclude_seen: ExcludeSeen = "auto",
         unknown: UnknownPolicy = "popular",
         diversity: float = 0.0,
         index: IndexKind = "exact",
@@ -133,7 +134,8 @@ class Recommender:
             k: The most items for a user.
             items: The ids of the only items that may be recommended, such as those in stock.
             exclude: The ids of items that may not be, to anyone.
-            exclude_seen: Leave out the items that the user has interacted with.
+            exclude_seen: Leave out the items that the user has interacted with. By default they are
+                left out unless the data was read with ``repeats=True``.
             unknown: What a user with no training interactions gets: ``"popular"`` items, marked
                 as ``fallback``; no rows (``"skip"``); or an ``"error"``. ``"skip"`` also ends a
                 known user's list before its first fallback. Unknown ids in ``items`` and
@@ -153,7 +155,7 @@ class Recommender:
         *,
         items: Iterable[Any] | None = None,
         exclude: Iterable[Any] | None = None,
-        exclude_seen: bool = True,
+        exclude_seen: ExcludeSeen = "auto",
         unknown: UnknownPolicy = "popular",
         diversity: float = 0.0,
         index: IndexKind = "exact",
@@ -226,9 +228,13 @@ class Recommender:
         and all sum to ``attrs["score"]``. ``attrs["exact"]`` says whether the contributions are
         terms of the model's own formula, or a regression's estimate. ``attrs["fallback"]`` is true
         if the model has no evidence for the pair, so that a list has it only for its popularity.
+        A model of a log adds the column detail, such as "buy: 6 times, last 2 baskets ago".
         """
         pair = one_index(self._users, user, USER), one_index(self._items, item, ITEM)
-        frame = explanation_frame(self._scorer.explain(*pair), self._items.ids)
+        explanation, details = self._scorer.explain(*pair), None
+        if self._state.task.kinds:
+            details = describe_rows(self._state.log.take(torch.tensor(pair[:1])), self._state.task)
+        frame = explanation_frame(explanation, self._items.ids, details)
         frame.attrs["fallback"] = self._lists.lacks_evidence(*pair, frame.attrs["score"])
         return frame
 

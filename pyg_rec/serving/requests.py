@@ -13,8 +13,9 @@ from torch import Tensor
 from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_choice, check_count
-from pyg_rec.data.graph import EDGE, ITEM, USER, chronology, with_edge_index
+from pyg_rec.data.graph import EDGE, ITEM, USER, Task, keep_edges, rows_in_terms_of, with_edge_index
 from pyg_rec.data.ids import TEXT, IdMap, as_ids
+from pyg_rec.data.log import Log
 from pyg_rec.data.matrices import pair_matrix
 from pyg_rec.data.validation import check_graph
 from pyg_rec.ops.matrix import Csr, SparseMatrix
@@ -22,6 +23,7 @@ from pyg_rec.serving.frames import id_array
 
 UnknownPolicy = Literal["popular", "skip", "error"]
 IndexKind = Literal["exact", "faiss"]
+ExcludeSeen: TypeAlias = bool | Literal["auto"]
 NewUsers: TypeAlias = Mapping[Any, Iterable[Any]] | HeteroData
 _NONE_KNOWN = {True: ("the lists are empty", "allowed"), False: ("nothing is blocked", "excluded")}
 
@@ -33,7 +35,7 @@ class Options:
     k: int
     only: Iterable[Any] | None = None
     never: Iterable[Any] | None = None
-    exclude_seen: bool = True
+    exclude_seen: ExcludeSeen = "auto"
     unknown: UnknownPolicy = "popular"
     diversity: float = 0.0
     index: IndexKind = "exact"
@@ -42,10 +44,16 @@ class Options:
         check_count("k", self.k)
         check_choice("unknown", self.unknown, ("popular", "skip", "error"))
         check_choice("index", self.index, ("exact", "faiss"))
-        if not isinstance(self.exclude_seen, Integral | np.bool_ | None):
+        if (
+            not isinstance(self.exclude_seen, Integral | np.bool_ | None)
+            and self.exclude_seen != "auto"
+        ):
             raise TypeError(f"exclude_seen must be True or False, got {self.exclude_seen!r}")
         if not (isinstance(self.diversity, Real) and 0 <= self.diversity <= 1):
             raise ValueError(f"diversity must be a number from 0 to 1, got {self.diversity!r}")
+
+    def hides_seen(self, task: Task) -> bool:
+        return not task.repeats if self.exclude_seen == "auto" else bool(self.exclude_seen)
 
     def allowed(self, items: IdMap) -> tuple[Tensor | None, int]:
         """A mask of the items, if there is a filter; and how many of its ids are unknown."""
@@ -82,14 +90,14 @@ def look_up(known: IdMap, asked: Any) -> tuple[Any, np.ndarray]:
 
 class HistoryRows(NamedTuple):
     ids: Any
-    rows: SparseMatrix  # [users, items]
-    order: Tensor  # Its pairs, from earliest to latest.
+    rows: SparseMatrix  # [users, items], of the kinds that are predicted.
+    log: Log
     num_unknown: int
 
 
-def history_rows(histories: NewUsers, known: IdMap, weighted: bool) -> HistoryRows:
+def history_rows(histories: NewUsers, known: IdMap, weighted: bool, task: Task) -> HistoryRows:
     if isinstance(histories, HeteroData):
-        return _graph_rows(histories, known, weighted)
+        return _graph_rows(histories, known, weighted, task)
     if not isinstance(histories, Mapping | pd.Series):
         raise TypeError(
             "histories must map each user to their items, as {'guest': [item, ...]} does, or be "
@@ -101,32 +109,37 @@ def history_rows(histories: NewUsers, known: IdMap, weighted: bool) -> HistoryRo
     pointers, columns = np.cumsum([len(row) for row in rows]), np.concatenate(rows)
     arrays = pointers.astype(np.int32), columns.astype(np.int32), np.ones(len(columns), np.float32)
     matrix = SparseMatrix(Csr(*map(torch.from_numpy, arrays)), (len(asked), len(known)))
-    owners = np.repeat(np.arange(len(asked)), [len(items) for items in asked])
-    pairs = np.stack([owners, np.concatenate([rows[0], *asked])])
-    order = torch.from_numpy(pairs[:, pairs[1] >= 0])
+    found = [items[items >= 0] for items in asked]
+    pointers = np.cumsum([0, *map(len, found)])
+    items = torch.from_numpy(np.concatenate([rows[0], *found]))
+    ages = torch.from_numpy(np.repeat(pointers[1:], np.diff(pointers)) - 1 - np.arange(len(items)))
+    kinds = torch.full_like(items, task.kinds.index(task.targets[0]) if task.kinds else 0)
+    log = Log(torch.from_numpy(pointers), items, kinds, ages, len(known), task.target_flags, True)
     ids = id_array(as_ids(list(histories.keys())))
-    return HistoryRows(ids, matrix, order, pairs.shape[1] - order.size(1))
+    return HistoryRows(ids, matrix, log, sum(map(len, asked)) - len(items))
 
 
-def _graph_rows(graph: HeteroData, known: IdMap, weighted: bool) -> HistoryRows:
+def _graph_rows(graph: HeteroData, known: IdMap, weighted: bool, task: Task) -> HistoryRows:
     graph = with_edge_index(graph)
     check_graph(graph, "histories")
-    users, (owners, items) = IdMap.of(graph, USER).ids, graph[EDGE].edge_index.cpu()
+    users, rows = IdMap.of(graph, USER).ids, rows_in_terms_of(task, graph, "histories")
+    owners, items = rows[EDGE].edge_index
     items = known.indices(IdMap.of(graph, ITEM).ids)[items]
-    found, size = items >= 0, (len(users), len(known))
-    pairs = torch.stack([owners, items])[:, found]
-    weights = graph[EDGE].get("edge_weight")
+    rows[EDGE].edge_index, rows[ITEM].num_nodes = torch.stack([owners, items]), len(known)
+    rows.ordered = True  # With no times, a history runs from old to new.
+    rows, size = keep_edges(rows, items >= 0), (len(users), len(known))
+    is_target = task.is_target(rows[EDGE].kind)
+    pairs, weights = rows[EDGE].edge_index[:, is_target], rows[EDGE].get("edge_weight")
     if weighted and weights is not None:
-        rows = SparseMatrix.from_entries(pairs, weights.float().cpu()[found], size)
+        matrix = SparseMatrix.from_entries(pairs, weights.float()[is_target], size)
     else:
-        rows = pair_matrix(pairs, size)
+        matrix = pair_matrix(pairs, size)
         if weights is not None and (weights != weights[:1]).any():
             warnings.warn(
                 "the histories' weights are ignored, since the model was fitted without weights",
                 stacklevel=6,
             )
-    order = torch.stack([owners, items])[:, chronology(graph)]
-    return HistoryRows(id_array(users), rows, order[:, order[1] >= 0], int((~found).sum()))
+    return HistoryRows(id_array(users), matrix, Log.of_rows(rows, task), int((items < 0).sum()))
 
 
 def indices_of(known: IdMap, ids: Any, kind: str, *, required: bool) -> Tensor:

@@ -15,8 +15,9 @@ from torch import Tensor
 from torch_geometric.data import HeteroData
 
 from pyg_rec._random import seeded
-from pyg_rec.data.graph import EDGE, ITEM, USER
+from pyg_rec.data.graph import EDGE, ITEM, USER, Task
 from pyg_rec.data.ids import IdMap
+from pyg_rec.data.log import Log
 from pyg_rec.data.matrices import seen_matrix
 from pyg_rec.nn.explaining import Messages
 from pyg_rec.nn.model import Model
@@ -28,7 +29,12 @@ from pyg_rec.recipes.base import Fitted
 from pyg_rec.recipes.custom import is_factory
 from pyg_rec.recipes.records import recipe_record, restore_recipe
 from pyg_rec.scoring.base import BaseScorer, Explainer, restore_scorer, scorer_record
-from pyg_rec.serving.graph_record import graph_record, restore_graph, restore_interactions
+from pyg_rec.serving.graph_record import (
+    graph_record,
+    restore_graph,
+    restore_interactions,
+    restore_task,
+)
 from pyg_rec.storage.atomic import StrPath
 from pyg_rec.storage.file import read_file, reading, write_file
 from pyg_rec.storage.tree import Tree
@@ -48,7 +54,12 @@ class ModelState:
             "edge_weight" in graph[EDGE],
             self.recipe.collaborative,
         )
+        self.task = Task.of(graph)
         self.read_options: Tree | None = getattr(graph, "read_options", None)
+
+    @derived
+    def log(self) -> Log:
+        return Log.of(self.graph)
 
     def explainer(self, z_item: Tensor) -> Explainer | None:
         return None if self.module is None else Messages.of(self.module, z_item, self.graph)
@@ -64,7 +75,8 @@ class ModelState:
         # Outside the graph's record, whose checksum identifies a checkpoint.
         if self.read_options is not None:
             content["reading"] = self.read_options
-        write_file(path, KIND, content)
+        # A release that knows nothing of logs would serve other lists, so it must refuse the file.
+        write_file(path, KIND, content, version=2 if self.task.kinds else 1)
 
 
 class StoredState(ModelState):
@@ -82,6 +94,7 @@ class StoredState(ModelState):
         self.stored_recipe = restore_recipe(content["recipe"], supplied)
         self.collaborative = self.stored_recipe.collaborative
         self.users, self.items, seen, self.is_weighted = restore_interactions(content["graph"])
+        self.task = restore_task(content["graph"], (len(self.users), len(self.items)))
         self.seen = seen_matrix(self.graph) if seen is None else seen
 
     @derived

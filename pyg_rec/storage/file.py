@@ -16,7 +16,7 @@ from pyg_rec.ops.memory import require_memory
 from pyg_rec.storage.atomic import StrPath, atomic_write
 from pyg_rec.storage.tree import PackedTree, Tree, checksum, tensor_digest, unpack
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # The latest. A file is written in the earliest that can hold it.
 _FORMAT_PREFIX = "pyg-rec "
 _LENGTH_BYTES = 8  # A safetensors file starts with the length of its JSON header.
 # torch's words on x86-64 Linux and macOS, and on Windows and aarch64.
@@ -31,12 +31,12 @@ class Stored:
     package_version: str
 
 
-def write_file(path: StrPath, kind: str, content: Tree) -> None:
+def write_file(path: StrPath, kind: str, content: Tree, *, version: int = 1) -> None:
     """Write a ``"model"`` or a ``"checkpoint"``, or else leave ``path`` as it was."""
     packed = PackedTree(content)
     metadata = {
         "format": _FORMAT_PREFIX + kind,
-        "format_version": str(FORMAT_VERSION),
+        "format_version": str(version),
         "package_version": pyg_rec.__version__,
         "content": packed.text,
         "sha256": packed.checksum,

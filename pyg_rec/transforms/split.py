@@ -4,6 +4,7 @@ import copy
 from abc import abstractmethod
 from typing import ClassVar
 
+import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
 from torch_geometric.transforms import BaseTransform
@@ -18,6 +19,7 @@ from pyg_rec.data.graph import (
     USER,
     edge_bytes,
     graph_on,
+    has_log,
     is_merged,
     is_ordered,
     keep_edges,
@@ -32,6 +34,7 @@ from pyg_rec.data.graph import (
 )
 from pyg_rec.data.validation import check_graph, check_layout
 from pyg_rec.ops.memory import require_memory
+from pyg_rec.transforms.log_split import split_log
 
 
 class Split(BaseTransform):
@@ -51,6 +54,8 @@ class Split(BaseTransform):
         check_graph(data)
         _check_nothing_held_out(data)
         _check_no_copies(data)
+        if has_log(data):
+            return self._split_log(copy.copy(data), home)
         graph = copy.copy(data) if is_merged(data) else merge_repeats(data)
         if is_ordered(graph):  # So that a validation split can imitate this split.
             graph.split_at_random = None if self._follows_order else True  # None removes it.
@@ -65,6 +70,18 @@ class Split(BaseTransform):
             with_labels(train, take_pairs(edges, in_val).to(home)),
             with_labels(seen, take_pairs(edges, in_test).to(home)),
         )
+
+    def _split_log(
+        self, graph: HeteroData, home: torch.device
+    ) -> tuple[HeteroData, HeteroData, HeteroData]:
+        follows_order = is_ordered(graph) and self._follows_order
+        if is_ordered(graph):
+            graph.split_at_random = None if follows_order else True
+        is_one_cut = follows_order and not getattr(self, "per_user", True)
+        train, val, test = split_log(
+            graph, self._held_out, follows_order=follows_order, cuts_all_users=is_one_cut
+        )
+        return graph_on(train, home), graph_on(val, home), graph_on(test, home)
 
     def __repr__(self) -> str:
         options = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
@@ -110,7 +127,7 @@ def _check_no_copies(graph: HeteroData) -> None:
         source, _, target = edge_type
         if edge_type in (EDGE, REV_EDGE) or {source, target} != {USER, ITEM}:
             continue
-        if "edge_index" not in store:
+        if "edge_index" not in store or "is_target" in store:
             continue
         pairs = store.edge_index if source == USER else store.edge_index.flip(0)
         if same_pairs(pairs, graph[EDGE].edge_index, graph[ITEM].num_nodes):

@@ -20,6 +20,7 @@ from pyg_rec.nn import DotDecoder, HeteroEncoder, LightGCN, Model, Shallow
 from pyg_rec.recipes.registry import setting_names
 from pyg_rec.sampling import NegativeSampler, SharedSampler
 from tests.helpers import RECIPES, quiet_fit, random_mask, weights_for
+from tests.log.logs import browsing, read
 
 SIZE = 30, 24
 PAIRS = random_mask(*SIZE, density=0.45).nonzero().T
@@ -27,6 +28,7 @@ EDGES, VAL = PAIRS[:, torch.arange(PAIRS.size(1)) % 6 > 0], from_edge_index(PAIR
 TIMES, WEIGHTS = torch.arange(EDGES.size(1)), weights_for(EDGES) ** 4
 GRAPH = from_edge_index(EDGES, *SIZE, time=TIMES)
 WEIGHTED = from_edge_index(EDGES, *SIZE, time=TIMES, edge_weight=WEIGHTS)
+LOG = read(browsing(30, 24), time="time", event="type", target="buy")
 NEW_ROWS = from_edge_index(torch.tensor([[0, 30, 30], [3, 3, 4]]))
 FLAT_METRIC = "recall@24"  # Always 1, so that patience runs out.
 
@@ -40,7 +42,7 @@ OTHER_VALUES = {
     "betas": lambda _: (0.1, 0.2),
     "hidden_dims": lambda _: (5,),
     "linear": lambda _: "itemknn",
-    **dict.fromkeys(("epochs", "max_epochs", "pretrain_epochs"), lambda _: 2),
+    **dict.fromkeys(("epochs", "max_epochs", "pretrain_epochs", "max_length"), lambda _: 2),
     **dict.fromkeys(("patience", "num_vectors", "num_neighbors"), lambda _: 1),
     "anneal": lambda _: 1.0,
     "batch_size": lambda _: 29,
@@ -109,7 +111,11 @@ def test_a_setting_changes_the_fit_or_is_warned_of(name, setting):
         fit = partial(quiet_fit, GRAPH, name, **keywords)
         return assert_heeded(setting, fit, usual_model(name, validated))
 
-    assert has_effect(validated=False) or has_effect(validated=True)
+    def has_effect_on_a_log():
+        fit = partial(quiet_fit, LOG, name)
+        return assert_heeded(setting, partial(fit, **{setting: other_value(name, setting)}), fit())
+
+    assert has_effect(validated=False) or has_effect(validated=True) or has_effect_on_a_log()
 
 
 @pytest.mark.parametrize(
@@ -209,6 +215,8 @@ def test_each_option_of_a_list_has_its_effect(name, method):
     model, ask = usual_model(name), LIST_CALLS[method]
     usual = listed(ask(model, k=SIZE[1]))
     for option in list(inspect.signature(getattr(model, method)).parameters)[1:]:
+        if option == "diversity" and name == "frequent":  # Fallbacks are never reordered.
+            continue
         value, holds = LIST_OPTIONS[option]
         frame, said = observed(lambda: ask(model, **{"k": SIZE[1], option: value}))  # noqa: B023
         assert option in said if frame is None else holds(listed(frame), usual), option

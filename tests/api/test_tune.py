@@ -19,12 +19,12 @@ from pyg_rec.nn import DotDecoder, Model, Shallow
 from pyg_rec.recipes.registry import make_recipe, setting_names
 from pyg_rec.sampling import NegativeSampler
 from pyg_rec.transforms import RandomSplit
-from tests.helpers import RECIPES, planted, quiet_fit, same_weights
+from tests.helpers import IMPERSONAL, RECIPES, planted, quiet_fit, same_weights
 
 METRIC = "ndcg@20"
 GRAPH = SyntheticCommunities(90, 60, 6, interactions_per_user=10)[0]
 TRAIN, VAL, _ = RandomSplit(val=0.2, test=0.0, per_user=True)(GRAPH)
-TUNABLE = [name for name in RECIPES if name not in ("popularity", "auto")]
+TUNABLE = [name for name in RECIPES if name not in (*IMPERSONAL, "auto")]
 
 
 def tune(recipe, space=None, graph=TRAIN, val=VAL, **keywords):

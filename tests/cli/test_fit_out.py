@@ -1,6 +1,7 @@
 import io
 import json
 import tempfile
+from unittest.mock import Mock
 
 import pandas as pd
 import pytest
@@ -95,13 +96,13 @@ def test_later_rows_keep_nobody_in_the_k_core(log, capsys, monkeypatch):
     assert len(pyg_rec.load("m").user_ids) == rows.user.nunique()
 
 
-def test_weights_that_later_repeats_may_have_added_to_get_a_warning(log, capsys):
+def test_later_repeats_add_no_weight_to_the_model_that_is_tested(log, capsys, monkeypatch):
     rows = "user,item,day,units\na,x,2024-01-01,1\nb,y,2024-01-01,1\na,y,2024-03-01,1\n"
     flags = "--time day --weight units --test-from 2024-03-01 --recipe popularity"
-    for repeat in ("", "a,x,2024-03-02,5\n"):
-        log.write_text(rows + repeat)
-        status, _, err = run(capsys, "fit", log, *flags.split())
-        assert (status, "summed" in err) == (0, bool(repeat))
+    log.write_text(rows + "a,x,2024-03-02,5\n")
+    monkeypatch.setattr(pyg_rec, "fit", fit := Mock(wraps=pyg_rec.fit))
+    assert run(capsys, "fit", log, *flags.split())[0] == 0
+    assert fit.call_args.args[0][EDGE].edge_weight.tolist() == [1, 1]
 
 
 def test_a_test_table_with_nothing_to_measure_is_refused_before_training(log, capsys, monkeypatch):

@@ -2,6 +2,7 @@ import pytest
 
 from pyg_rec.data import EDGE, IdMap
 from pyg_rec.data.graph import graph_size, has_labels, negative_pairs, pairs_in, positive_pairs
+from pyg_rec.data.log import Log
 from pyg_rec.datasets import MovieLens
 from pyg_rec.datasets.catalogue import named_dataset
 
@@ -22,6 +23,22 @@ def test_lightgcn_splits(real_data, name, size, num_train, num_test):
     last_line = (real_data / name / "raw" / "train.txt").read_text().splitlines()[-1]
     user, *items = map(int, last_line.split())
     assert train[EDGE].edge_index[:, -len(items) :].tolist() == [[user] * len(items), items]
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "num_train", "num_test"),
+    [
+        ("amazon-beauty", (22_363, 12_101), 176_139, 22_311),
+        ("amazon-toys", (19_412, 11_924), 148_185, 19_365),
+        ("tafeng", (13_858, 11_997), 480_611, 91_322),
+        ("taobao", (15_449, 11_953), 92_180, 15_449),
+    ],
+)
+def test_the_splits_of_logs(real_data, name, size, num_train, num_test):
+    train, test = named_dataset(name).published_split()
+    assert (graph_size(train), Log.of(train).is_target().sum()) == (size, num_train)
+    assert positive_pairs(test).size(1) == num_test
+    assert not has_labels(train)
 
 
 @pytest.mark.parametrize(

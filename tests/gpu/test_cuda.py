@@ -59,6 +59,7 @@ from tests.helpers import (
     walks,
     weights_for,
 )
+from tests.log.logs import browsing, read
 
 pytestmark = needs_gpu
 MODELS = {
@@ -236,6 +237,20 @@ def test_a_checkpoint_resumes_on_either_device(tmp_path, each_path):
     assert len(losses) == 4
 
 
+@pytest.mark.parametrize("name", ["frequent", "transitions", "sequence", "two-stage"])
+def test_a_model_of_a_log_serves_as_its_copy_on_the_cpu_does(name):
+    graph = read(browsing(60, 40), time="time", event="type", target="buy", repeats=True)
+    settings = {"epochs": 2, "recency": True} if name == "two-stage" else {}
+    model = quiet_fit(graph, name, device="cuda", **settings)
+    assert model.device == GPU
+    for ask in (
+        lambda m: m.recommend(k=3).score,
+        lambda m: m.recommend_from_history({"guest": [1, 2, 1]}, k=3).score,
+        lambda m: m.explain(0, 1).contribution,
+    ):
+        assert ask(model).tolist() == pytest.approx(ask(model.to("cpu")).tolist(), abs=1e-3)
+
+
 @pytest.mark.parametrize("name", RECIPES)
 def test_every_recipe_learns_and_serves_as_its_copy_on_the_cpu_does(name, tmp_path):
     train, val, test = planted()
@@ -255,7 +270,7 @@ def test_every_recipe_learns_and_serves_as_its_copy_on_the_cpu_does(name, tmp_pa
         for device in ("cpu", "cuda"):
             expected = pyg_rec.evaluate(host, test, 10, protocol=protocol, device=device)
             assert figures == pytest.approx(expected, rel=0.02, abs=0.01)
-    assert name in ("popularity", "mlp") or figures["recall@10"] > 1.5 * CHANCE
+    assert name in ("popularity", "frequent", "mlp") or figures["recall@10"] > 1.5 * CHANCE
 
     user, items = model.user_ids[3], list(model.item_ids[:20])
     for ask in (
@@ -271,7 +286,7 @@ def test_every_recipe_learns_and_serves_as_its_copy_on_the_cpu_does(name, tmp_pa
     news = pyg_rec.read_interactions(pd.DataFrame({"user": 10**6, "item": [*items[:3], 10**6]}))
     updated = model.update(news, progress=False)
     assert updated.device == model.device
-    assert not updated.recommend(10**6).fallback.any()
+    assert not updated.recommend(10**6, 4, exclude_seen=name != "frequent").fallback.any()
 
 
 @pytest.mark.parametrize("shape", [(40, 25), (25, 40)])

@@ -14,6 +14,7 @@ from pyg_rec.data import EDGE
 from pyg_rec.recipes.registry import make_recipe, setting_names
 from tests.helpers import (
     CHANCE,
+    IMPERSONAL,
     ITEMS,
     RECIPES,
     USERS,
@@ -44,7 +45,7 @@ def trained(name):
 
 def test_it_finds_the_planted_communities_unless_it_is_popularity(name):
     recall = evaluate(trained(name), TEST, k=10)["recall@10"]
-    assert recall < 1.5 * CHANCE if name == "popularity" else recall > 3 * CHANCE
+    assert recall < 1.5 * CHANCE if name in IMPERSONAL else recall > 3 * CHANCE
 
 
 def test_lists_are_sorted_unseen_and_the_same_each_time(name):

@@ -21,18 +21,12 @@ from pyg_rec.nn import DotDecoder, LightGCN, Model, Shallow, normalized_adjacenc
 from pyg_rec.recipes import BaseScorer, DotScorer, GradientRecipe, SolvedRecipe
 from tests.helpers import planted, quiet_fit, same_weights
 
+pytestmark = pytest.mark.usefixtures("own_registry")
 TRAIN, VAL, TEST = planted()
 SIZE = TRAIN["user"].num_nodes, TRAIN["item"].num_nodes
 WHOLE = from_edge_index(torch.cat([TEST[EDGE].edge_index, TEST[EDGE].edge_label_index], 1), *SIZE)
 NEW_ROWS = from_edge_index(torch.tensor([[SIZE[0], SIZE[0], 0], [3, SIZE[1], SIZE[1]]]))
 QUIET = {"progress": False, "lr": 0.05}
-
-
-@pytest.fixture(autouse=True)
-def own_registry(monkeypatch):
-    copied = copy.copy(_registry._CLASSES)
-    copied.update({role: dict(classes) for role, classes in copied.items()})
-    monkeypatch.setattr(_registry, "_CLASSES", copied)
 
 
 class KeepsItsEdges(nn.Module):
@@ -253,18 +247,11 @@ def hinge(pos, neg, margin=1.0):
     return (margin + neg - pos[:, None]).relu().mean()
 
 
-def with_margin(margin):
-    return lambda pos, neg: hinge(pos, neg, margin)
-
-
 @pytest.mark.parametrize(
     ("keywords", "setting"),
     [
-        (lambda value: {"recipe": build(TRAIN, value)}, "encoder.share"),
         (lambda value: {"recipe": partial(build, share=value)}, "arguments"),
-        (lambda value: {"recipe": lambda graph: build(graph, value)}, "factory's value"),
         (lambda value: {"recipe": "mf", "loss": partial(hinge, margin=value)}, "loss's margin"),
-        (lambda value: {"recipe": "mf", "loss": with_margin(value)}, "loss's margin"),
     ],
 )
 def test_a_checkpoint_of_own_code_with_other_settings_is_refused(keywords, setting, tmp_path):
@@ -277,6 +264,14 @@ def test_a_checkpoint_of_own_code_with_other_settings_is_refused(keywords, setti
     with pytest.warns(UserWarning, match="cannot tell whether your own code"):
         again = fit(**keywords(0.25), callback=pytest.fail)
     assert_frame_equal(again.recommend(), first.recommend())
+
+
+def test_a_checkpoint_of_an_own_module_warns_that_it_cannot_tell(tmp_path):
+    fit = partial(quiet_fit, TRAIN, epochs=1, checkpoint=tmp_path / "fit.ckpt")
+    with warnings.catch_warnings(action="error"):
+        fit(build(TRAIN, 0.25))
+    with pytest.warns(UserWarning, match=r"cannot tell whether your own code \(KeepsItsEdges\)"):
+        fit(build(TRAIN, 0.75))
 
 
 def test_ctrl_c_puts_a_factorys_best_weights_on_the_whole_graph():

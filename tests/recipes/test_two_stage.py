@@ -33,7 +33,7 @@ def test_only_recency_tells_which_way_a_walk_goes():
 
 
 def test_a_history_runs_from_old_to_new_in_a_mapping_and_by_time_in_a_table():
-    histories = {"nobody": ["?"], "up": [10, 11, 12, 10, 13], "down": [23, 22, 21, 20]}
+    histories = {"nobody": ["?"], "up": [13, 10, 11, 12, 13], "down": [23, 22, 21, 20]}
     best = fitted(True).recommend_from_history(histories, k=1).set_index("user")["item"]
     assert best[["up", "down"]].tolist() == [14, 19]
     table = pd.DataFrame({"user": "down", "item": [20, 21, 22, 23], "time": [4, 3, 2, 1]})
@@ -119,7 +119,7 @@ def test_two_hops_are_the_dense_product():
 def test_ages_count_a_users_later_items():
     rows = SparseMatrix.from_entries(torch.tensor([[0, 0, 0, 2, 2], [1, 4, 6, 0, 4]]), None, (3, 7))
     pairs = torch.tensor([[0, 2, 0, 0, 0], [6, 4, 1, 6, 4]])
-    assert entry_ages(rows, pairs).tolist() == [1, 0, 2, 0, 1]
+    assert entry_ages(rows, pairs).tolist() == [2, 0, 1, 0, 1]
 
 
 @pytest.mark.parametrize("informative", [True, False])

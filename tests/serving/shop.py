@@ -74,6 +74,7 @@ _SETTINGS = {
     **{name: _QUICK | {"embedding_dim": 8} for name in ("mf", "ngcf", "lightgcn")},
     **dict.fromkeys(("ncf-mf", "gmf", "mlp", "neumf", "neumf-pretrained"), _NCF),
     **dict.fromkeys(("lightgcn-softmax", "two-stage"), _SOFTMAX),
+    "sequence": _QUICK | {"embedding_dim": 16, "temperature": 0.3},
     "auto": {"epochs": 15},
     "mean-gnn": _QUICK | {"embedding_dim": 32},
 }

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
 import pyg_rec
-from tests.helpers import RECIPES
+from tests.helpers import IMPERSONAL, RECIPES
 from tests.serving.shop import (
     ITEMS,
     OWN_MODELS,
@@ -29,7 +29,7 @@ from tests.serving.shop import (
 )
 
 NAMES = [*RECIPES, *OWN_MODELS, "paired"]
-PERSONAL = [name for name in NAMES if name != "popularity"]
+PERSONAL = [name for name in NAMES if name not in IMPERSONAL]
 every_model = pytest.mark.parametrize("name", NAMES)
 every_personal_model = pytest.mark.parametrize("name", PERSONAL)
 item_lists = st.lists(st.sampled_from(ITEMS))
@@ -139,9 +139,9 @@ def test_update_adds_ids_and_leaves_the_old_model_alone(name):
     assert old.recommend("guest0").fallback.all()
 
     frame = new.recommend(list(GUESTS), 4)
-    assert not frame.fallback.any()
+    assert frame.fallback.any() == (name == "frequent")
     assert not any(row.item in GUESTS[row.user] for row in frame.itertuples())
-    if name != "popularity":
+    if name not in IMPERSONAL:
         assert at_home(frame[frame["item"] != "novel"]) > 0.8
         assert at_home(new.recommend(USERS, 2).query("item != 'novel'")) > 0.8
         others = [user for user in USERS if user >= "u40"]

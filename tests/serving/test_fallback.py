@@ -15,11 +15,11 @@ import pyg_rec
 from pyg_rec.baselines.item_knn import ItemKNN
 from pyg_rec.ops.topk import Eligible
 from tests import helpers
-from tests.helpers import RECIPES, quiet_fit
+from tests.helpers import IMPERSONAL, RECIPES, quiet_fit
 from tests.serving import shop
 from tests.serving.shop import ROWS, graph_of
 
-PERSONAL = [name for name in RECIPES if name != "popularity"]
+PERSONAL = [name for name in RECIPES if name not in IMPERSONAL]
 LINEAR = {
     "itemknn": {"num_neighbors": 50, "shrinkage": 0.0},
     "ease": {"l2": 1.0},

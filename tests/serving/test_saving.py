@@ -314,7 +314,8 @@ def test_any_misshapen_tensor_is_refused(tmp_path_factory, recipe, change, data)
         load_whole(path)
 
 
-@pytest.mark.parametrize("recipe", RECIPES)
+# A history goes through the encoder of `sequence`.
+@pytest.mark.parametrize("recipe", [name for name in RECIPES if name != "sequence"])
 def test_a_loaded_model_serves_with_no_graph_and_no_module_built(recipe, path, monkeypatch):
     fitted(recipe).save(path)
     for built in (HeteroData, Model):

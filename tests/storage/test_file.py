@@ -86,9 +86,9 @@ def test_no_flipped_bit_changes_what_is_read(original):
 
 
 def test_a_newer_file_says_to_upgrade(original, tmp_path):
-    newer = metadata_of(original) | {"format_version": "2", "package_version": "9.0"}
+    newer = metadata_of(original) | {"format_version": "3", "package_version": "9.0"}
     save_file(load_file(original), tmp_path / "a", newer)
-    with pytest.raises(ValueError, match=r"9\.0 wrote it in format version 2.*upgrade"):
+    with pytest.raises(ValueError, match=r"9\.0 wrote it in format version 3.*upgrade"):
         read_file(tmp_path / "a", "model")
 
 

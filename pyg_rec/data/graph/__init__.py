@@ -8,6 +8,8 @@
 ``graph[EDGE].edge_label_index``  optional: pairs to predict, where ``edge_label`` is 1
 ``graph[REV_EDGE]``               the same edges and attributes, from item to user
 ``graph.ordered``                 whether ``time``, or else ``row_order``, is chronological
+``graph[USER, kind, ITEM]``       optional: each row of one kind of event, with ``is_target``
+``graph.repeats``                 optional: whether items are had again
 ``graph.split_at_random``         optional: it is ordered, but what was split off is not its future
 ================================  ==========================================================
 """
@@ -20,6 +22,19 @@ from pyg_rec.data.graph.building import (
     weightless_rows,
 )
 from pyg_rec.data.graph.edges import edge_bytes, graph_on, keep_edges, set_edges, with_edge_index
+from pyg_rec.data.graph.events import (
+    MAX_KINDS,
+    UNNAMED,
+    Task,
+    all_rows,
+    baskets,
+    build_log,
+    event_types,
+    from_rows,
+    has_log,
+    rows_in_terms_of,
+    without_log,
+)
 from pyg_rec.data.graph.labels import (
     has_labels,
     negative_pairs,
@@ -45,16 +60,25 @@ __all__ = [
     "EDGE",
     "ITEM",
     "LABEL_KEYS",
+    "MAX_KINDS",
     "REV_EDGE",
+    "UNNAMED",
     "USER",
+    "Task",
+    "all_rows",
+    "baskets",
     "build_graph",
+    "build_log",
     "check_times",
     "chronology",
     "distinct_pairs",
     "edge_bytes",
+    "event_types",
+    "from_rows",
     "graph_on",
     "graph_size",
     "has_labels",
+    "has_log",
     "is_merged",
     "is_ordered",
     "keep_edges",
@@ -65,6 +89,7 @@ __all__ = [
     "positive_pairs",
     "positives_are_edges",
     "predicts_future",
+    "rows_in_terms_of",
     "same_pairs",
     "set_edges",
     "take_pairs",
@@ -72,4 +97,5 @@ __all__ = [
     "with_edge_index",
     "with_labels",
     "without_labels",
+    "without_log",
 ]

@@ -31,6 +31,10 @@ _USUAL = {
         _spellings(_ITEMS, "name,title") | {"title"},
     ],
     "rating": [{"rating"}, {"ratings", "bookrating", "stars", "score", "overall"}],
+    "event": [
+        {"event", "action", "behavior", "behaviour", "interaction"}
+        | _spellings("event action behavior behaviour interaction activity", "type,name,kind")
+    ],
     "time": [
         _spellings("order invoice purchase event", "date,time") | {"timestamp", "date", "time"}
     ],

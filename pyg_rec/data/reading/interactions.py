@@ -16,10 +16,11 @@ from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import MAX_WEIGHT, check_count
 from pyg_rec._wording import argument, named
-from pyg_rec.data.graph import EDGE, build_graph, weightless_rows
+from pyg_rec.data.graph import EDGE, UNNAMED, Task, build_graph, build_log, weightless_rows
 from pyg_rec.data.ids import IdMap, as_ids
 from pyg_rec.data.kcore import kcore
 from pyg_rec.data.reading.columns import UnknownColumnError
+from pyg_rec.data.reading.events import chosen_targets, read_kinds
 from pyg_rec.data.reading.notes import id_notes, label_warnings, layout_warnings
 from pyg_rec.data.reading.numbers import parse_numbers
 from pyg_rec.data.reading.report import describe, make_report, record_options
@@ -58,12 +59,16 @@ def read_interactions(
     layout: Literal["long", "wide", "baskets"] = "long",
     item_separator: str | None = None,
     time_format: str | None = None,
+    event: Column | None = None,
+    target: str | int | Iterable[str | int] | None = None,
+    repeats: bool = False,
     verbose: bool = True,
 ) -> HeteroData:
     """A graph from a table of interactions.
 
     A column is given by its name, in any case or spacing, or by its position from 0. Repeats of
-    a pair become one edge, with their summed weight and their first time. What was chosen and
+    a pair become one edge, with their summed weight and their first time; ``event`` and ``repeats``
+    keep every row beside those edges. What was chosen and
     what was left out are kept in ``graph.read_report``.
 
     Args:
@@ -95,6 +100,12 @@ def read_interactions(
             cell is an item, and each row is a user of its own unless ``user`` names a column.
         item_separator: What parts the ids in a cell that holds several items, such as ``" "``.
         time_format: How the times are written, in ``strptime`` codes such as ``"%m %d, %Y"``.
+        event: A column of kinds of event, such as views and purchases. Each kind becomes an edge
+            type, with an edge for each of its rows.
+        target: The kind or kinds to predict; by default all. Only these count as seen, and only
+            their rows need a weight or a rating.
+        repeats: Whether items are had again. Every row is then kept, a repeat counts as a hit, and
+            lists may hold what the user has had.
         verbose: Whether to print a short note of ``read_report`` on standard error.
     """
     if rating is not None and min_rating is None:
@@ -106,8 +117,18 @@ def read_interactions(
         raise ValueError(f"{named('min_rating')} must be a finite number, got {min_rating!r}")
     if min_interactions is not None:
         check_count(named("min_interactions"), min_interactions)
+    if target is not None and event is None:
+        raise ValueError(f"{named('target')} needs {argument('event')}, the column of kinds")
+    if not isinstance(repeats, bool | np.bool_):
+        raise ValueError(f"repeats must be True or False, got {repeats!r}")
+    if event is not None and layout == "wide":
+        raise ValueError(f"{argument('layout', 'wide')} has no column for {argument('event')}")
     columns = {"user": user, "item": item} | ({} if min_rating is None else {"rating": rating})
-    columns |= {role: c for role, c in (("weight", weight), ("time", time)) if c is not None}
+    columns |= {
+        role: c
+        for role, c in (("weight", weight), ("time", time), ("event", event))
+        if c is not None
+    }
     form = encoding, separator, header, sheet, layout, item_separator, decimal, day_first
     unwanted = {"user": drop_users, "item": drop_items}
     dropped = {role: as_ids(ids).tolist() for role, ids in unwanted.items() if ids is not None}
@@ -115,8 +136,20 @@ def read_interactions(
     rows = Rows(source, Request(columns, *form, time_format, bool(ordered)))
     for role, ids in dropped.items():
         rows.drop_ids(role, ids)
-    tensors = _read_values(rows, min_rating, drop_invalid)
-    graph = build_graph(*_edges(rows), ordered=ordered, **tensors)
+    kinds, names = np.zeros(len(rows.keep) * bool(repeats), np.int64), [UNNAMED]
+    if event is not None:
+        rows.check_not_empty()
+        kinds, names = read_kinds(rows, drop_invalid)
+    task = Task(tuple(names), tuple(chosen_targets(target, names)), bool(repeats))
+    is_other = (
+        None if task.targets == task.kinds else ~task.is_target(torch.from_numpy(kinds)).numpy()
+    )
+    tensors = _read_values(rows, min_rating, drop_invalid, is_other)
+    if event is None and not repeats:
+        graph = build_graph(*_edges(rows), ordered=ordered, **tensors)
+    else:
+        kept = torch.from_numpy(rows.kept(kinds))
+        graph = build_log(*_edges(rows), kept, task, ordered=ordered, **tensors)
     num_pairs = graph[EDGE].num_edges
     if min_interactions is not None:
         graph = kcore(graph, min_interactions, min_interactions)
@@ -126,6 +159,10 @@ def read_interactions(
     graph.read_report = make_report(rows, graph, num_pairs)
     filters: dict[str, Any] = {f"drop_{role}s": ids for role, ids in dropped.items()}
     filters["drop_invalid"] = True if drop_invalid else None
+    filters |= {
+        "repeats": bool(repeats) or None,
+        "target": None if target is None else list(task.targets),
+    }
     filters["min_rating"] = None if min_rating is None else float(min_rating)
     graph.read_options = record_options(rows, filters, tensors.get("time"))
     if verbose:
@@ -151,10 +188,22 @@ def read_id_list(path: str | PathLike[str], *, encoding: str = "utf-8") -> list[
         ) from error
 
 
-def _read_values(rows: Rows, min_rating: float | None, drop_invalid: bool) -> dict[str, Any]:
-    """The kept rows' weights and times. The rating is first, so only wanted rows need be valid."""
-    found = {}
-    for role in filter(rows.cells.__contains__, _NEEDS):
+def _read_values(
+    rows: Rows, min_rating: float | None, drop_invalid: bool, is_other: np.ndarray | None
+) -> dict[str, Any]:
+    """The kept rows' weights and times. The rating is first, so only wanted rows need be valid.
+
+    The rows that are of another kind than the targets are set aside until the times are read.
+    """
+    found, aside = {}, None if is_other is None else rows.keep & is_other
+    if aside is not None:
+        rows.keep &= ~aside
+    for role in _NEEDS:
+        if role == "time" and aside is not None:
+            rows.check_not_empty()
+            rows.keep |= aside
+        if role not in rows.cells:
+            continue
         rows.check_not_empty()
         found[role] = _valid_values(rows, role, drop_invalid)
         if role == "rating":
@@ -163,7 +212,11 @@ def _read_values(rows: Rows, min_rating: float | None, drop_invalid: bool) -> di
         pa.default_memory_pool().release_unused()
     if "weight" in found:
         users, items = (codes for codes, _ in rows.ids.values())
-        rows.drop("zero_weight", weightless_rows(users, items, found["weight"], rows.keep))
+        weights = found["weight"] = (
+            np.where(aside, 1, found["weight"]) if aside is not None else found["weight"]
+        )
+        among = rows.keep if aside is None else rows.keep & ~aside
+        rows.drop("zero_weight", weightless_rows(users, items, weights, among))
     rows.check_not_empty()
     return {role: torch.from_numpy(rows.kept(values)) for role, values in found.items()}
 

@@ -7,13 +7,14 @@ from torch import Tensor
 from torch_geometric.data import HeteroData
 
 from pyg_rec._wording import argument
-from pyg_rec.data.graph import EDGE, graph_size
+from pyg_rec.data.graph import EDGE, event_types, graph_size, has_log
 from pyg_rec.data.reading.columns import matches
 from pyg_rec.data.reading.rows import Rows, left_out_labels
 from pyg_rec.data.reading.table import Request
 from pyg_rec.data.time_units import time_unit
 
 Report = dict[str, int | str | list[str]]
+_MANY_REPEATS = 0.1  # As a share of the rows.
 
 
 def make_report(rows: Rows, graph: HeteroData, num_pairs: int) -> Report:
@@ -27,13 +28,20 @@ def make_report(rows: Rows, graph: HeteroData, num_pairs: int) -> Report:
         "layout": rows.request.layout.replace("long", "lists") if rows.is_reshaped else "",
         "title_rows": table.title_rows,
         **{f"dropped_{reason}": count for reason, count in rows.dropped.items()},
-        "merged_repeats": int(rows.keep.sum()) - num_pairs,
+        "merged_repeats": 0 if has_log(graph) else int(rows.keep.sum()) - num_pairs,
+        "events": [
+            f"{way[1]} {graph[way].num_edges:,}"
+            for way in event_types(graph)
+            if "event" in rows.positions
+        ],
         "dropped_rare": num_pairs - edges,
         "doubts": rows.notes,
         "warnings": rows.warnings,
     }
     if "time" not in rows.positions and (times := matches(table.names or [], "time")):
         optional["unused_time_column"] = table.label(times[0])
+    if "event" not in rows.positions and (kinds := matches(table.names or [], "event")):
+        optional["unused_event_column"] = table.label(kinds[0])
     return report | {key: value for key, value in optional.items() if value}
 
 
@@ -65,7 +73,7 @@ def describe(graph: HeteroData) -> str:
     report = graph.read_report
     columns = ", ".join(
         argument(role, report[f"{role}_column"])
-        for role in ("user", "item", "time", "weight", "rating")
+        for role in ("user", "item", "time", "weight", "rating", "event")
         if f"{role}_column" in report
     )
     unit = "entries" if "layout" in report else "rows"
@@ -80,6 +88,14 @@ def describe(graph: HeteroData) -> str:
     ]
     if "merged_repeats" in report:
         lines.append(f"repeats of a pair merged: {report['merged_repeats']:,}")
+        is_many = report["merged_repeats"] >= _MANY_REPEATS * report["rows"]
+        if is_many and "unused_event_column" not in report:
+            lines[-1] += f"; if items are had again, pass {argument('repeats', True)}"
+    if "events" in report:
+        lines.append(f"rows by kind of event: {', '.join(report['events'])}")
+    if "unused_event_column" in report:
+        event = argument("event", report["unused_event_column"])
+        lines.append(f"all kinds of event count alike; else pass {event} and {argument('target')}")
     lines += report.get("doubts", [])
     if "unused_time_column" in report and not graph.ordered:
         time = argument("time", report["unused_time_column"])

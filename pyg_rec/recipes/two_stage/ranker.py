@@ -14,8 +14,10 @@ from pyg_rec._devices import CPU
 from pyg_rec._random import generator_for
 from pyg_rec._registry import register
 from pyg_rec.baselines.linear import LinearScorer
+from pyg_rec.data.log import Log
 from pyg_rec.ops.matrix import SparseMatrix
-from pyg_rec.ops.topk import Eligible, TopK
+from pyg_rec.ops.topk import PADDING, Eligible, TopK, top_k_scores
+from pyg_rec.recipes.two_stage.log_signals import StartSignal, log_signals
 from pyg_rec.recipes.two_stage.network import Network
 from pyg_rec.recipes.two_stage.order import OrderSignal
 from pyg_rec.recipes.two_stage.signals import (
@@ -25,7 +27,7 @@ from pyg_rec.recipes.two_stage.signals import (
     NearnessSignal,
     Signal,
 )
-from pyg_rec.recipes.two_stage.users import Users, entry_ages
+from pyg_rec.recipes.two_stage.users import Users, entry_ages, target_order
 from pyg_rec.scoring.base import (
     BaseScorer,
     Context,
@@ -46,6 +48,7 @@ from pyg_rec.storage.weights import load_weights, weights_of
 _CPU_BLOCK, _GPU_BLOCK = 64, 512
 _MAX_SCORES = 8 * TILE_SCORES  # A block holds a score, or a neighbour's weight, for every node.
 _VARIANTS_AT_ONCE = 64
+_FUSION_OFFSET = 1  # A vote is 1 / (this + a rank). More loses what one signal alone finds.
 
 
 def signals_of(retriever: DotScorer, linear: LinearScorer, known: Users) -> list[Signal]:
@@ -66,6 +69,8 @@ class Ranker(BaseScorer):
         linear: A second model of the same interactions.
         ages: As in ``Users``, if the ranker reads order.
         network: Without one, the retriever's order stands.
+        log: With one, its signals give features too, and propose candidates.
+        repeats: Whether a user's own items may be had again.
     """
 
     kind: ClassVar[str] = "two-stage"
@@ -78,11 +83,20 @@ class Ranker(BaseScorer):
         ages: Tensor | None,
         network: Network | None,
         num_candidates: int,
+        log: Log | None = None,
+        repeats: bool = False,
     ) -> None:
         self.retriever, self.linear, self.num_candidates = retriever, linear, num_candidates
         self.size, self.device = retriever.size, retriever.device
-        self.users = Users(linear.seen, retriever.z_user, ages).to(self.device)
+        self.users = Users(linear.seen, retriever.z_user, ages, log=log).to(self.device)
         self.signals = signals_of(retriever, linear, self.users)
+        self.reads_log, self.repeats = log is not None, repeats
+        if self.users.log is not None:
+            self.signals = [
+                StartSignal(retriever),
+                *self.signals,
+                *log_signals(self.users.log, repeats),
+            ]
         if network is None:
             width = sum(signal.num_features for signal in self.signals)
             network = Network(width, generator_for(0)).requires_grad_(False)
@@ -111,9 +125,28 @@ class Ranker(BaseScorer):
     def top_k(self, users: Tensor, k: int, eligible: Eligible) -> TopK:
         depth, lists = min(max(k, self.num_candidates), self.size[1]), []
         for block in users.split(max(TILE_SCORES // depth, 1)):
-            found = (self._index or self.retriever).top_k(block, depth, eligible)
+            found = self.candidates(block, depth, eligible)
             rows = torch.arange(len(block), device=block.device)
             lists.append(top_k_among(self.for_lists(block, found, eligible), rows, found.items, k))
+        return joined(lists)
+
+    def candidates(self, users: Tensor, k: int, eligible: Eligible) -> TopK:
+        """Return the retriever's lists, fused by reciprocal rank with any other proposals."""
+        found = (self._index or self.retriever).top_k(users, min(k, self.size[1]), eligible)
+        if not self.reads_log:
+            return found
+        gains = 1 / (_FUSION_OFFSET + torch.arange(found.items.size(1), device=self.device)).float()
+        size, lists = max(min(_CPU_BLOCK, TILE_SCORES // self.size[1]), 1), []
+        for block, retrieved in zip(users.split(size), found.items.split(size), strict=True):
+            some, proposed = self.users.take(block.to(self.device)), [retrieved]
+            for signal in self.signals:
+                if (scores := getattr(signal, "proposals", lambda _: None)(some)) is not None:
+                    best = top_k_scores(scores.contiguous(), len(gains), block, eligible)
+                    proposed.append(best.items.masked_fill(best.scores <= 0, PADDING))
+            votes = gains.new_zeros(len(block), self.size[1])
+            for items in (part.to(self.device) for part in proposed):
+                votes.scatter_add_(1, items.clamp(min=0), gains * (items != PADDING))
+            lists.append(top_k_scores(votes, len(gains), block, eligible))
         return joined(lists)
 
     def for_lists(self, users: Tensor, lists: TopK, eligible: Eligible) -> "Ranker":
@@ -123,7 +156,7 @@ class Ranker(BaseScorer):
         """
         some = self.users.take(users.to(self.device))
         excluded, allowed = eligible.on(self.device, users)
-        is_exact = self._index is None and allowed is None
+        is_exact = self._index is None and not self.reads_log and allowed is None
         if is_exact and excluded is not None and excluded.has_entries_of(some.rows):
             some = replace(some, best=lists.scores)
         return self._for_users(some)
@@ -135,6 +168,7 @@ class Ranker(BaseScorer):
             "ranker": weights_of(self.network),
             "ages": self.users.ages,
             "num_candidates": int(self.num_candidates),
+            **({"log": log.state(), "repeats": self.repeats} if (log := self.users.log) else {}),
         }
 
     @classmethod
@@ -148,7 +182,16 @@ class Ranker(BaseScorer):
             checked_floats("its order", ages, (seen.num_entries,), torch.float32)
             if not entry_ages(seen, seen.indices()[:, (-ages).argsort()]).equal(ages):
                 raise ValueError("its order does not give each of a user's items one place")
-        ranker = cls(stages[0], stages[1], ages, None, state["num_candidates"])
+        log = Log.from_state(state["log"], seen.shape) if "log" in state else None
+        ranker = cls(
+            stages[0],
+            stages[1],
+            ages,
+            None,
+            state["num_candidates"],
+            log,
+            bool(state.get("repeats")),
+        )
         load_weights(ranker.network, state["ranker"])
         if not all(weight.isfinite().all() for weight in weights_of(ranker.network).values()):
             raise ValueError("its ranker's weights are not all finite")
@@ -156,7 +199,14 @@ class Ranker(BaseScorer):
 
     def to(self, device: torch.device) -> "Ranker":
         stages = self.retriever.to(device), scorer_on(self.linear, device)
-        return Ranker(*stages, self.users.ages, self.network, self.num_candidates)
+        return Ranker(
+            *stages,
+            self.users.ages,
+            self.network,
+            self.num_candidates,
+            self.users.log,
+            self.repeats,
+        )
 
     def approximate(self) -> "Ranker":
         ranker = copy.copy(self)
@@ -164,27 +214,37 @@ class Ranker(BaseScorer):
         return ranker
 
     def for_histories(self, histories: Histories) -> "Ranker":
-        (rows, order), ages = histories, None
-        if self.users.ages is not None:
-            ages = entry_ages(rows, rows.indices() if order is None else order)
-        return self._for_users(Users(rows, self._folded(rows), ages))
+        (rows, log), known, ages = histories, self.users, None
+        if known.ages is not None:
+            ages = entry_ages(rows, rows.indices() if log is None else target_order(log))
+        log = known.log and histories.log_like(known.log)
+        return self._for_users(Users(rows, self._folded(rows), ages, log=log))
 
     def explain(self, user: int, item: int) -> Explanation:
         """An item's term is what the score would lose without it, so the terms may overlap."""
         score = self._score_of(user, item)
         one = self.users.take(torch.tensor([user], device=self.device)).to(CPU)
-        offset, count = one.vectors - self._folded(one.rows), len(one.items)
-        terms = [torch.zeros(0)]
-        for left_out in torch.arange(count).split(_VARIANTS_AT_ONCE) if count else ():
-            variants, kept = (left_out[:, None] != torch.arange(count)).nonzero().unbind(1)
+        offset, terms = one.vectors - self._folded(one.rows), [torch.zeros(0)]
+        items = one.items if one.log is None else one.log.items.unique()
+        for left_out in items.split(_VARIANTS_AT_ONCE) if len(items) else ():
+            variants, kept = (left_out[:, None] != one.items).nonzero().unbind(1)
             pairs, shape = (variants, one.items[kept]), (len(left_out), self.size[1])
             rows = SparseMatrix.from_entries(pairs, one.rows.csr.values[kept], shape)
             ages = None if one.ages is None else one.ages[kept]
-            lesser = self._for_users(Users(rows, self._folded(rows) + offset, ages))
+            log = one.log and one.log.without_each(left_out)
+            lesser = self._for_users(Users(rows, self._folded(rows) + offset, ages, log=log))
             scores = lesser.scores(torch.arange(shape[0]), torch.full((shape[0], 1), item))
             terms.append(score - scores[:, 0].cpu())
         remainders = {"unexplained": score - float(torch.cat(terms).double().sum())}
-        return Explanation(score, one.items, torch.cat(terms), remainders, exact=False)
+        return Explanation(score, items, torch.cat(terms), remainders, exact=False)
+
+    def known_users(self) -> Tensor:
+        log = self.users.log
+        return super().known_users() if log is None else (log.pointers.diff() > 0).cpu()
+
+    def known_items(self) -> Tensor:
+        log = self.users.log
+        return super().known_items() if log is None else (log.item_sums(log.weights()) > 0).cpu()
 
     def item_vectors(self) -> Tensor:
         return self.retriever.cosines.vectors

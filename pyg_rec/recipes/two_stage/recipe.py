@@ -11,7 +11,8 @@ from pyg_rec._checks import check_choice, check_count
 from pyg_rec._registry import find, register, registered
 from pyg_rec._wording import argument
 from pyg_rec.baselines.linear import LinearScorer
-from pyg_rec.data.graph import EDGE, chronology, is_ordered
+from pyg_rec.data.graph import EDGE, Task, chronology, has_log, is_ordered, predicts_future
+from pyg_rec.data.log import Log
 from pyg_rec.data.matrices import seen_matrix
 from pyg_rec.evaluation.validation import Validation, cutoff_of
 from pyg_rec.nn.inference import with_popularity
@@ -24,7 +25,7 @@ from pyg_rec.recipes.softmax import SoftmaxRecipe
 from pyg_rec.recipes.two_stage.network import Network
 from pyg_rec.recipes.two_stage.ranker import Ranker
 from pyg_rec.recipes.two_stage.training import train_ranker
-from pyg_rec.recipes.two_stage.users import entry_ages
+from pyg_rec.recipes.two_stage.users import entry_ages, target_order
 from pyg_rec.scoring.base import BaseScorer
 from pyg_rec.scoring.dot import DotScorer
 from pyg_rec.training.loop import Run
@@ -103,6 +104,7 @@ class TwoStageRecipe(SoftmaxRecipe):
     def cost(self, data: Statistics) -> Cost:
         """Of the ranker alone, since ``auto`` has fitted the models under it."""
         each = 1.2e-9 * data.edges + 2e-8 * data.items + 1e-5 * data.edges / data.users + 3e-4
+        each += 4e-8 * data.items * data.has_log
         return Cost(min(0.5 + 5e-4 * data.users, 5.0), each)
 
     def for_refit(self, scorer: BaseScorer) -> "_WithRanker":
@@ -155,13 +157,21 @@ class TwoStageRecipe(SoftmaxRecipe):
         z: Any = stages.retriever.scorer.embeddings()
         if z.items.size(1) == self.embedding_dim:  # Its popularity is 0.
             z = with_popularity(z, graph, 0.0).embeddings()
-        ages = None
+        ages, log = None, Log.of(graph) if has_log(graph) else None
+        if log is not None and not (self.recency or predicts_future(graph)):
+            log = replace(log, ages=0 * log.ages, ordered=False)
         if self.recency:
-            order = graph[EDGE].edge_index.cpu().long()[:, chronology(graph)]
+            order = (
+                target_order(log)
+                if log
+                else graph[EDGE].edge_index.cpu().long()[:, chronology(graph)]
+            )
             ages = entry_ages(seen_matrix(graph), order)
         retriever = DotScorer(z.users.float(), z.items.float())
         linear = cast(LinearScorer, stages.linear.scorer)
-        ranker = Ranker(retriever, linear, ages, network, self.num_candidates)
+        ranker = Ranker(
+            retriever, linear, ages, network, self.num_candidates, log, Task.of(graph).repeats
+        )
         history = [dict(row) for row in stages.retriever.history]
         return Fitted(ranker, self._over(stages), history, stages.retriever.model)
 

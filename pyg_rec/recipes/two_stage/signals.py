@@ -17,14 +17,18 @@ from pyg_rec.ops.topk import Eligible, top_k_dot, top_k_scores
 from pyg_rec.recipes.two_stage.users import Users
 from pyg_rec.scoring.dot import DotScorer
 
-_REFERENCE_DEPTH = 20  # Scores are read against the mean of a user's best few unseen items.
+REFERENCE_DEPTH = 20  # Scores are read against the mean of a user's best few unseen items.
 _TILE_PAIRS = 1 << 18
 # (how much of an item's weight is left after one more, the softness of the maximum)
 _POOLS, _RECENT_POOLS = [(1.0, 0.03), (1.0, 0.15)], [(0.6, 0.1), (0.9, 0.1)]
 
 
 class Signal(Protocol):
-    """One kind of evidence. It is built from the training users, and then reads any users."""
+    """One kind of evidence. It is built from the training users, and then reads any users.
+
+    One that proposes candidates also has ``proposals(users)``, which returns [users, items] of
+    scores that are 0 where it proposes nothing.
+    """
 
     num_features: int
 
@@ -42,12 +46,12 @@ class EmbeddingSignal:
 
     def features(self, users: Users, items: Tensor) -> list[Tensor]:
         best = users.best
-        if best is None or best.size(1) < _REFERENCE_DEPTH:
+        if best is None or best.size(1) < REFERENCE_DEPTH:
             everyone, unseen = torch.arange(len(users), device=items.device), Eligible(users.rows)
             catalogue = self._retriever.catalogue
-            best = top_k_dot(users.vectors, catalogue, _REFERENCE_DEPTH, everyone, unseen).scores
+            best = top_k_dot(users.vectors, catalogue, REFERENCE_DEPTH, everyone, unseen).scores
         scores = pair_dots(users.vectors, self._retriever.z_item, items)
-        return [scores - _mean_of_found(best[:, :_REFERENCE_DEPTH]), scores]
+        return [scores - mean_of_found(best[:, :REFERENCE_DEPTH]), scores]
 
 
 class LinearSignal:
@@ -61,8 +65,8 @@ class LinearSignal:
     def features(self, users: Users, items: Tensor) -> list[Tensor]:
         everyone = torch.arange(len(users), device=items.device)
         scores = self._model.row_scores(users.rows).to(items.device)
-        best = top_k_scores(scores, _REFERENCE_DEPTH, everyone, Eligible(users.rows))
-        reference = _mean_of_found(best.scores.abs()).clamp(min=1e-4)
+        best = top_k_scores(scores, REFERENCE_DEPTH, everyone, Eligible(users.rows))
+        reference = mean_of_found(best.scores.abs()).clamp(min=1e-4)
         relative = scores.gather(1, items) / reference
         return [relative.asinh(), (30 * relative).asinh(), reference.log()]
 
@@ -115,6 +119,6 @@ class NearnessSignal:
         return [(total + 1e-30).log() * pool[1] for total, pool in zip(sums, pools, strict=True)]
 
 
-def _mean_of_found(scores: Tensor) -> Tensor:
+def mean_of_found(scores: Tensor) -> Tensor:
     found = scores.isfinite()
     return scores.where(found, 0).sum(1, keepdim=True) / found.sum(1, keepdim=True).clamp(min=1)

@@ -12,7 +12,6 @@ from pyg_rec.evaluation.validation import Validation, cutoff_of
 from pyg_rec.ops.topk import PADDING, Eligible, TopK
 from pyg_rec.recipes.two_stage.network import MEMBERS, Network
 from pyg_rec.recipes.two_stage.ranker import Ranker
-from pyg_rec.scoring.ranking import top_k
 
 _MIN_STEPS, _MAX_STEPS = 40, 400
 _USERS_PER_STEP = 3
@@ -41,7 +40,7 @@ class Lists(NamedTuple):
 def train_ranker(ranker: Ranker, validation: Validation, depth: int, seed: int) -> Tensor:
     """Give it a new network, and return each user's metric in ``train_network``'s order."""
     held_out, unseen = validation.held_out, Eligible(validation.held_out.excluded)
-    found = top_k(ranker.retriever, held_out.users, depth, unseen)
+    found = ranker.candidates(held_out.users, depth, unseen)
     hits = held_out.truth.contains(held_out.users[:, None], found.items)
     # A list with no hit has no gradient and scores 0 in any order, so it needs no features.
     kept, ranked = hits.any(1), found.items[:, : cutoff_of(validation.metric)].clone()

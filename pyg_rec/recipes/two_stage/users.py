@@ -6,6 +6,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from pyg_rec.data.log import Log
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.ops.product import product
 
@@ -19,15 +20,22 @@ class Users:
         vectors: [users, width], their vectors in the retriever.
         ages: For each entry of ``rows``, how many of that user's came later.
         best: The retriever's best scores of each one's unseen items, if they are known already.
+        log: Their rows of every kind, if the ranker reads those.
     """
 
     rows: SparseMatrix
     vectors: Tensor
     ages: Tensor | None = None
     best: Tensor | None = None
+    log: Log | None = None
 
     def __len__(self) -> int:
         return self.rows.shape[0]
+
+    @property
+    def whole_log(self) -> Log:
+        assert self.log is not None
+        return self.log
 
     @cached_property
     def owners(self) -> Tensor:
@@ -42,11 +50,23 @@ class Users:
         if ages is not None:
             ages = self.rows.with_values(ages).take_rows(users).csr.values
         best = None if self.best is None else self.best[users]
-        return Users(self.rows.take_rows(users), self.vectors[users], ages, best)
+        return Users(
+            self.rows.take_rows(users),
+            self.vectors[users],
+            ages,
+            best,
+            self.log and self.log.take(users),
+        )
 
     def to(self, device: torch.device) -> "Users":
         ages, best = (None if part is None else part.to(device) for part in (self.ages, self.best))
-        return Users(self.rows.to(device), self.vectors.to(device), ages, best)
+        return Users(
+            self.rows.to(device),
+            self.vectors.to(device),
+            ages,
+            best,
+            self.log and self.log.to(device),
+        )
 
     def decayed(self, memory: float) -> Tensor:
         """A weight for each entry, of which the share ``memory`` is left after each later one."""
@@ -67,12 +87,18 @@ class Users:
 def entry_ages(rows: SparseMatrix, pairs: Tensor) -> Tensor:
     """``Users.ages``, from ``pairs`` that run from earliest to latest.
 
-    A repeated pair keeps its first place, and an entry that is not among them counts as latest.
+    A repeated pair has its last place, and an entry that is not among them counts as latest.
     """
     owners, items = rows.indices()
     slots = torch.searchsorted(owners * rows.shape[1] + items, pairs[0] * rows.shape[1] + pairs[1])
     count = pairs.size(1)
-    first = torch.full_like(owners, count).scatter_reduce_(0, slots, torch.arange(count), "amin")
-    order = (owners * (count + 1) + first).argsort(stable=True)
+    last = torch.full_like(owners, count)
+    last.scatter_reduce_(0, slots, torch.arange(count), "amax", include_self=False)
+    order = (owners * (count + 1) + last).argsort(stable=True)
     later = rows.csr.pointers[owners + 1] - 1 - torch.arange(len(order))
     return torch.empty_like(later).index_put_((order,), later).float()
+
+
+def target_order(log: Log) -> Tensor:
+    """Return the pairs of the rows that are predicted, with each user's from earliest to latest."""
+    return torch.stack([log.owners, log.items])[:, log.is_target()]

@@ -1,0 +1,183 @@
+"""Graphs that keep the whole log: an edge type for each kind of event, with an edge for each row.
+
+``graph[EDGE]`` still has each pair once. Those are the pairs of the target kinds, so a model that
+knows nothing of the log is trained on what is to be predicted.
+"""
+
+import copy
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+from torch_geometric.data import HeteroData
+from torch_geometric.typing import EdgeType
+
+from pyg_rec.data.graph.building import merge_repeats
+from pyg_rec.data.graph.edges import keep_edges, set_edges
+from pyg_rec.data.graph.schema import EDGE, ITEM, USER, chronology
+from pyg_rec.data.ids import IdMap, set_ids
+from pyg_rec.ops import sorting
+
+UNNAMED = "events"  # The one kind of a log that has no column of kinds.
+MAX_KINDS = 32
+_ROW_KEYS = ("edge_index", "row_order", "time", "edge_weight")
+
+
+@dataclass(frozen=True)
+class Task:
+    """What is to be predicted. A graph with no log has no ``kinds``.
+
+    Attributes:
+        repeats: Whether an item that the user has had may be had again.
+        active: A mask of the users who have a row of any kind.
+    """
+
+    kinds: tuple[str, ...] = ()
+    targets: tuple[str, ...] = ()
+    repeats: bool = False
+    active: Tensor | None = None
+
+    @classmethod
+    def of(cls, graph: HeteroData) -> Self:
+        return cls.of_stores(dict(graph.edge_items()), graph.stores[0], graph[USER].num_nodes)
+
+    @classmethod
+    def of_stores(
+        cls, edges: Mapping[EdgeType, Any], attributes: Mapping[str, Any], num_users: int
+    ) -> Self:
+        logs = {
+            way[1]: store
+            for way, store in sorted(edges.items(), key=lambda one: one[0])
+            if "is_target" in store
+        }
+        if not logs:
+            return cls()
+        active = torch.zeros(num_users, dtype=torch.bool)
+        for store in logs.values():
+            active[store["edge_index"][0].long().cpu()] = True
+        targets = tuple(kind for kind, store in logs.items() if store["is_target"])
+        return cls(tuple(logs), targets, bool(attributes.get("repeats", False)), active)
+
+    @property
+    def has_named_kinds(self) -> bool:
+        return self.kinds not in ((), (UNNAMED,))
+
+    @property
+    def target_flags(self) -> tuple[bool, ...]:
+        return tuple(kind in self.targets for kind in self.kinds) or (True,)
+
+    def is_target(self, kinds: Tensor) -> Tensor:
+        return torch.tensor(self.target_flags)[kinds]
+
+
+def build_log(
+    edge_index: Tensor,
+    users: IdMap,
+    items: IdMap,
+    kinds: Tensor,
+    task: Task,
+    *,
+    weight: Tensor | None = None,
+    time: Tensor | None = None,
+    ordered: bool = False,
+) -> HeteroData:
+    """Return the graph of rows that have been checked, each with its position in ``task.kinds``."""
+    if not task.is_target(kinds).any():
+        raise ValueError(f"no row is left of the kind to predict, {' or '.join(task.targets)}")
+    rows = HeteroData()
+    set_ids(rows, USER, users)
+    set_ids(rows, ITEM, items)
+    rows.ordered = ordered or time is not None
+    edges = {"edge_index": edge_index.long(), "row_order": torch.arange(len(kinds)), "kind": kinds}
+    optional = {"time": time, "edge_weight": None if weight is None else weight.float()}
+    set_edges(rows, edges | {key: value for key, value in optional.items() if value is not None})
+    return from_rows(rows, task)
+
+
+def event_types(graph: HeteroData) -> list[EdgeType]:
+    return sorted(way for way, store in graph.edge_items() if "is_target" in store)
+
+
+def has_log(graph: HeteroData) -> bool:
+    return any("is_target" in store for store in graph.edge_stores)
+
+
+def without_log(graph: HeteroData) -> HeteroData:
+    """Return a shallow copy with only the merged pairs."""
+    plain = copy.copy(graph)
+    for way in event_types(graph):
+        del plain[way]
+    plain.repeats = None  # None removes it.
+    return plain
+
+
+def all_rows(graph: HeteroData) -> HeteroData:
+    """Return a graph whose edges are the rows of every kind, with its position as ``kind``."""
+    stores = [graph[way] for way in event_types(graph) or [EDGE]]
+    edges = {
+        key: torch.cat([store[key].cpu() for store in stores], dim=-1)
+        for key in _ROW_KEYS
+        if key in stores[0]
+    }
+    counts = torch.tensor([store.edge_index.size(1) for store in stores])
+    edges["edge_index"], edges["kind"] = edges["edge_index"].long(), torch.repeat_interleave(counts)
+    edges.setdefault("row_order", torch.arange(len(edges["kind"])))
+    rows = without_log(graph)
+    rows[EDGE].pop("adj_t", None)
+    set_edges(rows, edges)
+    return keep_edges(rows, edges["row_order"].argsort(stable=True))
+
+
+def from_rows(rows: HeteroData, task: Task) -> HeteroData:
+    """Return the graph of which ``rows`` are all the rows."""
+    store = rows[EDGE]
+    graph = keep_edges(rows, task.is_target(store.kind))
+    set_edges(graph, {key: graph[EDGE][key] for key in _ROW_KEYS if key in store})
+    graph = merge_repeats(graph)
+    for position, kind in enumerate(task.kinds):
+        own = (store.kind == position).nonzero()[:, 0]
+        edges = {key: store[key].index_select(-1, own) for key in _ROW_KEYS if key in store}
+        graph[USER, kind, ITEM].update(edges | {"is_target": kind in task.targets})
+    graph.repeats = task.repeats
+    return graph
+
+
+def rows_in_terms_of(task: Task, graph: HeteroData, name: str) -> HeteroData:
+    """Return ``all_rows(graph)`` with the kinds of ``task``, which are matched by name.
+
+    Where either side has no names, the rows that ``graph`` predicts count as the first target.
+    """
+    own, rows = Task.of(graph), all_rows(graph)
+    kinds = rows[EDGE].kind
+    if own.has_named_kinds and task.has_named_kinds:
+        places = [task.kinds.index(kind) if kind in task.kinds else -1 for kind in own.kinds]
+        kinds = torch.tensor(places)[kinds]
+        if (kinds < 0).any():
+            unknown = ", ".join(repr(kind) for kind in own.kinds if kind not in task.kinds)
+            warnings.warn(
+                f"{int((kinds < 0).sum()):,} rows of {name} are left out, since the model knows "
+                f"no events of the kind {unknown}; its own are {', '.join(task.kinds)}",
+                stacklevel=4,
+            )
+    else:
+        first = task.kinds.index(task.targets[0]) if task.kinds else 0
+        kinds = torch.where(own.is_target(kinds), first, -1)
+    rows[EDGE].kind = kinds
+    return keep_edges(rows, kinds >= 0)
+
+
+def baskets(rows: HeteroData) -> tuple[Tensor, Tensor]:
+    """Return the rows' positions by user and then time, and the basket of each of those.
+
+    A basket is the rows of one user with one time. Without times, each row is one.
+    """
+    users = rows[EDGE].edge_index[0]
+    order = sorting.sorted_by(chronology(rows), users)
+    starts = torch.ones(len(order), dtype=torch.bool)
+    if "time" in rows[EDGE]:
+        users, times = users[order], rows[EDGE].time[order]
+        starts[1:] = (users[1:] != users[:-1]) | (times[1:] != times[:-1])
+    return order, starts.cumsum(0) - 1

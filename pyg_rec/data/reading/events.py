@@ -1,0 +1,63 @@
+"""The column that says what kind of event each row is."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from pyg_rec._wording import argument, named
+from pyg_rec.data.graph import EDGE, MAX_KINDS
+from pyg_rec.data.reading.cells import distinct_text
+from pyg_rec.data.reading.rows import Rows
+from pyg_rec.data.reading.table import shorten
+
+_MAX_SPELLINGS = 20 * MAX_KINDS
+
+
+class NoTargetError(ValueError):
+    """No row is of a kind that is to be predicted."""
+
+
+def read_kinds(rows: Rows, drop_invalid: bool) -> tuple[np.ndarray, list[str]]:
+    """Return each row's kind, as a position among the sorted names."""
+    codes, values = distinct_text(rows.cells["event"].cast(pa.large_string()))
+    used, spelled = np.unique(codes[rows.keep]), np.full(len(values), "", object)
+    if len(used) <= _MAX_SPELLINGS:
+        spelled[used] = [kind_name(value) for value in values.take(used).to_pylist()]
+    names = sorted(set(spelled[used]) - {""})
+    if len(used) > _MAX_SPELLINGS or len(names) > MAX_KINDS:
+        raise ValueError(
+            f"{rows.where('event')} has {len(used):,} different values, such as "
+            f"{shorten(values[int(used[0])].as_py())}, and may have {MAX_KINDS}; name the column "
+            "that says whether a row is a view, a purchase and so on"
+        )
+    is_blank = (spelled == "")[codes]
+    if not drop_invalid:
+        dropping = argument("drop_invalid", True)
+        rows.refuse("event", is_blank, f"a kind of event; pass {dropping} to leave out such rows")
+    rows.drop("invalid", is_blank)
+    rows.check_not_empty()
+    del rows.cells["event"]
+    return np.array([names.index(one) if one in names else 0 for one in spelled])[codes], names
+
+
+def kind_name(value: Any) -> str:
+    """Letter case and padding do not matter, and PyG parts an edge type's names with "__"."""
+    name = re.sub(r"_{2,}", "_", " ".join(str(value).lower().split()))
+    return f"{name}_event" if name == EDGE[1] else re.sub(r"^(\d+)\.0$", r"\1", name)
+
+
+def chosen_targets(target: Any, names: list[str]) -> list[str]:
+    if target is None:
+        return names
+    given = [target] if isinstance(target, str) or not isinstance(target, Iterable) else target
+    targets = sorted({kind_name(one) for one in given})
+    if not targets:
+        raise ValueError(f"{named('target')} is empty; leave it out to predict every kind")
+    if missing := [one for one in targets if one not in names]:
+        raise NoTargetError(
+            f"{named('target')} is {missing[0]!r}, but the kinds of event are {', '.join(names)}"
+        )
+    return targets

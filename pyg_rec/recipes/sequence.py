@@ -1,0 +1,174 @@
+"""The ``sequence`` recipe: an encoder of the ordered history learns what comes next."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, cast
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch_geometric.data import HeteroData
+
+from pyg_rec._checks import check_count
+from pyg_rec._registry import register
+from pyg_rec.data.graph import graph_size, has_log
+from pyg_rec.data.log import Log, Windows
+from pyg_rec.nn import DotDecoder, Model
+from pyg_rec.nn.encoders.sequence import PooledSequence, SequenceEncoder, encode_log
+from pyg_rec.recipes.base import Space
+from pyg_rec.recipes.gradient import GradientRecipe
+from pyg_rec.sampling.base import BaseSampler, Sampler, Traits
+from pyg_rec.scoring.base import Context, Explanation
+from pyg_rec.scoring.dot import DotScorer, stored_embeddings
+from pyg_rec.scoring.histories import Histories
+from pyg_rec.storage.tree import Tree
+from pyg_rec.training.optimizers import OptimizerChoice
+
+_POPULARITY_POWER = 0.5  # Of an item's count, for its chance of being drawn as a negative.
+_ROWS_AT_ONCE = 1 << 20
+
+
+class _Batch(NamedTuple):
+    """Each row's history and item; and the shared negatives, with the logs of their chances."""
+
+    windows: Windows
+    positives: Tensor
+    negatives: Tensor
+    log_chances: Tensor
+
+
+@dataclass(frozen=True)
+class _RowSampler(BaseSampler):
+    """Takes each target that has an earlier basket once in an epoch."""
+
+    max_length: int
+    num_negatives: int
+
+    def __call__(
+        self, graph: HeteroData, batch_size: int, generator: torch.Generator
+    ) -> Iterator[_Batch]:
+        log = Log.of(graph)
+        if not log.ordered:  # The order of the file's rows means nothing.
+            log = log.shuffled(generator)
+        ends, is_target = log.basket_starts(), log.is_target()
+        rows = (is_target & (ends > log.pointers[log.owners])).nonzero()[:, 0]
+        if len(rows) == 0:  # No row follows another, so all that can be learned is popularity.
+            rows = is_target.nonzero()[:, 0]
+        chances = (1 + log.item_sums(is_target.float())) ** _POPULARITY_POWER
+        bounds, log_chances = chances.double().cumsum(0), (chances / chances.sum()).log()
+        for block in rows[torch.randperm(len(rows), generator=generator)].split(batch_size):
+            draws = torch.rand(self.num_negatives, generator=generator, dtype=torch.float64)
+            negatives = torch.searchsorted(bounds, draws * bounds[-1])
+            windows = log.windows(log.owners[block], ends[block], self.max_length)
+            yield _Batch(windows, log.items[block], negatives, log_chances[negatives])
+
+    def _traits(self) -> Traits:
+        return Traits(has_negatives=False, uses_weights=False)
+
+
+@register
+class SequenceScorer(DotScorer):
+    """A dot product that finds any history's vector with the model's encoder."""
+
+    kind: ClassVar[str] = "sequence"
+
+    def __init__(self, z_user: Tensor, z_item: Tensor, reads_log: bool) -> None:
+        super().__init__(z_user, z_item)
+        self.reads_log = reads_log
+
+    def state(self) -> Tree:
+        return super().state() | {"reads_log": self.reads_log}
+
+    @classmethod
+    def from_state(cls, state: Tree, context: Context) -> "SequenceScorer":
+        return cls(*stored_embeddings(state, context), bool(state["reads_log"]))
+
+    def for_histories(self, histories: Histories) -> DotScorer:
+        return self.with_users(self._encoded(histories.log_like(self.context.log)))
+
+    def explain(self, user: int, item: int) -> Explanation:
+        """An item's term is what the score would lose without it, so the terms may overlap."""
+        log, score = self.context.log.take(torch.tensor([user])), self._score_of(user, item)
+        items, terms = log.items.unique(), [torch.zeros(0)]
+        for left_out in items.split(max(_ROWS_AT_ONCE // max(len(log.items), 1), 1)):
+            terms.append(
+                score - (self._encoded(log.without_each(left_out)) @ self.z_item[item]).cpu()
+            )
+        remainders = {"unexplained": score - float(torch.cat(terms).double().sum())}
+        return Explanation(score, items, torch.cat(terms), remainders, exact=False)
+
+    def known_users(self) -> Tensor:
+        return self.context.log.pointers.diff() > 0 if self.reads_log else super().known_users()
+
+    @torch.no_grad()
+    def _encoded(self, log: Log) -> Tensor:
+        return encode_log(self.context.module.encoder, log).to(self.z_item)
+
+
+@register
+@dataclass(frozen=True, kw_only=True)
+class SequenceRecipe(GradientRecipe):
+    """An encoder of a user's latest rows, trained to predict the next by a sampled softmax.
+
+    For another encoder, derive a recipe whose ``build`` has a ``SequenceEncoder`` of your own.
+
+    Args:
+        max_length: How many of a user's latest rows are read.
+        num_negatives: How many negatives all rows of a batch share.
+    """
+
+    name: ClassVar[str] = "sequence"
+    can_distribute: ClassVar[bool] = False
+    own_meanings: ClassVar[tuple[str, ...]] = ("dropout",)
+    embedding_dim: int = 128
+    max_length: int = 50
+    dropout: float = 0.3
+    temperature: float = 0.1
+    num_negatives: int = 1024
+    optimizer: OptimizerChoice = "adamw"
+    weight_decay: float = 0.05
+    lr: float = 5e-3
+    anneal: float = 0.9
+    batch_size: int | None = 2048
+    max_epochs: int = 12
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_count("num_negatives", self.num_negatives)
+
+    @property
+    def uses_weights(self) -> bool:
+        return False
+
+    def settings(self) -> dict[str, Any]:
+        """Leave out the keywords that the objective replaces, so that they are refused."""
+        replaced = "loss", "l2", "sampler", "extra_loss"
+        return {name: value for name, value in super().settings().items() if name not in replaced}
+
+    def search_space(self, graph: HeteroData) -> Space:
+        return {"lr": (1e-3, 2e-2), "dropout": (0.0, 0.6), "temperature": (0.05, 0.3)}
+
+    def batch_sampler(self) -> Sampler:
+        return _RowSampler(self.max_length, self.num_negatives)
+
+    def build(self, graph: HeteroData) -> Model:
+        users, items = graph_size(graph)
+        options = self.embedding_dim, self.max_length, self.dropout, self.temperature
+        return Model(PooledSequence(users, items, *options), DotDecoder())
+
+    def objective(self, model: Model, graph: HeteroData, batch: _Batch) -> Tensor:
+        encoder = cast(SequenceEncoder, model.encoder)
+        if getattr(encoder, "max_length", None) != self.max_length:
+            raise ValueError("build must give a SequenceEncoder that has the recipe's max_length")
+        queries, items = encoder.encode(batch.windows), encoder.item_embeddings()
+        positive = (queries * items.index_select(0, batch.positives)).sum(1, keepdim=True)
+        # With this shift, the negatives' sum estimates that of all other items.
+        shift = batch.log_chances.to(queries) + math.log(len(batch.negatives))
+        negative = torch.addmm(-shift, queries, items.index_select(0, batch.negatives).T)
+        negative = negative.masked_fill_(batch.negatives == batch.positives[:, None], -1e4)
+        return F.softplus(negative.logsumexp(1, keepdim=True) - positive).mean()
+
+    def scorer(self, model: Model, graph: HeteroData) -> SequenceScorer:
+        z_user, z_item = model.encoder(graph)
+        return SequenceScorer(z_user.clone(), z_item.clone(), has_log(graph))

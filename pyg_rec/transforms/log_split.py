@@ -1,0 +1,61 @@
+"""How a split cuts a graph that keeps its log: by rows, and never through a basket."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch_geometric.data import HeteroData
+
+from pyg_rec.data.graph import (
+    EDGE,
+    ITEM,
+    Task,
+    all_rows,
+    baskets,
+    distinct_pairs,
+    from_rows,
+    keep_edges,
+    pair_keys,
+    with_labels,
+)
+
+Masks = Callable[[HeteroData], tuple[Tensor, Tensor]]
+
+
+def split_log(
+    graph: HeteroData, held_out: Masks, *, follows_order: bool, cuts_all_users: bool
+) -> tuple[HeteroData, HeteroData, HeteroData]:
+    """``held_out`` chooses among baskets, which it is given as the edges of a graph.
+
+    Where order is followed, no row of any kind that is as late as a user's held-out basket stays.
+    """
+    task, rows = Task.of(graph), all_rows(graph)
+    order, basket = baskets(rows)
+    rows = keep_edges(rows, order)
+    pairs, is_target = rows[EDGE].edge_index, task.is_target(rows[EDGE].kind)
+    first = torch.arange(len(order))  # The row that decides where each row of a target goes.
+    if not task.repeats:
+        keys = pair_keys(pairs, graph[ITEM].num_nodes).where(is_target, -1 - first)
+        slots = keys.unique(return_inverse=True)[1]
+        first = first.scatter_reduce(0, slots, first, "amin", include_self=False)[slots]
+    is_asked = is_target & (first == torch.arange(len(order)))
+    # One cut for all users must also be made through those who have no target.
+    units = basket.unique() if cuts_all_users else basket[is_asked].unique()
+    in_val, in_test = held_out(keep_edges(rows, torch.searchsorted(basket, units)))
+    part = torch.zeros(len(order), dtype=torch.int64).index_put_((units,), in_val + 2 * in_test)
+    part = part[basket]
+    if follows_order:
+        floor = 3 * pairs[0]  # So that a running maximum starts afresh with each user.
+        part = (floor + part).cummax(0).values - floor
+    else:
+        part = part[first] * is_target
+    original = rows[EDGE].row_order.argsort(stable=True)
+    train, seen = (from_rows(keep_edges(rows, original[part[original] <= n]), task) for n in (0, 1))
+    val, test = (
+        distinct_pairs(pairs[:, is_asked & (part == n)], graph[ITEM].num_nodes) for n in (1, 2)
+    )
+    return (
+        with_labels(train, train[EDGE].edge_index),
+        with_labels(train, val),
+        with_labels(seen, test),
+    )
