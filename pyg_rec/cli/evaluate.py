@@ -54,5 +54,6 @@ def evaluate(
 def print_metrics(metrics: "Metrics", split: str) -> None:
     items = "all items" if metrics.protocol == "full ranking" else metrics.protocol
     echo(f"Tested on {split} ({metrics.users:,} users), ranked among {items}:")
+    width = max(15, *map(len, metrics))
     for name, value in metrics.items():
-        echo(f"  {name:<15}{value:10.4f}")
+        echo(f"  {name:<{width}}{value:10.4f}")
