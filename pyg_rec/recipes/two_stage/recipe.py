@@ -8,6 +8,7 @@ from torch import Tensor
 from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_choice, check_count
+from pyg_rec._devices import CPU
 from pyg_rec._registry import find, register, registered
 from pyg_rec._wording import argument
 from pyg_rec.baselines.linear import LinearScorer
@@ -28,6 +29,7 @@ from pyg_rec.recipes.two_stage.training import train_ranker
 from pyg_rec.recipes.two_stage.users import entry_ages, target_order
 from pyg_rec.scoring.base import BaseScorer
 from pyg_rec.scoring.dot import DotScorer
+from pyg_rec.scoring.scorer import scorer_on
 from pyg_rec.training.loop import Run
 from pyg_rec.training.stopping import BestSoFar
 
@@ -57,7 +59,6 @@ class TwoStageRecipe(SoftmaxRecipe):
     """
 
     name: ClassVar[str] = "two-stage"
-    can_distribute: ClassVar[bool] = False
     signal: ClassVar[str] = ""
     turn: ClassVar[int] = 100
     linear: str | Recipe = _QUICK_FILTER
@@ -124,7 +125,17 @@ class TwoStageRecipe(SoftmaxRecipe):
     def choose(self, graph: HeteroData, run: Run) -> Fitted:
         assert run.validation is not None
         validation = on_few_users(run.validation, RANKER_USERS, run.seed)
-        fitted, values = self.with_new_ranker(graph, self.stages(graph, run), validation, run.seed)
+        stages = self.stages(graph, run)
+        if run.group is None:
+            fitted, values = self.with_new_ranker(graph, stages, validation, run.seed)
+        else:
+
+            def trained() -> tuple[Network, Tensor]:
+                own, values = self.with_new_ranker(graph, stages, validation, run.seed)
+                return cast(Ranker, own.scorer).network.cpu(), values.cpu()
+
+            network, values = run.group.run_on_main(trained, "training the ranker")
+            fitted = self.assemble(graph, stages, network)
         fitted.history[-1][f"ranker's {validation.metric}"] = float(values.mean())
         return fitted
 
@@ -184,7 +195,16 @@ class TwoStageRecipe(SoftmaxRecipe):
 
     def stages(self, graph: HeteroData, run: Run) -> Stages:
         check_order(graph, self.recency)
-        return Stages(self.retriever.fit(graph, run), self.linear_recipe.fit(graph, run))
+        retriever = self.retriever.fit(graph, run)
+        if run.group is None:
+            return Stages(retriever, self.linear_recipe.fit(graph, run))
+
+        def solved() -> Fitted:  # On the CPU, or else all ranks would get it on rank 0's card.
+            own = self.linear_recipe.fit(graph, replace(run, group=None))
+            return replace(own, scorer=scorer_on(own.scorer, CPU))
+
+        linear = run.group.run_on_main(solved, "fitting the linear model")
+        return Stages(retriever, replace(linear, scorer=scorer_on(linear.scorer, run.device)))
 
     def _over(self, stages: Stages) -> "TwoStageRecipe":
         settings = _retriever_settings(stages.retriever.recipe)

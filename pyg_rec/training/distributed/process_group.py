@@ -69,17 +69,19 @@ class Group:
         return [answer for _, answer in answers]
 
     def run_on_main(self, task: Callable[[], T], doing: str) -> T:
-        """Rank 0 runs ``task``, and every rank gets its small result, or its error."""
-        outcome: Any = None
+        """Rank 0 runs ``task``, and every rank gets its result, or its error."""
+        outcome: list[Any] = [None]
         if self.is_main:
             try:
-                outcome = task()
-            except (ValueError, OSError) as error:
-                outcome = error
-        outcome = self.all_gather(outcome, doing)[0]
-        if isinstance(outcome, Exception):
-            raise outcome
-        return outcome
+                outcome[0] = task()
+            except (ValueError, OSError, MemoryError) as error:
+                outcome[0] = error
+        self.all_gather(None, doing)
+        with reporting_lost_ranks():
+            dist.broadcast_object_list(outcome, 0, group=self.handle)
+        if isinstance(outcome[0], Exception):
+            raise outcome[0]
+        return outcome[0]
 
 
 @contextmanager

@@ -1,13 +1,20 @@
 """Two and four ranks give one process's model from the same seed."""
 
 from importlib.util import find_spec
+from unittest.mock import patch
 
+import pandas as pd
 import pytest
 import torch
 from torch import nn
 
+import pyg_rec
+from pyg_rec.data import EDGE
 from pyg_rec.nn import DotDecoder, LightGCN, Model, Shallow, bpr_loss
+from pyg_rec.recipes import SolvedRecipe
+from pyg_rec.recipes.two_stage import recipe as two_stage
 from pyg_rec.sampling import NegativeSampler, SharedSampler, SubgraphSampler
+from tests.helpers import planted, quiet_fit
 from tests.training.distributed.jobs import SOFTMAX_BY_SGD, assert_all_equal, fitted
 from tests.training.distributed.ranks import rank
 
@@ -105,6 +112,31 @@ def test_ranks_end_with_the_model_of_one_process(ranks, case, request):
     keywords = {"epochs": 2} | keywords
     together = request.getfixturevalue(ranks).run(fitted, recipe, **keywords)
     assert_all_equal(together, fitted(recipe, **keywords))
+
+
+def two_stage_scores(has_log, **keywords):
+    """All pairs' scores, and how often this process fitted a linear model or a ranker."""
+    graph = planted()[0]
+    if has_log:
+        rows = pd.DataFrame(graph[EDGE].edge_index.T.numpy(), columns=["user", "item"])
+        graph = pyg_rec.read_interactions(rows, ordered=True, repeats=True, verbose=False)
+    with (
+        patch.object(two_stage, "train_ranker", wraps=two_stage.train_ranker) as ranker,
+        patch.object(SolvedRecipe, "fit", autospec=True, side_effect=SolvedRecipe.fit) as linear,
+    ):
+        model = quiet_fit(graph, "two-stage", epochs=2, **SOFTMAX_BY_SGD, **keywords)
+    pairs = pd.MultiIndex.from_product([model.user_ids, model.item_ids]).to_frame()
+    return torch.tensor(model.score(pairs[0], pairs[1])), ranker.call_count, linear.call_count
+
+
+@pytest.mark.parametrize(("has_log", "linear"), [(False, "graph-filter"), (True, "ease")])
+def test_rank_zero_fits_what_follows_the_retriever_of_two_stage(two, has_log, linear):
+    (scores, *fits), (other, *other_fits) = two.run(two_stage_scores, has_log, linear=linear)
+    alone, *fits_alone = two_stage_scores(has_log, linear=linear)
+    assert fits == fits_alone == [1, 2]
+    assert other_fits == [0, 0]
+    torch.testing.assert_close(other, scores, rtol=0, atol=0)
+    torch.testing.assert_close(scores, alone, rtol=1e-2, atol=1e-2)
 
 
 class ScaledBPR(nn.Module):
