@@ -4,7 +4,8 @@ Ratings of 3 or more, split 8:1:1 at random within each user; edges drawn unifor
 4,096; Xavier's start; at most 500 epochs, stopping after 10 without a better validation MRR@10.
 
 NGCF and LightGCN take the largest learning rate of the ranges that the page searched. The smaller
-ones that it chose take several times as many epochs; ``--published-rates`` uses those.
+ones that it chose take several times as many epochs; ``--published-rates`` uses those, and
+``--patience 11`` waits as long as RecBole's trainer does.
 ``--rounded-down`` holds out RecBole's own number of items for each user, which is a little lower.
 """
 
