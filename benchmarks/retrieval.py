@@ -44,8 +44,8 @@ def vectors(kind: str, num_users: int, num_items: int) -> tuple[Tensor, Tensor]:
 def measure(kind: str, num_users: int, num_items: int) -> dict[str, float]:
     z_user, z_item = vectors(kind, 2 * num_users, num_items)
     # The index is tuned on the first half of the users, and measured on the second.
-    tuning, scorer = DotScorer(z_user[:num_users], z_item), DotScorer(z_user[num_users:], z_item)
-    tuning.catalogue = scorer.catalogue
+    scorer = DotScorer(z_user[num_users:], z_item)
+    tuning = scorer.with_users(z_user[:num_users])
     users = torch.arange(num_users)
 
     def unseen(by: DotScorer) -> Eligible:
