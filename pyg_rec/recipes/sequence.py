@@ -158,6 +158,7 @@ class SequenceRecipe(GradientRecipe):
         return Model(PooledSequence(users, items, *options), DotDecoder())
 
     def objective(self, model: Model, graph: HeteroData, batch: _Batch) -> Tensor:
+        """Return the sampled softmax loss of each row's item, given the rows before it."""
         encoder = cast(SequenceEncoder, model.encoder)
         if getattr(encoder, "max_length", None) != self.max_length:
             raise ValueError("build must give a SequenceEncoder that has the recipe's max_length")
