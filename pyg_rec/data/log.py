@@ -84,6 +84,14 @@ class Log:
     def item_sums(self, weights: Tensor) -> Tensor:
         return weights.new_zeros(self.num_items).index_add_(0, self.items, weights)
 
+    def users_with_rows(self) -> Tensor:
+        """Return a mask of the users who have a row of any kind."""
+        return self.pointers.diff() > 0
+
+    def items_with_rows(self) -> Tensor:
+        """Return a mask of the items that have a row of any kind."""
+        return self.item_sums(self.weights()) > 0
+
     def basket_starts(self) -> Tensor:
         """Return the first row of each row's basket. With no order, each row is its own."""
         rows, is_first = (

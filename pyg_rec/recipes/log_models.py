@@ -10,6 +10,7 @@ from torch import Tensor
 from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_count, check_number
+from pyg_rec._devices import CPU
 from pyg_rec._registry import register
 from pyg_rec._wording import argument
 from pyg_rec.baselines.item_knn import stored_neighbors
@@ -104,14 +105,14 @@ class LogScorer(BaseScorer):
         return Explanation(self._score_of(user, item), items.long().cpu(), terms, {}, exact=True)
 
     def item_vectors(self) -> Tensor:
-        log = self.log.to(torch.device("cpu"))
+        log = self.log.to(CPU)
         return audience_vectors(log.matrix(log.weights()))
 
     def known_users(self) -> Tensor:
-        return (self.log.pointers.diff() > 0).cpu()
+        return self.log.users_with_rows().cpu()
 
     def known_items(self) -> Tensor:
-        return (self.log.item_sums(self.log.weights()) > 0).cpu()
+        return self.log.items_with_rows().cpu()
 
     def _row_scores(self, votes: SparseMatrix) -> Tensor:
         scores = dense_rows(votes) if self.matrix is None else dense_product(votes, self.matrix)

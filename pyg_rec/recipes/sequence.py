@@ -99,7 +99,7 @@ class SequenceScorer(DotScorer):
         return Explanation(score, items, torch.cat(terms), remainders, exact=False)
 
     def known_users(self) -> Tensor:
-        return self.context.log.pointers.diff() > 0 if self.reads_log else super().known_users()
+        return self.context.log.users_with_rows() if self.reads_log else super().known_users()
 
     @torch.no_grad()
     def _encoded(self, log: Log) -> Tensor:

@@ -67,7 +67,7 @@ class OwnSignal:
             columns.append(_user_sums(log, log.weights(kind=kind)).log1p())
         if log.ordered:  # The number of baskets, against which a count is a rate.
             first = log.pointers[:-1].clamp(max=max(len(log.ages) - 1, 0))
-            oldest = torch.cat([log.ages, log.ages.new_zeros(1)])[first] * (log.pointers.diff() > 0)
+            oldest = torch.cat([log.ages, log.ages.new_zeros(1)])[first] * log.users_with_rows()
             columns.append(oldest.float().log1p()[:, None])
         return columns
 

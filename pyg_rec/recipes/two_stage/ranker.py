@@ -240,11 +240,11 @@ class Ranker(BaseScorer):
 
     def known_users(self) -> Tensor:
         log = self.users.log
-        return super().known_users() if log is None else (log.pointers.diff() > 0).cpu()
+        return super().known_users() if log is None else log.users_with_rows().cpu()
 
     def known_items(self) -> Tensor:
         log = self.users.log
-        return super().known_items() if log is None else (log.item_sums(log.weights()) > 0).cpu()
+        return super().known_items() if log is None else log.items_with_rows().cpu()
 
     def item_vectors(self) -> Tensor:
         return self.retriever.cosines.vectors
