@@ -10,7 +10,8 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 from torch_geometric.data import HeteroData
 
-from pyg_rec.data.graph import EDGE, has_log
+from pyg_rec.data.attributes import has_features
+from pyg_rec.data.graph import EDGE, ITEM, USER, has_log
 from pyg_rec.data.matrices import seen_matrix
 from pyg_rec.evaluation.validation import Validation
 from pyg_rec.nn.model import Model
@@ -33,12 +34,14 @@ class Statistics(NamedTuple):
     edges: int
     item_pairs: float
     has_log: bool = False
+    has_features: bool = False
 
     @classmethod
     def of(cls, graph: HeteroData) -> "Statistics":
         seen = seen_matrix(graph)
         item_pairs = float(seen.row_lengths().double().square().sum())
-        return cls(*seen.shape, seen.num_entries, item_pairs, has_log(graph))
+        features = has_features(graph, ITEM) or has_features(graph, USER)
+        return cls(*seen.shape, seen.num_entries, item_pairs, has_log(graph), features)
 
 
 class Cost(NamedTuple):

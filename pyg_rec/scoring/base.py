@@ -8,6 +8,7 @@ from torch import Tensor
 
 from pyg_rec._devices import CPU
 from pyg_rec._registry import look_up, registered_name
+from pyg_rec.data.attributes import Attributes
 from pyg_rec.data.log import Log
 from pyg_rec.data.matrices import item_degrees, pair_matrix
 from pyg_rec.ops.matrix import SparseMatrix
@@ -54,6 +55,9 @@ class Context(Protocol):
 
     @property
     def log(self) -> Log: ...
+
+    @property
+    def attributes(self) -> dict[str, Attributes]: ...
 
     def explainer(self, z_item: Tensor) -> Explainer | None:
         """Return the module's own account of a dot product with these vectors, if it has one."""

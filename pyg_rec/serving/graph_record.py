@@ -9,6 +9,7 @@ from torch_geometric import EdgeIndex
 from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_edges, check_weights
+from pyg_rec.data.attributes import Attributes
 from pyg_rec.data.graph import EDGE, ITEM, LABEL_KEYS, REV_EDGE, USER, Task, set_edges
 from pyg_rec.data.ids import IdMap, pack_ids, set_ids, unpack_ids
 from pyg_rec.data.matrices import pair_matrix
@@ -21,7 +22,7 @@ from pyg_rec.storage.values import is_scalar, plain
 from pyg_rec.storage.weights import storable
 
 _INDEX_KEYS = ("edge_index", "row_order", *(key for key in LABEL_KEYS if key.endswith("_index")))
-_FROM_IDS = ("code", "num_nodes")
+_FROM_TABLES = ("code", "num_nodes", "table_row")
 _EDGE_BYTES = 48  # As int64 in both directions, its row, and its place among the seen pairs.
 
 
@@ -31,7 +32,9 @@ def graph_record(graph: HeteroData) -> Tree:
     for node_type, store in graph.node_items():
         if node_type in (USER, ITEM):
             ids = pack_ids(IdMap.of(graph, node_type))
-            nodes[node_type] = {"ids": ids, "attributes": _attributes(store, skip=_FROM_IDS)}
+            nodes[node_type] = {"ids": ids, "attributes": _attributes(store, skip=_FROM_TABLES)}
+            if (table := Attributes.of(graph, node_type)) is not None:
+                nodes[node_type]["table"] = table.pack()
         else:
             nodes[node_type] = {"attributes": _attributes(store)}
     edges = [
@@ -73,6 +76,11 @@ def restore_task(record: Tree, size: tuple[int, int]) -> Task:
     return Task.of_stores(stores, record["attributes"], size[0])
 
 
+def restore_attributes(record: Tree, node_type: str, num_nodes: int) -> Attributes | None:
+    packed = record["nodes"][node_type].get("table")
+    return None if packed is None else Attributes.unpack(packed, torch.arange(num_nodes))
+
+
 def restore_graph(record: Tree) -> HeteroData:
     """Every index is checked, since the kernels check none."""
     graph = HeteroData()
@@ -81,6 +89,9 @@ def restore_graph(record: Tree) -> HeteroData:
         graph[node_type].update(_restored(nodes["attributes"]))
         if node_type in (USER, ITEM):
             set_ids(graph, node_type, _restore_ids(node_type, nodes["ids"]))
+            table = restore_attributes(record, node_type, graph[node_type].num_nodes)
+            if table is not None:
+                table.attach(graph, node_type)
     for edges in record["edges"]:
         edge_type, attributes = tuple(edges["type"]), _restored(edges["attributes"])
         if "edge_index" in attributes:

@@ -15,6 +15,7 @@ from torch import Tensor
 from torch_geometric.data import HeteroData
 
 from pyg_rec._random import seeded
+from pyg_rec.data.attributes import Attributes
 from pyg_rec.data.graph import EDGE, ITEM, USER, Task
 from pyg_rec.data.ids import IdMap
 from pyg_rec.data.log import Log
@@ -31,6 +32,7 @@ from pyg_rec.recipes.records import recipe_record, restore_recipe
 from pyg_rec.scoring.base import BaseScorer, Explainer, restore_scorer, scorer_record
 from pyg_rec.serving.graph_record import (
     graph_record,
+    restore_attributes,
     restore_graph,
     restore_interactions,
     restore_task,
@@ -61,6 +63,12 @@ class ModelState:
     def log(self) -> Log:
         return Log.of(self.graph)
 
+    @derived
+    def attributes(self) -> dict[str, Attributes]:
+        """The tables of the users and of the items, by node type, where there are any."""
+        tables = {side: Attributes.of(self.graph, side) for side in (USER, ITEM)}
+        return {side: table for side, table in tables.items() if table is not None}
+
     def explainer(self, z_item: Tensor) -> Explainer | None:
         return None if self.module is None else Messages.of(self.module, z_item, self.graph)
 
@@ -75,8 +83,8 @@ class ModelState:
         # Outside the graph's record, whose checksum identifies a checkpoint.
         if self.read_options is not None:
             content["reading"] = self.read_options
-        # A release that knows nothing of logs would serve other lists, so it must refuse the file.
-        write_file(path, KIND, content, version=2 if self.task.kinds else 1)
+        # A release that knows nothing of logs or tables would serve other lists, so it must refuse.
+        write_file(path, KIND, content, version=2 if self.task.kinds or self.attributes else 1)
 
 
 class StoredState(ModelState):
@@ -95,6 +103,9 @@ class StoredState(ModelState):
         self.collaborative = self.stored_recipe.collaborative
         self.users, self.items, seen, self.is_weighted = restore_interactions(content["graph"])
         self.task = restore_task(content["graph"], (len(self.users), len(self.items)))
+        sizes = {USER: len(self.users), ITEM: len(self.items)}
+        tables = {side: restore_attributes(content["graph"], side, n) for side, n in sizes.items()}
+        self.attributes = {side: table for side, table in tables.items() if table is not None}
         self.seen = seen_matrix(self.graph) if seen is None else seen
 
     @derived
