@@ -1,5 +1,6 @@
 import copy
 import math
+import sys
 import time
 import warnings
 from collections.abc import Iterable, Mapping
@@ -9,10 +10,10 @@ from typing import Any
 
 import pandas as pd
 from torch_geometric.data import HeteroData
-from tqdm import tqdm
 
 from pyg_rec._checks import check_count, check_number
 from pyg_rec._devices import CPU, DeviceName, checked_device
+from pyg_rec._progress import progress_bar
 from pyg_rec._wording import named
 from pyg_rec.api.fitting import check_not_hidden, usual_device
 from pyg_rec.api.holdout import aligned_test
@@ -96,7 +97,7 @@ def tune(
             ``"recall@10"``, or one of ``evaluate``'s ``metrics``.
         seed: Fixes the search, and is the seed of every trial.
         device: As for ``fit``.
-        progress: Whether to show a progress bar on standard error.
+        progress: Whether to report on standard error: with a bar, or in a log with plain lines.
         **settings: Keywords of the recipe that hold for every trial, and are not searched.
     """
     start, graph = time.perf_counter(), with_edge_index(graph)
@@ -128,7 +129,7 @@ def tune(
     as_it_is: list[Point] = [{}] if space is None else []
     done: list[_Trial] = []
     try:
-        with tqdm(desc=base.name, total=trials, unit="trial", disable=not progress) as bar:
+        with progress_bar(progress, desc=base.name, total=trials, unit="trial") as bar:
             for point in islice(chain(as_it_is, proposer), trials):
                 trial = _try(
                     base.with_settings(**proposer.settings_at(point)), graph, validation, run
@@ -140,6 +141,8 @@ def tune(
                 values = [trial.value for trial in done if trial.error is None]
                 bar.set_postfix({metric: max(values, default=math.nan)}, refresh=False)
                 bar.update()
+                if progress and bar.disable:
+                    print(f"trial {len(done)}: {metric} {trial.value:.4g}", file=sys.stderr)
                 if is_late() or (not values and len(done) == _HOPELESS):
                     break
     except KeyboardInterrupt:

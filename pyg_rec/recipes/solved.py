@@ -9,8 +9,8 @@ from typing import Any
 
 from torch import Tensor
 from torch_geometric.data import HeteroData
-from tqdm import tqdm
 
+from pyg_rec._progress import progress_bar
 from pyg_rec._random import seeded
 from pyg_rec.data.matrices import seen_matrix, seen_matrix_on
 from pyg_rec.evaluation.validation import Validation
@@ -55,7 +55,7 @@ class SolvedRecipe(Recipe):
     ) -> tuple[Settings, list[Trial]]:
         """The settings to take, and all that were tried. A large grid is climbed."""
         grid = self.open_grid(seen)
-        with tqdm(desc=self.name, unit="setting", disable=not run.progress) as bar:
+        with progress_bar(run.progress, desc=self.name, unit="setting") as bar:
             # Only the metrics are kept, since two solutions may not fit in memory together.
             def judge(settings: Settings) -> Tensor:
                 bar.update()

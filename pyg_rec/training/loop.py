@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 from torch_geometric.data import HeteroData
-from tqdm import tqdm
 
 from pyg_rec._devices import CPU, fast_gpu_path
+from pyg_rec._progress import progress_bar
 from pyg_rec._random import derived_seed, seeded
 from pyg_rec.data.graph import EDGE, graph_on
 from pyg_rec.evaluation.validation import Validation
@@ -28,6 +28,7 @@ from pyg_rec.training.optimizers import make_optimizer
 from pyg_rec.training.settings import TrainingSettings
 from pyg_rec.training.stopping import BestSoFar, EarlyStopping, Record
 
+_LOG_SECONDS = 30  # Between the plain lines that a log gets in place of a bar.
 _SAMPLING, _DROPOUT, _OWN_SAMPLING = range(3)  # The last is for one that ignores its generator.
 
 
@@ -76,7 +77,10 @@ def train(
         run.best.offer(model, settings, stopping, history)
     last_epoch = settings.epochs or settings.max_epochs
 
-    with _progress_bar(run.progress and not stage.finished) as bar:
+    shown, logged_at = run.progress and not stage.finished, time.perf_counter()
+    with progress_bar(
+        shown, desc="training", unit=" steps", mininterval=0.2, smoothing=0.05
+    ) as bar:
         epochs_left = last_epoch - len(history)
         while not stage.finished:
             epoch = len(history) + 1
@@ -105,6 +109,11 @@ def train(
             stage.finished = stop or asked_to_stop or epoch >= last_epoch
             if run.checkpoint is not None:
                 run.checkpoint.save(stage)
+            is_due = stage.finished or time.perf_counter() - logged_at > _LOG_SECONDS
+            if shown and bar.disable and is_due:
+                values = ", ".join(f"{name} {value:.4g}" for name, value in metrics.items())
+                print(f"epoch {epoch}: {values}", file=sys.stderr)
+                logged_at = time.perf_counter()
 
     if stopping.weights is not None:
         trained.load_state_dict(stopping.weights)
@@ -141,15 +150,3 @@ def _plan(graph: HeteroData, settings: TrainingSettings, run: Run) -> Tree:
     numbers = {name: plain(value) for name, value in vars(settings).items() if is_scalar(value)}
     validated = run.validation is not None
     return numbers | {"seed": int(run.seed), "edges": graph[EDGE].num_edges, "val": validated}
-
-
-def _progress_bar(shown: bool) -> tqdm:
-    interval = 0.2 if sys.stderr.isatty() else 30  # A log keeps every refresh.
-    return tqdm(
-        desc="training",
-        disable=not shown,
-        unit=" steps",
-        mininterval=interval,
-        maxinterval=60,
-        smoothing=0.05,
-    )
