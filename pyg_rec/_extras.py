@@ -5,7 +5,9 @@ _INSTALLS = {
     "excel": "openpyxl python-calamine",
     "faiss": "faiss-cpu",
     "plot": "matplotlib",
+    "serve": "fastapi uvicorn",
     "sparse": "--no-build-isolation torch-scatter torch-sparse",
+    "text": "sentence-transformers",
     "tune": "optuna",
 }
 

@@ -17,6 +17,7 @@ from pyg_rec.cli.info import info
 from pyg_rec.cli.messages import one_line, tell
 from pyg_rec.cli.recipes import recipes
 from pyg_rec.cli.recommend import explain, recommend, similar
+from pyg_rec.cli.serve import serve
 from pyg_rec.cli.startup import quick_exit
 from pyg_rec.cli.tune import tune
 from pyg_rec.cli.update import update
@@ -31,7 +32,19 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (fit, recommend, similar, explain, update, evaluate, compare, tune, info, recipes):
+for command in (
+    fit,
+    recommend,
+    similar,
+    explain,
+    serve,
+    update,
+    evaluate,
+    compare,
+    tune,
+    info,
+    recipes,
+):
     app.command()(command)
 
 

@@ -1,0 +1,245 @@
+"""A request's JSON as the arguments of a ``Recommender`` method, and its frame as JSON.
+
+The methods check their own arguments. This module only gives ids their Python form, and refuses
+what is too large.
+"""
+
+import inspect
+import json
+import math
+import reprlib
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, get_args
+
+import pandas as pd
+
+from pyg_rec._checks import check_choice, check_count
+from pyg_rec.serving import Recommender
+from pyg_rec.serving.requests import IndexKind, UnknownPolicy
+
+Json = dict[str, Any]
+
+MIN_COUNTED_K = 10  # A shorter list takes as long, since every candidate is scored.
+MAX_DIVERSE_K = 1000  # The work is quadratic in k.
+MAX_ID_LENGTH = 2048  # An unknown id is repeated in each of its rows.
+_MAX_EXACT_INTEGER = 2**53  # JavaScript and jq round larger ones.
+_ID_TYPES = {str, int, float}
+
+
+class TooLargeError(ValueError):
+    """A request is past one of the server's limits."""
+
+
+def _one_id(name: str, value: Any) -> Any:
+    if type(value) not in _ID_TYPES:
+        raise TypeError(f"an id in {name} must be text or a number, got {_shown(value)}")
+    return value
+
+
+def _ids(name: str, value: Any) -> list[Any]:
+    """Always a list, so that no text can be taken for the name of a file."""
+    return [_one_id(name, one) for one in (value if isinstance(value, list) else [value])]
+
+
+def _ids_or_per_user(name: str, value: Any) -> Any:
+    if isinstance(value, dict):
+        return {user: _ids(name, items) for user, items in value.items()}
+    if not (isinstance(value, list) and value and isinstance(value[0], dict)):
+        return _ids(name, value)
+    for row in value:
+        if not (isinstance(row, dict) and row.keys() == {"user", "item"}):
+            raise ValueError(f'a row of {name} must have just "user" and "item", got {_shown(row)}')
+    columns = {key: [_one_id(name, row[key]) for row in value] for key in ("user", "item")}
+    return pd.DataFrame(columns, dtype=object)  # One float among them would round large integers.
+
+
+def _shown(value: Any) -> str:
+    return json.dumps(value) if isinstance(value, bool | None) else reprlib.repr(value)
+
+
+@dataclass(frozen=True)
+class Field:
+    """An argument: its JSON Schema for the OpenAPI page, and how its value is converted."""
+
+    description: str
+    schema: Json
+    convert: Callable[[str, Any], Any] = lambda _, value: value
+
+
+def _array(entry: Json) -> Json:
+    return {"type": "array", "items": entry}
+
+
+def _mapping(entry: Json) -> Json:
+    return {"type": "object", "additionalProperties": entry}
+
+
+_ID: Json = {"anyOf": [{"type": "string"}, {"type": "integer"}]}
+_IDS: Json = {"anyOf": [_array(_ID), _ID]}
+_ROW = {"type": "object", "properties": {"user": _ID, "item": _ID}, "required": ["user", "item"]}
+_PER_USER = [_mapping(_array(_ID)), _array(_ROW)]
+_FILTER = {"anyOf": [*_IDS["anyOf"], *_PER_USER]}
+_COUNT = {"type": "integer", "minimum": 1}
+
+# An argument that is not named here cannot be given over HTTP.
+_FIELDS = {
+    "user": Field("The user.", _ID, _one_id),
+    "item": Field("The item whose score is to be explained.", _ID, _one_id),
+    "k": Field("The most rows in a list.", _COUNT),
+    "items": Field("List only these, for all or for each user.", _FILTER, _ids_or_per_user),
+    "among": Field("List only these items.", _IDS, _ids),
+    "exclude": Field("Never list these, for all or for each user.", _FILTER, _ids_or_per_user),
+    "history": Field(
+        "What each user has done since the fit, from old to new.",
+        {"anyOf": _PER_USER},
+        _ids_or_per_user,
+    ),
+    "max_per": Field("The most items with one value of a catalogue column.", _mapping(_COUNT)),
+    "columns": Field("Catalogue columns to add to each row.", _array({"type": "string"})),
+    "exclude_seen": Field("Leave out what the user has had.", {"enum": ["auto", True, False]}),
+    "unknown": Field("What an unknown id gets.", {"enum": list(get_args(UnknownPolicy))}),
+    "diversity": Field(
+        "How much to prefer variety.", {"type": "number", "minimum": 0, "maximum": 1}
+    ),
+    "index": Field("How the catalogue is searched.", {"enum": list(get_args(IndexKind))}),
+}
+
+
+@dataclass(frozen=True)
+class Call:
+    """A method of ``Recommender``. ``subjects`` is the argument whose ids each get a list."""
+
+    method: str
+    subjects: str | None
+    summary: str
+    example: Json
+
+    @cached_property
+    def _fields(self) -> dict[str, Field]:
+        known = dict(_FIELDS)
+        if self.subjects:
+            known[self.subjects] = Field(f"The {self.subjects} that each get a list.", _IDS, _ids)
+        return {name: known[name] for name in self._defaults if name in known}
+
+    @cached_property
+    def _defaults(self) -> Json:
+        parameters = inspect.signature(getattr(Recommender, self.method)).parameters
+        return {name: parameter.default for name, parameter in parameters.items()}
+
+    @cached_property
+    def _required(self) -> list[str]:
+        return [name for name in self._fields if self._defaults[name] is inspect.Parameter.empty]
+
+    def schema(self) -> Json:
+        properties = {}
+        for name, field in self._fields.items():
+            properties[name] = field.schema | {"description": field.description}
+            if name not in self._required and self._defaults[name] is not None:
+                properties[name]["default"] = self._defaults[name]
+        return {
+            "type": "object",
+            "properties": properties,
+            "required": self._required,
+            "additionalProperties": False,
+        }
+
+    def arguments(self, body: Any, model: Recommender, max_rows: int) -> Json:
+        """Return the method's keywords, or raise an error that names the field at fault."""
+        if not isinstance(body, dict):
+            raise TypeError(
+                f"the body must be a JSON object such as {json.dumps(self.example)}, "
+                f"got {_shown(body)}"
+            )
+        for name in body:
+            check_choice("field", name[:100], self._fields)
+        for name in self._required:
+            if name not in body:
+                raise ValueError(f"the field {name!r} is missing, as in {json.dumps(self.example)}")
+        arguments = {
+            name: self._fields[name].convert(name, value)
+            for name, value in body.items()
+            if value is not None or self._defaults[name] is not None
+        }
+        if self.subjects:
+            self._check_size(self.subjects, self._defaults | arguments, model, max_rows)
+        return arguments
+
+    @staticmethod
+    def _check_size(subjects: str, arguments: Json, model: Recommender, max_rows: int) -> None:
+        k, ids = arguments["k"], arguments[subjects]
+        check_count("k", k)
+        everyone = model.user_ids if subjects == "users" else model.item_ids
+        count = len(everyone if ids is None else ids)
+        rows = max(count, 1) * max(k, MIN_COUNTED_K)
+        if rows > max_rows:
+            asked = (
+                f"{subjects} is not given, which means all" if ids is None else f"{subjects} has"
+            )
+            raise TooLargeError(
+                f"{asked} {count:,}, and with k={k:,} that counts as {rows:,} rows; the limit is "
+                f"{max_rows:,} (--max-rows), so ask for fewer {subjects} or a smaller k"
+            )
+        if arguments.get("diversity") and k > MAX_DIVERSE_K:
+            raise TooLargeError(f"with diversity, k may be at most {MAX_DIVERSE_K:,}, got {k:,}")
+        if (longest := max((len(str(one)) for one in ids or ()), default=0)) > MAX_ID_LENGTH:
+            raise TooLargeError(
+                f"an id in {subjects} has {longest:,} characters; the limit is {MAX_ID_LENGTH:,}"
+            )
+
+
+def decode(body: bytes) -> Any:
+    def refuse(word: str) -> None:
+        raise ValueError(f"{word} is not a JSON value")
+
+    try:
+        return json.loads(body, parse_constant=refuse)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
+def encode(content: Mapping[str, Any]) -> bytes:
+    text = json.dumps(content, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+    # Half of a surrogate pair, which an error may quote, becomes JSON's own escape for it.
+    return text.encode(errors="backslashreplace")
+
+
+def frame_content(frame: pd.DataFrame, wide_ids: Collection[str]) -> Json:
+    """Return the rows as ``results``, beside the frame's ``attrs``."""
+    attrs, frame.attrs = frame.attrs, {}  # pandas would copy them for each column.
+    names, columns = [], []
+    for name, column in frame.items():
+        values = column.tolist()
+        if name in wide_ids:
+            values = [str(value) if type(value) is int else value for value in values]
+        names.append(str(name))
+        columns.append(map(_plain, values))
+    rows = [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+    return {"results": rows} | {name: _plain(value) for name, value in attrs.items()}
+
+
+def wide_id_columns(model: Recommender) -> frozenset[str]:
+    """Return the columns whose integer ids are all written as text, since some are too large."""
+    sides = {"user": model.user_ids, "item": model.item_ids, "similar": model.item_ids}
+    return frozenset(
+        name
+        for name, ids in sides.items()
+        if ids.dtype.kind == "i" and max(int(ids.max()), -int(ids.min())) >= _MAX_EXACT_INTEGER
+    )
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, str | bool):
+        return value
+    if isinstance(value, int):
+        return value if abs(value) < _MAX_EXACT_INTEGER else str(value)
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if value is None or value is pd.NA or value is pd.NaT:
+        return None
+    if hasattr(value, "isoformat"):
+        return value.isoformat()
+    if isinstance(value, list | tuple):
+        return [_plain(part) for part in value]
+    return _plain(value.tolist()) if hasattr(value, "tolist") else str(value)

@@ -1,0 +1,118 @@
+"""The model that a server answers from, which follows its file."""
+
+import gc
+import logging
+import math
+import time
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from threading import Thread
+from typing import Any
+
+import pyg_rec
+from pyg_rec.cli.http_json import wide_id_columns
+from pyg_rec.cli.messages import one_line
+from pyg_rec.serving import Recommender
+
+_POLL_SECONDS = 0.2
+_RETRY_SECONDS = 30
+_WARM_USERS = 16
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """A request reads this once, so that one model gives the whole of its answer."""
+
+    model: Recommender
+    summary: dict[str, Any]
+    wide_ids: frozenset[str]
+    reload_error: str | None = None
+
+
+class WatchedModel:
+    """``current`` is the last model that loaded from ``path`` and could recommend."""
+
+    def __init__(self, path: Path, device: str) -> None:
+        self._path, self._device = path, device
+        self.uses_faiss = False  # Once a client does, a new model builds its index beforehand.
+        self._seen = self._tried = self._version()
+        self._retry_at = math.inf
+        self._retired: list[weakref.ref[Recommender]] = []
+        self.current = self._load()
+
+    def start(self) -> None:
+        def watch() -> None:
+            while True:
+                time.sleep(_POLL_SECONDS)
+                self.poll()
+
+        Thread(target=watch, name="pyg_rec-reload", daemon=True).start()
+
+    def poll(self) -> None:
+        """Load the file if it has changed, and has since stayed the same for one poll."""
+        if self._retired:
+            # A model has reference cycles, which can go once its last request has been answered.
+            self._retired = [model for model in self._retired if model() is not None]
+            gc.collect()
+        before, self._seen = self._seen, self._version()
+        if self._seen == before and (before != self._tried or time.monotonic() > self._retry_at):
+            self._tried, self._retry_at = before, math.inf
+            self._reload()
+
+    def _reload(self) -> None:
+        try:
+            loaded = self._load()
+        except Exception as error:  # Whatever a file or a plugin does, the old model goes on.
+            if isinstance(error, MemoryError | OSError):  # These can pass with no new file.
+                self._retry_at = time.monotonic() + _RETRY_SECONDS
+            cause = one_line(error) or type(error).__name__
+            if cause != self.current.reload_error:
+                _log.warning("kept the old model: %s", cause)
+            self.current = replace(self.current, reload_error=cause)
+        else:
+            self._retired.append(weakref.ref(self.current.model))
+            self.current = loaded
+            _log.info("reloaded %s: %r", self._path, loaded.model)
+
+    def _version(self) -> tuple[int, ...] | None:
+        try:
+            status = self._path.expanduser().stat()
+        except OSError:
+            return None
+        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+    def _load(self) -> Loaded:
+        model = pyg_rec.load(self._path, device=self._device)
+        _warm(model, self.uses_faiss)
+        summary = {
+            "recipe": model.recipe.name,
+            "users": len(model.user_ids),
+            "items": len(model.item_ids),
+            "loaded_at": datetime.now(UTC).isoformat(timespec="milliseconds"),
+        }
+        return Loaded(model, summary, wide_id_columns(model))
+
+
+def _warm(model: Recommender, faiss: bool) -> None:
+    """Make one call of each kind, so that no client waits for what a first call builds."""
+    lists = model.recommend(model.user_ids[:_WARM_USERS], k=1, exclude_seen=False)
+    user, item = lists.sort_values("fallback", kind="stable")[["user", "item"]].to_numpy()[0]
+    model.recommend([user])
+    calls: dict[str, Callable[[], object]] = {
+        "history": lambda: model.recommend_from_history({user: [item]}),
+        "diversity": lambda: model.recommend([user], diversity=0.5),
+        "/similar": lambda: model.similar_items([item]),
+        "/explain": lambda: model.explain(user, item),
+    }
+    if faiss:
+        calls["index 'faiss'"] = lambda: model.recommend([user], index="faiss")
+    for name, call in calls.items():
+        try:
+            call()
+        except (ValueError, NotImplementedError) as error:  # It can still recommend.
+            _log.warning("this model cannot answer requests for %s: %s", name, one_line(error))

@@ -1,0 +1,100 @@
+"""The watcher's steps, taken by hand. test_serve.py has it in a running server."""
+
+import gc
+import weakref
+from pathlib import Path
+
+import pytest
+
+import pyg_rec
+from pyg_rec.cli import reloading
+from pyg_rec.cli.reloading import WatchedModel
+
+FILES = Path(__file__).parents[1] / "fixtures" / "version-1"
+
+
+@pytest.fixture
+def file(tmp_path):
+    (tmp_path / "a.rec").write_bytes((FILES / "ease.rec").read_bytes())
+    return tmp_path / "a.rec"
+
+
+def write(file, name):
+    file.write_bytes((FILES / f"{name}.rec").read_bytes())
+
+
+def after_two_polls(watched):
+    watched.poll()
+    watched.poll()
+    return watched.current.summary["recipe"], watched.current.reload_error
+
+
+def test_a_file_is_loaded_once_and_not_while_it_grows(file):
+    watched, whole = WatchedModel(file, "cpu"), (FILES / "popularity.rec").read_bytes()
+    first = watched.current
+    after_two_polls(watched)
+    for length in (10, 100, 1000):
+        file.write_bytes(whole[:length])
+        watched.poll()
+    assert watched.current is first
+    file.write_bytes(whole)
+    assert after_two_polls(watched) == ("popularity", None)
+    second = watched.current
+    after_two_polls(watched)
+    assert watched.current is second
+
+
+def test_a_link_that_is_pointed_elsewhere_is_followed(tmp_path):
+    link = tmp_path / "latest.rec"
+    link.symlink_to(FILES / "ease.rec")
+    watched = WatchedModel(link, "cpu")
+    link.unlink()
+    link.symlink_to(FILES / "popularity.rec")
+    assert after_two_polls(watched) == ("popularity", None)
+
+
+def test_the_old_model_is_freed_after_its_last_request(file):
+    write(file, "mf")
+    watched = WatchedModel(file, "cpu")
+    in_use = watched.current.model
+    in_use._state.cycle = in_use._state
+    state = weakref.ref(in_use._state)
+    gc.disable()  # A quiet server may not collect for hours.
+    try:
+        write(file, "popularity")
+        after_two_polls(watched)
+        watched.poll()
+        del in_use
+        assert state() is not None
+        watched.poll()
+        assert state() is None
+    finally:
+        gc.enable()
+
+
+def test_a_model_that_loads_but_cannot_recommend_is_not_served(file, monkeypatch):
+    watched = WatchedModel(file, "cpu")
+    monkeypatch.setattr(pyg_rec.Recommender, "recommend", lambda *_, **__: 1 / 0)
+    write(file, "popularity")
+    assert after_two_polls(watched) == ("ease", "division by zero")
+
+
+def test_a_lack_of_memory_is_tried_again_with_no_new_file(file, monkeypatch):
+    def no_room(*_, **__):
+        raise MemoryError
+
+    watched = WatchedModel(file, "cpu")
+    monkeypatch.setattr(reloading, "_RETRY_SECONDS", -1)
+    write(file, "popularity")
+    with monkeypatch.context() as patch:
+        patch.setattr(pyg_rec, "load", no_room)
+        assert after_two_polls(watched) == ("ease", "MemoryError")
+    assert after_two_polls(watched) == ("popularity", None)
+
+
+def test_a_model_that_lacks_an_index_in_use_is_served_with_a_warning(file, caplog):
+    watched = WatchedModel(file, "cpu")
+    watched.uses_faiss = True
+    write(file, "itemknn")
+    assert after_two_polls(watched) == ("itemknn", None)
+    assert "cannot answer requests for index 'faiss'" in caplog.text
