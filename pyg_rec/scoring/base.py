@@ -128,6 +128,16 @@ class BaseScorer(ABC):
         """Return a scorer whose users are the rows of ``histories.rows``."""
         return _Mixture(self, *self._neighbors.mixtures(histories.rows))
 
+    def for_sessions(self, users: Tensor, before: Histories, after: Histories) -> "BaseScorer":
+        """Return a scorer for its own ``users``, whose histories have grown since the fit."""
+        later, own = self.for_histories(after), self.embeddings()
+        with_users, moved = getattr(self, "with_users", None), getattr(later, "z_user", None)
+        if own is None or with_users is None or moved is None:
+            return later
+        # A trained vector knows more than its history tells, so it moves only by the difference.
+        earlier: Any = self.for_histories(before)
+        return with_users(own.users[users] + moved - earlier.z_user)
+
     def explain(self, user: int, item: int) -> Explanation:
         """Split a score among the user's own items."""
         score, row = self._score_of(user, item), self._history_of(user)

@@ -55,15 +55,20 @@ class PairScorer(BaseScorer):
         fallback = replace(self._fallback, histories=histories.rows)
         return PairScorer(retriever, fallback, ranker, self.num_candidates)
 
+    def for_sessions(self, users: Tensor, before: Histories, after: Histories) -> "PairScorer":
+        stages = self.retriever, self.ranker
+        retriever, ranker = (one.for_sessions(users, before, after) for one in stages)
+        fallback = replace(self._fallback, histories=after.rows)
+        return PairScorer(retriever, fallback, ranker, self.num_candidates)
+
     def explain(self, user: int, item: int) -> Explanation:
         return self.ranker.explain(user, item)
 
     def known_users(self) -> Tensor:
-        return (
-            self.retriever.known_users() | self.ranker.known_users()
-            if self.reads_log
-            else super().known_users()
-        )
+        return self.retriever.known_users() | self.ranker.known_users()
+
+    def known_items(self) -> Tensor:
+        return self.retriever.known_items()
 
     def item_vectors(self) -> Tensor:
         return self.retriever.cosines.vectors

@@ -1,5 +1,6 @@
 """From ids and options to a frame of lists, with the policy for whatever is unknown."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -9,18 +10,19 @@ import torch
 from torch import Tensor
 
 from pyg_rec.baselines.popularity import Popularity
+from pyg_rec.data.graph import ITEM, USER
+from pyg_rec.data.ids import IdMap, as_ids, extend_ids
 from pyg_rec.ops.memo import derived
-from pyg_rec.ops.topk import PADDING, Eligible, TopK
+from pyg_rec.ops.topk import PADDING, Eligible
 from pyg_rec.scoring.base import BaseScorer
-from pyg_rec.scoring.diversity import diversify
 from pyg_rec.scoring.fallback import Fallback, Served
 from pyg_rec.scoring.histories import Histories
-from pyg_rec.scoring.ranking import TILE_CANDIDATES, top_k
+from pyg_rec.scoring.rules import Part, Rules, gathered
+from pyg_rec.serving.columns import Columns
 from pyg_rec.serving.frames import RECOMMENDATIONS, SIMILAR_ITEMS, id_array, list_frame
-from pyg_rec.serving.requests import NewUsers, Options, first, history_rows, look_up
+from pyg_rec.serving.requests import Options, filters_of, first, look_up
+from pyg_rec.serving.sessions import HistoryRows, NewRows, history_rows, with_past
 from pyg_rec.serving.state import ModelState
-
-_DIVERSITY_POOL = 100
 
 
 class Lists:
@@ -29,55 +31,53 @@ class Lists:
         self._item_ids = id_array(state.items.ids)
         self._has_items = scorer.known_users().numpy()
         self.fallback = Fallback(state.seen, collaborative)
+        self.columns = {side: Columns(state.attributes.get(side), side) for side in (USER, ITEM)}
 
-    def for_users(self, users: Any, options: Options) -> pd.DataFrame:
-        labels, indices = look_up(self._state.users, users)
-        cold = (indices < 0) | ~self._has_items[indices]
+    def for_users(self, users: Any, options: Options, history: "NewRows | None") -> pd.DataFrame:
+        state, shown = self._state, self.columns[ITEM].chosen(options.columns)
+        sessions = None if history is None else history_rows(history, state, "history")
+        if users is None and sessions is not None:
+            users = extend_ids(state.users, sessions.ids[self._has_evidence(sessions)]).ids
+        labels, indices = look_up(state.users, users)
+        is_known = (indices >= 0) & self._has_items[indices]
+        slots = np.full(len(labels), -1) if sessions is None else self._slots(labels, sessions)
+        cold = ~is_known & (slots < 0)
         _refuse(options, labels, cold, "the model has no interactions of the user")
-        allowed, unknown = options.allowed(self._state.items)
-        eligible = Eligible(
-            self._state.seen if options.hides_seen(self._state.task) else None, allowed
-        )
-        known = torch.from_numpy(indices[~cold])
-        lists = self._lists(self._scorer, self.fallback, known, eligible, options)
-        return self._frame(RECOMMENDATIONS, labels, lists, cold, options, allowed, unknown)
+        rules, unknown = self._rules(options, labels)
+        hides_seen, rows = options.hides_seen(state.task), _where(is_known & (slots < 0))
+        known, seen = torch.from_numpy(indices[rows.numpy()]), state.seen if hides_seen else None
+        parts = [(rows, rules.take(rows).lists(self._scorer, self.fallback, known, seen))]
+        if sessions is not None:
+            parts += self._after_sessions(sessions, slots, indices, is_known, rules, hides_seen)
+            unknown += sessions.num_unknown
+        lists = self._with_popular(parts, cold, rules)
+        return self._frame(RECOMMENDATIONS, labels, lists, options, shown, unknown)
 
-    def for_histories(self, histories: NewUsers, options: Options) -> pd.DataFrame:
-        state = self._state
-        labels, rows, log, ignored = history_rows(
-            histories, state.items, state.is_weighted, state.task
-        )
-        pointers, columns, _ = rows.csr.numpy()
-        if self._scorer.reads_log:
-            pointers, columns = log.pointers.numpy(), log.items.numpy()
-        known_so_far = np.append(0, self._known_items.numpy()[columns].cumsum())
-        cold = np.diff(known_so_far[pointers]) == 0
+    def for_histories(self, histories: NewRows, options: Options) -> pd.DataFrame:
+        state, shown = self._state, self.columns[ITEM].chosen(options.columns)
+        new = history_rows(histories, state, "histories")
+        cold = ~self._has_evidence(new)
         _refuse(
-            options, labels, cold, "the model has no interactions of any item in the history of"
+            options, new.ids, cold, "the model has no interactions of any item in the history of"
         )
-        allowed, unknown = options.allowed(state.items)
-        if cold.any():
-            warm = torch.from_numpy(np.flatnonzero(~cold))
-            rows, log = rows.take_rows(warm), log.take(warm)
-        lists = self._lists(
-            self._scorer.for_histories(Histories(rows, log)),
-            replace(self.fallback, histories=rows),
-            torch.arange(rows.shape[0]),
-            Eligible(rows if options.hides_seen(state.task) else None, allowed),
-            options,
-        )
-        return self._frame(
-            RECOMMENDATIONS, labels, lists, cold, options, allowed, unknown + ignored
-        )
+        (rules, unknown), rows = self._rules(options, new.ids), _where(~cold)
+        warm = new.take(rows) if cold.any() else Histories(new.rows, new.log)
+        scorer, hides_seen = self._scorer.for_histories(warm), options.hides_seen(state.task)
+        parts = [(rows, self._of_histories(scorer, warm, rules.take(rows), hides_seen))]
+        lists = self._with_popular(parts, cold, rules)
+        unknown += new.num_unknown
+        return self._frame(RECOMMENDATIONS, new.ids, lists, options, shown, unknown)
 
     def for_items(self, items: Any, options: Options) -> pd.DataFrame:
+        shown = self.columns[ITEM].chosen(options.columns)
         labels, indices = look_up(self._state.items, items)
         cold = (indices < 0) | ~self._known_items.numpy()[indices]
         _refuse(options, labels, cold, "the model has no interactions of the item")
-        allowed, unknown = options.allowed(self._state.items)
+        allowed, _, _, unknown = filters_of(options, self._state)
         allowed = self._known_items if allowed is None else allowed & self._known_items
         lists = self._scorer.similar_items(torch.from_numpy(indices[~cold]), options.k, allowed)
-        return self._frame(SIMILAR_ITEMS, labels, lists, cold, options, allowed, unknown)
+        lists = self._with_popular([(_where(~cold), lists)], cold, Rules(options.k, allowed))
+        return self._frame(SIMILAR_ITEMS, labels, lists, options, shown, unknown)
 
     def lacks_evidence(self, user: int, item: int, score: float) -> bool:
         """Whether the user's list could have this item only as a fallback."""
@@ -89,56 +89,87 @@ class Lists:
         )
         return bool(best.fallback.any() and not seen.contains(users, torch.tensor([item])))
 
-    def _lists(
-        self,
-        scorer: BaseScorer,
-        fallback: Fallback,
-        users: Tensor,
-        eligible: Eligible,
-        options: Options,
-    ) -> Served:
-        k, shortlist = int(options.k), scorer.num_candidates
-        if options.index == "faiss":
-            scorer = scorer.approximate()
-        if not options.diversity:
-            return fallback.top_k(scorer, users, k, eligible)
-        size = max(k, shortlist) if shortlist else max(2 * k, _DIVERSITY_POOL)
-        blocks = [
-            self._diversified(fallback.top_k(scorer, block, size, eligible), k, options.diversity)
-            for block in users.split(max(TILE_CANDIDATES // size, 1))
-        ]
-        return Served(*map(torch.cat, zip(*blocks, strict=True)))
+    def _rules(self, options: Options, users: Any) -> tuple[Rules, int]:
+        """Also return how many of the filters' items are unknown."""
+        caps, diversity = self.columns[ITEM].caps(options.max_per), float(options.diversity)
+        allowed, blocked, candidates, unknown = filters_of(options, self._state, users)
+        cosines, k = self._scorer.cosines if diversity else None, int(options.k)
+        search = options.index == "faiss"
+        return Rules(k, allowed, blocked, candidates, caps, diversity, cosines, search), unknown
 
-    def _diversified(self, pool: Served, k: int, diversity: float) -> Served:
-        """Only the items before a list's first fallback are reordered."""
-        kept = pool.fallback.cumsum(1) > 0
-        own = TopK(pool.scores.masked_fill(kept, -torch.inf), pool.items.masked_fill(kept, PADDING))
-        picks = diversify(own, self._scorer.cosines.vectors, k, float(diversity))
-        pool, kept = pool.first(k), kept[:, :k]
-        scores, items = pool.scores.where(kept, picks.scores), pool.items.where(kept, picks.items)
-        return Served(scores, items, pool.fallback)
+    def _has_evidence(self, histories: HistoryRows) -> np.ndarray:
+        """Whether each history has an item that the model can read and place."""
+        pointers, columns, _ = histories.rows.csr.numpy()
+        if self._scorer.reads_log:
+            pointers, columns = histories.log.pointers.numpy(), histories.log.items.numpy()
+        known_so_far = np.append(0, self._known_items.numpy()[columns].cumsum())
+        return np.diff(known_so_far[pointers]) > 0
+
+    def _slots(self, users: Any, sessions: HistoryRows) -> np.ndarray:
+        """Return the position of each user's session, or -1 if they have none that counts."""
+        useful = np.flatnonzero(self._has_evidence(sessions))
+        owners = as_ids(sessions.ids.take(useful))
+        if owners.has_duplicates:
+            twice = first(owners, owners.duplicated())
+            raise ValueError(f"history has the user {twice!r} twice; join their items")
+        return np.append(useful, -1)[IdMap(owners).indices(users).numpy()]
+
+    def _after_sessions(
+        self,
+        sessions: HistoryRows,
+        slots: np.ndarray,
+        indices: np.ndarray,
+        is_known: np.ndarray,
+        rules: Rules,
+        hides_seen: bool,
+    ) -> Iterator[Part]:
+        for has_past in (True, False):
+            if not len(rows := _where((slots >= 0) & (is_known == has_past))):
+                continue
+            whole = sessions.take(torch.from_numpy(slots)[rows])
+            if has_past:
+                users = torch.from_numpy(indices)[rows]
+                before, whole = with_past(whole, users, self._state)
+                scorer = self._scorer.for_sessions(users, before, whole)
+            else:
+                scorer = self._scorer.for_histories(whole)
+            yield rows, self._of_histories(scorer, whole, rules.take(rows), hides_seen)
+
+    def _of_histories(
+        self, scorer: BaseScorer, histories: Histories, rules: Rules, hides_seen: bool
+    ) -> Served:
+        rows = histories.rows
+        fallback, users = replace(self.fallback, histories=rows), torch.arange(rows.shape[0])
+        return rules.lists(scorer, fallback, users, rows if hides_seen else None)
+
+    def _with_popular(self, parts: list[Part], cold: np.ndarray, rules: Rules) -> Served:
+        """Join the ``parts``, which have all lists but the ``cold`` ones."""
+        if cold.any():
+            rows = _where(cold)
+            rules = replace(rules.take(rows), diversity=0.0, approximate=False)
+            count = len(rows) if rules.is_per_user else 1  # Or else one list serves all.
+            scorer = self._popularity.with_users(torch.ones(count, 1))
+            no_gaps = replace(self.fallback, collaborative=False)
+            scores, items, _ = rules.lists(scorer, no_gaps, torch.arange(count), None)
+            scores, items = (part.expand(len(rows), -1).clone() for part in (scores, items))
+            parts = [*parts, (rows, Served(scores, items, items != PADDING))]
+        return gathered(parts, len(cold))
 
     def _frame(
         self,
         names: pd.Index,
         labels: Any,
         lists: Served,
-        cold: np.ndarray,
         options: Options,
-        allowed: Tensor | None,
+        shown: list[str],
         unknown_items: int,
     ) -> pd.DataFrame:
-        """``lists`` has a row for each of ``labels`` that is not ``cold``."""
-        if cold.any():
-            anyone = torch.zeros(1, dtype=torch.int64)
-            scores, items = top_k(self._popularity, anyone, options.k, Eligible(None, allowed))
-            scores, items = scores.to(lists.scores).repeat(len(cold), 1), items.repeat(len(cold), 1)
-            fallback = torch.ones_like(items, dtype=torch.bool)
-            scores[~cold], items[~cold], fallback[~cold] = lists
-            lists = Served(scores, items, fallback)
         if options.unknown == "skip":
             lists.items.masked_fill_(lists.fallback.cumsum(1) > 0, PADDING)
         frame = list_frame(names, labels, self._item_ids, lists)
+        if shown:
+            items = lists.items.numpy()
+            self.columns[ITEM].add_to(frame, shown, items[items != PADDING])
         frame.attrs["unknown_items"] = unknown_items
         return frame
 
@@ -149,6 +180,10 @@ class Lists:
     @derived
     def _popularity(self) -> Popularity:
         return Popularity(self._state.seen)
+
+
+def _where(mask: np.ndarray) -> Tensor:
+    return torch.from_numpy(mask.nonzero()[0])
 
 
 def _refuse(options: Options, labels: Any, cold: np.ndarray, message: str) -> None:

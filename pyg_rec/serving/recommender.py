@@ -1,7 +1,7 @@
 """What ``fit`` returns."""
 
 import copy
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from os import PathLike
 from typing import Any, Literal, NoReturn
@@ -31,14 +31,16 @@ from pyg_rec.serving.frames import describe_rows, explanation_frame
 from pyg_rec.serving.lists import Lists
 from pyg_rec.serving.merging import merged_graph
 from pyg_rec.serving.requests import (
+    ColumnNames,
     ExcludeSeen,
     IndexKind,
-    NewUsers,
+    ItemFilter,
     Options,
     UnknownPolicy,
     indices_of,
     one_index,
 )
+from pyg_rec.serving.sessions import NewRows
 from pyg_rec.serving.state import ModelState, read_model
 from pyg_rec.storage.atomic import StrPath
 from pyg_rec.training.loop import Run
@@ -117,23 +119,28 @@ class Recommender:
         users: Any = None,
         k: int = 10,
         *,
-        items: Iterable[Any] | None = None,
-        exclude: Iterable[Any] | None = None,
+        items: ItemFilter | None = None,
+        exclude: ItemFilter | None = None,
         exclude_seen: ExcludeSeen = "auto",
         unknown: UnknownPolicy = "popular",
         diversity: float = 0.0,
         index: IndexKind = "exact",
+        max_per: Mapping[str, int] | None = None,
+        columns: ColumnNames | None = None,
+        history: "NewRows | None" = None,
     ) -> pd.DataFrame:
-        """Each user's best items, as the columns user, item, rank (from 1), score and fallback.
+        """List each user's best items, as the columns user, item, rank (from 1), score, fallback.
 
         Where the model has no evidence, the list has the most popular eligible items, marked as
         ``fallback``.
 
         Args:
-            users: One id or many. By default, all.
+            users: One id or many. By default, all of the model's, and any others in ``history``.
             k: The most items for a user.
-            items: The ids of the only items that may be recommended, such as those in stock.
-            exclude: The ids of items that may not be, to anyone.
+            items: The ids of the only items that may be recommended, such as those in stock. A
+                frame with the columns user and item, or a dict, gives each user their own
+                candidates, and a user who has none gets no rows.
+            exclude: The ids of items that may not be recommended; or each user's own, likewise.
             exclude_seen: Leave out the items that the user has interacted with. By default they are
                 left out unless the data was read with ``repeats=True``.
             unknown: What a user with no training interactions gets: ``"popular"`` items, marked
@@ -143,30 +150,44 @@ class Recommender:
             diversity: From 0 to 1, how much maximal marginal relevance prefers items that are
                 unlike those above them in the list. Scores stay the model's own.
             index: ``"faiss"`` searches an approximate index, which the first such call builds.
+            max_per: The most items in a list that may share a value or a tag in each of these
+                columns of the catalogue, as in ``{"brand": 2}``. The next best take their places.
+            columns: Columns of the catalogue to add to the frame, such as ``["title"]``.
+            history: What users did since the fit, from old to new: a dict such as
+                ``{"c17": ["sku4"]}``, a frame or a graph. It is added to a known user's past.
+
+        Example:
+            >>> model.recommend(["c17"], 5, exclude={"c17": ["sku9"]}, max_per={"brand": 2})
         """
-        options = Options(k, items, exclude, exclude_seen, unknown, diversity, index)
-        return self._lists.for_users(users, options)
+        options = Options(
+            k, items, exclude, exclude_seen, unknown, diversity, index, max_per, columns
+        )
+        return self._lists.for_users(users, options, history)
 
     @full_precision()
     def recommend_from_history(
         self,
-        histories: NewUsers,
+        histories: NewRows,
         k: int = 10,
         *,
-        items: Iterable[Any] | None = None,
-        exclude: Iterable[Any] | None = None,
+        items: ItemFilter | None = None,
+        exclude: ItemFilter | None = None,
         exclude_seen: ExcludeSeen = "auto",
         unknown: UnknownPolicy = "popular",
         diversity: float = 0.0,
         index: IndexKind = "exact",
+        max_per: Mapping[str, int] | None = None,
+        columns: ColumnNames | None = None,
     ) -> pd.DataFrame:
         """As :meth:`recommend`, for users who are known only by their items. Nothing is trained.
 
-        ``histories`` maps any name for each user to their item ids, or is a graph of their
-        interactions. Unknown items are ignored and counted. ``unknown`` applies to a user who is
-        left with none. A model that reads order takes each history as running from old to new.
+        ``histories`` maps any name for each user to their item ids, or is a frame or a graph of
+        their interactions. Unknown items are ignored and counted. ``unknown`` applies to a user who
+        is left with none. A model that reads order takes each history as running from old to new.
         """
-        options = Options(k, items, exclude, exclude_seen, unknown, diversity, index)
+        options = Options(
+            k, items, exclude, exclude_seen, unknown, diversity, index, max_per, columns
+        )
         return self._lists.for_histories(histories, options)
 
     @full_precision()
@@ -178,12 +199,15 @@ class Recommender:
         among: Iterable[Any] | None = None,
         exclude: Iterable[Any] | None = None,
         unknown: UnknownPolicy = "popular",
+        columns: ColumnNames | None = None,
     ) -> pd.DataFrame:
         """Each item's nearest others, as the columns item, similar, rank, score and fallback.
 
-        ``among`` is the allow-list. The other arguments are as for :meth:`recommend`.
+        ``among`` is the allow-list, and ``columns`` describe the similar item. The other arguments
+        are as for :meth:`recommend`, but no filter is per user.
         """
-        return self._lists.for_items(items, Options(k, among, exclude, unknown=unknown))
+        options = Options(k, among, exclude, unknown=unknown, columns=columns)
+        return self._lists.for_items(items, options)
 
     @full_precision()
     def score(
@@ -221,7 +245,7 @@ class Recommender:
         return expit(scores) if probability else scores
 
     @full_precision()
-    def explain(self, user: Any, item: Any) -> pd.DataFrame:
+    def explain(self, user: Any, item: Any, *, columns: ColumnNames | None = None) -> pd.DataFrame:
         """Which of a user's own items led to ``item``: the columns source, item and contribution.
 
         Rows whose source is ``"history"`` come first, largest first. The others name a remainder,
@@ -229,12 +253,19 @@ class Recommender:
         terms of the model's own formula, or a regression's estimate. ``attrs["fallback"]`` is true
         if the model has no evidence for the pair, so that a list has it only for its popularity.
         A model of a log adds the column detail, such as "buy: 6 times, last 2 baskets ago".
+        ``columns`` adds those of the catalogue, for each row's item.
         """
+        catalogue = self._lists.columns[ITEM]
+        shown = catalogue.chosen(columns)
         pair = one_index(self._users, user, USER), one_index(self._items, item, ITEM)
         explanation, details = self._scorer.explain(*pair), None
         if self._state.task.kinds:
             details = describe_rows(self._state.log.take(torch.tensor(pair[:1])), self._state.task)
         frame = explanation_frame(explanation, self._items.ids, details)
+        if shown:
+            indices = self._items.indices(frame["item"].dropna()).numpy()
+            gaps = 0, len(frame) - len(indices)  # The remainders come last.
+            catalogue.add_to(frame, shown, np.pad(indices, gaps, constant_values=-1))
         frame.attrs["fallback"] = self._lists.lacks_evidence(*pair, frame.attrs["score"])
         return frame
 

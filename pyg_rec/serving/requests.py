@@ -4,28 +4,33 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
-from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_choice, check_count
-from pyg_rec.data.graph import EDGE, ITEM, USER, Task, keep_edges, rows_in_terms_of, with_edge_index
+from pyg_rec.data.graph import Task
 from pyg_rec.data.ids import TEXT, IdMap, as_ids
-from pyg_rec.data.log import Log
-from pyg_rec.data.matrices import pair_matrix
-from pyg_rec.data.validation import check_graph
-from pyg_rec.ops.matrix import Csr, SparseMatrix
+from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.serving.frames import id_array
+from pyg_rec.serving.per_user import is_per_user, user_items
+
+if TYPE_CHECKING:
+    from pyg_rec.serving.state import ModelState
 
 UnknownPolicy = Literal["popular", "skip", "error"]
 IndexKind = Literal["exact", "faiss"]
 ExcludeSeen: TypeAlias = bool | Literal["auto"]
-NewUsers: TypeAlias = Mapping[Any, Iterable[Any]] | HeteroData
-_NONE_KNOWN = {True: ("the lists are empty", "allowed"), False: ("nothing is blocked", "excluded")}
+# Ids for everyone, or each user's own.
+ItemFilter: TypeAlias = Iterable[Any] | Mapping[Any, Iterable[Any]] | pd.DataFrame
+ColumnNames: TypeAlias = str | Iterable[str]
+_FILTERS = {
+    True: ("items", "the lists are empty", "allowed"),
+    False: ("exclude", "nothing is blocked", "excluded"),
+}
 
 
 @dataclass(frozen=True)
@@ -33,12 +38,14 @@ class Options:
     """The arguments that the calls for lists share."""
 
     k: int
-    only: Iterable[Any] | None = None
-    never: Iterable[Any] | None = None
+    only: ItemFilter | None = None
+    never: ItemFilter | None = None
     exclude_seen: ExcludeSeen = "auto"
     unknown: UnknownPolicy = "popular"
     diversity: float = 0.0
     index: IndexKind = "exact"
+    max_per: Mapping[str, int] | None = None
+    columns: ColumnNames | None = None
 
     def __post_init__(self) -> None:
         check_count("k", self.k)
@@ -55,24 +62,56 @@ class Options:
     def hides_seen(self, task: Task) -> bool:
         return not task.repeats if self.exclude_seen == "auto" else bool(self.exclude_seen)
 
-    def allowed(self, items: IdMap) -> tuple[Tensor | None, int]:
-        """A mask of the items, if there is a filter; and how many of its ids are unknown."""
-        if self.only is None and self.never is None:
-            return None, 0
-        allowed, unknown = np.full(len(items), self.only is None), 0
-        for ids, verdict in ((self.only, True), (self.never, False)):
-            if ids is not None:
-                indices = items.indices(ids).numpy()
-                allowed[indices[indices >= 0]] = verdict
-                unknown += int((indices < 0).sum())
-                if len(indices) and indices.max() < 0:
-                    result, kind = _NONE_KNOWN[verdict]
-                    warnings.warn(
-                        f"{result}, since the model knows none of the {len(indices):,} {kind} "
-                        f"items; its own are like {items.ids[:1].tolist()[0]!r}",
-                        stacklevel=5,
-                    )
-        return torch.from_numpy(allowed), unknown
+
+class Filters(NamedTuple):
+    """The fields of ``Rules`` of the same names, and how many of the given items are unknown."""
+
+    allowed: Tensor | None = None
+    blocked: SparseMatrix | None = None
+    candidates: SparseMatrix | None = None
+    num_unknown: int = 0
+
+
+def filters_of(options: Options, state: "ModelState", users: Any = None) -> Filters:
+    """``users`` are the ids of those who get lists. Without them, no filter may be per user."""
+    allowed, matrices, unknown, items = None, {}, 0, state.items
+    for ids, verdict in ((options.only, True), (options.never, False)):
+        if ids is None:
+            continue
+        name, result, kind = _FILTERS[verdict]
+        if users is not None and is_per_user(ids):
+            pairs = user_items(ids, name, saved_names(state))
+            indices = items.indices(pairs.items).numpy()
+            matrices[verdict] = pairs.matrix(users, indices, len(items))
+            if matrices[verdict].num_entries == 0 and _are_strangers(pairs.users, state, users):
+                warnings.warn(
+                    f"{result}, since the model knows none of the {len(pairs.users):,} users in "
+                    f"{name}; its own are like {state.users.ids[:1].tolist()[0]!r}",
+                    stacklevel=6,
+                )
+        else:
+            indices = items.indices(ids).numpy()
+            allowed = np.full(len(items), not verdict) if allowed is None else allowed
+            allowed[indices[indices >= 0]] = verdict
+        unknown += int((indices < 0).sum())
+        if len(indices) and indices.max() < 0:
+            warnings.warn(
+                f"{result}, since the model knows none of the {len(indices):,} {kind} items; its "
+                f"own are like {items.ids[:1].tolist()[0]!r}",
+                stacklevel=5 if users is None else 6,
+            )
+    mask = None if allowed is None else torch.from_numpy(allowed)
+    return Filters(mask, matrices.get(False), matrices.get(True), unknown)
+
+
+def saved_names(state: "ModelState") -> dict[str, str]:
+    """Return the name that each role's column had in the model's own table."""
+    return {} if state.read_options is None else state.read_options["names"]
+
+
+def _are_strangers(users: pd.Index, state: "ModelState", asked: Any) -> bool:
+    known = state.users, IdMap(pd.unique(asked))
+    return len(users) > 0 and all(ids.indices(users).max() < 0 for ids in known)
 
 
 def look_up(known: IdMap, asked: Any) -> tuple[Any, np.ndarray]:
@@ -86,60 +125,6 @@ def look_up(known: IdMap, asked: Any) -> tuple[Any, np.ndarray]:
         return own.take(indices), indices
     asked = as_ids(asked)
     return id_array(asked if known.ids.dtype == np.int64 else asked.astype(TEXT)), indices
-
-
-class HistoryRows(NamedTuple):
-    ids: Any
-    rows: SparseMatrix  # [users, items], of the kinds that are predicted.
-    log: Log
-    num_unknown: int
-
-
-def history_rows(histories: NewUsers, known: IdMap, weighted: bool, task: Task) -> HistoryRows:
-    if isinstance(histories, HeteroData):
-        return _graph_rows(histories, known, weighted, task)
-    if not isinstance(histories, Mapping | pd.Series):
-        raise TypeError(
-            "histories must map each user to their items, as {'guest': [item, ...]} does, or be "
-            f"a graph from read_interactions; got {type(histories).__name__}"
-        )
-    # One look-up each, since the type of one user's ids must not change another's.
-    asked = [known.indices(history).numpy() for _, history in histories.items()]
-    rows = [np.empty(0, np.int64), *(np.unique(items[items >= 0]) for items in asked)]
-    pointers, columns = np.cumsum([len(row) for row in rows]), np.concatenate(rows)
-    arrays = pointers.astype(np.int32), columns.astype(np.int32), np.ones(len(columns), np.float32)
-    matrix = SparseMatrix(Csr(*map(torch.from_numpy, arrays)), (len(asked), len(known)))
-    found = [items[items >= 0] for items in asked]
-    pointers = np.cumsum([0, *map(len, found)])
-    items = torch.from_numpy(np.concatenate([rows[0], *found]))
-    ages = torch.from_numpy(np.repeat(pointers[1:], np.diff(pointers)) - 1 - np.arange(len(items)))
-    kinds = torch.full_like(items, task.kinds.index(task.targets[0]) if task.kinds else 0)
-    log = Log(torch.from_numpy(pointers), items, kinds, ages, len(known), task.target_flags, True)
-    ids = id_array(as_ids(list(histories.keys())))
-    return HistoryRows(ids, matrix, log, sum(map(len, asked)) - len(items))
-
-
-def _graph_rows(graph: HeteroData, known: IdMap, weighted: bool, task: Task) -> HistoryRows:
-    graph = with_edge_index(graph)
-    check_graph(graph, "histories")
-    users, rows = IdMap.of(graph, USER).ids, rows_in_terms_of(task, graph, "histories")
-    owners, items = rows[EDGE].edge_index
-    items = known.indices(IdMap.of(graph, ITEM).ids)[items]
-    rows[EDGE].edge_index, rows[ITEM].num_nodes = torch.stack([owners, items]), len(known)
-    rows.ordered = True  # With no times, a history runs from old to new.
-    rows, size = keep_edges(rows, items >= 0), (len(users), len(known))
-    is_target = task.is_target(rows[EDGE].kind)
-    pairs, weights = rows[EDGE].edge_index[:, is_target], rows[EDGE].get("edge_weight")
-    if weighted and weights is not None:
-        matrix = SparseMatrix.from_entries(pairs, weights.float()[is_target], size)
-    else:
-        matrix = pair_matrix(pairs, size)
-        if weights is not None and (weights != weights[:1]).any():
-            warnings.warn(
-                "the histories' weights are ignored, since the model was fitted without weights",
-                stacklevel=6,
-            )
-    return HistoryRows(id_array(users), matrix, Log.of_rows(rows, task), int((items < 0).sum()))
 
 
 def indices_of(known: IdMap, ids: Any, kind: str, *, required: bool) -> Tensor:

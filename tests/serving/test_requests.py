@@ -83,7 +83,7 @@ def test_large_integer_ids_are_not_rounded_in_an_explanation():
     ("call", "error", "message"),
     [
         (lambda m: type(m)("ease"), TypeError, "comes from pyg_rec.fit"),
-        (lambda m: m.recommend("u01", exclude={"u01": ["i01"]}), TypeError, "dict"),
+        (lambda m: m.similar_items("i02", exclude={"u01": ["i01"]}), TypeError, "dict"),
         (lambda m: m.recommend("u01", 0), ValueError, "k must be .* got 0"),
         (lambda m: m.recommend("u01", diversity=2), ValueError, "diversity .* got 2"),
         (lambda m: m.recommend("u01", index="fais"), ValueError, "did you mean 'faiss'"),
