@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from datetime import datetime
 from functools import wraps
 from pathlib import Path
@@ -10,13 +10,15 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
+from pyg_rec.cli.outputs import check_not_read
+
 Source = Annotated[
     list[str],
     Argument(
         metavar="SOURCE",
         help="A table of interactions (files, a folder, or - for standard input), a folder with "
         "train.txt and test.txt, or a dataset: ml-100k, ml-1m, ml-latest-small, ml-1m-ncf, "
-        "gowalla, yelp2018, amazon-beauty, amazon-toys, tafeng, taobao, synthetic.",
+        "gowalla, yelp2018, amazon-beauty, amazon-toys, tafeng, taobao, citeulike-a, synthetic.",
     ),
 ]
 Plugins = Annotated[
@@ -101,6 +103,18 @@ def _ids(what: str) -> Any:
     return Option(metavar="ID", help=f"Leave out the rows of this {what}. It may repeat.")
 
 
+def _table(what: str) -> Any:
+    return Option(metavar="FILE", help=f"A table with a row for each {what}.")
+
+
+def _features(flag: str) -> Any:
+    return Option(
+        metavar="COL[=ROLE]",
+        help=f"Use only such columns of {flag}. It may repeat. A role is text, category, tags, "
+        "number, date or vector; COL=id names the id column.",
+    )
+
+
 @dataclass(frozen=True)
 class _LayoutOptions:
     encoding: Encoding = None
@@ -177,6 +191,21 @@ class TableOptions(_LayoutOptions):
     drop_users: Annotated[list[str] | None, _ids("user, such as NULL or guest")] = None
     drop_items: Annotated[list[str] | None, _ids("item, such as postage")] = None
     ordered: Annotated[bool, Option("--ordered", help="The rows are in order of time.")] = False
+    items: Annotated[str | None, _table("item, such as a catalogue")] = None
+    users: Annotated[str | None, _table("user")] = None
+    item_features: Annotated[list[str] | None, _features("--items")] = None
+    user_features: Annotated[list[str] | None, _features("--users")] = None
+
+    def given(self) -> dict[str, Any]:
+        given = super().given()
+        for name in given.keys() & {"item_features", "user_features"}:
+            pairs = (one.rsplit("=", 1) if "=" in one else (one, "auto") for one in given[name])
+            given[name] = {column: role.strip().lower() for column, role in pairs}
+        return given
+
+    def of_log(self) -> "TableOptions":
+        """Return the options without those for tables of items and users."""
+        return replace(self, items=None, users=None, item_features=None, user_features=None)
 
 
 def with_table_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -188,7 +217,10 @@ def with_table_options(command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def gathered(**given: Any) -> None:
-        command(table=group(**{p.name: given.pop(p.name) for p in flags}), **given)
+        values = {p.name: given.pop(p.name) for p in flags}
+        for output in ("out", "checkpoint", "plot"):
+            check_not_read(f"--{output}", given.get(output), *map(values.get, ("items", "users")))
+        command(table=group(**values), **given)
 
     own = [p for p in inspect.signature(command).parameters.values() if p.name != "table"]
     parameters = [*own, *(p.replace(kind=p.KEYWORD_ONLY) for p in flags)]

@@ -77,6 +77,13 @@ def load_source(
 ) -> Loaded:
     if test is not None and test_from is not None:
         raise ValueError("--test and --test-from both say what to measure on; give one of them")
+    if not to_fit and table != table.of_log():
+        raise ValueError(
+            "a model holds its own tables of items and users, so leave out --items and --users; "
+            "to add rows to them, run `pyg-rec update`"
+        )
+    if "-" in (table.items, table.users) and launched_size() > 1:
+        raise ValueError("the ranks cannot share standard input; save the table as a file")
     check_not_read("--val", None if val is None else Path(val), *source, test)
     is_dataset, merges_later = len(source) == 1 and _is_dataset(source[0]), False
     val_is_table = val is not None and not (is_dataset and _is_in_split_folder(val, table))
@@ -98,7 +105,7 @@ def load_source(
 
     def read_held_out(path: str) -> HeteroData:
         like = getattr(loaded.graph, "read_options", None)
-        held_out = read_table([path], table, quiet=quiet, like=like)
+        held_out = read_table([path], table.of_log(), quiet=quiet, like=like)
         check_has_users(held_out)
         return held_out
 
@@ -198,7 +205,7 @@ def _is_in_split_folder(name: str, table: TableOptions) -> bool:
     """Whether the file lies beside a ``train.txt``, and so has lines of ``user item item ...``."""
     path = Path(name).expanduser()
     is_beside = path.suffix == ".txt" and path.with_name("train.txt").is_file()
-    return is_beside and not replace(table, ordered=False).given()
+    return is_beside and not replace(table.of_log(), ordered=False).given()
 
 
 def _note_validation_file(folder: Path) -> None:
@@ -211,7 +218,9 @@ def _load_dataset(source: str, table: TableOptions, flags_are_used: bool) -> Loa
     path = Path(source).expanduser()
     is_split_folder = (path / "train.txt").is_file()
     unused = replace(table, ordered=False).given()
-    if unused and not flags_are_used:
+    if flags_are_used:  # By a table of held-out rows, which has no use for these.
+        unused = {key: value for key, value in unused.items() if key not in table.of_log().given()}
+    if unused:
         raise ValueError(
             f"{named(next(iter(unused)))} applies to a table, and {source!r} is a dataset"
         )

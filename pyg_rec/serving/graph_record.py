@@ -13,6 +13,7 @@ from pyg_rec.data.attributes import Attributes
 from pyg_rec.data.graph import EDGE, ITEM, LABEL_KEYS, REV_EDGE, USER, Task, set_edges
 from pyg_rec.data.ids import IdMap, pack_ids, set_ids, unpack_ids
 from pyg_rec.data.matrices import pair_matrix
+from pyg_rec.data.tags import tag_types
 from pyg_rec.data.validation import check_graph
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.ops.memory import require_memory
@@ -28,15 +29,20 @@ _EDGE_BYTES = 48  # As int64 in both directions, its row, and its place among th
 
 def graph_record(graph: HeteroData) -> Tree:
     """The reverse interactions are left out, since they mirror the forward ones."""
-    nodes = {}
+    nodes: Tree = {}
+    tags: list[str] = []
     for node_type, store in graph.node_items():
         if node_type in (USER, ITEM):
             ids = pack_ids(IdMap.of(graph, node_type))
             nodes[node_type] = {"ids": ids, "attributes": _attributes(store, skip=_FROM_TABLES)}
             if (table := Attributes.of(graph, node_type)) is not None:
                 nodes[node_type]["table"] = table.pack()
+                tags += tag_types(node_type, table.roles).values()
         else:
             nodes[node_type] = {"attributes": _attributes(store)}
+    for node_type in (name for name in tags if name in nodes):
+        attributes = _attributes(graph[node_type], skip=_FROM_TABLES)
+        nodes[node_type] = {"ids": pack_ids(IdMap.of(graph, node_type)), "attributes": attributes}
     edges = [
         {"type": edge_type, "attributes": _attributes(store)}
         for edge_type, store in graph.edge_items()
@@ -87,7 +93,7 @@ def restore_graph(record: Tree) -> HeteroData:
     graph.stores[0].update(_restored(record["attributes"]))  # The graph-level store.
     for node_type, nodes in record["nodes"].items():
         graph[node_type].update(_restored(nodes["attributes"]))
-        if node_type in (USER, ITEM):
+        if node_type in (USER, ITEM) or "ids" in nodes:
             set_ids(graph, node_type, _restore_ids(node_type, nodes["ids"]))
             table = restore_attributes(record, node_type, graph[node_type].num_nodes)
             if table is not None:

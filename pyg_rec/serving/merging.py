@@ -1,9 +1,12 @@
-"""A training graph with new rows appended."""
+"""A training graph with new interactions, or new rows of its tables."""
 
 import copy
 import warnings
+from typing import Any
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
 import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
@@ -11,6 +14,7 @@ from torch_geometric.data.storage import NodeStorage
 
 from pyg_rec._devices import CPU
 from pyg_rec._wording import argument, named
+from pyg_rec.data.attributes import Attributes
 from pyg_rec.data.graph import (
     EDGE,
     ITEM,
@@ -34,8 +38,11 @@ from pyg_rec.data.graph import (
     with_labels,
     without_log,
 )
-from pyg_rec.data.ids import IdMap, extend_ids, set_ids
+from pyg_rec.data.ids import IdMap, extend_ids
+from pyg_rec.data.nodes import grow_nodes
+from pyg_rec.data.reading.node_tables import Features, NodeTable, TableFormat, read_node_table
 from pyg_rec.data.reading.report import has_numbered_users
+from pyg_rec.data.reading.table import shorten
 from pyg_rec.data.time_units import time_unit
 from pyg_rec.data.validation import check_graph
 
@@ -67,10 +74,10 @@ def merged_graph(graph: HeteroData, users: IdMap, items: IdMap, new_rows: Hetero
                 "ids are spelled",
                 stacklevel=4,
             )
-        _grow_attributes(
-            node_type, merged[node_type], new_rows[node_type], places[-1], len(known), len(ids)
-        )
-        set_ids(merged, node_type, ids)
+        grow_nodes(merged, node_type, ids)
+        _copy_tensors(node_type, merged[node_type], new_rows[node_type], places[-1], len(known))
+        if (table := _given_rows(new_rows, node_type, ids.ids[places[-1].numpy()])) is not None:
+            _add_table(merged, node_type, table)
 
     def placed(pairs: Tensor) -> Tensor:
         return torch.stack([places[0][pairs[0]], places[1][pairs[1]]])
@@ -96,6 +103,73 @@ def merged_graph(graph: HeteroData, users: IdMap, items: IdMap, new_rows: Hetero
     ones = distinct_pairs(torch.cat([positive_pairs(graph), ones], dim=1), num_items)
     zeros = torch.cat([negative_pairs(graph), placed(negative_pairs(new_rows))], dim=1)
     return with_labels(merged, ones, zeros[:, ~pairs_in(zeros, ones, num_items)])
+
+
+def with_tables(graph: HeteroData, items: Any = None, users: Any = None) -> HeteroData:
+    """Return a copy of ``graph`` with these rows of its tables, each a path or a frame.
+
+    They are read as the graph's own tables were. Unknown ids become nodes after the old ones, and
+    a known id takes its new values in the columns that are given. Tags keep their indices.
+    """
+    merged = copy.copy(graph)
+    for node_type, source in ((ITEM, items), (USER, users)):
+        if source is not None:
+            _add_table(merged, node_type, source)
+    return merged
+
+
+def read_new_table(
+    graph: HeteroData, node_type: str, source: Any, features: Features | None = None, **form: Any
+) -> NodeTable:
+    """Read new rows of one of ``graph``'s tables. ``form`` overrides how that was written."""
+    options = getattr(graph, "read_options", {})
+    log_column = options.get("names", {}).get(node_type)
+    saved = options.get("tables", {}).get(node_type, {"id_names": [log_column] * bool(log_column)})
+    like = Attributes.of(graph, node_type) or Attributes(pa.table({}), {})
+    known, written = IdMap.of(graph, node_type), TableFormat(**saved | form)
+    dropped = options.get("arguments", {}).get(f"drop_{node_type}s", ())
+    return read_node_table(source, node_type, known, features, written, like=like, dropped=dropped)
+
+
+def _add_table(graph: HeteroData, node_type: str, source: Any) -> None:
+    table, old = read_new_table(graph, node_type, source), Attributes.of(graph, node_type)
+    given, name = table.rows.table.column_names, table.report["source"]
+    if old is None or not old.roles:
+        if given and old is None:
+            table.warnings.append(
+                f"the model was fitted with no table of {node_type}s, so it only shows the columns "
+                f"of {name}; for it to learn from them, fit again with {argument(f'{node_type}s')}"
+            )
+    elif not set(given) & set(old.table.column_names):
+        raise ValueError(
+            f"{name} has none of the columns of the model's {node_type}s, which are "
+            f"{shorten(old.table.column_names, 200)}; its own are {shorten(given, 200)}"
+        )
+    elif table.report["new"] and (missing := [key for key in old.roles if key not in given]):
+        table.warnings.append(
+            f"{name} lacks the features {shorten(missing, 200)}, so its {table.report['new']:,} "
+            f"new {node_type}s have gaps there"
+        )
+    table.add_to(graph)
+    for warning in table.warnings:
+        warnings.warn(warning, stacklevel=4)
+
+
+def _given_rows(new_rows: HeteroData, node_type: str, ids: pd.Index) -> pa.Table | None:
+    """The rows of its table, as a user would give them. A node with no row has only nulls there."""
+    if (attributes := Attributes.of(new_rows, node_type)) is None:
+        return None
+    table = attributes.table
+    has_row = np.logical_or.reduce([cells.is_valid().to_numpy() for cells in table.columns])
+    return with_id_column(table, node_type, ids).filter(has_row) if has_row.any() else None
+
+
+def with_id_column(table: pa.Table, node_type: str, ids: pd.Index) -> pa.Table:
+    """Return ``table`` with ``ids`` under a usual name that none of its columns has."""
+    name = f"{node_type}_id"
+    while name in table.column_names:
+        name += "_"
+    return table.add_column(0, name, pa.array(ids))
 
 
 def _new_log_rows(graph: HeteroData, new_rows: HeteroData) -> HeteroData:
@@ -179,25 +253,20 @@ def _check_comparable(old: Tensor, new: Tensor) -> None:
         )
 
 
-def _grow_attributes(
-    node_type: str,
-    nodes: NodeStorage,
-    arriving: NodeStorage,
-    places: Tensor,
-    before: int,
-    after: int,
+def _copy_tensors(
+    node_type: str, nodes: NodeStorage, arriving: NodeStorage, places: Tensor, before: int
 ) -> None:
-    """New nodes take their features from ``arriving`` where it has them, and else zeros."""
+    """New nodes take their features from ``arriving``, where it has them."""
     is_new = places >= before
-    for key, values in list(nodes.items()):
-        if key == "code" or not isinstance(values, Tensor) or values.shape[:1] != (before,):
+    for key, values in nodes.items():
+        given = arriving.get(key)
+        if key in ("code", "table_row") or not isinstance(given, Tensor):
             continue
-        grown = torch.cat([values, values.new_zeros(after - before, *values.shape[1:])])
-        if isinstance(given := arriving.get(key), Tensor):
-            if given.shape != (len(places), *values.shape[1:]):
-                raise ValueError(
-                    f"new_rows[{node_type!r}].{key} must have shape "
-                    f"{[len(places), *values.shape[1:]]}, got {list(given.shape)}"
-                )
-            grown[places[is_new]] = given[is_new].to(values.dtype)
-        nodes[key] = grown
+        if not isinstance(values, Tensor) or values.shape[:1] != (nodes.num_nodes,):
+            continue
+        if given.shape != (len(places), *values.shape[1:]):
+            raise ValueError(
+                f"new_rows[{node_type!r}].{key} must have shape "
+                f"{[len(places), *values.shape[1:]]}, got {list(given.shape)}"
+            )
+        values[places[is_new]] = given[is_new].to(values.dtype)

@@ -52,7 +52,7 @@ def choose_columns(table: Table, request: Request) -> dict[str, int]:
         raise ValueError(
             f"{table.name} has one column; it needs a user and an item on each row, "
             f"{argument('separator')} if it has them, or {argument('layout', 'baskets')} if each "
-            f"row is a list; {_describe(table)}"
+            f"row is a list; {describe_columns(table)}"
         )
     if table.names is None and table.width == len(request.id_roles):
         given = {str(asked[role]) for role in request.id_roles}
@@ -61,7 +61,7 @@ def choose_columns(table: Table, request: Request) -> dict[str, int]:
     chosen = {role: find_column(table, role, column) for role, column in asked.items()}
     if "user" in chosen and chosen["user"] == chosen["item"]:
         raise ValueError(
-            f"user and item are both {table.label(chosen['user'])!r}; {_describe(table)}"
+            f"user and item are both {table.label(chosen['user'])!r}; {describe_columns(table)}"
         )
     return chosen
 
@@ -84,6 +84,19 @@ def is_id_name(name: str, role: str) -> bool:
     return any(_key(name) in group for group in _USUAL[role][:2])
 
 
+def id_columns(
+    names: Sequence[str], role: str, likely: Sequence[str]
+) -> tuple[list[int], list[int]]:
+    """Return the columns that a table of users or items may have its ids in, from the surest on.
+
+    The second list has those like ``title``, which are more often a feature.
+    """
+    keys = [_key(name) for name in names]
+    *groups, titles = *({_key(name)} for name in likely if name != "id"), *_USUAL[role]
+    found = [at for group in (*groups, {"id"}) for at, key in enumerate(keys) if key in group]
+    return list(dict.fromkeys(found)), [at for at, key in enumerate(keys) if key in titles]
+
+
 def is_name(column: Column | None) -> bool:
     return isinstance(column, str) and not column.isdecimal()
 
@@ -101,7 +114,7 @@ def find_column(table: Table, role: str, column: Column | None) -> int:
         raise ValueError(
             f"{argument(role, column)} could be a position or a name; pass "
             f"{argument(role, str(column))} for the column of that name, or another's name in "
-            f"quotes; {_describe(table)}"
+            f"quotes; {describe_columns(table)}"
         )
     found = matches(names, role, column)
     if len(found) == 1:
@@ -116,15 +129,15 @@ def find_column(table: Table, role: str, column: Column | None) -> int:
         layouts = f"{argument('layout', 'wide')} or {argument('layout', 'baskets')}"
         hint = f". If each column or each cell is an item, pass {layouts}"
         raise UnknownColumnError(
-            f"which column is the {role}? Pass {argument(role)} its {how}; {_describe(table)}"
-            f"{hint * (table.width > 2 and role in ('user', 'item'))}"
+            f"which column is the {role}? Pass {argument(role)} its {how}; "
+            f"{describe_columns(table)}{hint * (table.width > 2 and role in ('user', 'item'))}"
         )
     if is_name(column) or not 0 <= int(column) < table.width:
-        raise ValueError(f"{argument(role, column)} is not a column; {_describe(table)}")
+        raise ValueError(f"{argument(role, column)} is not a column; {describe_columns(table)}")
     return int(column)
 
 
-def _describe(table: Table) -> str:
+def describe_columns(table: Table) -> str:
     cells = (table.names or [*table.head, ["..."] * table.width][0])[:50]
     listed = ", ".join(f"{at}: {shorten(cell)}" for at, cell in enumerate(cells))
     if any(cell.startswith(("{'", "[{'")) for row in table.head[:1] for cell in row):

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -128,12 +129,16 @@ def open_delimited(path: Path, request: Request) -> Table:
         table = replace(table, names=["", *table.names], width=table.width + 1)
     width = table.width if table.names else max(table.width, len(rows[skip]))
     is_movielens = separator == "::" or _MOVIELENS_FILES.fullmatch(peek(path)[0])
-    if table.names is None and table.width == 4 and is_movielens:
+    if table.names is None and table.width == 4 and is_movielens and not request.id_names:
         table = replace(table, names=["user", "item", "rating", "timestamp"])
     skip += sum(cell.count("\n") for row in rows[:skip] for cell in row)
+    advice = (
+        f", or pass {argument('separator')}. If each row is a list of items, pass "
+        f"{argument('layout', 'baskets')}"
+    ) * (not request.id_names)
     return replace(
         table,
-        load=lambda positions: read(lambda *text: _load(table, width, positions, *text), skip),
+        load=lambda positions: read(partial(_load, table, width, positions, advice), skip),
         rows=lambda: read(lambda dialect, blocks: dialect.cells([*blocks]), skip),
         separator=separator,
         arguments=("separator", "header"),
@@ -141,7 +146,12 @@ def open_delimited(path: Path, request: Request) -> Table:
 
 
 def _load(
-    table: Table, width: int, positions: list[int], dialect: _Dialect, blocks: Iterable[str]
+    table: Table,
+    width: int,
+    positions: list[int],
+    advice: str,
+    dialect: _Dialect,
+    blocks: Iterable[str],
 ) -> list[pa.ChunkedArray]:
     names, parts, count = [str(at) for at in range(width)], [], 0
     wanted, delimiter = [names[at] for at in positions], dialect.delimiter
@@ -178,9 +188,7 @@ def _load(
             raise _MisfitError(
                 f"{table.locate(count + row.number - 1)} of {table.name} has {width + extra} "
                 f"cells, not {width}: {shorten(row.text, 200)}; name every column, even one of row "
-                f"numbers, put quotes around a value that holds {dialect.separator!r}, or pass "
-                f"{argument('separator')}. If each row is a list of items, pass "
-                f"{argument('layout', 'baskets')}"
+                f"numbers, put quotes around a value that holds {dialect.separator!r}{advice}"
             )
         return f"{text}{delimiter * -extra}\n"
 
@@ -211,7 +219,9 @@ def _find_separator(head: str, request: Request) -> str:
         agreeing[separator] = max(widths.values(), default=0)
     best = max(agreeing, key=agreeing.__getitem__)
     num_rows = sum(map(any, rows))
-    if len(request.id_roles) == 1:  # a list, whose ids may hold commas
+    if request.id_names:
+        return best if agreeing[best] else _UNIT_SEPARATOR
+    if request.is_id_list:  # Its ids may hold commas.
         return best if agreeing[best] == num_rows > 1 else _UNIT_SEPARATOR
     return best if agreeing[best] >= min(num_rows, 1 if request.layout == "baskets" else 2) else " "
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 from pyg_rec._extras import missing_extra
 from pyg_rec._wording import argument
 from pyg_rec.data.reading.header import find_table, named_row
-from pyg_rec.data.reading.table import HEAD_ROWS, Request, Table, rows_from
+from pyg_rec.data.reading.table import HEAD_ROWS, PAIRS, Request, Table, rows_from
 
 MAX_WORKBOOK = 2**31
 
@@ -73,9 +73,12 @@ def _choose_sheet(name: str, book: Any, request: Request) -> Any:
         raise ValueError(f"{name} has no sheets")
     wide = [sheet for sheet in sheets if sheet.width >= len(request.id_roles)]
     likely = [sheet for sheet in wide if named_row(_head(sheet), request) is not None] or wide
+    if request.id_names:  # The log may be on another sheet of the same workbook.
+        likely = [sheet for sheet in likely if named_row(_head(sheet), PAIRS) is None] or likely
     if len(likely) > 1:
         rivals = " or ".join(repr(sheet.name) for sheet in likely)
-        raise ValueError(f"the table in {name} could be on {rivals}; pass {argument('sheet')}")
+        advice = "save it as a file of its own" if request.id_names else f"pass {argument('sheet')}"
+        raise ValueError(f"the table in {name} could be on {rivals}; {advice}")
     return (likely or sheets)[0]
 
 

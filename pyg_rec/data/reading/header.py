@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from statistics import multimode
 
 from pyg_rec._wording import argument
-from pyg_rec.data.reading.columns import is_id_name, is_name, matches
+from pyg_rec.data.reading.columns import id_columns, is_id_name, is_name, matches
 from pyg_rec.data.reading.table import NoRowsError, Request, Table, rows_from, shorten
 
 _NUMBER_OR_DATE = re.compile(r"[-+]?\d[\d.,:/ TZeE+-]*")
@@ -57,6 +57,8 @@ def _find_start(name: str, rows: list[list[str]], request: Request) -> tuple[int
 
 def named_row(rows: Sequence[list[str]], request: Request) -> int | None:
     """The first row that names every id column."""
+    if request.id_names:
+        return _heading_row(rows, request)
     for at, row in enumerate(rows):
         # A list of titles may well hold one called "Game", so such a name counts only at the top.
         if len(request.id_roles) == 1 and any(map(any, rows[:at])):
@@ -64,6 +66,22 @@ def named_row(rows: Sequence[list[str]], request: Request) -> int | None:
                 return None if len(row) == 1 and _may_be_ids(rows[:at]) else at
         elif all(_names_ids(row, request)):
             return at
+    return None
+
+
+def _heading_row(rows: Sequence[list[str]], request: Request) -> int | None:
+    """In a table of users or items, a cell such as "Book" is a heading only above the data."""
+    (role,), filled = request.id_roles, [sum(map(bool, row)) for row in rows]
+    usual = max(multimode(count for count in filled if count), default=0)
+    for at, row in enumerate(rows):
+        is_data = any(map(_DIGIT.search, row[:1])) and not any(
+            is_id_name(cell, role) or cell in request.id_names for cell in row
+        )
+        has_name = any(id_columns(row, role, request.id_names))
+        if has_name and filled[at] >= min(usual, 2) and not is_data:
+            return at
+        if filled[at] >= max(usual, 2 if is_data else 3):
+            break
     return None
 
 

@@ -4,6 +4,7 @@ import math
 import sys
 import warnings
 from collections.abc import Iterable
+from dataclasses import asdict
 from numbers import Real
 from os import PathLike
 from typing import Any, Literal
@@ -16,14 +17,29 @@ from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import MAX_WEIGHT, check_count
 from pyg_rec._wording import argument, named
-from pyg_rec.data.graph import EDGE, UNNAMED, Task, build_graph, build_log, weightless_rows
+from pyg_rec.data.graph import (
+    EDGE,
+    ITEM,
+    UNNAMED,
+    USER,
+    Task,
+    build_graph,
+    build_log,
+    weightless_rows,
+)
 from pyg_rec.data.ids import IdMap, as_ids
 from pyg_rec.data.kcore import kcore
 from pyg_rec.data.reading.columns import UnknownColumnError
 from pyg_rec.data.reading.events import chosen_targets, read_kinds
+from pyg_rec.data.reading.node_tables import (
+    Features,
+    TableFormat,
+    checked_features,
+    read_node_table,
+)
 from pyg_rec.data.reading.notes import id_notes, label_warnings, layout_warnings
 from pyg_rec.data.reading.numbers import parse_numbers
-from pyg_rec.data.reading.report import describe, make_report, record_options
+from pyg_rec.data.reading.report import describe, has_numbered_users, make_report, record_options
 from pyg_rec.data.reading.rows import Rows
 from pyg_rec.data.reading.table import Column, NoRowsError, Request
 from pyg_rec.data.reading.times import parse_times
@@ -62,6 +78,10 @@ def read_interactions(
     event: Column | None = None,
     target: str | int | Iterable[str | int] | None = None,
     repeats: bool = False,
+    items: Any = None,
+    users: Any = None,
+    item_features: Features | None = None,
+    user_features: Features | None = None,
     verbose: bool = True,
 ) -> HeteroData:
     """A graph from a table of interactions.
@@ -106,6 +126,14 @@ def read_interactions(
             their rows need a weight or a rating.
         repeats: Whether items are had again. Every row is then kept, a repeat counts as a hit, and
             lists may hold what the user has had.
+        items: A table with a row for each item, such as a catalogue, of any kind that ``source``
+            may be. Its id column is found by name, and the others are features. Each row is a
+            node, even with no interactions. ``encoding``, ``decimal`` and ``day_first`` apply.
+        users: Likewise for users.
+        item_features: The columns of ``items`` that models may read; by default all but ids, URLs
+            and constants. A dict also gives their roles: ``"text"``, ``"category"``, ``"tags"``,
+            ``"number"``, ``"date"``, ``"vector"`` or ``"auto"``. ``"id"`` names the id column.
+        user_features: Likewise for ``users``.
         verbose: Whether to print a short note of ``read_report`` on standard error.
     """
     if rating is not None and min_rating is None:
@@ -123,6 +151,9 @@ def read_interactions(
         raise ValueError(f"repeats must be True or False, got {repeats!r}")
     if event is not None and layout == "wide":
         raise ValueError(f"{argument('layout', 'wide')} has no column for {argument('event')}")
+    tables = {ITEM: (items, item_features), USER: (users, user_features)}
+    for side, (table, features) in tables.items():
+        checked_features(side, table, features)
     columns = {"user": user, "item": item} | ({} if min_rating is None else {"rating": rating})
     columns |= {
         role: c
@@ -165,6 +196,9 @@ def read_interactions(
     }
     filters["min_rating"] = None if min_rating is None else float(min_rating)
     graph.read_options = record_options(rows, filters, tensors.get("time"))
+    for side, (table, features) in tables.items():
+        if table is not None:
+            _add_table(graph, rows, side, table, features, dropped.get(side, []))
     if verbose:
         print(describe(graph), file=sys.stderr)
     for warning in rows.warnings:
@@ -186,6 +220,37 @@ def read_id_list(path: str | PathLike[str], *, encoding: str = "utf-8") -> list[
         raise ValueError(
             f"{path} must have one id a line, or a single column named 'item_id'"
         ) from error
+
+
+def _add_table(
+    graph: HeteroData,
+    log: Rows,
+    side: str,
+    source: Any,
+    features: Features | None,
+    dropped: list[Any],
+) -> None:
+    """It follows the k-core, so an item with few interactions stays, as one with none does."""
+    if side == USER and has_numbered_users(graph):
+        raise ValueError(
+            f"{named('users')} cannot be matched to baskets by their row numbers; name the log's "
+            f"column of users with {argument('user')}"
+        )
+    request, names = log.request, graph.read_options["names"]
+    form = TableFormat(
+        [names[side]] if names.get(side) else [],
+        request.encoding,
+        request.decimal,
+        request.day_first,
+        request.inferred.get("day_first"),
+    )
+    table = read_node_table(source, side, IdMap.of(graph, side), features, form, dropped=dropped)
+    table.add_to(graph)
+    graph.read_report[f"{side}_table"] = table.report
+    graph.read_options.setdefault("tables", {})[side] = asdict(table.format)
+    if table.warnings:
+        log.warnings += table.warnings
+        graph.read_report["warnings"] = log.warnings
 
 
 def _read_values(

@@ -50,6 +50,8 @@ def open_json(path: Path, request: Request) -> Table:
     def load(positions: list[int]) -> list[pa.ChunkedArray]:
         keys, remaining, batches = [names[at] for at in positions], records(), []
         while batch := list(islice(remaining, _BATCH)):
+            if request.id_names:
+                batch = [{key: _flat(value) for key, value in row.items()} for row in batch]
             batches.append(
                 [_cells(path.name, key, [row.get(key) for row in batch]) for key in keys]
             )
@@ -72,6 +74,13 @@ def _parse(name: str, text: str, first_line: int) -> Any:
         ) from None
     except RecursionError:
         raise ValueError(f"line {first_line} of {name} is nested too deeply") from None
+
+
+def _flat(value: Any) -> Any:
+    """A catalogue has flags and nested objects, which are read as their text."""
+    parts = value[:1] if isinstance(value, list) else [value]
+    is_plain = not any(isinstance(part, bool | dict | list) for part in parts)
+    return value if is_plain else json.dumps(value, ensure_ascii=False)
 
 
 def _cells(name: str, key: str, values: list[Any]) -> pa.ChunkedArray:

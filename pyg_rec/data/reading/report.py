@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 from torch_geometric.data import HeteroData
 
-from pyg_rec._wording import argument
+from pyg_rec._wording import argument, named
 from pyg_rec.data.graph import EDGE, event_types, graph_size, has_log
 from pyg_rec.data.reading.columns import matches
 from pyg_rec.data.reading.rows import Rows, left_out_labels
@@ -14,6 +14,7 @@ from pyg_rec.data.reading.table import Request
 from pyg_rec.data.time_units import time_unit
 
 Report = dict[str, int | str | list[str]]
+_LISTED = 12
 _MANY_REPEATS = 0.1  # As a share of the rows.
 
 
@@ -100,4 +101,35 @@ def describe(graph: HeteroData) -> str:
     if "unused_time_column" in report and not graph.ordered:
         time = argument("time", report["unused_time_column"])
         lines.append(f"pass {time} to validate on the latest items")
+    tables = [side for side in ("item", "user") if f"{side}_table" in report]
+    return "\n".join(
+        ["\n  ".join(lines), *(_describe_table(s, report[f"{s}_table"]) for s in tables)]
+    )
+
+
+def _describe_table(side: str, report: dict[str, Any]) -> str:
+    lines = [
+        f"Read {report['rows']:,} {side}s of {report['source']}, by the ids in "
+        f"{report['id_column']!r}",
+        f"features: {_grouped(report['features']) or 'none'}",
+    ]
+    if report["left_out"]:
+        lines.append(f"left out of the features: {_grouped(report['left_out'])}")
+    counts = {
+        "new": f"{side}s with a row and no interactions",
+        "without_row": f"{side}s with interactions and no row",
+        "repeated_rows": "repeats of a row merged",
+        "other_rows": f"left out rows with no id, totals, or rows of {named(f'drop_{side}s')}",
+    }
+    lines += [f"{what}: {report[key]:,}" for key, what in counts.items() if report[key]]
     return "\n  ".join(lines)
+
+
+def _grouped(labels: dict[str, str]) -> str:
+    """Return "title, plot (text); price (number)"."""
+    groups = []
+    for label in dict.fromkeys(labels.values()):
+        names = [name for name, own in labels.items() if own == label]
+        rest = f" and {len(names) - _LISTED:,} more" * (len(names) > _LISTED)
+        groups.append(f"{', '.join(names[:_LISTED])}{rest} ({label})")
+    return "; ".join(groups)

@@ -24,7 +24,7 @@ from pyg_rec.data.reading.files import rereadable
 from pyg_rec.data.reading.layouts import load_roles
 from pyg_rec.data.reading.notes import rating_notes
 from pyg_rec.data.reading.sources import open_table
-from pyg_rec.data.reading.table import NoRowsError, Request, shorten
+from pyg_rec.data.reading.table import NoRowsError, Request, Table, shorten
 
 _ID_TYPES = r"(large_)?(string|binary)|u?int\d|float|double|decimal|date|timestamp"
 # Spaces, the NULs of fixed-width exports, and the invisible marks that come with pasted text.
@@ -117,28 +117,10 @@ class Rows:
         if self.dropped:
             codes, used = pd.factorize(codes[self.keep])
             values = values.take(used)
-        if pa.types.is_floating(values.type):
-            exact = 2.0 ** (np.finfo(values.type.to_pandas_dtype()).nmant + 1)
-            if (largest := np.abs(values.to_numpy()).max(initial=0)) > exact:
-                raise ValueError(
-                    f"{self.where(role)} holds floats such as {largest}, which have lost digits; "
-                    "load the ids as text or as integers"
-                )
-        return codes, as_ids(values.to_pandas())
+        return codes, exact_ids(values, self.where(role))
 
     def _encode(self, role: str) -> Coded:
-        column = self.cells.pop(role)
-        if is_text(column) and self.table.hand_typed:
-            return _merge_lookalikes(*distinct_ids(column.fill_null("")))
-        if not re.match(_ID_TYPES, kind := str(column.type)):
-            raise ValueError(
-                f"{self.where(role)} must hold one id a row, as text or a number, got {kind}"
-                + "; flatten it first, as pandas.json_normalize does" * ("struct" in kind)
-            )
-        codes, values = distinct(column)
-        if "binary" in kind:  # Older Parquet writers' text.
-            values = pa.array(as_ids([cell or b"" for cell in values.to_pylist()]).tolist(), "str")
-        return codes, values
+        return encode_ids(self.cells.pop(role), self.table, self.where(role))
 
     def _drop_summary_rows(self, user: Coded, item: Coded) -> None:
         self.drop("empty", summary_rows.rules(user, item))
@@ -161,6 +143,31 @@ class Rows:
         in_order = self.positions["user"] < self.positions["item"]
         left, right = (user, item) if in_order else (item, user)
         self.drop("totals", summary_rows.totals(self.keep, left, right, in_order))
+
+
+def encode_ids(column: pa.ChunkedArray, table: Table, where: str) -> Coded:
+    if is_text(column) and table.hand_typed:
+        return _merge_lookalikes(*distinct_ids(column.fill_null("")))
+    if not re.match(_ID_TYPES, kind := str(column.type)):
+        raise ValueError(
+            f"{where} must hold one id a row, as text or a number, got {kind}"
+            + "; flatten it first, as pandas.json_normalize does" * ("struct" in kind)
+        )
+    codes, values = distinct(column)
+    if "binary" in kind:  # Older Parquet writers' text.
+        values = pa.array(as_ids([cell or b"" for cell in values.to_pylist()]).tolist(), "str")
+    return codes, values
+
+
+def exact_ids(values: pa.Array, where: str) -> pd.Index:
+    if pa.types.is_floating(values.type):
+        exact = 2.0 ** (np.finfo(values.type.to_pandas_dtype()).nmant + 1)
+        if (largest := np.abs(values.to_numpy()).max(initial=0)) > exact:
+            raise ValueError(
+                f"{where} holds floats such as {largest}, which have lost digits; "
+                "load the ids as text or as integers"
+            )
+    return as_ids(values.to_pandas())
 
 
 def _merge_lookalikes(codes: np.ndarray, values: pa.Array) -> Coded:

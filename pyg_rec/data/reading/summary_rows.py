@@ -7,13 +7,13 @@ import pyarrow.compute as pc
 from pyg_rec.data.reading.cells import Coded, by_row, matching
 
 TOTAL = r"(?i)^((sub|grand)[ -]?)?(totals?|sum|average):?$"
-_RULE = r"^[-=:+]{2,}$"
+RULE = r"^[-=:+]{2,}$"
 _FOOT_ROWS = 10
 
 
 def rules(*ids: Coded) -> np.ndarray:
     """The line of dashes that database shells and Markdown put under a header."""
-    return np.logical_and.reduce([by_row(matching(values, _RULE), codes) for codes, values in ids])
+    return np.logical_and.reduce([by_row(matching(values, RULE), codes) for codes, values in ids])
 
 
 def headers(names: list[str], *ids: Coded) -> np.ndarray:

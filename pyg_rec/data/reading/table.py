@@ -40,6 +40,7 @@ class Request:
     day_first: bool | None = None
     time_format: str | None = None
     ordered: bool = False
+    id_names: tuple[str, ...] = ()  # Only for a table of users or items: its likely id columns.
     inferred: dict[str, Any] = field(default_factory=dict)  # Arguments that the cells settled.
 
     def __post_init__(self) -> None:
@@ -64,6 +65,10 @@ class Request:
     @property
     def id_roles(self) -> list[str]:
         return [role for role in ("user", "item") if role in self.columns]
+
+    @property
+    def is_id_list(self) -> bool:
+        return len(self.id_roles) == 1 and not self.id_names
 
 
 PAIRS = Request({"user": None, "item": None})
