@@ -5,11 +5,26 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 from torch_geometric.data import HeteroData, InMemoryDataset
 
 from pyg_rec.data.graph import EDGE, graph_size
+from pyg_rec.data.ids import IdMap
+from pyg_rec.data.reading.node_tables import read_node_table
 
 Transform = Callable[[HeteroData], Any]
+RESEARCH_TERMS = (
+    "The publisher's copy states no licence that we have checked. Use it for research, cite the "
+    "papers, and check the publisher's terms before other use."
+)
+
+
+def add_table(graph: HeteroData, side: str, frame: pd.DataFrame, roles: dict[str, str]) -> None:
+    """Describe ``graph``'s own nodes by the rows of ``frame``, whose index has their ids."""
+    ids = IdMap.of(graph, side)
+    read_node_table(frame[frame.index.isin(ids.ids)].rename_axis(side), side, ids, roles).add_to(
+        graph
+    )
 
 
 class InteractionDataset(InMemoryDataset):

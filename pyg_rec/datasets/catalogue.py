@@ -5,6 +5,7 @@ from functools import partial
 
 from pyg_rec._checks import check_choice
 from pyg_rec.datasets.base import InteractionDataset
+from pyg_rec.datasets.citeulike import CiteULike
 from pyg_rec.datasets.lightgcn_splits import Gowalla, Yelp2018
 from pyg_rec.datasets.logs import AmazonBeauty, AmazonToys, TaFeng, Taobao
 from pyg_rec.datasets.movielens import MovieLens
@@ -19,6 +20,7 @@ _LOADERS: dict[str, Callable[[], InteractionDataset]] = {
     "amazon-toys": AmazonToys,
     "tafeng": TaFeng,
     "taobao": Taobao,
+    "citeulike-a": CiteULike,
     "synthetic": SyntheticCommunities,
 }
 NAMES = tuple(_LOADERS)

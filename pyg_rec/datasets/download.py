@@ -16,6 +16,7 @@ from pyg_rec.storage.atomic import draft_folder
 
 Folder = str | os.PathLike[str]
 TIMEOUT_SECONDS = 30.0
+GITHUB = "https://raw.githubusercontent.com"
 
 
 @dataclass(frozen=True)

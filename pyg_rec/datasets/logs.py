@@ -1,8 +1,9 @@
 """Published tasks beyond plain interactions: the next item, the next basket, the next purchase."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import pandas as pd
 import torch
@@ -11,20 +12,15 @@ from torch_geometric.data import HeteroData
 from pyg_rec.data import read_interactions
 from pyg_rec.data.graph import EDGE, ITEM, USER, with_labels, without_labels
 from pyg_rec.data.ids import IdMap
-from pyg_rec.datasets.base import InteractionDataset, Transform
-from pyg_rec.datasets.download import Folder, Source, fetch
+from pyg_rec.datasets.base import RESEARCH_TERMS, InteractionDataset, Transform, add_table
+from pyg_rec.datasets.download import GITHUB, Folder, Source, fetch
 from pyg_rec.transforms import LeaveOneOutSplit
 
-_GITHUB = "https://raw.githubusercontent.com"
-_S3REC = f"{_GITHUB}/RUCAIBox/CIKM2020-S3Rec/2a81540ae18615d88ef88227b0c066e5b74781e5/data"
-_TERMS = (
-    "The publisher's copy states no licence that we have checked. Use it for research, cite the "
-    "papers, and check the publisher's terms before other use."
-)
+_S3REC = f"{GITHUB}/RUCAIBox/CIKM2020-S3Rec/2a81540ae18615d88ef88227b0c066e5b74781e5/data"
 
 
 class _LogDataset(InteractionDataset):
-    terms = _TERMS
+    terms = RESEARCH_TERMS
     _source: Source
 
     def __init__(self, root: Folder | None = None, *, transform: Transform | None = None) -> None:
@@ -40,12 +36,30 @@ class _Amazon(_LogDataset):
         "McAuley et al., Image-based Recommendations on Styles and Substitutes, SIGIR 2015. "
         "Sequences: Zhou et al., S3-Rec, CIKM 2020."
     )
+    _attributes: ClassVar[dict[str, str]]  # The file of attributes, and its checksum.
+
+    def __init__(
+        self,
+        root: Folder | None = None,
+        *,
+        transform: Transform | None = None,
+        features: bool = False,
+    ) -> None:
+        self._has_features = features
+        if features:
+            fetch(replace(self._source, sha256=self._attributes), root)
+        super().__init__(root, transform=transform)
 
     def _split(self, raw: Path) -> tuple[HeteroData, HeteroData]:
         (name,) = self._source.sha256
         lines = (line.split() for line in (raw / name).read_text("ascii").splitlines())
         rows = [(int(user), int(item)) for user, *items in lines for item in items]
-        train, _, test = LeaveOneOutSplit(val=False)(_graph(rows, ordered=True))
+        graph = _graph(rows, ordered=True)
+        if self._has_features:
+            (name,) = self._attributes
+            tags = pd.Series(json.loads((raw / name).read_text("ascii"))).rename(int)
+            add_table(graph, ITEM, tags.to_frame("attributes"), {"attributes": "tags"})
+        train, _, test = LeaveOneOutSplit(val=False)(graph)
         pairs = test[EDGE].edge_label_index
         is_known = torch.isin(pairs[1], train[EDGE].edge_index[1])
         return without_labels(train), with_labels(test, pairs[:, is_known])
@@ -61,8 +75,15 @@ class AmazonBeauty(_Amazon):
             (default: :obj:`$PYG_REC_DATA`, or else the user's cache folder)
         transform (callable, optional): Applied to the graph on every access.
             (default: :obj:`None`)
+        features (bool, optional): Whether the items have a table, whose column :obj:`attributes`
+            has the numbers of their categories and brands as tags. (default: :obj:`False`)
     """
 
+    _attributes: ClassVar = {
+        "Beauty_item2attributes.json": (
+            "129e40f67486f6877eff0f5318cfa8530ee8ac23d8b0d1de04e1bb7a2ba0b2d4"
+        )
+    }
     _source = Source(
         "amazon-beauty",
         _S3REC,
@@ -78,8 +99,14 @@ class AmazonToys(_Amazon):
             (default: :obj:`$PYG_REC_DATA`, or else the user's cache folder)
         transform (callable, optional): Applied to the graph on every access.
             (default: :obj:`None`)
+        features (bool, optional): As for :class:`AmazonBeauty`. (default: :obj:`False`)
     """
 
+    _attributes: ClassVar = {
+        "Toys_and_Games_item2attributes.json": (
+            "d371acd25101eedac04afc727626464b7acec770c4eda708705d51eb76eb1ad0"
+        )
+    }
     _source = Source(
         "amazon-toys",
         _S3REC,
@@ -102,7 +129,7 @@ class TaFeng(_LogDataset):
     citation = "Ta-Feng. Baskets: Li et al., A Next Basket Recommendation Reality Check, TOIS 2023."
     _source = Source(
         "tafeng",
-        f"{_GITHUB}/liming-7/A-Next-Basket-Recommendation-Reality-Check/"
+        f"{GITHUB}/liming-7/A-Next-Basket-Recommendation-Reality-Check/"
         "ca1a58e84189998f971c0b781541d9101ec094f1/jsondata",
         {
             "tafeng_history.json": (
@@ -140,7 +167,7 @@ class Taobao(_LogDataset):
     citation = "Alibaba Tianchi. Split: Cheng et al., WWW 2023; Lee et al., MULE, CIKM 2024."
     _source = Source(
         "taobao",
-        f"{_GITHUB}/geonwooko/MULE/52bccb5346a17894170c76ba1619b7c86bb166ee/data/taobao",
+        f"{GITHUB}/geonwooko/MULE/52bccb5346a17894170c76ba1619b7c86bb166ee/data/taobao",
         {
             "view.txt": "4374ccacb4a3e6f33afa2d4bab5b40384875ca7907f24447f1942b322c4eebc0",
             "cart.txt": "286b6d61c6b75806044fb421e48e7300c865836abd010c6315001f92f6304bc7",

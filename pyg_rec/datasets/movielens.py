@@ -1,5 +1,6 @@
 """MovieLens ratings as interactions."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,11 +9,14 @@ import torch
 from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_choice, check_number
-from pyg_rec.data.graph import ITEM, build_graph, with_labels
+from pyg_rec.data.graph import ITEM, USER, build_graph, with_labels
 from pyg_rec.data.ids import IdMap
-from pyg_rec.datasets.base import InteractionDataset, Transform
+from pyg_rec.datasets.base import InteractionDataset, Transform, add_table
 from pyg_rec.datasets.download import Folder, fetch
-from pyg_rec.datasets.movielens_files import SOURCES, read_edition, read_ncf
+from pyg_rec.datasets.movielens_files import SOURCES, USER_FILES, read_edition, read_ncf, read_users
+
+_MOVIE_ROLES = {"title": "text", "genres": "tags", "year": "number"}
+_USER_ROLES = dict.fromkeys(("gender", "occupation", "region"), "category")
 
 
 class MovieLens(InteractionDataset):
@@ -34,6 +38,10 @@ class MovieLens(InteractionDataset):
             other. (default: :obj:`None`)
         transform (callable, optional): Applied to the graph on every access.
             (default: :obj:`None`)
+        features (bool, optional): Whether the movies have a table of their :obj:`title`,
+            :obj:`genres` and :obj:`year`. In :obj:`"100k"` and :obj:`"1m"` the users then have one
+            too, of :obj:`gender`, :obj:`age`, :obj:`occupation` and :obj:`region`, which is the
+            first digit of their postal code. (default: :obj:`False`)
     """
 
     citation = (
@@ -52,6 +60,7 @@ class MovieLens(InteractionDataset):
         *,
         min_rating: float | None = None,
         transform: Transform | None = None,
+        features: bool = False,
     ) -> None:
         self.name = str(name).lower().removeprefix("ml-")
         check_choice("MovieLens name", self.name, SOURCES)
@@ -62,6 +71,11 @@ class MovieLens(InteractionDataset):
                     f"min_rating={min_rating!r} would change the published split of '1m-ncf'; "
                     "use '1m' with LeaveOneOutSplit"
                 )
+        if features and self.name == "1m-ncf":
+            raise ValueError(
+                "features=True does not apply to '1m-ncf', whose authors renumbered the movies; "
+                "use '1m' with LeaveOneOutSplit"
+            )
         raw = fetch(SOURCES[self.name], root)
 
         self.genres: tuple[str, ...] = ()
@@ -69,15 +83,28 @@ class MovieLens(InteractionDataset):
             graph, test = _ncf_split(raw)
             self.citation += " Split: He et al., Neural Collaborative Filtering, WWW 2017."
         else:
-            ratings, genres = read_edition(self.name, raw)
+            ratings, titles, genres = read_edition(self.name, raw)
             graph, test = _rated_graph(ratings, genres, min_rating or 0), None
             self.genres = tuple(genres.columns)
+            if features:
+                add_table(graph, ITEM, _movies(titles, genres), _MOVIE_ROLES)
+            if features and self.name in USER_FILES:
+                fetch(replace(SOURCES[self.name], sha256=USER_FILES[self.name]), root)
+                age = {"age": "category" if self.name == "1m" else "number"}  # 1m has age groups.
+                add_table(graph, USER, read_users(self.name, raw), _USER_ROLES | age)
         if self.name == "latest-small":
             self.terms = (
                 "Research use, with acknowledgement. May be redistributed under the same "
                 "conditions. No commercial use without permission from GroupLens."
             )
         super().__init__(graph, test, folder=raw.parent, transform=transform)
+
+
+def _movies(titles: pd.Series, genres: pd.DataFrame) -> pd.DataFrame:
+    named = genres.drop(columns=["unknown", "(no genres listed)"], errors="ignore")
+    tags = [list(named.columns[flags]) for flags in named.to_numpy(bool)]
+    year = titles.str.extract(r"\((\d{4})\)[^(]*$", expand=False)
+    return pd.DataFrame({"title": titles, "genres": tags, "year": year})
 
 
 def _rated_graph(ratings: pd.DataFrame, genres: pd.DataFrame, min_rating: float) -> HeteroData:

@@ -56,11 +56,15 @@ SOURCES = {
         },
     ),
 }
+USER_FILES = {
+    "100k": {"u.user": "f120e114da2e8cf314fd28f99417c94ae9ddf1cb6db8ce0e4b5995d40e90e62c"},
+    "1m": {"users.dat": "1dc3a95300cb19f7c10e027daf29b8cdf1d908dab65b5edfb45950aa389a10a3"},
+}
 _COLUMNS = ["user", "item", "rating", "time"]
 
 
-def read_edition(name: str, raw: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The ratings, and a 0/1 table of movie ids by genres."""
+def read_edition(name: str, raw: Path) -> tuple[pd.DataFrame, pd.Series, pd.DataFrame]:
+    """The ratings; and by movie id, the titles and a 0/1 table of genres."""
     if name == "100k":
         genres = pd.read_csv(raw / "u.genre", sep="|", header=None)[0].tolist()
         movies = pd.read_csv(
@@ -72,7 +76,7 @@ def read_edition(name: str, raw: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
             quoting=QUOTE_NONE,
         )
         flags = movies.iloc[:, -len(genres) :].set_axis(genres, axis=1)
-        return pd.read_csv(raw / "u.data", sep="\t", names=_COLUMNS), flags
+        return pd.read_csv(raw / "u.data", sep="\t", names=_COLUMNS), movies[1], flags
     if name == "1m":
         # Only pandas' slow parser takes "::". Ratings hold no other colon, unlike titles.
         ratings = pd.read_csv(raw / "ratings.dat", sep=":", header=None, usecols=[0, 2, 4, 6])
@@ -87,7 +91,18 @@ def read_edition(name: str, raw: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
     else:
         ratings = pd.read_csv(raw / "ratings.csv")
         movies = pd.read_csv(raw / "movies.csv", index_col=0)
-    return ratings.set_axis(_COLUMNS, axis=1), movies.iloc[:, -1].str.get_dummies("|")
+    flags = movies.iloc[:, -1].str.get_dummies("|")
+    return ratings.set_axis(_COLUMNS, axis=1), movies.iloc[:, 0], flags
+
+
+def read_users(name: str, raw: Path) -> pd.DataFrame:
+    """The users' attributes, by id."""
+    (file,) = USER_FILES[name]
+    separator, first = ("|", ["age", "gender"]) if name == "100k" else ("::", ["gender", "age"])
+    rows = [line.split(separator) for line in (raw / file).read_text("ascii").splitlines()]
+    users = pd.DataFrame(rows, columns=["user", *first, "occupation", "zip"])
+    users["region"] = users.pop("zip").str.extract(r"^(\d)", expand=False)
+    return users.set_index(users.pop("user").astype(int))
 
 
 def read_ncf(raw: Path) -> tuple[pd.DataFrame, Tensor, Tensor]:

@@ -1,9 +1,10 @@
 import pytest
 
 from pyg_rec.data import EDGE, IdMap
+from pyg_rec.data.attributes import Attributes
 from pyg_rec.data.graph import graph_size, has_labels, negative_pairs, pairs_in, positive_pairs
 from pyg_rec.data.log import Log
-from pyg_rec.datasets import MovieLens
+from pyg_rec.datasets import AmazonBeauty, CiteULike, MovieLens
 from pyg_rec.datasets.catalogue import named_dataset
 
 
@@ -89,3 +90,32 @@ def test_bad_arguments_fail_before_any_download(tmp_path, monkeypatch):
         MovieLens("1m-ncf", tmp_path, min_rating=4)
     with pytest.raises(ValueError, match="did you mean 'gowalla'"):
         named_dataset("gowala")
+
+
+def row(graph, side, one):
+    table = Attributes.of(graph, side).table
+    return table.slice(int(IdMap.of(graph, side).indices(one)[0]), 1).to_pylist()[0]
+
+
+def test_citeulike(real_data):
+    dataset = CiteULike(real_data)
+    train, val, test = dataset.splits()
+    assert (graph_size(train), train[EDGE].num_edges) == ((5551, 16_980), 132_073)
+    assert [positive_pairs(part).size(1) for part in (val, test)] == [19_802, 20_158]
+    assert test[EDGE].num_edges == 132_073 + 19_802
+    assert positive_pairs(dataset.published_split()[1]).equal(positive_pairs(test))
+    assert positive_pairs(dataset.splits("all")[2]).size(1) == 20_158 + 16_482
+    assert len(dataset.cold_items) == 3396
+    assert not set(dataset.cold_items) & set(train[EDGE].edge_index[1].tolist())
+    assert row(test, "item", 2) == {"title": "Exploring complex networks"}
+
+
+def test_tables_come_only_when_asked_for(real_data):
+    plain, graph = (MovieLens(root=real_data, features=asked)[0] for asked in (False, True))
+    assert plain.node_types == ["user", "item"]
+    assert (Attributes.of(plain, "item"), graph_size(plain)) == (None, graph_size(graph))
+    genres = ["Animation", "Children's", "Comedy"]
+    assert row(graph, "item", 1) == {"title": "Toy Story (1995)", "genres": genres, "year": 1995}
+    assert row(graph, "user", 2) == {"age": 53, "gender": "F", "occupation": "other", "region": "9"}
+    for part in AmazonBeauty(real_data, features=True).published_split():
+        assert row(part, "item", 83) == {"attributes": ["4", "5", "6"]}
