@@ -1,7 +1,7 @@
 """Recommender models for PyTorch Geometric.
 
 `read_interactions` makes a graph of your table, and `fit` makes a `Recommender` of the graph.
-`evaluate`, `compare` and `tune` measure models, and `load` opens a saved one.
+`evaluate`, `compare`, `backtest` and `tune` measure models, and `load` opens a saved one.
 
 The parts are in `pyg_rec.nn` (layers, encoders, decoders and losses), `pyg_rec.sampling`
 (negatives and batches), `pyg_rec.transforms` (splits), `pyg_rec.data` (graphs and ids) and
@@ -13,10 +13,12 @@ from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
 __all__ = [
+    "Backtest",
     "Comparison",
     "Metrics",
     "Recommender",
     "Tuning",
+    "backtest",
     "compare",
     "evaluate",
     "fit",
@@ -38,7 +40,18 @@ if TYPE_CHECKING:
     from pyg_rec import sampling as sampling
     from pyg_rec import transforms as transforms
     from pyg_rec._registry import register
-    from pyg_rec.api import Comparison, Metrics, Tuning, compare, evaluate, fit, load, tune
+    from pyg_rec.api import (
+        Backtest,
+        Comparison,
+        Metrics,
+        Tuning,
+        backtest,
+        compare,
+        evaluate,
+        fit,
+        load,
+        tune,
+    )
     from pyg_rec.data import read_interactions
     from pyg_rec.serving import Recommender
 else:

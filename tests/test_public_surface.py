@@ -14,7 +14,9 @@ from tests.helpers import RECIPES
 PINNED = Path(__file__).with_name("public_surface.txt")
 PACKAGES = ("", ".data", ".datasets", ".nn", ".recipes", ".sampling", ".transforms")
 # Callers are given these, and do not construct them.
-RESULTS = {f"pyg_rec.{name}" for name in ("Comparison", "Metrics", "Recommender", "Tuning")}
+RESULTS = {
+    f"pyg_rec.{name}" for name in ("Backtest", "Comparison", "Metrics", "Recommender", "Tuning")
+}
 # PyG adds these to a layer's class when its first instance is made.
 GENERATED = {"collect", "propagate"}
 # Of the base classes for a model of one's own, only the members in this page's tables are public.

@@ -1,6 +1,6 @@
-"""The chart of a comparison."""
+"""The charts of a comparison and of a backtest."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -53,6 +53,29 @@ def comparison_figure(
             panels[1].subplots(1, len(curves), squeeze=False)[0], curves, strict=True
         ):
             _curves(axes, epochs, name, colors)
+    return figure
+
+
+def backtest_figure(panels: Mapping[str, pd.DataFrame], metric: str, title: str) -> "Figure":
+    """Each of ``panels`` has a row for each cut, and a column for each recipe."""
+    width = min(len(panels), 4)
+    height = -(-len(panels) // width)
+    figure = figure_class()(figsize=(3.4 * width + 1.5, 3 * height + 0.4), layout="constrained")
+    figure.suptitle(title, parse_math=False)
+    for position, (name, values) in enumerate(panels.items()):
+        axes = figure.add_subplot(height, width, position + 1)
+        lines = [
+            axes.plot(values[recipe].to_numpy(), "o-" if at < 10 else "s--", c=f"C{at % 10}", ms=4)[
+                0
+            ]
+            for at, recipe in enumerate(values)
+        ]
+        step = -(-len(values) // 8)
+        axes.set_xticks(range(0, len(values), step), values.index[::step], rotation=30, ha="right")
+        axes.set(title=name, ylabel="" if position % width else _literal(metric))
+        axes.set(xlim=(-0.3, len(values) - 0.7), ylim=(0, None))
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(lines, [*map(_literal, values)], loc="outside right center", frameon=False)
     return figure
 
 

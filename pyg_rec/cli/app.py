@@ -9,6 +9,7 @@ import typer
 
 import pyg_rec
 from pyg_rec._wording import naming_flags
+from pyg_rec.cli.backtest import backtest
 from pyg_rec.cli.compare import compare
 from pyg_rec.cli.distributed import check_command, silent_unless_rank_0, tell_error
 from pyg_rec.cli.evaluate import evaluate
@@ -41,6 +42,7 @@ for command in (
     update,
     evaluate,
     compare,
+    backtest,
     tune,
     info,
     recipes,

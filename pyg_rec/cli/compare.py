@@ -1,23 +1,50 @@
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option
+from typer import BadParameter, Option
 
 import pyg_rec
 from pyg_rec.cli import options
 from pyg_rec.cli.options import TableOptions, with_table_options
-from pyg_rec.cli.outputs import check_not_read
+from pyg_rec.cli.outputs import check_not_read, check_out, check_table_out
 from pyg_rec.cli.settings import applicable, blaming_settings, parse_settings
 from pyg_rec.cli.startup import import_libraries
+
+if TYPE_CHECKING:
+    from pyg_rec import Comparison
+
+Seeds = Annotated[int, Option(min=1, metavar="N", help="How many seeds to run each with.")]
+SharedSettings = Annotated[
+    list[str] | None,
+    Option(
+        "--set",
+        metavar="NAME=VALUE",
+        help="Override a setting: lr=0.01 for all recipes that have it, ease.l2=300 for one.",
+    ),
+]
+Plot = Annotated[Path | None, Option(metavar="FILE", help="Save a chart here.")]
 
 
 @with_table_options
 def compare(
     source: options.Source,
     *,
-    recipes: Annotated[str, Option(metavar="A,B,C", help="Some that `pyg-rec recipes` lists.")],
-    seeds: Annotated[int, Option(min=1, metavar="N", help="How many seeds to run each with.")] = 3,
+    recipes: Annotated[
+        str | None, Option(metavar="A,B,C", help="Some that `pyg-rec recipes` lists.")
+    ] = None,
+    models: Annotated[
+        list[Path] | None,
+        Option("--model", metavar="MODEL", help="A saved model to measure too. It may repeat."),
+    ] = None,
+    lists: Annotated[
+        list[Path] | None,
+        Option(
+            metavar="FILE",
+            help="Another system's lists: a table of user, item, and rank or score. It may repeat.",
+        ),
+    ] = None,
+    seeds: Seeds = 3,
     protocol: options.Protocol = "full",
     val: options.Val = None,
     test: options.Test = None,
@@ -25,24 +52,28 @@ def compare(
     metric: options.Metric = None,
     epochs: options.Epochs = None,
     time_budget: options.TimeBudget = None,
-    settings: Annotated[
-        list[str] | None,
-        Option(
-            "--set",
-            metavar="NAME=VALUE",
-            help="Override a setting: lr=0.01 for all recipes that have it, ease.l2=300 for one.",
-        ),
-    ] = None,
+    settings: SharedSettings = None,
     k: options.Cutoffs = None,
-    plot: Annotated[Path | None, Option(metavar="FILE", help="Save a chart here.")] = None,
+    plot: Plot = None,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="Save a paper's table here, as .md or .tex.")
+    ] = None,
+    per_user: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Save each user's metrics here, as .csv, .parquet or .xlsx."),
+    ] = None,
+    raw_ids: options.RawIds = False,
     device: options.Device = "cpu",
     as_json: options.Json = False,
     quiet: options.Quiet = False,
     plugins: options.Plugins = None,
     table: TableOptions,
 ) -> None:
-    """Measure several recipes on the same splits."""
-    check_not_read("--plot", plot, *source, val, test)
+    """Measure recipes, saved models and other systems' lists on the same users."""
+    files = [*(models or ()), *(lists or ())]
+    if recipes is None and not files:
+        raise BadParameter("give --recipes, --model or --lists")
+    _check_outputs(plot, out, per_user, [*source, val, test, *files])
     import_libraries(plugins)
     from pyg_rec._devices import checked_device
     from pyg_rec.api.charts import check_plot_path
@@ -51,9 +82,15 @@ def compare(
     place = checked_device(device)
     if plot is not None:
         check_plot_path(plot)  # Now, and not after an hour of training.
-    entries, shared = _recipes(recipes, settings, epochs=epochs, time_budget=time_budget)
-    if metric is not None:
-        shared["metric"] = metric
+    entries, shared = parse_recipes(
+        recipes or "", settings, metric, epochs=epochs, time_budget=time_budget
+    )
+    names = [*entries, *(file.name for file in files)]
+    for file in files:  # Two of one name are told apart by their folders.
+        label = file.name if names.count(file.name) == 1 else str(file)
+        entries[f"./{label}" if label in entries else label] = (
+            pyg_rec.load(file, device=place) if file in (models or ()) else file
+        )
     loaded = load_source(
         source, table, val=val, test=test, test_from=test_from, quiet=quiet, to_fit=True
     )
@@ -65,7 +102,7 @@ def compare(
             entries,
             seeds=seeds,
             val=loaded.val,
-            test=loaded.checked_test(),
+            test=loaded.test,
             protocol=protocol,
             k=k or None,
             device=place,
@@ -77,19 +114,49 @@ def compare(
     print(result.to_json() if as_json else result)
     if plot is not None:
         result.plot(plot)
+    _write(result, out, per_user, raw_ids)
 
 
-def _recipes(
-    names: str, assignments: list[str] | None, **limits: Any
-) -> tuple[dict[str, dict[str, Any]], dict[str, Any]]:
-    """Each recipe's own settings, which are given as ``RECIPE.NAME``; and those for all."""
+def _check_outputs(
+    plot: Path | None, out: Path | None, per_user: Path | None, inputs: list[Any]
+) -> None:
+    check_not_read("--plot", plot, *inputs)
+    check_out(out, *inputs)
+    if out is not None and out.suffix.lower() not in (".md", ".tex"):
+        raise ValueError(f"--out must end in .md or .tex, got {str(out)!r}")
+    check_not_read("--per-user", per_user, *inputs)
+    if per_user is not None and per_user.suffix.lower() not in (".csv", ".parquet", ".xlsx"):
+        raise ValueError(f"--per-user must end in .csv, .parquet or .xlsx, got {str(per_user)!r}")
+    check_table_out(per_user)
+
+
+def _write(result: "Comparison", out: Path | None, per_user: Path | None, raw_ids: bool) -> None:
+    from pyg_rec.cli.tables import EXCEL_ROWS, write_table
+    from pyg_rec.data.ids import TEXT
+
+    if out is not None:
+        (result.to_latex if out.suffix.lower() == ".tex" else result.to_markdown)(out)
+    if per_user is None:
+        return
+    rows = result.per_user.astype({"recipe": TEXT})
+    if per_user.suffix.lower() == ".xlsx" and len(rows) > EXCEL_ROWS:
+        raise ValueError(
+            f"an Excel sheet cannot hold the {len(rows):,} rows; give --per-user a .csv"
+        )
+    write_table([rows], per_user, len(rows), raw_ids=raw_ids)
+
+
+def parse_recipes(
+    names: str, assignments: list[str] | None, metric: str | None, **limits: Any
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return each recipe's own settings, which are given as ``RECIPE.NAME``; and those for all."""
     from pyg_rec._checks import check_choice
     from pyg_rec.recipes.registry import make_recipe
 
     recipes = [make_recipe(name.strip(), {}) for name in names.split(",") if name.strip()]
     known = sorted({name for recipe in recipes for name in recipe.settings()})
     own: dict[str, dict[str, Any]] = {recipe.name: {} for recipe in recipes}
-    shared = {}
+    shared: dict[str, Any] = {} if metric is None else {"metric": metric}
     for key, value in parse_settings(assignments).items():
         prefix, _, name = key.rpartition(".")
         if prefix:

@@ -1,20 +1,26 @@
 import json
-from typing import TYPE_CHECKING, Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
-from typer import Argument, echo
+from typer import Argument, Option, echo
 
 import pyg_rec
 from pyg_rec.cli import options
 from pyg_rec.cli.options import TableOptions, with_table_options
+from pyg_rec.cli.reports import print_metrics
 from pyg_rec.cli.startup import import_libraries
-
-if TYPE_CHECKING:
-    from pyg_rec.api.evaluating import Metrics
 
 
 @with_table_options
 def evaluate(
-    model_file: options.ModelFile,
+    model_file: Annotated[
+        Path,
+        Argument(
+            metavar="MODEL",
+            help="A file that fit --out wrote, or any system's lists: a table of user, item, and "
+            "rank or score.",
+        ),
+    ],
     source: Annotated[
         list[str],
         Argument(
@@ -22,6 +28,10 @@ def evaluate(
         ),
     ],
     *,
+    train: Annotated[
+        str | None,
+        Option(metavar="FILE", help="For a table of lists, the interactions that came before."),
+    ] = None,
     k: options.Cutoffs = None,
     protocol: options.Protocol = "full",
     seed: options.Seed = 0,
@@ -32,28 +42,31 @@ def evaluate(
     plugins: options.Plugins = None,
     table: TableOptions,
 ) -> None:
-    """Measure a model on interactions that it did not see."""
+    """Measure a model, or a table of lists, on interactions that it did not see."""
     import_libraries(plugins)
+    from pyg_rec.api.comparison import records
     from pyg_rec.cli.saved_flags import saved_options
-    from pyg_rec.cli.sources import check_has_users, load_source
+    from pyg_rec.cli.sources import check_has_users, is_stored, load_source, read_table
 
-    model = pyg_rec.load(model_file, device=device)
-    like = saved_options(model, ignore_saved, without="time")  # No metric reads the times.
+    past = None if train is None else read_table([train], table, quiet=quiet, to_fit=True)
+    model: Any = model_file
+    if is_stored(model_file) or not (model_file.expanduser().exists() or str(model_file) == "-"):
+        model = pyg_rec.load(model_file, device=device)
+        like = saved_options(model, ignore_saved, without="time")  # No metric reads the times.
+        keywords: dict[str, Any] = {}
+    else:
+        like = getattr(past, "read_options", None)
+        keywords = {} if device == "cpu" else {"device": device}
     loaded, name = load_source(source, table, quiet=quiet, like=like), " ".join(source)
     test, split = (loaded.graph, name) if loaded.test is None else (loaded.test, loaded.test_name)
     check_has_users(test)
-    metrics = pyg_rec.evaluate(model, test, k or None, protocol=protocol, seed=seed)
+    metrics = pyg_rec.evaluate(
+        model, test, k or None, protocol=protocol, seed=seed, train=past, **keywords
+    )
     if as_json:
         where = {"protocol": metrics.protocol, "measured_on": split}
+        segments = records(metrics.segments.reset_index())
         counts = {"users": metrics.users, "dropped": metrics.dropped}
-        echo(json.dumps({"metrics": metrics, **where, **counts}))
+        echo(json.dumps({"metrics": metrics, **where, **counts, "segments": segments}))
     else:
         print_metrics(metrics, split)
-
-
-def print_metrics(metrics: "Metrics", split: str) -> None:
-    items = "all items" if metrics.protocol == "full ranking" else metrics.protocol
-    echo(f"Tested on {split} ({metrics.users:,} users), ranked among {items}:")
-    width = max(15, *map(len, metrics))
-    for name, value in metrics.items():
-        echo(f"  {name:<{width}}{value:10.4f}")

@@ -1,5 +1,6 @@
 import json
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -8,15 +9,15 @@ from typer import Exit, Option, echo
 import pyg_rec
 from pyg_rec.cli import options
 from pyg_rec.cli.distributed import explaining_termination
-from pyg_rec.cli.evaluate import print_metrics
 from pyg_rec.cli.messages import tell
 from pyg_rec.cli.options import TableOptions, with_table_options
 from pyg_rec.cli.outputs import check_out, save_model
+from pyg_rec.cli.reports import print_fit
 from pyg_rec.cli.settings import applicable, blaming_settings, parse_settings
 from pyg_rec.cli.startup import import_libraries, plugin_files
 
 if TYPE_CHECKING:
-    from pyg_rec import Metrics, Recommender
+    from pyg_rec import Comparison, Recommender
     from pyg_rec.cli.sources import Loaded
 
 _INTERRUPTED = 130  # What a shell reports for Ctrl-C.
@@ -43,6 +44,9 @@ def fit(
         Path | None, Option(metavar="FILE", help="Write each epoch here, and resume from it.")
     ] = None,
     k: options.Cutoffs = None,
+    all_metrics: Annotated[
+        bool, Option("--all-metrics", help="Print every metric, and the segments.")
+    ] = False,
     device: options.Device = "cpu",
     as_json: options.Json = False,
     quiet: options.Quiet = False,
@@ -76,39 +80,57 @@ def fit(
         keywords = {"metric": metric, "seed": seed, "device": device, "checkpoint": checkpoint}
         keywords |= {"recipe": asked, "val": loaded.val, "progress": not quiet, **own}
         writes = group is None or group.is_main
-        chosen, metrics = _fit_and_test(loaded, keywords, k or None, out, writes)
+        chosen, result = _fit_and_test(loaded, keywords, k or None, out, writes)
 
     users, items = graph_size(loaded.graph)
     interactions, seconds = loaded.graph[EDGE].num_edges, time.perf_counter() - start
-    if metrics is None:
+    if result is None:
         tell("warning: nothing was measured, since there are too few interactions to hold any out")
     if as_json:
         counts = {"users": users, "items": items, "interactions": interactions, "seconds": seconds}
-        where = {"protocol": metrics and metrics.protocol, "measured_on": loaded.test_name or None}
+        where = {"protocol": result and result.protocol, "measured_on": loaded.test_name or None}
         names = {"recipe": asked.name, "chosen": chosen}
-        echo(json.dumps({**names, **counts, "metrics": metrics or {}, **where}))
+        echo(json.dumps({**names, **counts, **_figures(result), **where}))
         return
     name = chosen if chosen == asked.name else f"{asked.name} ({chosen})"
     echo(
         f"{name}: {users:,} users, {items:,} items, {interactions:,} interactions, {seconds:.1f} s"
     )
-    if metrics is not None:
-        print_metrics(metrics, loaded.test_name)
+    if result is not None:
+        print_fit(result, all_metrics=all_metrics)
     if out is not None:
         echo(f"saved {out}")
+
+
+def _figures(result: "Comparison | None") -> dict[str, Any]:
+    """Return the model's metrics and popularity's, and how they differ, for JSON."""
+    from pyg_rec.api.comparison import records
+
+    if result is None:
+        return {"metrics": {}, "popularity": {}, "differences": [], "segments": []}
+    metrics = result.runs.filter(like="@").to_dict("records")
+    return {
+        "metrics": metrics[0],
+        "popularity": metrics[-1],
+        "differences": records(result.differences("popularity")),
+        "segments": records(result.segments.reset_index()),
+    }
 
 
 @explaining_termination()
 def _fit_and_test(
     loaded: "Loaded", keywords: dict[str, Any], k: list[int] | None, out: Path | None, writes: bool
-) -> tuple[str, "Metrics | None"]:
-    """Return the chosen recipe's name and its test metrics. Only one rank ``writes`` the model."""
+) -> tuple[str, "Comparison | None"]:
+    """Return the chosen recipe's name, and how it did on the test. One rank ``writes`` it."""
+    from pyg_rec.api.evaluator import Evaluator, Past, popularity_of
     from pyg_rec.api.fitting import promise_unchanged
     from pyg_rec.data.graph import EDGE
 
     for graph in (loaded.train, loaded.graph):
         promise_unchanged(graph)
-    metrics, outcome, held_out = None, "", loaded.checked_test()
+    result, outcome = None, ""
+    if loaded.test is not None:  # A test with nothing to measure is refused before the fit.
+        Evaluator(loaded.test, Past.of_graph(loaded.train), [], val=loaded.val)
 
     def save(model: "Recommender") -> None:
         if out is not None and writes:
@@ -122,9 +144,13 @@ def _fit_and_test(
             outcome = f"; saved the best model so far, from {stage}, to {out}"
 
     def test(model: "Recommender") -> None:
-        nonlocal metrics
-        if held_out is not None:
-            metrics = pyg_rec.evaluate(model, held_out, k)
+        nonlocal result
+        if loaded.test is not None:
+            models = {model.recipe.name: model}
+            models.setdefault("popularity", popularity_of(loaded.train, model._seen))
+            split: dict[str, Any] = {"test": loaded.test, "val": loaded.val}
+            result = pyg_rec.compare(loaded.train, models, seeds=1, k=k, **split)
+            result = replace(result, measured_on=loaded.test_name)
 
     def before_refit(model: "Recommender") -> bool:
         test(model)
@@ -143,4 +169,4 @@ def _fit_and_test(
     except KeyboardInterrupt:
         tell(f"warning: interrupted{outcome}")
         raise Exit(_INTERRUPTED) from None
-    return model.recipe.name, metrics
+    return model.recipe.name, result

@@ -88,6 +88,8 @@ def _write_excel(blocks: Blocks, file: BinaryIO) -> None:
     sheet = workbook.create_sheet()
 
     def cell(value: Any) -> Any:
+        if pd.isna(value):
+            return None
         if not (isinstance(value, str) or abs(value) >= _EXCEL_EXACT):
             return value
         if ILLEGAL_CHARACTERS_RE.search(str(value)):

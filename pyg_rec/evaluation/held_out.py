@@ -31,6 +31,10 @@ from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.scoring.fallback import Fallback
 
 
+class LeftOutWarning(UserWarning):
+    """Some held-out pairs are not in the default figures."""
+
+
 @dataclass(frozen=True)
 class HeldOut:
     """[users, items] matrices: the pairs to find, those not to rank, and those labelled 0.
@@ -48,6 +52,11 @@ class HeldOut:
     @property
     def users(self) -> Tensor:
         return self.truth.row_lengths().nonzero().flatten()
+
+    def unseen_pairs(self) -> Tensor:
+        """Return the held-out pairs that are no repeats."""
+        pairs = self.truth.indices()
+        return pairs if self.had is None else pairs[:, ~self.had.contains(*pairs)]
 
     def for_model(self, collaborative: bool) -> "HeldOut":
         """Return a copy with the fallback that a model of this kind is served with."""
@@ -86,6 +95,21 @@ def align(
     pairs of validation, which a split's test graph has among its edges. A user with no pair in
     ``trained`` is unknown, as in serving, where such a user is not given the model's own list.
     """
+    held_out = match(graph, users, items, trained, name, earlier, task)
+    report(held_out, name)
+    return held_out
+
+
+def match(
+    graph: HeteroData,
+    users: IdMap,
+    items: IdMap,
+    trained: SparseMatrix | None,
+    name: str,
+    earlier: SparseMatrix | None = None,
+    task: Task | None = None,
+) -> HeldOut:
+    """As ``align``, with no word of what was left out. The result may hold no pair."""
     graph = with_edge_index(graph)
     check_graph(graph, name)
     task = task or Task()
@@ -96,7 +120,7 @@ def align(
         warnings.warn(
             f"the users of {name} are only the row numbers of its baskets, which may be other "
             "users to the model; read both tables with user=, or split one graph",
-            stacklevel=3,
+            stacklevel=4,
         )
     size = len(users), len(items)
     user_index = users.indices(IdMap.of(graph, USER).ids)
@@ -129,33 +153,34 @@ def align(
         matched = matched[:, active[matched[0]]]
     truth = matched[:, ~excluded.contains(*matched)]
     dropped = {"unknown": asked.size(1) - matched.size(1), "seen": matched.size(1) - truth.size(1)}
-    _report(name, asked.size(1), **dropped)
-    if (
-        has_labels(graph)
-        and trained is not None
-        and (
-            leaked := int(
-                trained.contains(*(truth if had is None else truth[:, ~had.contains(*truth)])).sum()
-            )
-        )
-    ):
-        warnings.warn(
-            f"the model trains on {leaked:,} of {name}'s {truth.size(1):,} held-out pairs, so "
-            "its metrics are too high; fit it to the training graph of the same split",
-            stacklevel=3,
-        )
     listed = pair_matrix(known(negative_pairs(graph)), size)
     fallback = None if trained is None else Fallback(trained)
     return HeldOut(pair_matrix(truth, size), excluded, listed, dropped, fallback, had)
 
 
-def _report(name: str, total: int, unknown: int, seen: int) -> None:
-    if total == 0:
+def report(held_out: HeldOut, name: str) -> None:
+    """Warn of the pairs that were left out or trained on, and raise if none is left."""
+    kept, unknown, seen = held_out.truth.num_entries, *held_out.dropped.values()
+    if kept + unknown + seen == 0:
         raise ValueError(f"{name} holds out no pair with the label 1")
     causes = [f"{unknown:,} have a user or item that the model does not know"] * bool(unknown)
     causes += [f"{seen:,} are among the seen pairs, which are never ranked"] * bool(seen)
-    message = f"of {name}'s {total:,} held-out pairs, {' and '.join(causes)}"
-    if unknown + seen == total:
+    message = f"of {name}'s {kept + unknown + seen:,} held-out pairs, {' and '.join(causes)}"
+    if kept == 0:
         raise ValueError(f"nothing is left to measure: {message}")
     if causes:
-        warnings.warn(f"{message}; they are left out", stacklevel=4)
+        warnings.warn(f"{message}; they are left out", LeftOutWarning, stacklevel=4)
+    if held_out.fallback is not None:
+        warn_of_leak(held_out.fallback.seen.contains(*held_out.unseen_pairs()), held_out, name)
+
+
+def warn_of_leak(
+    is_trained_on: Tensor, held_out: HeldOut, name: str, model: str = "the model"
+) -> None:
+    """``is_trained_on`` is a mask of ``held_out.unseen_pairs()``."""
+    if leaked := int(is_trained_on.sum()):
+        warnings.warn(
+            f"{model} trains on {leaked:,} of {name}'s {held_out.truth.num_entries:,} held-out "
+            "pairs, so its metrics are too high; fit it to the training graph of the same split",
+            stacklevel=5,
+        )

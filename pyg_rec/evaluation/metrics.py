@@ -1,5 +1,7 @@
 """Metrics of top-k lists. The accuracy ones are defined as PyG's ``LinkPred*`` metrics are."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -36,6 +38,11 @@ def accuracy(hits: Tensor, held_out: Tensor, k: int) -> dict[str, Tensor]:
         "mrr": (hits / ranks).amax(1),
         "map": (hits * hits.cumsum(1) / ranks).sum(1) / reachable,
     }
+
+
+def accuracy_at(hits: Tensor, held_out: Tensor, ks: Sequence[int]) -> dict[str, Tensor]:
+    """Return ``accuracy`` at each cutoff, under names such as ``"recall@20"``."""
+    return {f"{name}@{k}": v for k in ks for name, v in accuracy(hits, held_out, k).items()}
 
 
 def diversity(exposure: Tensor, degrees: Tensor) -> dict[str, float]:

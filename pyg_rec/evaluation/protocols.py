@@ -1,18 +1,18 @@
 """Full ranking, and ranking against sampled items."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
+from pyg_rec._devices import CPU
 from pyg_rec._random import generator_for
 from pyg_rec.data.matrices import item_degrees, pair_matrix
 from pyg_rec.evaluation.custom_metrics import CustomMetric, TopLists, require_per_user
 from pyg_rec.evaluation.held_out import HeldOut
-from pyg_rec.evaluation.metrics import accuracy, diversity, exposure_of
+from pyg_rec.evaluation.metrics import accuracy_at, diversity, exposure_of
 from pyg_rec.ops.matrix import SparseMatrix
-from pyg_rec.ops.modes import full_precision
 from pyg_rec.ops.topk import PADDING, Eligible
 from pyg_rec.sampling.negatives import UnseenItems
 from pyg_rec.scoring.ranking import top_k, top_k_among
@@ -25,6 +25,8 @@ _PARTS = ("repeat_", "new_")  # A user who holds out none of that part has no va
 _METRICS_OF_PARTS = ("recall@", "ndcg@")
 _LIST_ENTRIES = 1 << 20  # Held at once, however many users there are and however deep k is.
 
+ListMaker = Callable[[Tensor, int], Tensor]  # From users and a depth to their items, best first.
+
 
 @dataclass(frozen=True)
 class Measurements:
@@ -33,6 +35,7 @@ class Measurements:
     per_user: dict[str, Tensor]
     dropped: dict[str, int]
     overall: dict[str, float] = field(default_factory=dict)
+    segments: dict[str, dict[str, Tensor]] = field(default_factory=dict)
 
     def means(self) -> dict[str, float]:
         return {
@@ -41,36 +44,41 @@ class Measurements:
         } | self.overall
 
 
-@full_precision()
-def measure(
-    scorer: Scorer,
-    held_out: HeldOut,
-    ks: Sequence[int],
-    protocol: str = "full",
-    seed: int = 0,
-    num_negatives: int | None = None,
-    custom: Sequence[CustomMetric] = (),
-) -> Measurements:
-    if protocol == "full":
-        return full_ranking(scorer, held_out, ks, custom)
-    return sampled_ranking(scorer, held_out, ks, num_negatives, seed, custom)
-
-
 def full_ranking(
     scorer: Scorer, held_out: HeldOut, ks: Sequence[int], custom: Sequence[CustomMetric] = ()
 ) -> Measurements:
     """Rank every item that is not excluded, for each user who has held-out items."""
-    device, num_items = device_of(scorer), scorer.size[1]
-    users, excluded = held_out.users, held_out.excluded.to(device)
+    return measure_lists(lists_of(scorer, held_out), held_out, ks, custom, device_of(scorer))
+
+
+def lists_of(scorer: Scorer, held_out: HeldOut) -> ListMaker:
+    device = device_of(scorer)
+    eligible = Eligible(held_out.excluded.to(device))
+    rank = top_k if held_out.fallback is None else held_out.fallback.top_k
+    return lambda users, depth: rank(scorer, users.to(device), depth, eligible).items
+
+
+def user_blocks(users: Tensor, depth: int, num_items: int) -> tuple[Tensor, ...]:
+    return users.split(max(_LIST_ENTRIES // min(depth, num_items), 1)) if len(users) else ()
+
+
+def measure_lists(
+    make_lists: ListMaker,
+    held_out: HeldOut,
+    ks: Sequence[int],
+    custom: Sequence[CustomMetric] = (),
+    device: torch.device = CPU,
+) -> Measurements:
+    """Measure the lists of each user who has held-out items. They come on ``device``."""
+    users, num_items = held_out.users, held_out.truth.shape[1]
     exposure = {k: torch.zeros(num_items, dtype=torch.int64, device=device) for k in ks}
-    rank, blocks = top_k if held_out.fallback is None else held_out.fallback.top_k, []
-    depth, kept = _depth(ks, custom), []
+    depth, blocks, kept = _depth(ks, custom), [], []
     of_all_lists = [metric for metric in custom if metric.function is None]
-    for block in users.split(max(_LIST_ENTRIES // min(depth, num_items), 1)):
-        lists = rank(scorer, block.to(device), depth, Eligible(excluded)).items
+    for block in user_blocks(users, depth, num_items):
+        lists = make_lists(block, depth)
         truth = held_out.truth.take_rows(block).to(device)
         hits = truth.contains(torch.arange(len(block), device=device)[:, None], lists)
-        blocks.append(_at_each_k(hits, truth.row_lengths(), ks))
+        blocks.append(accuracy_at(hits, truth.row_lengths(), ks))
         if held_out.had is not None:
             blocks[-1] |= _of_parts(
                 held_out.had.take_rows(block).to(device), truth, lists, hits, ks
@@ -81,7 +89,7 @@ def full_ranking(
             kept += [top] if of_all_lists else []
         for k in ks:
             exposure[k] += exposure_of(lists[:, :k], num_items)
-    degrees = item_degrees((held_out.had or excluded).to(device))
+    degrees = item_degrees(held_out.had or held_out.excluded).to(device)
     overall = {f"{name}@{k}": v for k in ks for name, v in diversity(exposure[k], degrees).items()}
     overall |= {str(metric): metric.overall(kept) for metric in of_all_lists}
     return Measurements("full ranking", users, _joined(blocks), held_out.dropped, overall)
@@ -118,7 +126,7 @@ def sampled_ranking(
         else:
             rivals = unseen.draw_distinct(block, min(count, scorer.size[1]), generator)
         lists = rank(scorer, block, torch.cat([positive, rivals], dim=1), _depth(ks, custom)).items
-        values = _at_each_k(lists == positive, torch.ones_like(block), ks)
+        values = accuracy_at(lists == positive, torch.ones_like(block), ks)
         blocks.append({name: v for name, v in values.items() if name.startswith(_SAMPLED_METRICS)})
         if custom:
             relevant = torch.stack([torch.arange(len(block)), positive[:, 0]])
@@ -144,7 +152,7 @@ def _of_parts(
     return {
         prefix + name: values.where(counts > 0, torch.nan)
         for prefix, (own, counts) in zip(_PARTS, parts, strict=True)
-        for name, values in _at_each_k(own, counts.clamp(min=1), ks).items()
+        for name, values in accuracy_at(own, counts.clamp(min=1), ks).items()
         if name.startswith(_METRICS_OF_PARTS)
     }
 
@@ -164,10 +172,6 @@ def _known_pairs(held_out: HeldOut) -> SparseMatrix:
         [(held_out.had or held_out.excluded).indices(), held_out.truth.indices()], dim=1
     )
     return pair_matrix(pairs, held_out.truth.shape)
-
-
-def _at_each_k(hits: Tensor, held_out: Tensor, ks: Sequence[int]) -> dict[str, Tensor]:
-    return {f"{name}@{k}": v for k in ks for name, v in accuracy(hits, held_out, k).items()}
 
 
 def _joined(blocks: list[dict[str, Tensor]]) -> dict[str, Tensor]:

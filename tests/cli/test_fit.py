@@ -38,7 +38,7 @@ def test_a_folder_is_measured_on_its_published_split(tmp_path, capsys):
     (tmp_path / "test.txt").write_text("1 1\n")
     _, out, _ = run(capsys, "fit", tmp_path, "--recipe", "popularity", "-k", 1)
     assert "Tested on the published test split (1 users), ranked among all items:" in out
-    assert ["recall@1", "1.0000"] in [line.split() for line in out.splitlines()]
+    assert ["recall@1", "1.0000"] in [line.split()[:2] for line in out.splitlines()]
 
 
 def test_the_seed_fixes_the_split_and_epochs_do_not_move_it(log, capsys):

@@ -44,15 +44,19 @@ def test_the_saved_model_is_refitted_on_all_rows_with_what_was_chosen(log, capsy
 
 
 def test_no_model_holds_a_second_copy_of_the_rows(log, capsys, monkeypatch):
-    fit, evaluate, given, held = pyg_rec.fit, pyg_rec.evaluate, [], []
+    fit, compare, given, held = pyg_rec.fit, pyg_rec.compare, [], []
 
     def watched_fit(graph, **keywords):
         given.extend([graph, keywords["refit_on"]])
         held.append(fit(graph, **keywords))
         return held[-1]
 
+    def watched_compare(graph, models, **keywords):
+        held.extend(models.values())
+        return compare(graph, models, **keywords)
+
     monkeypatch.setattr(pyg_rec, "fit", watched_fit)
-    monkeypatch.setattr(pyg_rec, "evaluate", lambda m, *a: held.append(m) or evaluate(m, *a))
+    monkeypatch.setattr(pyg_rec, "compare", watched_compare)
     assert run(capsys, "fit", log, "--recipe", "popularity", "--out", "m")[0] == 0
     for graph, model in zip(given, held, strict=True):
         assert model._graph[EDGE].edge_index is graph[EDGE].edge_index
@@ -151,7 +155,8 @@ def test_a_model_whose_folder_went_during_training_is_saved_elsewhere(log, capsy
     folder = log.with_name("models")
     folder.mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(log.parent))
-    monkeypatch.setattr(pyg_rec, "evaluate", lambda *_: folder.rmdir())
+    compare = pyg_rec.compare
+    monkeypatch.setattr(pyg_rec, "compare", lambda *a, **k: folder.rmdir() or compare(*a, **k))
     status, _, err = run(capsys, "fit", log, "--recipe", "popularity", "--out", "models/m")
     (spare,) = log.parent.glob("pyg-rec-*/m")
     assert (status, len(pyg_rec.load(spare).user_ids)) == (1, 90)

@@ -1,0 +1,200 @@
+"""Cut a graph at a moment, so that its past holds no trace of what came later."""
+
+import copy
+import math
+import warnings
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from datetime import date
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+from torch_geometric.data import HeteroData
+
+from pyg_rec._wording import argument, named
+from pyg_rec.data.attributes import Attributes
+from pyg_rec.data.graph import (
+    EDGE,
+    ITEM,
+    REV_EDGE,
+    USER,
+    Task,
+    all_rows,
+    from_rows,
+    has_labels,
+    has_log,
+    keep_edges,
+    merge_repeats,
+    set_edges,
+)
+from pyg_rec.data.ids import IdMap, set_ids
+from pyg_rec.data.kcore import kcore
+from pyg_rec.data.time_units import time_unit
+
+Cut = date | np.datetime64 | str | float
+
+
+class Timeline:
+    """A graph's rows, and the periods after each of ``cuts``, which are checked as it is made.
+
+    Attributes:
+        periods: By each cut's name, when its test rows start and end.
+    """
+
+    def __init__(
+        self, graph: HeteroData, cuts: Cut | Iterable[Cut], horizon: Any, repeats: bool | None
+    ) -> None:
+        if "time" not in graph[EDGE]:
+            raise ValueError(
+                f"a backtest needs the rows' times; name their column with {argument('time')}"
+            )
+        if has_labels(graph):
+            raise ValueError("the graph is part of a split; give a backtest all interactions")
+        self._task, self._rows = _task(graph, repeats), _rows(graph)
+        is_one = isinstance(cuts, str) or not isinstance(cuts, Iterable)
+        moments = [_moment(cut) for cut in ([cuts] if is_one else cuts)]  # type: ignore[union-attr]
+        if not moments or len({type(moment) for moment in moments}) > 1:
+            raise ValueError(f"{named('cuts')} must hold dates, or else numbers; got {cuts!r}")
+        self._are_dates = isinstance(moments[0], pd.Timestamp)
+        self._unit = time_unit(graph[EDGE].time) if self._are_dates else None
+        self._times = self._clock(self._rows[EDGE].time)
+        starts = sorted({m.timestamp() if self._are_dates else m for m in moments})
+        ends = [*starts[1:], math.inf]
+        if horizon is not None:
+            ends = [start + self._length(horizon) for start in starts]
+        self.periods = {self._name(s): (s, end) for s, end in zip(starts, ends, strict=True)}
+        times = self._times[self._task.is_target(self._rows[EDGE].kind)]
+        for name, (start, end) in self.periods.items():
+            has_past = (times < start).any()
+            if not (has_past and ((times >= start) & (times < end)).any()):
+                show = "{:.15g}".format if self._unit is None else self._name
+                first, last = (show(float(bound)) for bound in times.aminmax())
+                raise ValueError(
+                    f"the cut {name} has nothing to {'test' if has_past else 'train'} on; the "
+                    f"interactions run from {first} to {last}, so change {named('cuts')}"
+                )
+
+    def past(self, start: float, min_interactions: int | None) -> HeteroData:
+        """Return the graph that the rows before ``start`` would make if they were read alone."""
+        rows = keep_edges(self._rows, self._times < start)
+        for way, store in rows.edge_items():
+            if way not in (EDGE, REV_EDGE) and "time" in store:
+                rows = rows.edge_subgraph({way: self._clock(store.time) < start})
+        rows = _renumbered(rows)
+        if min_interactions is None:
+            return self._graph_of(rows)
+        # The core only chooses rows, since a catalogue's items stay, as they do in the reader.
+        core = kcore(self._graph_of(rows), min_interactions, min_interactions)
+        has_user, has_item = (
+            IdMap.of(core, side).indices(IdMap.of(rows, side).ids) >= 0 for side in (USER, ITEM)
+        )
+        users, items = rows[EDGE].edge_index
+        rows = keep_edges(rows, has_user[users] & has_item[items])
+        return self._graph_of(_renumbered(rows, np.unique))
+
+    def future(self, start: float, end: float) -> HeteroData:
+        """Return the pairs to predict, as a separate table would give them."""
+        is_asked = self._task.is_target(self._rows[EDGE].kind)
+        is_due = (self._times >= start) & (self._times < end)
+        return _merged(_renumbered(keep_edges(self._rows, is_asked & is_due)))
+
+    def describe(self, start: float, end: float) -> str:
+        return f"the rows from {self._name(start)}" + f" until {self._name(end)}" * (end < math.inf)
+
+    def _graph_of(self, rows: HeteroData) -> HeteroData:
+        if not self._task.kinds:
+            return _merged(rows)
+        rows = copy.copy(rows)  # A kind of event that comes only later has no place either.
+        used, rows[EDGE].kind = rows[EDGE].kind.unique(return_inverse=True)
+        kinds = tuple(self._task.kinds[at] for at in used.tolist())
+        targets = tuple(kind for kind in self._task.targets if kind in kinds)
+        return from_rows(rows, replace(self._task, kinds=kinds, targets=targets))
+
+    def _clock(self, time: Tensor) -> Tensor:
+        return time.double() if self._unit is None else self._unit.seconds(time)
+
+    def _length(self, horizon: Any) -> float:
+        length = math.nan
+        if not self._are_dates:
+            length = pd.to_numeric(horizon, errors="coerce")
+        elif math.isnan(pd.to_numeric(str(horizon), errors="coerce")):  # 7 would be nanoseconds.
+            length = pd.to_timedelta(horizon, errors="coerce").total_seconds()
+        if not length > 0:
+            example = "a length of time such as '7 days'" if self._are_dates else "a number above 0"
+            raise ValueError(f"{named('horizon')} must be {example}, got {horizon!r}")
+        return float(length)
+
+    def _name(self, moment: float) -> str:
+        if not (self._are_dates and abs(moment) < 9e9):  # The range of pandas' nanoseconds.
+            return f"{moment:.15g}"
+        return str(pd.Timestamp(round(moment * 1e6), unit="us")).removesuffix(" 00:00:00")
+
+
+def _moment(cut: Any) -> Any:
+    if isinstance(cut, Real) and math.isfinite(cut):
+        return float(cut)
+    # Left to itself, pandas takes 01/02/2024 for January, whatever the table's dates meant.
+    is_date = isinstance(cut, date | np.datetime64 | str)
+    moment = pd.to_datetime(cut, utc=True, errors="coerce", format="ISO8601") if is_date else None
+    if pd.isna(moment):
+        raise ValueError(f"{named('cuts')} must be dates such as '2024-03-01', got {cut!r}")
+    return moment
+
+
+def _task(graph: HeteroData, repeats: bool | None) -> Task:
+    task = Task.of(graph)
+    if repeats is None or repeats == task.repeats:
+        return task
+    if repeats is not False:
+        raise ValueError(f"repeats={repeats!r} needs a graph that was read with repeats=True")
+    return replace(task, repeats=False) if task.has_named_kinds else Task()
+
+
+def _rows(graph: HeteroData) -> HeteroData:
+    """Return all rows, less what the reader worked out from both sides of a cut."""
+    rows, report = all_rows(graph), getattr(graph, "read_report", {})
+    rows.read_report = rows.split_at_random = None  # None removes them.
+    if "dropped_rare" in report:
+        warnings.warn(
+            "min_interactions was applied as the table was read, so later rows decided who is in "
+            "each past; read the table without it, and pass it to backtest",
+            stacklevel=4,
+        )
+    if "merged_repeats" in report and "edge_weight" in rows[EDGE] and not has_log(graph):
+        warnings.warn(
+            "the weights are left out, since a pair's weight is a sum that may hold later rows; "
+            "to keep them, read with repeats=True and pass backtest repeats=False",
+            stacklevel=4,
+        )
+        set_edges(rows, {key: value for key, value in rows[EDGE].items() if key != "edge_weight"})
+    return rows
+
+
+def _merged(rows: HeteroData) -> HeteroData:
+    plain = copy.copy(rows)
+    set_edges(plain, {key: value for key, value in rows[EDGE].items() if key != "kind"})
+    return merge_repeats(plain)
+
+
+def _renumbered(
+    rows: HeteroData, distinct: Callable[[np.ndarray], np.ndarray] = pd.unique
+) -> HeteroData:
+    """Keep the nodes that have a row, in order of their first; and then those of a catalogue.
+
+    The number and order of nodes decide a model's first weights, its negatives and its ties.
+    """
+    kept, ids = {}, {}
+    for side, nodes in zip((USER, ITEM), rows[EDGE].edge_index.numpy(), strict=True):
+        own, order = IdMap.of(rows, side).ids, distinct(nodes)
+        if (table := Attributes.of(rows, side)) is not None:
+            described = np.setdiff1d(np.flatnonzero(table.has_features()), order)
+            order = np.concatenate([order, described[own[described].argsort()]])
+        kept[side], ids[side] = torch.from_numpy(order), IdMap(own[order])
+    rows = rows.subgraph(kept)
+    for side, own_ids in ids.items():
+        set_ids(rows, side, own_ids)
+    return rows

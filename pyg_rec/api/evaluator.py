@@ -1,0 +1,330 @@
+"""One test set, on which any source of lists is measured alike."""
+
+import inspect
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch_geometric.data import HeteroData
+
+from pyg_rec._devices import CPU
+from pyg_rec._wording import named, worded
+from pyg_rec.api.list_table import ListTable
+from pyg_rec.baselines.popularity import Popularity
+from pyg_rec.data.graph import ITEM, USER, Task, with_edge_index
+from pyg_rec.data.ids import IdMap, extend_ids
+from pyg_rec.data.matrices import pair_matrix, seen_matrix
+from pyg_rec.data.validation import check_graph
+from pyg_rec.evaluation.custom_metrics import CustomMetric
+from pyg_rec.evaluation.held_out import HeldOut, LeftOutWarning, match, report, warn_of_leak
+from pyg_rec.evaluation.protocols import (
+    ListMaker,
+    Measurements,
+    lists_of,
+    measure_lists,
+    sampled_ranking,
+    user_blocks,
+)
+from pyg_rec.evaluation.segments import ALL_USERS, Segments
+from pyg_rec.ops.matrix import SparseMatrix
+from pyg_rec.ops.modes import full_precision
+from pyg_rec.ops.topk import PADDING
+from pyg_rec.recipes.base import Fitted
+from pyg_rec.recipes.baselines import PopularityRecipe
+from pyg_rec.scoring.fallback import Fallback
+from pyg_rec.scoring.scorer import Scorer, device_of, scorer_on_or_warn
+from pyg_rec.serving import Recommender
+
+# The keywords of `recommend` that change a list.
+LIST_OPTIONS = tuple(
+    name
+    for name, parameter in inspect.signature(Recommender.recommend).parameters.items()
+    if parameter.kind == parameter.KEYWORD_ONLY and name != "columns"
+)
+
+
+@dataclass(frozen=True)
+class Past:
+    """What was known before the test."""
+
+    users: IdMap
+    items: IdMap
+    seen: SparseMatrix
+    task: Task
+
+    @classmethod
+    def of_graph(cls, graph: HeteroData) -> Self:
+        return cls(IdMap.of(graph, USER), IdMap.of(graph, ITEM), seen_matrix(graph), Task.of(graph))
+
+    @classmethod
+    def of_model(cls, model: Recommender) -> Self:
+        return cls(model._users, model._items, model._seen, model._state.task)
+
+    @classmethod
+    def unknown(cls, test: HeteroData) -> Self:
+        """Return a past with no pairs, in which none of the users of ``test`` counts as new."""
+        users, items = IdMap.of(test, USER), IdMap.of(test, ITEM)
+        nothing = pair_matrix(torch.zeros(2, 0, dtype=torch.int64), (len(users), len(items)))
+        everyone = torch.ones(len(users), dtype=torch.bool)
+        return cls(users, items, nothing, replace(Task.of(test), repeats=False, active=everyone))
+
+    @property
+    def active(self) -> Tensor:
+        return self.seen.row_lengths() > 0 if self.task.active is None else self.task.active
+
+    def extended(self, graph: HeteroData) -> Self:
+        """Return it with the users and items of ``graph`` after its own, which keep their rows."""
+        users = extend_ids(self.users, IdMap.of(graph, USER).ids)
+        items = extend_ids(self.items, IdMap.of(graph, ITEM).ids)
+        added, csr = len(users) - len(self.users), self.seen.csr
+        pointers = F.pad(csr.pointers, (0, added), value=self.seen.num_entries)
+        seen = SparseMatrix(csr._replace(pointers=pointers), (len(users), len(items)))
+        task = replace(self.task, active=F.pad(self.active, (0, added)))
+        return type(self)(users, items, seen, task)
+
+    def match(self, test: HeteroData, val: HeteroData | None, *, bare: bool = False) -> HeldOut:
+        earlier = None
+        if val is not None and val is not test:
+            earlier = match(val, self.users, self.items, self.seen, "val", task=self.task).truth
+        trained = None if bare else self.seen
+        return match(test, self.users, self.items, trained, "test", earlier, self.task)
+
+    def is_that_of(self, model: Recommender) -> bool:
+        same_ids = self.users == model._users and self.items == model._items
+        same_pairs = self.seen is model._seen or self.seen.has_entries_of(model._seen)
+        return same_ids and same_pairs and self.task.repeats == model._state.task.repeats
+
+
+class Evaluator:
+    """Gives the default figures, on the users and items of ``past``; and the segments, on all.
+
+    Its errors and warnings about ``test`` come as it is made, and so before any fit.
+
+    Args:
+        val: Pairs that count as seen.
+        bare: Whether it is for a bare scorer, which ranks for every user and has no fallback.
+    """
+
+    def __init__(
+        self,
+        test: HeteroData,
+        past: Past,
+        ks: Sequence[int],
+        *,
+        val: HeteroData | None = None,
+        protocol: str = "full",
+        custom: Sequence[CustomMetric] = (),
+        bare: bool = False,
+    ) -> None:
+        test = with_edge_index(test)
+        check_graph(test, "test")
+        self._ks, self._protocol, self._custom, self._past = ks, protocol, custom, past
+        # `_whole` and `_everything` also have the users and items that only the test has.
+        self.held_out = self._everything = past.match(test, val, bare=bare)
+        self._whole, self._users = past, past.users
+        if protocol == "full" and self.held_out.dropped["unknown"]:
+            self._whole = whole = past.extended(test)
+            admits_all = replace(whole.task, active=torch.ones_like(whole.active))
+            self._everything = replace(whole, task=admits_all).match(test, val)
+        self._has_only_new_users = self._can_measure_only_new_users()
+        if not self._has_only_new_users:
+            report(self.held_out, "test")
+            return
+        new = self._everything.of_users((~self._whole.active).nonzero()[:, 0])
+        others = self._everything.truth.num_entries - new.truth.num_entries
+        self.held_out = replace(new, dropped=new.dropped | {"unknown": others})
+        self._users = self._whole.users
+        warnings.warn(
+            f"test has nothing to measure on users with training interactions, so the figures are "
+            f"those of its {len(new.users):,} new users, such as {_example(self.ids_of(new.users))}"
+            f"; known ones are like {_example(past.users.ids[past.active.numpy()])}",
+            LeftOutWarning,
+            stacklevel=3,
+        )
+
+    def ids_of(self, users: Tensor) -> pd.Index:
+        return self._users.ids.take(users.numpy()).rename("user")
+
+    def of_scorer(
+        self,
+        scorer: Scorer,
+        seed: int,
+        num_negatives: int | None = None,
+        device: torch.device | None = None,
+        model: Recommender | None = None,
+    ) -> Measurements:
+        """Measure a scorer of the past's indices. Its ``model`` serves the new users."""
+        held_out = self.held_out
+        if scorer.size != held_out.truth.shape:
+            raise ValueError(
+                f"the model has {scorer.size} (users, items), test {held_out.truth.shape}"
+            )
+        if model is not None:
+            held_out = replace(held_out, fallback=Fallback(model._seen, model._collaborative))
+        if device is not None:
+            scorer = scorer_on_or_warn(scorer, device)
+        with full_precision():
+            if self._protocol == "sampled":
+                ks, custom = self._ks, self._custom
+                return sampled_ranking(scorer, held_out, ks, num_negatives, seed, custom)
+            own = lists_of(scorer, held_out)
+            others = own if model is None else self._served_lists(model, {})
+            return self._measure(own, others, device_of(scorer))
+
+    def of_model(
+        self,
+        model: Recommender,
+        options: Mapping[str, Any],
+        seed: int,
+        num_negatives: int | None = None,
+        device: torch.device | None = None,
+        label: str = "the model",
+    ) -> Measurements:
+        """Measure what ``model.recommend(users, k, **options)`` gives."""
+        self.check_options(options)
+        if not self._past.is_that_of(model):
+            self._require_full(f"{label} was fitted to other interactions than the training graph")
+            self._warn_of_leak(model, label)
+        elif not (options or self._has_only_new_users):  # The same lists, with no detour by ids.
+            return self.of_scorer(model._scorer, seed, num_negatives, device, model)
+        lists = self._served_lists(model if device is None else model.to(device), options)
+        return self._measure(lists, lists)
+
+    def of_table(self, table: ListTable, label: str = "the table") -> Measurements:
+        """Measure lists as they are. A user who has none scores 0."""
+        self._require_full(f"{label} has finished lists")
+        whole, lengths = self._whole, np.diff(table.pointers)
+        owners, items = whole.users.indices(table.users), whole.items.indices(table.items)
+        rows = torch.full((len(whole.users),), -1)
+        rows[owners[owners >= 0]] = (owners >= 0).nonzero()[:, 0]
+        self._warn_of_gaps(table, rows, items, label)
+        # An item that only the table has takes a place, and is no hit.
+        entries = items.where(items >= 0, len(whole.items))[torch.from_numpy(table.entries)]
+        starts, counts = torch.from_numpy(table.pointers), torch.from_numpy(np.append(lengths, 0))
+
+        def lists(users: Tensor, depth: int) -> Tensor:
+            places = torch.arange(min(depth, max(len(whole.items), int(lengths.max()))))
+            is_listed = places < counts[rows[users], None]
+            found = entries[(starts[rows[users], None] + places).where(is_listed, 0)]
+            return found.where(is_listed, PADDING)
+
+        return self._measure(lists, lists)
+
+    def check_options(self, options: Mapping[str, Any], train: HeteroData | None = None) -> None:
+        """Raise what ``recommend`` would, without waiting for a model of ``train``."""
+        if options:
+            self._require_full(f"{named(next(iter(options)))} shapes a list")
+        if options and train is not None:
+            stand_in = popularity_of(train, self._past.seen)
+            stand_in.recommend(self.ids_of(self.held_out.users[:1]), 1, **options)
+
+    def _measure(
+        self, lists: ListMaker, of_others: ListMaker, device: torch.device = CPU
+    ) -> Measurements:
+        """``of_others`` makes the lists of the users who are in no default figure."""
+        whole, (num_users, num_items) = self._whole, self._everything.truth.shape
+        segments = Segments(self._everything.truth, whole.seen, whole.active, self._ks)
+
+        def recorded(users: Tensor, depth: int) -> Tensor:
+            segments.add(users, found := lists(users, depth))
+            return found.masked_fill(found >= self.held_out.truth.shape[1], PADDING)
+
+        measured = measure_lists(recorded, self.held_out, self._ks, self._custom, device)
+        is_measured = torch.zeros(num_users, dtype=torch.bool).index_fill_(0, measured.users, True)
+        others, depth = self._everything.users, max(self._ks)
+        for block in user_blocks(others[~is_measured[others]], depth, num_items):
+            segments.add(block, of_others(block, depth))
+        rows = segments.rows()
+        if whole.seen.num_entries:
+            return replace(measured, segments=rows)
+        # With no past, nobody can say who is new or what is popular.
+        own = {name: value for name, value in measured.overall.items() if name in self._custom}
+        return replace(measured, segments={ALL_USERS: rows[ALL_USERS]}, overall=own)
+
+    def _served_lists(self, model: Recommender, options: Mapping[str, Any]) -> ListMaker:
+        whole = self._whole
+
+        def lists(users: Tensor, depth: int) -> Tensor:
+            ids = whole.users.ids.take(users.numpy())
+            depth = min(depth, max(len(whole.items), len(model.item_ids)))
+            frame = self._recommend(model, users, ids, depth, options)
+            rows, items = IdMap(ids).indices(frame["user"]), whole.items.indices(frame["item"])
+            found = torch.full((len(users), depth), PADDING)
+            places = torch.tensor(frame["rank"].to_numpy()) - 1
+            return found.index_put_((rows, places), items.where(items >= 0, len(whole.items)))
+
+        return lists
+
+    def _recommend(
+        self, model: Recommender, users: Tensor, ids: pd.Index, k: int, options: Mapping[str, Any]
+    ) -> pd.DataFrame:
+        return model.recommend(ids, k, **options)
+
+    def _can_measure_only_new_users(self) -> bool:
+        """A test that shares neither users nor items with the past is a mistake."""
+        if self.held_out.truth.num_entries:
+            return False
+        users, items = self._everything.truth.indices()
+        return bool((~self._whole.active[users] & (items < len(self._past.items))).any())
+
+    def _require_full(self, reason: str) -> None:
+        if self._protocol != "full":
+            raise ValueError(
+                f"{reason}, so it cannot be measured on sampled items; leave out "
+                f"{named('protocol')}"
+            )
+
+    def _warn_of_leak(self, model: Recommender, label: str) -> None:
+        users, items = self.held_out.unseen_pairs()
+        users = model._users.indices(self._whole.users.ids)[users]
+        items = model._items.indices(self._whole.items.ids)[items]
+        known = (users >= 0) & (items >= 0)
+        warn_of_leak(model._seen.contains(users[known], items[known]), self.held_out, "test", label)
+
+    def _warn_of_gaps(self, table: ListTable, rows: Tensor, items: Tensor, label: str) -> None:
+        """Each of these would make another system look worse than it is."""
+        users, longest = self.held_out.users, int(np.diff(table.pointers).max())
+        lacking, messages = users[rows[users] < 0], []
+        if len(lacking):
+            messages.append(
+                f"{label} has no list for {len(lacking):,} of the {len(users):,} users, such as "
+                f"{_example(self.ids_of(lacking))}, and they score 0"
+                + f"; its own users are like {_example(table.users)}"
+                * (len(lacking) == len(users))
+            )
+        if (items < 0).all():
+            messages.append(
+                f"the items of {label} are like {_example(table.items)}, and none is among the "
+                f"test's, which are like {_example(self._whole.items.ids)}"
+            )
+        if longest < min(max(self._ks), len(table.items)):
+            messages.append(
+                f"{label} has at most {longest} items for a user, and the top {max(self._ks)} are "
+                f"measured; to be fair to it, pass {worded('k=', '-k ')}{longest}"
+            )
+        for message in messages:
+            warnings.warn(message, stacklevel=4)
+
+
+def list_options(keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the keywords that are ``recommend``'s, in a form that can be read many times."""
+    return {
+        name: list(value) if isinstance(value, Iterator) else value
+        for name, value in keywords.items()
+        if name in LIST_OPTIONS
+    }
+
+
+def popularity_of(graph: HeteroData, seen: SparseMatrix) -> Recommender:
+    """Return the ``popularity`` model at no cost. Nobody may write to ``graph`` while it lives."""
+    return Recommender._of(Fitted(Popularity(seen), PopularityRecipe()), graph, seen)
+
+
+def _example(ids: pd.Index) -> str:
+    return repr(ids[:1].tolist()[0])
