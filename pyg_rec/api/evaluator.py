@@ -18,7 +18,7 @@ from pyg_rec._wording import named, worded
 from pyg_rec.api.list_table import ListTable
 from pyg_rec.baselines.popularity import Popularity
 from pyg_rec.data.graph import ITEM, USER, Task, with_edge_index
-from pyg_rec.data.ids import IdMap, extend_ids
+from pyg_rec.data.ids import TEXT, IdMap, as_ids, extend_ids
 from pyg_rec.data.matrices import pair_matrix, seen_matrix
 from pyg_rec.data.validation import check_graph
 from pyg_rec.evaluation.custom_metrics import CustomMetric
@@ -40,6 +40,8 @@ from pyg_rec.recipes.baselines import PopularityRecipe
 from pyg_rec.scoring.fallback import Fallback
 from pyg_rec.scoring.scorer import Scorer, device_of, scorer_on_or_warn
 from pyg_rec.serving import Recommender
+from pyg_rec.serving.per_user import is_per_user, user_items
+from pyg_rec.serving.requests import Options, saved_names
 
 # The keywords of `recommend` that change a list.
 LIST_OPTIONS = tuple(
@@ -253,7 +255,8 @@ class Evaluator:
         def lists(users: Tensor, depth: int) -> Tensor:
             ids = whole.users.ids.take(users.numpy())
             depth = min(depth, max(len(whole.items), len(model.item_ids)))
-            frame = self._recommend(model, users, ids, depth, options)
+            rules = _also_excluding(self._later_pairs(model, users), model, options)
+            frame = model.recommend(ids, depth, **rules)
             rows, items = IdMap(ids).indices(frame["user"]), whole.items.indices(frame["item"])
             found = torch.full((len(users), depth), PADDING)
             places = torch.tensor(frame["rank"].to_numpy()) - 1
@@ -261,10 +264,18 @@ class Evaluator:
 
         return lists
 
-    def _recommend(
-        self, model: Recommender, users: Tensor, ids: pd.Index, k: int, options: Mapping[str, Any]
-    ) -> pd.DataFrame:
-        return model.recommend(ids, k, **options)
+    def _later_pairs(self, model: Recommender, users: Tensor) -> pd.DataFrame:
+        """The pairs that count as seen and that ``model`` has not, such as those of validation."""
+        seen = self._everything.had or self._everything.excluded
+        rows, items = seen.take_rows(users).indices()
+        user_ids, item_ids = self._whole.users.ids.take(users.numpy()), self._whole.items.ids
+        own_users, own_items = (
+            model._users.indices(user_ids)[rows],
+            model._items.indices(item_ids)[items],
+        )
+        is_known = (own_users >= 0) & model._seen.contains(own_users.clamp(min=0), own_items)
+        later = (own_items >= 0) & ~is_known
+        return _pair_frame(user_ids.take(rows[later].numpy()), item_ids.take(items[later].numpy()))
 
     def _can_measure_only_new_users(self) -> bool:
         """A test that shares neither users nor items with the past is a mistake."""
@@ -324,6 +335,39 @@ def list_options(keywords: Mapping[str, Any]) -> dict[str, Any]:
 def popularity_of(graph: HeteroData, seen: SparseMatrix) -> Recommender:
     """Return the ``popularity`` model at no cost. Nobody may write to ``graph`` while it lives."""
     return Recommender._of(Fitted(Popularity(seen), PopularityRecipe()), graph, seen)
+
+
+def _also_excluding(
+    pairs: pd.DataFrame, model: Recommender, options: Mapping[str, Any]
+) -> Mapping[str, Any]:
+    """Return ``options`` with these seen pairs blocked too, unless seen items may be listed."""
+    asked = Options(1, exclude_seen=options.get("exclude_seen", "auto"))
+    if pairs.empty or not asked.hides_seen(model._state.task):
+        return options
+
+    def as_frame(name: str) -> pd.DataFrame:
+        given = user_items(options[name], name, saved_names(model._state))
+        return _pair_frame(given.users.take(given.user_codes), given.items.take(given.item_codes))
+
+    only, never = options.get("items"), options.get("exclude")
+    if is_per_user(never):
+        pairs = pd.concat([pairs, as_frame("exclude")], ignore_index=True)
+    elif never is not None:  # `exclude` cannot also hold a list for everyone, so `items` takes it.
+        blocked = model._items.indices(never).numpy()
+        only = (
+            as_frame("items")
+            if is_per_user(only)
+            else model.item_ids
+            if only is None
+            else as_ids(only)
+        )
+        indices = model._items.indices(only["item"] if is_per_user(only) else only).numpy()
+        only = only[~np.isin(indices, blocked)]
+    return {**options, "items": only, "exclude": pairs}
+
+
+def _pair_frame(users: pd.Index, items: pd.Index) -> pd.DataFrame:
+    return pd.DataFrame({"user": users.astype(TEXT), "item": items.astype(TEXT)})
 
 
 def _example(ids: pd.Index) -> str:

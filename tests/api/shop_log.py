@@ -24,6 +24,8 @@ def _rows():
 
 ROWS = _rows()
 PAST, FUTURE = ROWS[ROWS.day < CUT], ROWS[ROWS.day >= CUT]
+# It lacks the latest items, and has some that nobody has had yet.
+CATALOGUE = pd.DataFrame([(f"i{n}", f"b{n % 8}") for n in range(60)], columns=["item", "brand"])
 
 
 def read(rows, **keywords):

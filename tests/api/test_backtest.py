@@ -6,7 +6,7 @@ import pytest
 import pyg_rec
 from pyg_rec.data import EDGE, IdMap, from_edge_index
 from pyg_rec.nn import DotDecoder, Model, Shallow
-from tests.api.shop_log import CUT, PAST, ROWS, read
+from tests.api.shop_log import CATALOGUE, CUT, PAST, ROWS, read
 from tests.helpers import communities, quiet_fit
 
 pytestmark = pytest.mark.filterwarnings("ignore:of test's")
@@ -81,6 +81,16 @@ def test_later_rows_add_to_no_weight_and_keep_nobody_in_the_k_core():
     assert figures(merged, CUT) == figures(backtest(read(rows), recipe, CUT), CUT)
     with pytest.warns(UserWarning, match="later rows decided who is in each past"):
         backtest(read(rows, min_interactions=4), recipe, CUT)
+
+
+@pytest.mark.parametrize("core", [None, 3])
+def test_each_past_has_the_whole_catalogue(core):
+    rules = {"max_per": {"brand": 1}, "l2": 5}
+    catalogue = CATALOGUE.sort_values("item")
+    result = backtest(read(DISTINCT, items=catalogue), "ease", CUT, min_interactions=core, **rules)
+    past = read(DISTINCT[DISTINCT.day < CUT], items=catalogue, min_interactions=core)
+    expected = pyg_rec.evaluate("ease", read(DISTINCT[DISTINCT.day >= CUT]), 5, train=past, **rules)
+    assert figures(result, CUT) == pytest.approx(expected)
 
 
 def test_cuts_may_be_numbers_where_the_times_are(result):

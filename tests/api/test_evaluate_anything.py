@@ -1,7 +1,5 @@
 """Tables of lists, recipes, the options of ``recommend``, and segments."""
 
-import warnings
-
 import pandas as pd
 import pytest
 import torch
@@ -9,12 +7,26 @@ import torch
 import pyg_rec
 from pyg_rec import evaluate
 from pyg_rec.nn import DotDecoder, Model, Shallow
-from pyg_rec.transforms import TimeSplit
-from tests.api.shop_log import CUT, FUTURE, PAST, ROWS, by_hand, known_part, read, sets_of, unseen
-from tests.helpers import TableScorer, planted, quiet_fit
+from pyg_rec.recipes import BaseScorer, SolvedRecipe
+from pyg_rec.transforms import ColdStartSplit, TimeSplit
+from tests.api.shop_log import (
+    CATALOGUE,
+    CUT,
+    FUTURE,
+    PAST,
+    ROWS,
+    by_hand,
+    known_part,
+    read,
+    sets_of,
+    unseen,
+)
+from tests.helpers import TableScorer, communities, dense_graph, planted, quiet_fit
+from tests.log.logs import table_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:of test's")
 TRAIN, TEST, USERS = read(PAST), read(FUTURE), ROWS.user.unique()
+SOME_ITEMS, SENT = [f"i{n}" for n in range(0, 40, 3)], FUTURE[::3][["user", "item"]]
 
 
 @pytest.fixture(scope="module")
@@ -105,7 +117,9 @@ def test_a_long_list_is_held_to_an_ideal_with_the_new_items_in_it():
 @pytest.mark.parametrize(
     "options",
     [
-        {"items": [f"i{n}" for n in range(0, 40, 3)]},
+        {"items": SOME_ITEMS},
+        {"exclude": SENT},
+        {"history": {"u3": ["i0", "i4"], "u119": ["i3"]}},
         {"exclude": ["i0", "i1", "i6"], "diversity": 0.5},
         {"exclude_seen": False},
         {"unknown": "skip"},
@@ -116,6 +130,13 @@ def test_options_measure_what_recommend_gives(model, options):
     assert by_hand(lists, known_part(unseen()), 5) == figures(metrics)
     assert_segments(metrics, lists, segments_by_hand(unseen()))
     assert not metrics.segments.equals(evaluate(model, TEST, 5).segments)
+
+
+def test_a_cap_on_a_column_of_the_catalogue_is_measured():
+    model, cap = quiet_fit(read(PAST, items=CATALOGUE), "ease", l2=5), {"brand": 1}
+    metrics, lists = evaluate(model, TEST, 5, max_per=cap), model.recommend(USERS, 5, max_per=cap)
+    assert_segments(metrics, lists, segments_by_hand(unseen()))
+    assert metrics["recall@5"] < evaluate(model, TEST, 5)["recall@5"]
 
 
 def test_a_user_with_no_list_scores_zero_and_is_counted(model):
@@ -189,16 +210,60 @@ def test_a_recipe_a_factory_and_a_file_are_measured_as_their_models(model, tmp_p
     assert evaluate(build, val, **settings) == evaluate(pyg_rec.fit(train, build, **settings), val)
 
 
-def test_the_pairs_of_val_count_as_seen(model):
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"exclude": ["i0", "i1"]},
+        {"exclude": SENT},
+        {"exclude": ["i0", "i1"], "items": SOME_ITEMS},
+        {"exclude": ["i0", "i1"], "items": dict.fromkeys(USERS[::2], SOME_ITEMS)},
+        {"exclude_seen": False},
+    ],
+)
+def test_the_pairs_of_val_count_as_seen(model, options):
     val, test = FUTURE[FUTURE.day < "2024-03-10"], FUTURE[FUTURE.day >= "2024-03-10"]
-    lists = model.recommend(USERS, 60).merge(
-        val[["user", "item"]].drop_duplicates(), how="left", indicator=True
-    )
-    lists, truth = lists[lists._merge == "left_only"], unseen(test, pd.concat([PAST, val]))
-    with warnings.catch_warnings():
-        warnings.filterwarnings("error", "(?!of test's)", UserWarning)
-        metrics = evaluate(model, read(test), 5, val=read(val))
+    lists, truth = model.recommend(USERS, 60, **options), unseen(test, pd.concat([PAST, val]))
+    if options.get("exclude_seen", True):
+        lists = lists[~(lists.user + lists.item).isin(val.user + val.item)]
+    metrics = evaluate(model, read(test), 5, val=read(val), **options)
     assert by_hand(lists, known_part(truth), 5) == figures(metrics)
+    assert by_hand(lists, truth, 5) == figures(metrics.segments.loc["all users"])
+
+
+@pytest.mark.filterwarnings("ignore:test has nothing")
+@pytest.mark.parametrize("side", ["user", "item"])
+def test_a_cold_start_split_is_measured_on_what_it_holds_out(side):
+    train, _, test = ColdStartSplit(side, test=0.2)(read(ROWS))
+    model, held = quiet_fit(train, "ease", l2=5), table_of(test, key="edge_label_index")
+    truth = sets_of(pd.DataFrame(held, columns=["user", "item"]))
+    result = pyg_rec.compare(train, {"ours": model, "popularity": {}}, test=test, k=5, seeds=1)
+    row = evaluate(model, test, 5).segments.loc[f"new {side}s"]
+    assert row.pairs == len(held)
+    if side == "user":
+        assert by_hand(model.recommend(k=5), truth, 5) == figures(evaluate(model, test, 5))
+        assert result.runs["ndcg@5"].tolist() == pytest.approx([row["ndcg@5"]] * 2)
+
+
+def test_a_new_user_whom_the_model_knows_by_attributes_gets_their_own_list():
+    class Knowing(BaseScorer):
+        size = 90, 60
+
+        def scores(self, users, items=None):
+            return TableScorer(dense_graph(communities())).scores(users, items)
+
+        def known_users(self):
+            return torch.ones(90, dtype=torch.bool)
+
+    class Oracle(SolvedRecipe):
+        name, collaborative = "oracle", False
+
+        def solve(self, seen):
+            return Knowing()
+
+    train, _, test = ColdStartSplit("user")(communities())
+    with pytest.warns(UserWarning, match="those of its 9 new users"):
+        assert evaluate(quiet_fit(train, Oracle), test, 8)["recall@8"] == 1
 
 
 LISTS = pd.DataFrame({"user": ["u1"], "item": ["i1"], "rank": [1]})
