@@ -68,11 +68,16 @@ class ItemKNN(LinearScorer):
 
 
 def stored_neighbors(state: Tree, items: int) -> SparseMatrix:
+    return stored_matrix("its neighbours", state, (items, items))
+
+
+def stored_matrix(name: str, state: Tree, shape: tuple[int, int]) -> SparseMatrix:
+    """Return the matrix whose CSR parts a file holds. The kernels check no index, so this does."""
     pointers, columns = state["pointers"], state["columns"]
-    check_indices("its neighbours", columns, items)
-    check_indices("its neighbours' pointers", pointers, columns.numel() + 1)
-    spans_all = pointers.shape == (items + 1,) and columns.shape == (int(pointers[-1]),)
+    check_indices(name, columns, shape[1])
+    check_indices(f"{name}' pointers", pointers, columns.numel() + 1)
+    spans_all = pointers.shape == (shape[0] + 1,) and columns.shape == (int(pointers[-1]),)
     if not spans_all or pointers[0] != 0 or (pointers.diff() < 0).any():
-        raise ValueError("its neighbours' pointers do not divide them among the items")
-    values = checked_floats("its similarities", state["values"], (len(columns),), torch.float32)
-    return SparseMatrix(Csr(pointers, columns, values), (items, items))
+        raise ValueError(f"{name}' pointers do not divide them among the rows")
+    values = checked_floats(f"{name}' values", state["values"], (len(columns),), torch.float32)
+    return SparseMatrix(Csr(pointers, columns, values), shape)

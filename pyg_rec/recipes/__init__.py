@@ -5,6 +5,7 @@ from pyg_rec.recipes import (
     auto,
     baselines,
     bpr,
+    content,
     directau,
     graph_filter,
     ials,

@@ -277,7 +277,7 @@ ENCODER = "module", "encoder", "arguments"
         ("mf", ("recipe", "settings"), lambda s: s | {"later": 1}, "setting 'later'.*upgrade"),
         ("itemknn", ("scorer", "columns"), lambda t: t + 1, "out of range"),
         ("itemknn", ("scorer", "pointers"), lambda t: t[[0, 2, 1, *range(3, 16)]], "pointers"),
-        ("itemknn", ("scorer", "values"), lambda t: t[1:], "similarities"),
+        ("itemknn", ("scorer", "values"), lambda t: t[1:], "values"),
         ("ease", ("scorer", "weights"), lambda t: t[1:], "its weights"),
     ],
 )
