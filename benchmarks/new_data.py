@@ -29,7 +29,8 @@ from pyg_rec.transforms import RandomSplit
 
 K = 20
 RECIPES = registered("recipe")
-EVERY_RECIPE = [name for name in RECIPES if name != "auto"]  # It ends as one of the others.
+# `auto` ends as one of the others, and `content` needs tables, as in new_items.py.
+EVERY_RECIPE = [name for name in RECIPES if name not in ("auto", "content")]
 NCF = {"batch_size": 1024, "lr": 2e-3}
 SETTINGS = {
     "mf": {"lr": 3e-3, "max_epochs": 60},

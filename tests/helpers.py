@@ -1,14 +1,17 @@
 """Small graphs, and dense formulas that share no code with the package."""
 
+import copy
 import multiprocessing
 from contextlib import contextmanager
 
+import pyarrow as pa
 import torch
 
 import pyg_rec
 import pyg_rec.recipes
 from pyg_rec._registry import registered
 from pyg_rec.data import EDGE, from_edge_index
+from pyg_rec.data.attributes import Attributes, has_features
 from pyg_rec.datasets import SyntheticCommunities
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.transforms import RandomSplit
@@ -114,8 +117,19 @@ def same_weights(module, other):
     return all(torch.equal(*pair) for pair in pairs)
 
 
+def graph_for(recipe, graph):
+    """``content`` needs a table, so where there is none, an item's users become its tags."""
+    is_content = getattr(recipe, "name", recipe) == "content"
+    if not is_content or has_features(graph, "item") or has_features(graph, "user"):
+        return graph
+    tags = [[str(user) for user in row.nonzero()[:, 0].tolist()] for row in dense_graph(graph).T]
+    table = pa.table({"tags": pa.array(tags, pa.list_(pa.string()))})
+    Attributes(table, {"tags": "tags"}).attach(graph := copy.copy(graph), "item")
+    return graph
+
+
 def quiet_fit(graph, recipe=None, **keywords):
-    return pyg_rec.fit(graph, recipe, progress=False, **keywords)
+    return pyg_rec.fit(graph_for(recipe, graph), recipe, progress=False, **keywords)
 
 
 class TableScorer:

@@ -103,7 +103,13 @@ def assert_heeded(argument, call, usual):
 
 
 @pytest.mark.parametrize(
-    ("name", "setting"), [(name, s) for name in RECIPES for s in setting_names(RECIPES[name]())]
+    ("name", "setting"),
+    [
+        (name, setting)
+        for name in RECIPES
+        for setting in setting_names(RECIPES[name]())
+        if setting != "text_model"  # It needs a download, and has tests of its own.
+    ],
 )
 def test_a_setting_changes_the_fit_or_is_warned_of(name, setting):
     def has_effect(validated):

@@ -19,7 +19,7 @@ from pyg_rec.nn import DotDecoder, Model, Shallow
 from pyg_rec.recipes.registry import make_recipe, setting_names
 from pyg_rec.sampling import NegativeSampler
 from pyg_rec.transforms import RandomSplit
-from tests.helpers import IMPERSONAL, RECIPES, planted, quiet_fit, same_weights
+from tests.helpers import IMPERSONAL, RECIPES, graph_for, planted, quiet_fit, same_weights
 
 METRIC = "ndcg@20"
 GRAPH = SyntheticCommunities(90, 60, 6, interactions_per_user=10)[0]
@@ -28,7 +28,9 @@ TUNABLE = [name for name in RECIPES if name not in (*IMPERSONAL, "auto")]
 
 
 def tune(recipe, space=None, graph=TRAIN, val=VAL, **keywords):
-    return pyg_rec.tune(graph, recipe, space, val=val, progress=False, **keywords)
+    return pyg_rec.tune(
+        graph_for(recipe, graph), recipe, space, val=val, progress=False, **keywords
+    )
 
 
 def test_it_finds_the_setting_that_learns_and_fit_repeats_its_figure():

@@ -10,6 +10,7 @@ from torch_geometric.nn import SAGEConv
 
 import pyg_rec
 from pyg_rec.nn import DotDecoder, HeteroEncoder, LightGCN, Model, NeuMFDecoder, Shallow
+from tests.helpers import graph_for
 
 USERS = [f"u{n:02}" for n in range(60)]
 ITEMS = [f"i{n:02}" for n in range(48)]
@@ -81,7 +82,7 @@ _SETTINGS = {
 
 
 def fit(graph, recipe, **settings):
-    return pyg_rec.fit(graph, recipe, progress=False, **settings)
+    return pyg_rec.fit(graph_for(recipe, graph), recipe, progress=False, **settings)
 
 
 @cache
