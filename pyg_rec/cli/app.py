@@ -17,7 +17,7 @@ from pyg_rec.cli.fit import fit
 from pyg_rec.cli.info import info
 from pyg_rec.cli.messages import one_line, tell
 from pyg_rec.cli.recipes import recipes
-from pyg_rec.cli.recommend import explain, recommend, similar
+from pyg_rec.cli.recommend import audience, explain, recommend, similar
 from pyg_rec.cli.serve import serve
 from pyg_rec.cli.startup import quick_exit
 from pyg_rec.cli.tune import tune
@@ -37,6 +37,7 @@ for command in (
     fit,
     recommend,
     similar,
+    audience,
     explain,
     serve,
     update,

@@ -189,9 +189,16 @@ class Recipe(ABC):
     def update(
         self, fitted: Fitted, before: HeteroData, after: HeteroData, run: Run, epochs: int | None
     ) -> Fitted:
-        """A fit to ``after``, which extends the graph ``before``. ``fitted`` stays as it is."""
+        """A fit to ``after``, which extends the graph ``before``. ``fitted`` stays as it is.
+
+        Unless ``has_new_rows(before, after)``, only tables have changed, and nothing is trained.
+        """
         if epochs is not None:
             raise ValueError(f"epochs={epochs} does not apply: {self.name} is solved, not trained")
+        if self.collaborative and not has_new_rows(before, after):
+            scorer = fitted.scorer.with_new_nodes(seen_matrix(after))
+            if scorer is not None:
+                return replace(fitted, scorer=scorer)
         return self.fit(after, run)
 
     @classmethod
@@ -213,6 +220,11 @@ class Recipe(ABC):
             if setting.default is MISSING and setting.default_factory is MISSING:
                 raise TypeError(f"{cls.__name__}.{setting.name} needs a default value")
         return "recipe", name
+
+
+def has_new_rows(before: HeteroData, after: HeteroData) -> bool:
+    """Whether an update brings interactions. One that brings only tables keeps the same edges."""
+    return after[EDGE].edge_index is not before[EDGE].edge_index
 
 
 def warn_of_unused(recipe: Recipe, given: Collection[str], *, has_val: bool) -> None:

@@ -17,7 +17,7 @@ from pyg_rec.data.graph import EDGE
 from pyg_rec.nn.base import is_ours
 from pyg_rec.nn.inference import call_scorer_hook, materialize
 from pyg_rec.nn.model import Model, unwrap_compiled
-from pyg_rec.recipes.base import Fitted, Recipe, Space
+from pyg_rec.recipes.base import Fitted, Recipe, Space, has_new_rows
 from pyg_rec.recipes.leaks import leak_in
 from pyg_rec.recipes.new_nodes import carry_weights, grown_model
 from pyg_rec.recipes.training_memory import check_training_memory
@@ -133,7 +133,8 @@ class GradientRecipe(TrainingSettings, Recipe):
                 "update needs the trained module, but this model was loaded without it; "
                 "supply it with pyg_rec.load(path, module=...)"
             )
-        replace(self, epochs=1).check_memory(after, run)
+        if trains := has_new_rows(before, after):
+            replace(self, epochs=1).check_memory(after, run)
         # The user's own code may have kept the old graph, so it builds anew wherever it can.
         if (model := self.rebuild(after)) is not None:
             as_built = self.untrained(before, derived_seed(run.seed, 1))
@@ -141,8 +142,11 @@ class GradientRecipe(TrainingSettings, Recipe):
         else:
             with seeded(run.seed):
                 model = grown_model(fitted.model, before, after)
-        epochs = epochs or max(int(_UPDATE_SHARE * (self.epochs or _UNVALIDATED_EPOCHS)), 1)
         recipe = with_copied_losses(self)
+        if not trains:
+            scorer = call_scorer_hook(self.scorer, model.to(run.device).eval(), after)
+            return Fitted(scorer, recipe.with_model(model), fitted.history, model)
+        epochs = epochs or max(int(_UPDATE_SHARE * (self.epochs or _UNVALIDATED_EPOCHS)), 1)
         if self.optimizer == "sgd":
             # SGD would hardly move a newcomer's vector, and Adam would undo a gently tuned decoder.
             with _decoder_held(model):

@@ -1,5 +1,6 @@
 """What a served model can answer, with defaults that need only its scores."""
 
+import copy
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
@@ -14,6 +15,7 @@ from pyg_rec.data.matrices import item_degrees, pair_matrix
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.ops.memo import derived
 from pyg_rec.ops.topk import Eligible, TopK
+from pyg_rec.scoring.audience import best_users
 from pyg_rec.scoring.fallback import Fallback, Served
 from pyg_rec.scoring.histories import Histories, NeighborRegression
 from pyg_rec.scoring.item_vectors import Cosines, score_vectors
@@ -106,6 +108,13 @@ class BaseScorer(ABC):
         """Return a copy on ``device``, or else this scorer, if it cannot run there."""
         return self
 
+    def with_new_nodes(self, seen: SparseMatrix) -> "BaseScorer | None":
+        """Return the same model for ``seen``, which may end in users and items with no entries.
+
+        With ``None``, its recipe solves it again. One that starts at random would then change.
+        """
+        return copy.copy(self) if seen.shape == tuple(self.size) else None
+
     def attach(self, context: Context) -> None:
         """Keep what the scorer was fitted to, before it is served."""
         self.context = context
@@ -156,6 +165,10 @@ class BaseScorer(ABC):
         rows = pair_matrix(torch.stack([queries, items]), (len(items), self.size[1]))
         scorer, fallback = self._similarity(items, rows)
         return fallback.top_k(scorer, queries, k, Eligible(rows, allowed))
+
+    def audience(self, items: Tensor, users: Tensor, k: int, had: Eligible) -> TopK:
+        """Return the best of ``users`` for each item. ``had`` has a row of users for each item."""
+        return best_users(self, items, users, k, had)
 
     def known_users(self) -> Tensor:
         """Return a mask of the users that the model knows anything about."""

@@ -76,5 +76,13 @@ class PairScorer(BaseScorer):
     def similar_items(self, items: Tensor, k: int, allowed: Tensor | None) -> Served:
         return self.retriever.similar_items(items, k, allowed)
 
+    def audience(self, items: Tensor, users: Tensor, k: int, had: Eligible) -> TopK:
+        """The ranker chooses, but for an item that only the retriever can place."""
+        is_ranked = self.ranker.known_items()[items]
+        ranked = self.ranker.audience(items[is_ranked], users, k, had)
+        both = joined([ranked, self.retriever.audience(items[~is_ranked], users, k, had)])
+        places = (~is_ranked).argsort(stable=True).argsort()
+        return TopK(both.scores[places], both.items[places])
+
     def _of(self, retriever: BaseScorer, ranker: BaseScorer) -> "PairScorer":
         return PairScorer(retriever, self._fallback, ranker, self.num_candidates)

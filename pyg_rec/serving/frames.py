@@ -9,7 +9,7 @@ import pandas as pd
 from pyg_rec.data.graph import Task
 from pyg_rec.data.ids import TEXT
 from pyg_rec.data.log import Log
-from pyg_rec.ops.topk import PADDING
+from pyg_rec.ops.topk import PADDING, TopK
 from pyg_rec.scoring.base import Explanation
 from pyg_rec.scoring.fallback import Served
 
@@ -20,9 +20,10 @@ except ImportError:  # Before pandas 3.
 
 RECOMMENDATIONS = pd.Index(["user", "item", "rank", "score", "fallback"])
 SIMILAR_ITEMS = pd.Index(["item", "similar", "rank", "score", "fallback"])
+AUDIENCES = pd.Index(["item", "user", "rank", "score"])
 
 
-def list_frame(names: pd.Index, owners: Any, item_ids: Any, lists: Served) -> pd.DataFrame:
+def list_frame(names: pd.Index, owners: Any, item_ids: Any, lists: Served | TopK) -> pd.DataFrame:
     """A row for each entry of ``lists``. The ids are arrays, as :func:`id_array` gives them."""
     items = lists.items.numpy()
     rows, ranks = np.nonzero(items != PADDING)
@@ -30,8 +31,7 @@ def list_frame(names: pd.Index, owners: Any, item_ids: Any, lists: Served) -> pd
         owners.take(rows),
         item_ids.take(items[rows, ranks]),
         ranks + 1,
-        lists.scores.numpy()[rows, ranks],
-        lists.fallback.numpy()[rows, ranks],
+        *(part.numpy()[rows, ranks] for part in (lists.scores, *lists[2:])),
     )
     if create_dataframe_from_blocks is None:
         return pd.DataFrame(dict(zip(names, columns, strict=True)), copy=False)

@@ -19,7 +19,7 @@ from pyg_rec.scoring.fallback import Fallback, Served
 from pyg_rec.scoring.histories import Histories
 from pyg_rec.scoring.rules import Part, Rules, gathered
 from pyg_rec.serving.columns import Columns
-from pyg_rec.serving.frames import RECOMMENDATIONS, SIMILAR_ITEMS, id_array, list_frame
+from pyg_rec.serving.frames import AUDIENCES, RECOMMENDATIONS, SIMILAR_ITEMS, id_array, list_frame
 from pyg_rec.serving.requests import Options, filters_of, first, look_up
 from pyg_rec.serving.sessions import HistoryRows, NewRows, history_rows, with_past
 from pyg_rec.serving.state import ModelState
@@ -78,6 +78,21 @@ class Lists:
         lists = self._scorer.similar_items(torch.from_numpy(indices[~cold]), options.k, allowed)
         lists = self._with_popular([(_where(~cold), lists)], cold, Rules(options.k, allowed))
         return self._frame(SIMILAR_ITEMS, labels, lists, options, shown, unknown)
+
+    def audiences(self, items: Any, options: Options) -> pd.DataFrame:
+        """The filters of ``options`` hold users."""
+        state, shown = self._state, self.columns[USER].chosen(options.columns)
+        labels, indices = look_up(state.items, items)
+        cold = (indices < 0) | ~self._known_items.numpy()[indices]
+        _refuse(options, labels, cold, "the model has no interactions or features of the item")
+        allowed, _, _, unknown = filters_of(options, state, side=USER)
+        users = _where(self._has_items if allowed is None else self._has_items & allowed.numpy())
+        had = Eligible(state.seen.t() if options.hides_seen(state.task) else None)
+        best = self._scorer.audience(torch.from_numpy(indices[~cold]), users, int(options.k), had)
+        frame = list_frame(AUDIENCES, labels[~cold], id_array(state.users.ids), best)
+        self.columns[USER].add_to(frame, shown, best.items[best.items != PADDING].numpy())
+        frame.attrs["unknown_users"] = unknown
+        return frame
 
     def lacks_evidence(self, user: int, item: int, score: float) -> bool:
         """Whether the user's list could have this item only as a fallback."""

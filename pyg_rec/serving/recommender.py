@@ -14,7 +14,9 @@ from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_choice, check_count
 from pyg_rec._devices import DeviceName, checked_device, module_device
+from pyg_rec._wording import argument
 from pyg_rec.data.graph import ITEM, USER
+from pyg_rec.data.ids import IdMap
 from pyg_rec.nn.model import Model, unwrap_compiled
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.ops.memo import derived
@@ -29,7 +31,7 @@ from pyg_rec.scoring.scorer import scorer_on, scorer_on_or_warn
 from pyg_rec.serving.export import export_embeddings
 from pyg_rec.serving.frames import describe_rows, explanation_frame
 from pyg_rec.serving.lists import Lists
-from pyg_rec.serving.merging import merged_graph
+from pyg_rec.serving.merging import merged_graph, with_tables
 from pyg_rec.serving.requests import (
     ColumnNames,
     ExcludeSeen,
@@ -210,6 +212,41 @@ class Recommender:
         return self._lists.for_items(items, options)
 
     @full_precision()
+    def audience(
+        self,
+        items: Any,
+        k: int = 100,
+        *,
+        among: Iterable[Any] | None = None,
+        exclude: Iterable[Any] | None = None,
+        exclude_seen: ExcludeSeen = "auto",
+        unknown: Literal["error", "skip"] = "error",
+        columns: ColumnNames | None = None,
+    ) -> pd.DataFrame:
+        """List the users most likely to take each item, as the columns item, user, rank and score.
+
+        Most models' own scores only order one user's items. The score here is then how many
+        standard deviations the item lies above the user's mean, plus the logarithm of the user's
+        number of items. A model that sums evidence, such as EASE, keeps its own score.
+
+        Args:
+            items: One id or many. A new item will do, if the model knows it by its features.
+            k: The most users for an item.
+            among: The ids of the only users who may be listed, such as those who agreed to mail.
+            exclude: The ids of users who may not be.
+            exclude_seen: Leave out the users who have had the item. By default they are left out
+                unless the data was read with ``repeats=True``.
+            unknown: An item that the model knows nothing of is an ``"error"``, or gets no rows.
+            columns: Columns of the table of users to add to the frame.
+
+        Example:
+            >>> model.audience(["sku4"], k=100)
+        """
+        check_choice("unknown", unknown, ("error", "skip"))
+        options = Options(k, among, exclude, exclude_seen, unknown, columns=columns)
+        return self._lists.audiences(items, options)
+
+    @full_precision()
     def score(
         self,
         users: Any,
@@ -272,16 +309,22 @@ class Recommender:
     @training_mode()
     def update(
         self,
-        new_rows: HeteroData,
+        new_rows: HeteroData | None = None,
         *,
+        items: Any = None,
+        users: Any = None,
         epochs: int | None = None,
         seed: int = 0,
         progress: bool = True,
     ) -> "Recommender":
-        """A new model, on the same device, that also knows ``new_rows``. Old ids keep their rows.
+        """Return a new model, on the same device, that also knows these rows.
+
+        Old ids keep their indices. With only tables, nothing is trained.
 
         Args:
             new_rows: A graph of the new interactions only. It may have new users and items.
+            items: New or changed rows of the catalogue, as a frame or the path of a file.
+            users: Likewise for the table of users.
             epochs: How long a model that is trained by gradient goes on, over old and new rows
                 together. By default, about a seventh of its recipe's ``epochs``.
             seed: Fixes the batches and dropout.
@@ -290,7 +333,16 @@ class Recommender:
         check_count("seed", seed, minimum=0)
         if epochs is not None:
             check_count("epochs", epochs)
-        graph = merged_graph(self._graph, self._users, self._items, new_rows)
+        if new_rows is None and items is None and users is None:
+            raise ValueError("there is nothing to add; give new_rows, items or users")
+        if new_rows is None and epochs is not None:
+            raise ValueError(
+                f"{argument('epochs', epochs)} does not apply: with no new interactions, nothing "
+                "is trained"
+            )
+        graph = with_tables(self._graph, items, users)  # First, so that its ids count as known.
+        if new_rows is not None:
+            graph = merged_graph(graph, IdMap.of(graph, USER), IdMap.of(graph, ITEM), new_rows)
         run = Run(seed=seed, device=self.device, progress=progress)
         fitted = self.recipe.update(self._fitted, self._graph, graph, run, epochs)
         fitted = replace(fitted, scorer=scorer_on(fitted.scorer, self.device))
@@ -360,18 +412,19 @@ class _Pair(Recommender):
 
     def update(
         self,
-        new_rows: HeteroData,
+        new_rows: HeteroData | None = None,
         *,
+        items: Any = None,
+        users: Any = None,
         epochs: int | None = None,
         seed: int = 0,
         progress: bool = True,
     ) -> Recommender:
         # If neither stage is trained, both get the epochs, and refuse them.
         trained = [stage for stage in self._stages if stage._has_epochs] or self._stages
+        shared = {"items": items, "users": users, "seed": seed, "progress": progress}
         retriever, ranker = (
-            stage.update(
-                new_rows, epochs=epochs if stage in trained else None, seed=seed, progress=progress
-            )
+            stage.update(new_rows, epochs=epochs if stage in trained else None, **shared)
             for stage in self._stages
         )
         return _Pair(retriever, ranker, self._num_candidates)

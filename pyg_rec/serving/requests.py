@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from pyg_rec._checks import check_choice, check_count
-from pyg_rec.data.graph import Task
+from pyg_rec.data.graph import ITEM, Task
 from pyg_rec.data.ids import TEXT, IdMap, as_ids
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.serving.frames import id_array
@@ -72,9 +72,14 @@ class Filters(NamedTuple):
     num_unknown: int = 0
 
 
-def filters_of(options: Options, state: "ModelState", users: Any = None) -> Filters:
-    """``users`` are the ids of those who get lists. Without them, no filter may be per user."""
-    allowed, matrices, unknown, items = None, {}, 0, state.items
+def filters_of(
+    options: Options, state: "ModelState", users: Any = None, side: str = ITEM
+) -> Filters:
+    """``users`` are the ids of those who get lists. Without them, no filter may be per user.
+
+    ``side`` is what the lists are of.
+    """
+    allowed, matrices, unknown, items = None, {}, 0, state.items if side == ITEM else state.users
     for ids, verdict in ((options.only, True), (options.never, False)):
         if ids is None:
             continue
@@ -96,7 +101,7 @@ def filters_of(options: Options, state: "ModelState", users: Any = None) -> Filt
         unknown += int((indices < 0).sum())
         if len(indices) and indices.max() < 0:
             warnings.warn(
-                f"{result}, since the model knows none of the {len(indices):,} {kind} items; its "
+                f"{result}, since the model knows none of the {len(indices):,} {kind} {side}s; its "
                 f"own are like {items.ids[:1].tolist()[0]!r}",
                 stacklevel=5 if users is None else 6,
             )

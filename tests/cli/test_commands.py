@@ -191,7 +191,7 @@ def test_every_keyword_of_the_reader_is_a_flag(capsys):
         ("recommend absent", 1, "no model file 'absent'"),
         ("recommend log.csv", 1, "not a pyg-rec model file"),
         ("recommend m --out lists.pdf", 1, "--out must end in"),
-        ("recommend m --user 1 --history log.csv", 1, "give one"),
+        ("recommend m --user 1 --users log.csv", 1, "give one"),
         ("recommend m --history odd.csv", 1, "--user-column its"),
         ("recommend m --history log.csv --out log.csv", 1, "name another"),
         ("recommend m --items absent.txt", 1, "no file 'absent.txt'"),

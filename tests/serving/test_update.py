@@ -12,7 +12,7 @@ from pyg_rec.data import EDGE
 from pyg_rec.nn import DotDecoder, HeteroEncoder, Model
 from pyg_rec.transforms import RandomSplit
 from tests.helpers import same_weights
-from tests.serving.shop import OWN_MODELS, ROWS, OwnEncoder, fit, fitted, graph_of
+from tests.serving.shop import ITEMS, OWN_MODELS, ROWS, USERS, OwnEncoder, fit, fitted, graph_of
 
 ARRIVAL = {"user": ["new", "new", "u00"], "item": ["i01", "novel", "novel"]}
 
@@ -188,3 +188,41 @@ def test_a_loaded_model_updates_once_it_has_its_own_encoder(tmp_path):
         updated(pyg_rec.load(path))
     loaded = pyg_rec.load(path, module=OWN_MODELS["own encoder"]())
     assert_frame_equal(updated(loaded).recommend(), updated(fitted("own encoder")).recommend())
+
+
+SOLVED = ["ease", "itemknn", "rp3beta", "popularity", "transitions"]
+TRAINED = ["mf", "lightgcn-softmax", "neumf", "sequence", "two-stage", "own encoder", "sage"]
+TABLES = {
+    "items": pd.DataFrame({"item": ["novel", "i01"], "title": ["New", "Old"]}),
+    "users": pd.DataFrame({"user": ["new"], "city": ["Oslo"]}),
+}
+
+
+@pytest.mark.filterwarnings("ignore:the model was fitted with no table")
+@pytest.mark.parametrize("name", [*SOLVED, *TRAINED, "paired"])
+def test_tables_alone_train_nothing(name):
+    model = fitted("mf").then(fitted("ease")) if name == "paired" else fitted(name)
+    newer = model.update(**TABLES)
+    assert (newer.item_ids[-1], newer.user_ids[-1]) == ("novel", "new")
+    pairs = pd.MultiIndex.from_product([USERS, ITEMS]).to_frame().to_numpy().T
+    assert newer.score(*pairs) == pytest.approx(model.score(*pairs), abs=1e-4)
+    assert newer.recommend("new", items=["i01"], columns="title").title.tolist() == ["Old"]
+    assert len(model.item_ids) == len(ITEMS)
+
+
+@pytest.mark.filterwarnings("ignore:the model was fitted with no table")
+def test_new_cells_alone_keep_the_solution():
+    model = fitted("ials")
+    newer = model.update(items=TABLES["items"][1:], seed=1)
+    assert_frame_equal(newer.recommend(), model.recommend())
+
+
+@pytest.mark.filterwarnings("ignore:the model was fitted with no table")
+def test_tables_and_rows_arrive_together():
+    newer = fitted("ease").update(graph_of(ARRIVAL), **TABLES)
+    assert newer.recommend("u04", items=["novel"], columns="title").title.tolist() == ["New"]
+    assert not newer.recommend("new", 1).fallback.any()
+    with pytest.raises(ValueError, match="nothing to add"):
+        newer.update()
+    with pytest.raises(ValueError, match="epochs=2 does not apply: with no new interactions"):
+        fitted("mf").update(**TABLES, epochs=2)
