@@ -2,6 +2,7 @@
 
 import copy
 import warnings
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -40,9 +41,15 @@ from pyg_rec.data.graph import (
 )
 from pyg_rec.data.ids import IdMap, extend_ids
 from pyg_rec.data.nodes import grow_nodes
-from pyg_rec.data.reading.node_tables import Features, NodeTable, TableFormat, read_node_table
+from pyg_rec.data.reading.node_tables import (
+    Features,
+    NodeTable,
+    TableFormat,
+    read_node_table,
+    with_id_column,
+)
 from pyg_rec.data.reading.report import has_numbered_users
-from pyg_rec.data.reading.table import shorten
+from pyg_rec.data.reading.table import NoRowsError, shorten
 from pyg_rec.data.time_units import time_unit
 from pyg_rec.data.validation import check_graph
 
@@ -126,21 +133,27 @@ def read_new_table(
     log_column = options.get("names", {}).get(node_type)
     saved = options.get("tables", {}).get(node_type, {"id_names": [log_column] * bool(log_column)})
     like = Attributes.of(graph, node_type) or Attributes(pa.table({}), {})
+    saved = {field.name: saved[field.name] for field in fields(TableFormat) if field.name in saved}
     known, written = IdMap.of(graph, node_type), TableFormat(**saved | form)
     dropped = options.get("arguments", {}).get(f"drop_{node_type}s", ())
     return read_node_table(source, node_type, known, features, written, like=like, dropped=dropped)
 
 
 def _add_table(graph: HeteroData, node_type: str, source: Any) -> None:
-    table, old = read_new_table(graph, node_type, source), Attributes.of(graph, node_type)
-    given, name = table.rows.table.column_names, table.report["source"]
-    if old is None or not old.roles:
-        if given and old is None:
+    try:
+        table = read_new_table(graph, node_type, source)
+    except NoRowsError as error:  # A day with no new products should not stop a nightly job.
+        warnings.warn(f"{error}, so no {node_type} is added from it", stacklevel=4)
+        return
+    old, given = Attributes.of(graph, node_type), table.rows.table.column_names
+    name = f"the new table of {node_type}s"
+    if old is None:
+        if given:
             table.warnings.append(
-                f"the model was fitted with no table of {node_type}s, so it only shows the columns "
-                f"of {name}; for it to learn from them, fit again with {argument(f'{node_type}s')}"
+                f"the model was fitted with no table of {node_type}s, so it only shows these "
+                f"columns; for it to learn from them, fit again with {argument(f'{node_type}s')}"
             )
-    elif not set(given) & set(old.table.column_names):
+    elif old.roles and given and not set(given) & set(old.table.column_names):
         raise ValueError(
             f"{name} has none of the columns of the model's {node_type}s, which are "
             f"{shorten(old.table.column_names, 200)}; its own are {shorten(given, 200)}"
@@ -161,15 +174,7 @@ def _given_rows(new_rows: HeteroData, node_type: str, ids: pd.Index) -> pa.Table
         return None
     table = attributes.table
     has_row = np.logical_or.reduce([cells.is_valid().to_numpy() for cells in table.columns])
-    return with_id_column(table, node_type, ids).filter(has_row) if has_row.any() else None
-
-
-def with_id_column(table: pa.Table, node_type: str, ids: pd.Index) -> pa.Table:
-    """Return ``table`` with ``ids`` under a usual name that none of its columns has."""
-    name = f"{node_type}_id"
-    while name in table.column_names:
-        name += "_"
-    return table.add_column(0, name, pa.array(ids))
+    return with_id_column(table, ids).filter(has_row) if has_row.any() else None
 
 
 def _new_log_rows(graph: HeteroData, new_rows: HeteroData) -> HeteroData:

@@ -51,11 +51,21 @@ def test_new_rows_are_appended_and_known_ones_replaced(graph):
     assert rows(graph) == BEFORE
 
 
+def test_a_feature_is_not_taken_for_the_ids_of_new_rows():
+    graph = read(items=ITEMS.assign(id=[*"qpq"]))
+    merged = with_tables(graph, items=ITEMS[:1].assign(Artikel="t", id="p"))
+    assert IdMap.of(merged, "item").ids.tolist() == [*"pqrst"]
+
+
 def test_a_table_that_does_not_fit_is_named(graph):
     with pytest.raises(ValueError, match="none of the columns"):
         with_tables(graph, items=pd.DataFrame({"sku": ["t"], "colour": ["red"]}))
     with pytest.warns(UserWarning, match=r"lacks the features \['tags'\], so its 1 new items"):
         with_tables(graph, items=pd.DataFrame({"sku": ["t"], "size": [1]}))
+    with pytest.warns(UserWarning, match="no row with an id to use, so no item is added"):
+        assert rows(with_tables(graph, items=ITEMS[:0])) == BEFORE
+    with pytest.warns(UserWarning, match="'size' was fitted as a category"):
+        with_tables(graph, items=ITEMS.assign(size="38|40"))
     with pytest.warns(UserWarning, match="fitted with no table of users"):
         merged = with_tables(graph, users=pd.DataFrame({"user": ["d"], "age": [30]}))
     assert (merged["user"].num_nodes, Attributes.of(merged, "user").roles) == (4, {})
@@ -74,6 +84,16 @@ def test_new_interactions_may_bring_a_table(events):
     table = pd.DataFrame({"sku": [*"vw"], "tags": ["z", "n"], "size": [40, 44]})
     merged = merged_graph(graph, *known, read(log, items=table, **events))
     assert rows(merged) == [*bare[:-1], ("v", ["z"], "40"), ("w", ["n"], "44")]
+
+
+@pytest.mark.parametrize("recipe", ["itemknn", "lightgcn"])
+def test_a_recipe_that_reads_no_features_is_unchanged_by_them(recipe):
+    settings = {"epochs": 2} if recipe == "lightgcn" else {}
+    plain, described = (
+        pyg_rec.fit(read(items=table), recipe, progress=False, **settings).recommend()
+        for table in (None, ITEMS[:2])
+    )
+    assert described.equals(plain)
 
 
 def test_a_loaded_model_has_its_tags_and_reads_tables_as_before(graph, tmp_path):

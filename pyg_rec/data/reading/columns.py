@@ -93,7 +93,9 @@ def id_columns(
     """
     keys = [_key(name) for name in names]
     *groups, titles = *({_key(name)} for name in likely if name != "id"), *_USUAL[role]
-    found = [at for group in (*groups, {"id"}) for at, key in enumerate(keys) if key in group]
+    found = [
+        at for group in (*groups, {"id"}) for at, key in enumerate(keys) if key and key in group
+    ]
     return list(dict.fromkeys(found)), [at for at, key in enumerate(keys) if key in titles]
 
 

@@ -1,6 +1,7 @@
 """A column that describes users or items, as text, categories, tags, numbers, dates or vectors."""
 
 import re
+import unicodedata
 from dataclasses import replace
 
 import numpy as np
@@ -33,6 +34,9 @@ def tidy(column: pa.ChunkedArray) -> pa.Array:
         cells = pa.array(cells.to_pylist())
     if is_text(cells):
         cells = pc.utf8_trim_whitespace(cells)
+        if matching(cells, r"[\x{300}-\x{36f}]").any():  # Loose accents. Arrow cannot join them.
+            texts = [text and unicodedata.normalize("NFC", text) for text in cells.to_pylist()]
+            cells = pa.array(texts, pa.large_string())
         return pc.if_else(matching(cells, _GAP), None, cells)
     if pa.types.is_floating(cells.type):
         cells = cells.cast(pa.float64())

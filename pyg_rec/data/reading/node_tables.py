@@ -33,6 +33,7 @@ from pyg_rec.data.reading.table import Column, NoRowsError, Request, Table, shor
 
 Features = Iterable[Column] | Mapping[Any, str]
 _INDEX = "the index"
+_ID = "__id__"  # In a table that has been read already.
 _FEW_MATCH = 0.1
 
 
@@ -72,6 +73,11 @@ class NodeTable:
             set_rows(graph, self.node_type, self.nodes, self.rows)
 
 
+def with_id_column(table: pa.Table, ids: pd.Index) -> pa.Table:
+    """Return the rows of these ids as a source that can be read again."""
+    return pa.Table.from_arrays([pa.array(ids), *table.columns], [_ID, *table.column_names])
+
+
 def checked_features(node_type: str, source: Any, features: Features | None) -> dict[Any, str]:
     """Return the role that is asked for each column, which may be "auto" or "id"."""
     name = f"{node_type}_features"
@@ -103,6 +109,7 @@ def read_node_table(
 
     With ``like``, the columns take the names and roles that they have there.
     """
+    name = f"{node_type}_features"
     form, asked = form or TableFormat(), checked_features(node_type, source, features)
     id_column = next((column for column, role in asked.items() if role == "id"), None)
     id_names = (*form.id_names, "id") if id_column is None else (str(id_column),)
@@ -112,21 +119,32 @@ def read_node_table(
     with rereadable(source) as local:
         table = _open(local, replace(request, id_names=id_names), known)
         loaded = table.load([*range(table.width)])
-    at = _id_position(table, loaded, node_type, id_column, id_names, known, source)
+    if id_column is None and table.names is not None:
+        index = [source.index.names[0]] if isinstance(source, pd.DataFrame) else None
+        at = _id_position(table, loaded, node_type, id_names, known, index, like)
+    else:
+        at = find_column(table, name, id_column or 0)
     columns = _named_columns(table, loaded, at, like)
     rows, ids = _rows_with_ids(table, at, loaded[at], columns, known, dropped)
     all_ids = extend_ids(known, ids)
     nodes = all_ids.indices(ids).numpy()
 
-    name = f"{node_type}_features"
     labels = {find_column(table, name, column): role for column, role in asked.items()}
-    chosen = {columns[i][0]: role for i, role in labels.items() if i != at}
+    chosen = {columns[i][0]: role for i, role in labels.items() if i in columns}
+    if unusable := [
+        table.label(i) for i, role in labels.items() if i not in columns and role != "id"
+    ]:
+        raise ValueError(
+            f"{named(name)} has {unusable[0]!r}, which holds the ids or the row numbers of "
+            f"{table.name}, and cannot be a feature; leave it out"
+        )
     cells = {label: column.take(rows) for label, column in columns.values()}
     first = _first_rows(table, rows, ids, nodes, {key: cells[key] for key in chosen or cells})
     cells = {label: column.take(first) for label, column in cells.items()}
     reader = FeatureReader(table, rows[first], request, form.usual_day_first)
+    left_out: dict[str, str] = {}
     if like is not None:
-        roles, left_out = {key: role for key, role in like.roles.items() if key in cells}, {}
+        roles = {key: role for key, role in like.roles.items() if key in cells}
         separators = dict(form.separators or {})
     else:
         is_open = not chosen and (features is None or id_column is not None)
@@ -139,6 +157,14 @@ def read_node_table(
         except ValueError as error:
             advice = f". To give it another role or leave it out, pass {argument(name)}"
             raise ValueError(f"{error}{advice * (like is None)}") from None
+
+    for key in (key for key, role in roles.items() if role == "category" and like is not None):
+        if (is_barred := matching(cells[key], r"\|")).any():
+            example = shorten(cells[key][int(is_barred.argmax())].as_py())
+            reader.warnings.append(
+                f"{key!r} was fitted as a category, so {example} counts as one; for several tags "
+                "in a cell, fit again"
+            )
 
     num_new = len(all_ids) - len(known)
     report = {"source": table.name, "rows": len(first), "id_column": table.label(at)}
@@ -189,16 +215,19 @@ def _id_position(
     table: Table,
     loaded: list[pa.ChunkedArray],
     node_type: str,
-    id_column: Column | None,
     id_names: tuple[str, ...],
     known: IdMap,
-    source: Any,
+    index: list[Any] | None,
+    like: Attributes | None,
 ) -> int:
-    """Of the columns whose names fit, the one that has most of the known ids."""
-    if id_column is not None:
-        return find_column(table, f"{node_type}_features", id_column)
-    if table.names is None:
-        return 0
+    """Of the columns whose names fit, the one that has most of the known ids.
+
+    ``index`` has the name of a pandas frame's index.
+    """
+    if _ID in (names := table.names or []):
+        return names.index(_ID)
+    if like is not None:  # New rows have few known ids, and a feature may have more by chance.
+        names = ["" if matches(like.table.column_names, "", name) else name for name in names]
 
     def shared(at: int) -> int:
         try:
@@ -207,24 +236,24 @@ def _id_position(
         except (ValueError, TypeError):
             return -1
 
-    sure, titles = id_columns(table.names, node_type, id_names)
-    if isinstance(source, pd.DataFrame) and source.index.names != [None]:
-        sure += matches(table.names, "", str(source.index.names[0]))
+    sure, titles = id_columns(names, node_type, id_names)
+    if index is not None and index != [None]:
+        sure += matches(names, "", str(index[0]))
     if found := sure + [at for at in titles if at not in sure and shared(at) > 0]:
         return max(found, key=shared) if len(found) > 1 else found[0]
-    counts = {at: shared(at) for at, name in enumerate(table.names) if name != _INDEX}
+    counts = {at: shared(at) for at, name in enumerate(names) if name != _INDEX}
     rivals = [
         at for at, n in counts.items() if n > 0 and 2 * len(loaded[at].unique()) > len(loaded[at])
     ]
     # Numbers in an index with no name may be what a filter left of the row numbers.
-    if table.names[-1] == _INDEX and not (rivals and pa.types.is_integer(loaded[-1].type)):
+    if names[-1] == _INDEX and not (rivals and pa.types.is_integer(loaded[-1].type)):
         return table.width - 1
     best = max(rivals, key=counts.__getitem__, default=None)
     example = _naming_id(node_type, "NAME" if best is None else table.label(best))
-    index = f", or frame.rename_axis({node_type!r}) if they are its index"
+    naming_index = f", or frame.rename_axis({node_type!r}) if they are its index"
     raise ValueError(
         f"which column of {table.name} has the {node_type} ids? Pass {example}"
-        f"{index * isinstance(source, pd.DataFrame)}; {describe_columns(table)}"
+        f"{naming_index * (index is not None)}; {describe_columns(table)}"
     )
 
 
@@ -244,9 +273,11 @@ def _named_columns(
             continue
         cells = tidy(loaded[at])
         is_unused = name == f"column {at}" and cells.null_count == len(cells)
-        if is_unused or is_row_numbers(name, cells):
+        if table.names and name not in old and (is_unused or is_row_numbers(name, cells)):
             continue
-        if len(same := matches(old, "", name)) == 1:
+        if table.names is None and len(old) == table.width - 1:
+            name = old[len(columns)]
+        elif len(same := matches(old, "", name)) == 1:
             name = old[same[0]]
         if name in taken:
             raise ValueError(f"{table.name} has two columns named {name!r}; rename or remove one")
@@ -275,7 +306,7 @@ def _rows_with_ids(
         text, is_bare = values.take(codes[rows]), np.full(len(rows), bool(others))
         for _, cells in others.values():
             is_bare &= np.array(cells.is_null())[rows]
-        is_remark = is_bare & matching(text, r"^#|:|\S \S+ \S")
+        is_remark = is_bare & matching(text, r"^#|:|\S \S+ \S|^[^\pL\pN]+$")
         is_label = matching(text, TOTAL) | matching(text, RULE) | is_remark
         is_label |= np.array(pc.equal(pc.utf8_lower(text), table.label(at).lower()))
         keep &= ~is_label | (known.indices(ids).numpy() >= 0)
@@ -292,9 +323,11 @@ def _first_rows(
     again = np.flatnonzero(first[slots] != np.arange(len(nodes)))
     origins = first[slots[again]]
     for name, column in cells.items():
-        pairs = zip(column.take(origins), column.take(again), strict=True)
-        for at, (one, other) in enumerate(pairs):
-            if one.as_py() != other.as_py():
+        ones, others = column.take(origins), column.take(again)
+        if ones.equals(others):
+            continue
+        for at, (one, other) in enumerate(zip(ones, others, strict=True)):
+            if repr(one.as_py()) != repr(other.as_py()):  # A NaN in a vector equals no number.
                 places = (table.locate(rows[row[at]]) for row in (origins, again))
                 raise ValueError(
                     f"the id {ids[again[at : at + 1]].tolist()[0]!r} is in {' and '.join(places)} "

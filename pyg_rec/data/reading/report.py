@@ -103,29 +103,29 @@ def describe(graph: HeteroData) -> str:
         lines.append(f"pass {time} to validate on the latest items")
     tables = [side for side in ("item", "user") if f"{side}_table" in report]
     return "\n".join(
-        ["\n  ".join(lines), *(_describe_table(s, report[f"{s}_table"]) for s in tables)]
+        ["\n  ".join(lines), *(describe_table(s, report[f"{s}_table"]) for s in tables)]
     )
 
 
-def _describe_table(side: str, report: dict[str, Any]) -> str:
+def describe_table(side: str, report: dict[str, Any]) -> str:
     lines = [
         f"Read {report['rows']:,} {side}s of {report['source']}, by the ids in "
         f"{report['id_column']!r}",
-        f"features: {_grouped(report['features']) or 'none'}",
+        f"features: {grouped_columns(report['features']) or 'none'}",
     ]
     if report["left_out"]:
-        lines.append(f"left out of the features: {_grouped(report['left_out'])}")
+        lines.append(f"left out of the features: {grouped_columns(report['left_out'])}")
     counts = {
         "new": f"{side}s with a row and no interactions",
         "without_row": f"{side}s with interactions and no row",
         "repeated_rows": "repeats of a row merged",
         "other_rows": f"left out rows with no id, totals, or rows of {named(f'drop_{side}s')}",
     }
-    lines += [f"{what}: {report[key]:,}" for key, what in counts.items() if report[key]]
+    lines += [f"{what}: {report[key]:,}" for key, what in counts.items() if report.get(key)]
     return "\n  ".join(lines)
 
 
-def _grouped(labels: dict[str, str]) -> str:
+def grouped_columns(labels: dict[str, str]) -> str:
     """Return "title, plot (text); price (number)"."""
     groups = []
     for label in dict.fromkeys(labels.values()):

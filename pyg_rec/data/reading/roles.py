@@ -30,7 +30,8 @@ _CATEGORIES = _TAGS | _words(
 )
 _IDS = _words("id ids uid uuid guid code key no sku ean upc gtin isbn asin barcode index idx")
 _PERSONAL = _words("name firstname lastname surname username phone mobile address street password")
-_DATES = _words("date time timestamp ts at day created updated added released published joined")
+_DATES = _words("date created updated added released published joined")
+_TIMES = _words("time timestamp ts at day")
 _COUNTS = _words("count num n total share rate score size price")
 
 _LINK = r"(?i)^([a-z][a-z0-9]+://|www\.)|^\S+\.(jpe?g|png|gif|webp|svg|html?|pdf)$"
@@ -148,8 +149,9 @@ def _are_vectors(rows: np.ndarray, values: pa.Array) -> bool:
 
 
 def _are_times(words: frozenset[str], text: pa.Array) -> bool:
-    """Only long numbers count, since a price or a duration may look like a spreadsheet's day."""
-    if not words & _DATES or _share(text, r"^\d{8,}(\.\d+)?$") < 1:
+    """A "time" may be a duration, so it counts only with more digits than a spreadsheet's day."""
+    digits = 5 if words & _DATES else 8
+    if not words & (_DATES | _TIMES) or _share(text, rf"^\d{{{digits},}}(\.\d+)?$") < 1:
         return False
     numbers = try_cast(pa.chunked_array([text]), pa.int64(), pa.float64())
     return numbers is not None and time_unit(torch.tensor(numbers.to_numpy())) is not None
