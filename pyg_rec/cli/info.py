@@ -42,6 +42,8 @@ def info(
         return
     summary.pop("warnings", None)  # They were shown as the table was read.
     notes = summary.pop("doubts", [])
+    for name in [key for key in ("item_table", "user_table") if key in summary]:
+        summary |= _table_lines(name.removesuffix("_table"), summary.pop(name))
     for name, value in summary.items():
         echo(f"{name.replace('_', ' '):<25}{_shown(value)}")
     for note in notes:
@@ -52,7 +54,10 @@ def _describe_source(loaded: "Loaded") -> Summary:
     from pyg_rec.data.graph import positive_pairs
 
     summary = {"kind": "table", **getattr(loaded.graph, "read_report", {})}
-    summary |= _describe_graph(loaded.graph)
+    of_graph = _describe_graph(loaded.graph)
+    for name in of_graph.keys() & summary.keys() & {"item_table", "user_table"}:
+        of_graph[name] |= summary[name]
+    summary |= of_graph
     if loaded.test is not None:
         summary["test_interactions"] = positive_pairs(loaded.test).size(1)
     return summary
@@ -80,6 +85,7 @@ def _describe_model(path: str) -> Summary:
 
 
 def _describe_graph(graph: "HeteroData") -> Summary:
+    from pyg_rec.data.attributes import Attributes
     from pyg_rec.data.graph import EDGE, ITEM, USER, graph_size, is_ordered
     from pyg_rec.data.ids import IdMap
 
@@ -92,7 +98,28 @@ def _describe_graph(graph: "HeteroData") -> Summary:
         bounds = {"min": degrees.min(), "median": degrees.median(), "max": degrees.max()}
         summary[f"{other}s_per_{side}"] = {name: int(value) for name, value in bounds.items()}
     summary |= {f"first_{side}s": IdMap.of(graph, side).ids[:3].tolist() for side in (USER, ITEM)}
-    return summary | {"weighted": "edge_weight" in store, "ordered": is_ordered(graph)}
+    summary |= {"weighted": "edge_weight" in store, "ordered": is_ordered(graph)}
+    for side, nodes in zip((USER, ITEM), store.edge_index, strict=True):
+        if (table := Attributes.of(graph, side)) is not None:
+            others = [name for name in table.table.column_names if name not in table.roles]
+            summary[f"{side}_table"] = {
+                "features": table.roles,
+                "left_out": dict.fromkeys(others, "only shown"),
+                "with_features": int(table.has_features().sum()),
+                "without_interactions": len(table) - len(nodes.unique()),
+            }
+    return summary
+
+
+def _table_lines(side: str, table: Summary) -> Summary:
+    from pyg_rec.data.reading.report import grouped_columns
+
+    lines = {f"{side} table": table.get("source"), f"{side} id column": table.get("id_column")}
+    lines[f"{side} features"] = grouped_columns(table["features"]) or "none"
+    lines[f"other {side} columns"] = grouped_columns(table["left_out"]) or None
+    lines[f"{side}s with features"] = table["with_features"]
+    lines[f"new {side}s"] = table["without_interactions"]
+    return {name: value for name, value in lines.items() if value is not None}
 
 
 def _shown(value: object) -> str:

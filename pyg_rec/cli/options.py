@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
+from pyg_rec._wording import named
 from pyg_rec.cli.outputs import check_not_read
 
 Source = Annotated[
@@ -218,8 +219,8 @@ def with_table_options(command: Callable[..., None]) -> Callable[..., None]:
     @wraps(command)
     def gathered(**given: Any) -> None:
         values = {p.name: given.pop(p.name) for p in flags}
-        for output in ("out", "checkpoint", "plot"):
-            check_not_read(f"--{output}", given.get(output), *map(values.get, ("items", "users")))
+        for output in ("out", "checkpoint", "plot", "per_user"):
+            check_not_read(named(output), given.get(output), *map(values.get, ("items", "users")))
         command(table=group(**values), **given)
 
     own = [p for p in inspect.signature(command).parameters.values() if p.name != "table"]
