@@ -1,10 +1,12 @@
+import warnings
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option, echo
 
 import pyg_rec
-from pyg_rec._wording import naming_flags
+from pyg_rec._wording import named, naming_flags
 from pyg_rec.cli import options
 from pyg_rec.cli.messages import one_line, tell
 from pyg_rec.cli.options import TableOptions, with_table_options
@@ -12,11 +14,19 @@ from pyg_rec.cli.outputs import check_out, save_model
 from pyg_rec.cli.settings import applicable
 from pyg_rec.cli.startup import import_libraries, plugin_files
 
+if TYPE_CHECKING:
+    from pyg_rec import Recommender
+
+# The flags that apply to every table, with their defaults.
+_FORMAT: dict[str, Any] = {"encoding": "utf-8", "decimal": None, "day_first": None}
+
 
 @with_table_options
 def update(
     model_file: options.ModelFile,
-    rows: Annotated[list[str], Argument(metavar="TABLE", help="The new interactions only.")],
+    rows: Annotated[
+        list[str] | None, Argument(metavar="[TABLE]", help="The new interactions only.")
+    ] = None,
     *,
     out: Annotated[Path, Option(metavar="MODEL", help="Save the result here; it may be MODEL.")],
     epochs: Annotated[
@@ -30,7 +40,14 @@ def update(
     plugins: options.Plugins = None,
     table: TableOptions,
 ) -> None:
-    """Add new interactions, users and items to a model."""
+    """Add new interactions, or new rows of --items or --users, to a model."""
+    rows, of_log = rows or [], table.of_log()
+    if not rows and table.items is None and table.users is None:
+        raise ValueError(
+            "there is nothing to add; give a table of interactions, --items or --users"
+        )
+    for name in () if rows else sorted(of_log.given().keys() - _FORMAT.keys()):
+        raise ValueError(f"{named(name)} describes a table of interactions, which is not given")
     check_out(out, *rows, *plugin_files(plugins))
     import_libraries(plugins)
     from pyg_rec.cli.saved_flags import saved_options
@@ -39,21 +56,60 @@ def update(
     from pyg_rec.data.reading.table import NoRowsError
 
     old = pyg_rec.load(model_file, device=device)
-    try:
-        new_rows = read_table(rows, table, quiet=quiet, like=saved_options(old, ignore_saved))
-    except NoRowsError as error:  # A quiet day should not stop a nightly job.
-        tell(f"warning: {one_line(error)}, so the model stays as it is")
-        save_model(old, out)
-        echo(f"saved {out}, with 0 new users, 0 new items and 0 new interactions")
-        return
-    if "time" in old._graph[EDGE] and not is_ordered(new_rows):
+    like = saved_options(old, ignore_saved)
+    readers: dict[str, Callable[[], Any]] = {
+        "new_rows": lambda: read_table(rows, of_log, quiet=quiet, like=like) if rows else None,
+        "items": lambda: _read_rows_of("item", old, table, quiet, ignore_saved),
+        "users": lambda: _read_rows_of("user", old, table, quiet, ignore_saved),
+    }
+    added, empty = {}, []
+    for name, read in readers.items():
+        try:
+            if (found := read()) is not None:
+                added[name] = found
+        except NoRowsError as error:  # A quiet day should not stop a nightly job.
+            empty.append(one_line(error))
+    for problem in empty:
+        tell(f"warning: {problem}{', so the model stays as it is' * (not added)}")
+    if "new_rows" in added and "time" in old._graph[EDGE] and not is_ordered(added["new_rows"]):
         tell("note: the model has times; with no --time, these rows are its latest, in their order")
-    training = applicable(old.recipe.settings(), old.recipe.name, epochs=epochs)
-    with naming_flags(new_rows="the new table"):
-        new = old.update(new_rows, seed=seed, progress=not quiet, **training)
+    if rows and "new_rows" not in added:
+        epochs = None  # There is nothing to train on today.
+    new = old
+    if added:
+        training = applicable(old.recipe.settings(), old.recipe.name, epochs=epochs)
+        with naming_flags(new_rows="the new table"):
+            new = old.update(**added, seed=seed, progress=not quiet, **training)
     save_model(new, out)
     echo(
         f"saved {out}, with {len(new.user_ids) - len(old.user_ids):,} new users, "
         f"{len(new.item_ids) - len(old.item_ids):,} new items and "
         f"{new._seen.num_entries - old._seen.num_entries:,} new interactions"
     )
+
+
+def _read_rows_of(
+    side: str, model: "Recommender", table: TableOptions, quiet: bool, ignore_saved: bool
+) -> Any:
+    """Return the rows of --items or --users as an Arrow table, read with this command's flags."""
+    from pyg_rec.data.reading.node_tables import checked_features, with_id_column
+    from pyg_rec.data.reading.report import describe_table
+    from pyg_rec.serving.merging import read_new_table
+
+    given = table.given()
+    source = given.get(f"{side}s")
+    features = checked_features(side, source, given.get(f"{side}_features"))
+    if source is None:
+        return None
+    if set(features.values()) - {"id"}:
+        raise ValueError(
+            f"a model keeps the features that it was fitted with, so here --{side}-features can "
+            "only name the id column, as COL=id"
+        )
+    form = (_FORMAT if ignore_saved else {}) | {key: given[key] for key in _FORMAT if key in given}
+    read = read_new_table(model._graph, side, source, features or None, **form)
+    if not quiet:
+        tell(describe_table(side, read.report | {"new": 0, "without_row": 0}))
+    for warning in read.warnings:
+        warnings.warn(warning, stacklevel=1)
+    return with_id_column(read.rows.table, read.ids.ids[read.nodes])
