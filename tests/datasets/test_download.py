@@ -7,7 +7,8 @@ from zipfile import ZIP_DEFLATED, ZipFile
 
 import pytest
 
-from pyg_rec.datasets import Gowalla, download
+from pyg_rec.data.attributes import Attributes
+from pyg_rec.datasets import CiteULike, Gowalla, download
 from pyg_rec.datasets.download import Source, default_root, fetch
 
 FILES = {"train.txt": b"0 1 2\n1 2\n", "test.txt": b"1 1\n"}
@@ -126,3 +127,21 @@ def test_the_default_root(monkeypatch):
     assert default_root() == Path("data")
     monkeypatch.delenv("PYG_REC_DATA")
     assert default_root() == Path("cache/pyg_rec")
+
+
+def test_a_dataset_may_have_files_from_two_publishers(tmp_path, monkeypatch):
+    rows = dict(
+        zip(CiteULike._source.sha256, ["0,0\n1,1", "0,1", "1,0", "0,2", "1,2"], strict=True)
+    )
+    splits = {name: f"user,item\n{pairs}\n".encode() for name, pairs in rows.items()}
+    for key, files in (("_source", splits), ("_titles", {"citeutitles.txt": b"A\nB\x0cb\nC\n"})):
+        (site := tmp_path / key).mkdir()
+        for name, content in files.items():
+            (site / name).write_bytes(content)
+        checksums = {name: sha256(content).hexdigest() for name, content in files.items()}
+        monkeypatch.setattr(CiteULike, key, Source("tiny", site.as_uri(), checksums))
+    assert Attributes.of(CiteULike(tmp_path, features=False)[0], "item") is None
+    assert set(contents(tmp_path)) == set(splits)
+    dataset = CiteULike(tmp_path)
+    assert Attributes.of(dataset[0], "item").column("title").tolist() == ["A", "B\x0cb", "C"]
+    assert dataset.cold_items == [2]
