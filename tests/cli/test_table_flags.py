@@ -73,6 +73,7 @@ def test_update_takes_tables_with_or_without_a_log(capsys):
         ("info synthetic --items items.csv", "--items applies to a table"),
         (f"fit {READ} --out items.csv", "a file that this command reads"),
         ("update m --out m", "nothing to add"),
+        ("evaluate m log.csv --items items.csv", "a model holds its own tables"),
         (
             "update m --users users.csv --time ts --out m",
             "--time describes a table of interactions",
