@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -64,18 +64,19 @@ def backtest_figure(panels: Mapping[str, pd.DataFrame], metric: str, title: str)
     figure.suptitle(title, parse_math=False)
     for position, (name, values) in enumerate(panels.items()):
         axes = figure.add_subplot(height, width, position + 1)
-        lines = [
-            axes.plot(values[recipe].to_numpy(), "o-" if at < 10 else "s--", c=f"C{at % 10}", ms=4)[
-                0
-            ]
-            for at, recipe in enumerate(values)
-        ]
+        for at, recipe in enumerate(values):  # Hollow marks show lines that lie on each other.
+            style: dict[str, Any] = {
+                "marker": "osD^vPX"[at % 7],
+                "color": f"C{at % 10}",
+                "fillstyle": "none",
+            }
+            axes.plot(values[recipe].to_numpy(), **style, clip_on=False)
         step = -(-len(values) // 8)
         axes.set_xticks(range(0, len(values), step), values.index[::step], rotation=30, ha="right")
         axes.set(title=name, ylabel="" if position % width else _literal(metric))
-        axes.set(xlim=(-0.3, len(values) - 0.7), ylim=(0, None))
+        axes.set(xlim=(-0.3, len(values) - 0.7), ylim=(0, 1.1 * values.max(axis=None) or 1))
         axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(lines, [*map(_literal, values)], loc="outside right center", frameon=False)
+    figure.legend(axes.lines, [*map(_literal, values)], loc="outside right center", frameon=False)
     return figure
 
 

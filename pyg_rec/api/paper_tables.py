@@ -8,7 +8,7 @@ from typing import NamedTuple
 _MARKDOWN_MARKS = re.compile(r"[\\`*_\[\]<>|&~$!#:{}]")
 _LATEX = str.maketrans(
     {mark: f"\\{mark}" for mark in "&%$#_{}"}
-    | {mark: f"{{{mark}}}" for mark in "[]*-`'"}  # Else an option of `\\`, or part of a ligature.
+    | {mark: f"{{{mark}}}" for mark in "[]*-`"}  # Else an option of `\\`, or part of a ligature.
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "±": r"$\pm$"}
 )
