@@ -161,10 +161,11 @@ class Comparison:
                 )
                 cells.append(Cell(mean, std, bool(is_best), bool(is_close)))
             columns[name] = cells
+        caption, users = self._caption(), self.per_user.user.nunique()
         note = (
-            f"{self._caption()[:1].upper()}{self._caption()[1:]}. The best is bold. A dagger marks "
-            f"one whose difference from the best has 0 in its {LEVEL:.0%} interval, paired over "
-            f"{self.per_user.user.nunique():,} users."
+            f"{caption[:1].upper()}{caption[1:]}; {users:,} users. The best is bold. A dagger "
+            f"marks one whose difference from the best has 0 in its {LEVEL:.0%} interval, "
+            "paired over users."
         )
         return PaperTable(list(table.index), columns, note)
 

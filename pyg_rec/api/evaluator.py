@@ -221,7 +221,9 @@ class Evaluator:
     def check_options(self, options: Mapping[str, Any], train: HeteroData | None = None) -> None:
         """Raise what ``recommend`` would, without waiting for a model of ``train``."""
         if options:
-            self._require_full(f"{named(next(iter(options)))} shapes a list")
+            self._require_full(
+                worded(f"{next(iter(options))} shapes a list", "a rule shapes a list")
+            )
         if options and train is not None:
             stand_in = popularity_of(train, self._past.seen)
             stand_in.recommend(self.ids_of(self.held_out.users[:1]), 1, **options)

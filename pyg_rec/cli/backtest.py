@@ -5,8 +5,8 @@ from typing import Annotated
 from typer import Option
 
 import pyg_rec
-from pyg_rec.cli import options
-from pyg_rec.cli.compare import Plot, Seeds, SharedSettings, parse_recipes
+from pyg_rec.cli import lists, options
+from pyg_rec.cli.compare import Plot, Seeds, SharedSettings, parse_recipes, read_rule_flags
 from pyg_rec.cli.options import TableOptions, with_table_options
 from pyg_rec.cli.outputs import check_not_read
 from pyg_rec.cli.settings import blaming_settings
@@ -38,6 +38,11 @@ def backtest(
     time_budget: options.TimeBudget = None,
     settings: SharedSettings = None,
     k: options.Cutoffs = None,
+    among: lists.Allowed = None,
+    exclude: lists.Blocked = None,
+    max_per: lists.MaxPer = None,
+    include_seen: lists.IncludeSeen = None,
+    diversity: lists.Diversity = 0.0,
     plot: Plot = None,
     device: options.Device = "cpu",
     as_json: options.Json = False,
@@ -46,7 +51,8 @@ def backtest(
     table: TableOptions,
 ) -> None:
     """Refit recipes at several dates, and measure them on what came next."""
-    check_not_read("--plot", plot, *source)
+    check_not_read("--plot", plot, *source, among, *(exclude or ()))
+    lists.parse_caps(max_per)  # A slip is reported before anything is read.
     import_libraries(plugins)
     from pyg_rec._devices import checked_device
     from pyg_rec.api.charts import check_plot_path
@@ -63,6 +69,8 @@ def backtest(
     merges_later = table.time is not None and table.event is None and not table.repeats
     whole = replace(table, repeats=table.repeats or merges_later, min_interactions=None)
     loaded = load_source(source, whole, quiet=quiet, to_fit=True)
+    flags = among, exclude, max_per, include_seen, diversity
+    shared |= read_rule_flags(loaded.graph, None, table, *flags)
     with blaming_settings(settings):
         result = pyg_rec.backtest(
             loaded.graph,

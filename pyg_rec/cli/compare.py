@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import BadParameter, Option
 
 import pyg_rec
-from pyg_rec.cli import options
+from pyg_rec.cli import lists, options
 from pyg_rec.cli.options import TableOptions, with_table_options
 from pyg_rec.cli.outputs import check_not_read, check_out, check_table_out
 from pyg_rec.cli.settings import applicable, blaming_settings, parse_settings
@@ -37,9 +37,10 @@ def compare(
         list[Path] | None,
         Option("--model", metavar="MODEL", help="A saved model to measure too. It may repeat."),
     ] = None,
-    lists: Annotated[
+    tables: Annotated[
         list[Path] | None,
         Option(
+            "--lists",
             metavar="FILE",
             help="Another system's lists: a table of user, item, and rank or score. It may repeat.",
         ),
@@ -54,6 +55,11 @@ def compare(
     time_budget: options.TimeBudget = None,
     settings: SharedSettings = None,
     k: options.Cutoffs = None,
+    among: lists.Allowed = None,
+    exclude: lists.Blocked = None,
+    max_per: lists.MaxPer = None,
+    include_seen: lists.IncludeSeen = None,
+    diversity: lists.Diversity = 0.0,
     plot: Plot = None,
     out: Annotated[
         Path | None, Option(metavar="FILE", help="Save a paper's table here, as .md or .tex.")
@@ -70,10 +76,15 @@ def compare(
     table: TableOptions,
 ) -> None:
     """Measure recipes, saved models and other systems' lists on the same users."""
-    files = [*(models or ()), *(lists or ())]
+    files = [*(models or ()), *(tables or ())]
     if recipes is None and not files:
         raise BadParameter("give --recipes, --model or --lists")
-    _check_outputs(plot, out, per_user, [*source, val, test, *files])
+    inputs = [*source, val, test, *files, table.items, table.users, among, *(exclude or ())]
+    _check_outputs(plot, out, per_user, inputs)
+    flags = among, exclude, max_per, include_seen, diversity
+    lists.parse_caps(max_per)  # A slip is reported before anything is read.
+    if recipes is None and not models:
+        check_no_rules(*flags)
     import_libraries(plugins)
     from pyg_rec._devices import checked_device
     from pyg_rec.api.charts import check_plot_path
@@ -96,6 +107,7 @@ def compare(
     )
     if val is not None and loaded.test is None:
         raise ValueError("--val needs the test rows of the same split; give --test or --test-from")
+    shared |= read_rule_flags(loaded.train, loaded.test, table, *flags)
     with blaming_settings(settings):
         result = pyg_rec.compare(
             loaded.train,
@@ -115,6 +127,23 @@ def compare(
     if plot is not None:
         result.plot(plot)
     _write(result, out, per_user, raw_ids)
+
+
+def read_rule_flags(known: Any, test: Any, table: TableOptions, *flags: Any) -> dict[str, Any]:
+    """Return the keywords of ``recommend``, for a model or a graph and for the test's new users."""
+    from pyg_rec.data.ids import IdMap
+
+    files = lists.rule_files(known, table.encoding, user=table.user, item=table.item)
+    guests = None if test is None else IdMap.of(test, "user").ids
+    return lists.read_rules(replace(files, guests=guests), *flags)
+
+
+def check_no_rules(*flags: Any) -> None:
+    if any(flag or flag is False for flag in flags):
+        raise ValueError(
+            "a table of lists is measured as it is; --among, --exclude, --max-per, --include-seen "
+            "and --diversity shape only a model's lists"
+        )
 
 
 def _check_outputs(

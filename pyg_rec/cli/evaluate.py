@@ -5,7 +5,8 @@ from typing import Annotated, Any
 from typer import Argument, Option, echo
 
 import pyg_rec
-from pyg_rec.cli import options
+from pyg_rec.cli import lists, options
+from pyg_rec.cli.compare import check_no_rules, read_rule_flags
 from pyg_rec.cli.options import TableOptions, with_table_options
 from pyg_rec.cli.reports import print_metrics
 from pyg_rec.cli.startup import import_libraries
@@ -33,6 +34,11 @@ def evaluate(
         Option(metavar="FILE", help="For a table of lists, the interactions that came before."),
     ] = None,
     k: options.Cutoffs = None,
+    among: lists.Allowed = None,
+    exclude: lists.Blocked = None,
+    max_per: lists.MaxPer = None,
+    include_seen: lists.IncludeSeen = None,
+    diversity: lists.Diversity = 0.0,
     protocol: options.Protocol = "full",
     seed: options.Seed = 0,
     device: options.Device = "cpu",
@@ -43,23 +49,28 @@ def evaluate(
     table: TableOptions,
 ) -> None:
     """Measure a model, or a table of lists, on interactions that it did not see."""
+    lists.parse_caps(max_per)  # A slip is reported before anything is read.
     import_libraries(plugins)
     from pyg_rec.api.comparison import records
     from pyg_rec.cli.saved_flags import saved_options
     from pyg_rec.cli.sources import check_has_users, is_stored, load_source, read_table
 
     past = None if train is None else read_table([train], table, quiet=quiet, to_fit=True)
+    flags = among, exclude, max_per, include_seen, diversity
     model: Any = model_file
     if is_stored(model_file) or not (model_file.expanduser().exists() or str(model_file) == "-"):
         model = pyg_rec.load(model_file, device=device)
         like = saved_options(model, ignore_saved, without="time")  # No metric reads the times.
         keywords: dict[str, Any] = {}
     else:
+        check_no_rules(*flags)
         like = getattr(past, "read_options", None)
         keywords = {} if device == "cpu" else {"device": device}
     loaded, name = load_source(source, table, quiet=quiet, like=like), " ".join(source)
     test, split = (loaded.graph, name) if loaded.test is None else (loaded.test, loaded.test_name)
     check_has_users(test)
+    if model is not model_file:
+        keywords = read_rule_flags(model, test, table, *flags)
     metrics = pyg_rec.evaluate(
         model, test, k or None, protocol=protocol, seed=seed, train=past, **keywords
     )

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import pyg_rec
-from tests.api.shop_log import CUT, FUTURE, PAST, ROWS, read
+from tests.api.shop_log import CATALOGUE, CUT, FUTURE, PAST, ROWS, read
 from tests.cli.shell import run
 from tests.helpers import quiet_fit
 
@@ -85,6 +85,22 @@ def test_compare_takes_models_and_lists_and_writes_its_tables(model, capsys):
     assert rows["ndcg@5"].to_dict() == pytest.approx(expected["ndcg@5"].to_dict())
 
 
+def test_the_flags_for_rules_give_what_the_keywords_do(model, capsys):
+    sent, stock = FUTURE[::3][["user", "item"]], CATALOGUE.item[:40].tolist()
+    sent.to_csv("sent.csv", index=False)
+    CATALOGUE.to_csv("items.csv", index=False)
+    Path("stock.txt").write_text("\n".join(stock))
+    quiet_fit(read(PAST, items=CATALOGUE), "ease", l2=5).save("shop.rec")
+    rules = {"items": stock, "exclude": sent, "max_per": {"brand": 2}, "exclude_seen": False}
+    expected = pyg_rec.evaluate("shop.rec", read(FUTURE), 5, **rules)
+    flags = "--among stock.txt --exclude sent.csv --max-per brand=2 --include-seen -k 5 --json"
+    assert output(capsys, f"evaluate shop.rec future.csv {flags}")["metrics"] == expected
+    flags += " --time day --items items.csv --recipes ease --set l2=5 --seeds 1"
+    for command in ("compare past.csv --test future.csv", f"backtest all.csv --cuts {CUT}"):
+        (found,) = output(capsys, f"{command} {flags}")["runs"]
+        assert found["ndcg@5"] == pytest.approx(expected["ndcg@5"])
+
+
 def test_backtest_merges_and_filters_each_past_alone(model, capsys):
     flags = f"--time day --weight n --min-interactions 3 --recipes ease {EASE} --plot chart.svg"
     report = output(capsys, f"backtest all.csv --cuts 2024-02-20,{CUT} {flags} --json")
@@ -103,6 +119,7 @@ def test_backtest_merges_and_filters_each_past_alone(model, capsys):
         ("compare past.csv --recipes ease --out table.doc", 1, ".md or .tex"),
         ("compare past.csv --lists current.csv --per-user current.csv", 1, "this command reads"),
         ("evaluate shop.rec future.csv --train past.csv", 1, "--train does not apply"),
+        ("evaluate current.csv future.csv --exclude-seen", 1, "is measured as it is"),
         ("evaluate absent.csv future.csv", 1, "absent.csv"),
         (f"backtest all.csv --recipes ease --cuts {CUT}", 1, "with --time"),
         ("backtest all.csv --time day --recipes ease --cuts 1.3.2024", 1, "--cuts must be dates"),
