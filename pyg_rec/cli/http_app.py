@@ -12,17 +12,10 @@ from fastapi import Depends, FastAPI, HTTPException, Request, Response
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 import pyg_rec
-from pyg_rec.cli.http_json import Call, Json, TooLargeError, decode, encode, frame_content
+from pyg_rec.cli.http_json import CALLS, Call, Json, TooLargeError, decode, encode, frame_content
 from pyg_rec.cli.messages import one_line
 from pyg_rec.cli.reloading import WatchedModel
 
-CALLS = {
-    "/recommend": Call("recommend", "users", "List each user's best items", {"users": ["c17"]}),
-    "/similar": Call("similar_items", "items", "List each item's nearest", {"items": ["sku4"]}),
-    "/explain": Call(
-        "explain", None, "Say which of a user's items led to one", {"user": "c17", "item": "sku4"}
-    ),
-}
 # Enough that a slow request holds up no other. More would only compete for the GIL.
 _WORKERS = 4
 _MAX_MESSAGE_LENGTH = 500  # An error may quote the value that it refuses.

@@ -8,9 +8,10 @@ import inspect
 import json
 import math
 import reprlib
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, get_args
 
 import pandas as pd
@@ -26,15 +27,16 @@ MAX_DIVERSE_K = 1000  # The work is quadratic in k.
 MAX_ID_LENGTH = 2048  # An unknown id is repeated in each of its rows.
 _MAX_EXACT_INTEGER = 2**53  # JavaScript and jq round larger ones.
 _ID_TYPES = {str, int, float}
+_PER_USER = "items", "exclude", "history"
 
 
 class TooLargeError(ValueError):
     """A request is past one of the server's limits."""
 
 
-def _one_id(name: str, value: Any) -> Any:
+def _one_id(name: str, value: Any, what: str = "an id") -> Any:
     if type(value) not in _ID_TYPES:
-        raise TypeError(f"an id in {name} must be text or a number, got {_shown(value)}")
+        raise TypeError(f"{what} in {name} must be text or a number, got {_shown(value)}")
     return value
 
 
@@ -44,14 +46,24 @@ def _ids(name: str, value: Any) -> list[Any]:
 
 
 def _ids_or_per_user(name: str, value: Any) -> Any:
+    is_rows = isinstance(value, list) and value and isinstance(value[0], dict)
+    return _per_user(name, value) if is_rows or isinstance(value, dict) else _ids(name, value)
+
+
+def _per_user(name: str, value: Any, optional: Collection[str] = ()) -> Any:
+    """Return a mapping from users to their items, or a frame of rows."""
     if isinstance(value, dict):
         return {user: _ids(name, items) for user, items in value.items()}
-    if not (isinstance(value, list) and value and isinstance(value[0], dict)):
-        return _ids(name, value)
+    if not isinstance(value, list):
+        raise TypeError(f"{name} must map each user to their items, got {_shown(value)}")
+    given = value[0] if value and isinstance(value[0], dict) else ()
+    keys = ["user", "item", *(key for key in optional if key in given)]
     for row in value:
-        if not (isinstance(row, dict) and row.keys() == {"user", "item"}):
-            raise ValueError(f'a row of {name} must have just "user" and "item", got {_shown(row)}')
-    columns = {key: [_one_id(name, row[key]) for row in value] for key in ("user", "item")}
+        if not (isinstance(row, dict) and row.keys() == set(keys)):
+            raise ValueError(
+                f"each row of {name} must have just the keys {json.dumps(keys)}, got {_shown(row)}"
+            )
+    columns = {key: [_one_id(name, row[key], f"the {key}") for row in value] for key in keys}
     return pd.DataFrame(columns, dtype=object)  # One float among them would round large integers.
 
 
@@ -78,32 +90,25 @@ def _mapping(entry: Json) -> Json:
 
 _ID: Json = {"anyOf": [{"type": "string"}, {"type": "integer"}]}
 _IDS: Json = {"anyOf": [_array(_ID), _ID]}
-_ROW = {"type": "object", "properties": {"user": _ID, "item": _ID}, "required": ["user", "item"]}
-_PER_USER = [_mapping(_array(_ID)), _array(_ROW)]
-_FILTER = {"anyOf": [*_IDS["anyOf"], *_PER_USER]}
 _COUNT = {"type": "integer", "minimum": 1}
+_EVENT_KEYS = {"event": {"type": "string"}, "time": {}, "weight": {"type": "number"}}
 
-# An argument that is not named here cannot be given over HTTP.
-_FIELDS = {
-    "user": Field("The user.", _ID, _one_id),
-    "item": Field("The item whose score is to be explained.", _ID, _one_id),
+
+def _per_user_forms(**optional: Json) -> list[Json]:
+    properties = {"user": _ID, "item": _ID, **optional}
+    row = {"type": "object", "properties": properties, "required": ["user", "item"]}
+    return [_mapping(_array(_ID)), _array(row)]
+
+
+_FILTER = {"anyOf": [*_IDS["anyOf"], *_per_user_forms()]}
+# An argument that is not named here or in CALLS cannot be given over HTTP.
+_SHARED_FIELDS = {
     "k": Field("The most rows in a list.", _COUNT),
-    "items": Field("List only these, for all or for each user.", _FILTER, _ids_or_per_user),
-    "among": Field("List only these items.", _IDS, _ids),
-    "exclude": Field("Never list these, for all or for each user.", _FILTER, _ids_or_per_user),
-    "history": Field(
-        "What each user has done since the fit, from old to new.",
-        {"anyOf": _PER_USER},
-        _ids_or_per_user,
-    ),
-    "max_per": Field("The most items with one value of a catalogue column.", _mapping(_COUNT)),
-    "columns": Field("Catalogue columns to add to each row.", _array({"type": "string"})),
-    "exclude_seen": Field("Leave out what the user has had.", {"enum": ["auto", True, False]}),
+    "among": Field("List only these.", _IDS, _ids),
+    "exclude": Field("Never list these.", _IDS, _ids),
+    "exclude_seen": Field("Leave out what a user has had.", {"enum": ["auto", True, False]}),
     "unknown": Field("What an unknown id gets.", {"enum": list(get_args(UnknownPolicy))}),
-    "diversity": Field(
-        "How much to prefer variety.", {"type": "number", "minimum": 0, "maximum": 1}
-    ),
-    "index": Field("How the catalogue is searched.", {"enum": list(get_args(IndexKind))}),
+    "columns": Field("Columns of your table to add to each row.", _array({"type": "string"})),
 }
 
 
@@ -115,12 +120,11 @@ class Call:
     subjects: str | None
     summary: str
     example: Json
+    own_fields: Mapping[str, Field]
 
     @cached_property
     def _fields(self) -> dict[str, Field]:
-        known = dict(_FIELDS)
-        if self.subjects:
-            known[self.subjects] = Field(f"The {self.subjects} that each get a list.", _IDS, _ids)
+        known = {**_SHARED_FIELDS, **self.own_fields}
         return {name: known[name] for name in self._defaults if name in known}
 
     @cached_property
@@ -163,29 +167,91 @@ class Call:
             if value is not None or self._defaults[name] is not None
         }
         if self.subjects:
-            self._check_size(self.subjects, self._defaults | arguments, model, max_rows)
+            _check_size(self.subjects, self._defaults | arguments, model, max_rows)
         return arguments
 
-    @staticmethod
-    def _check_size(subjects: str, arguments: Json, model: Recommender, max_rows: int) -> None:
-        k, ids = arguments["k"], arguments[subjects]
-        check_count("k", k)
-        everyone = model.user_ids if subjects == "users" else model.item_ids
-        count = len(everyone if ids is None else ids)
-        rows = max(count, 1) * max(k, MIN_COUNTED_K)
-        if rows > max_rows:
-            asked = (
-                f"{subjects} is not given, which means all" if ids is None else f"{subjects} has"
-            )
-            raise TooLargeError(
-                f"{asked} {count:,}, and with k={k:,} that counts as {rows:,} rows; the limit is "
-                f"{max_rows:,} (--max-rows), so ask for fewer {subjects} or a smaller k"
-            )
-        if arguments.get("diversity") and k > MAX_DIVERSE_K:
-            raise TooLargeError(f"with diversity, k may be at most {MAX_DIVERSE_K:,}, got {k:,}")
-        if (longest := max((len(str(one)) for one in ids or ()), default=0)) > MAX_ID_LENGTH:
-            raise TooLargeError(
-                f"an id in {subjects} has {longest:,} characters; the limit is {MAX_ID_LENGTH:,}"
+
+CALLS = {
+    "/recommend": Call(
+        "recommend",
+        "users",
+        "List each user's best items",
+        {"users": ["c17"], "k": 10},
+        {
+            "users": Field("The users. By default, all.", _IDS, _ids),
+            "items": Field("List only these, to all or to each user.", _FILTER, _ids_or_per_user),
+            "exclude": Field(
+                "Never list these, to all or to each user.", _FILTER, _ids_or_per_user
+            ),
+            "history": Field(
+                "What each user has done since the fit, from old to new.",
+                {"anyOf": _per_user_forms(**_EVENT_KEYS)},
+                partial(_per_user, optional=_EVENT_KEYS),
+            ),
+            "max_per": Field("The most items that share a value of a column.", _mapping(_COUNT)),
+            "diversity": Field(
+                "How much to prefer variety.", {"type": "number", "minimum": 0, "maximum": 1}
+            ),
+            "index": Field("How the items are searched.", {"enum": list(get_args(IndexKind))}),
+        },
+    ),
+    "/similar": Call(
+        "similar_items",
+        "items",
+        "List each item's nearest others",
+        {"items": ["sku4"], "k": 10},
+        {"items": Field("The items. By default, all.", _IDS, _ids)},
+    ),
+    "/explain": Call(
+        "explain",
+        None,
+        "Say which of a user's own items led to an item",
+        {"user": "c17", "item": "sku4"},
+        {
+            "user": Field("The user.", _ID, _one_id),
+            "item": Field("The item whose score is to be explained.", _ID, _one_id),
+        },
+    ),
+    "/audience": Call(
+        "audience",
+        "items",
+        "List each item's best users",
+        {"items": ["sku4"], "k": 100},
+        {
+            "items": Field("The items.", _IDS, _ids),
+            "unknown": Field("What an unknown item gets.", {"enum": ["error", "skip"]}),
+        },
+    ),
+}
+
+
+def _check_size(subjects: str, arguments: Json, model: Recommender, max_rows: int) -> None:
+    k, ids, history = arguments["k"], arguments[subjects], arguments.get("history")
+    check_count("k", k)
+    sessions = set(history["user"]) if isinstance(history, pd.DataFrame) else history or ()
+    if ids is None:  # Users who have only a history get lists too.
+        count = len(model.user_ids if subjects == "users" else model.item_ids) + len(sessions)
+        asked = f"{subjects} is not given, which means all {count:,}"
+    else:
+        count, name = max((len(ids), subjects), (len(sessions), "history"))
+        asked = f"{name} names {count:,}"
+    if (rows := max(count, 1) * max(k, MIN_COUNTED_K)) > max_rows:
+        raise TooLargeError(
+            f"{asked}, and with k={k:,} that counts as {rows:,} rows; the limit is {max_rows:,} "
+            f"(--max-rows), so ask for fewer {subjects} or a smaller k"
+        )
+    if arguments.get("diversity") and k > MAX_DIVERSE_K:
+        raise TooLargeError(f"with diversity, k may be at most {MAX_DIVERSE_K:,}, got {k:,}")
+    longest = max((len(str(one)) for one in [*(ids or ()), *sessions]), default=0)
+    if longest > MAX_ID_LENGTH:
+        raise TooLargeError(f"an id has {longest:,} characters; the limit is {MAX_ID_LENGTH:,}")
+    # Each repeat of a user would get a copy of their entries, which may be megabytes.
+    if ids and any(isinstance(arguments.get(name), dict | pd.DataFrame) for name in _PER_USER):
+        [(user, times)] = Counter(ids).most_common(1)
+        if times > 1:
+            raise ValueError(
+                f"users has {user!r} {times:,} times; with a history or a filter for each user, "
+                "name each user once"
             )
 
 

@@ -12,6 +12,8 @@ from pathlib import Path
 from threading import Thread
 from typing import Any
 
+import pandas as pd
+
 import pyg_rec
 from pyg_rec.cli.http_json import wide_id_columns
 from pyg_rec.cli.messages import one_line
@@ -104,9 +106,11 @@ def _warm(model: Recommender, faiss: bool) -> None:
     user, item = lists.sort_values("fallback", kind="stable")[["user", "item"]].to_numpy()[0]
     model.recommend([user])
     calls: dict[str, Callable[[], object]] = {
-        "history": lambda: model.recommend_from_history({user: [item]}),
+        "history": lambda: model.recommend([user, ""], history={user: [item], "": [item]}),
+        "rows": lambda: model.recommend([user], items=pd.DataFrame({"user": [user], "item": item})),
         "diversity": lambda: model.recommend([user], diversity=0.5),
         "/similar": lambda: model.similar_items([item]),
+        "/audience": lambda: model.audience([item], among=[user], unknown="skip"),
         "/explain": lambda: model.explain(user, item),
     }
     if faiss:

@@ -19,7 +19,7 @@ import pandas as pd
 import pytest
 
 import pyg_rec
-from pyg_rec.cli.http_app import CALLS
+from pyg_rec.cli.http_json import CALLS
 from pyg_rec.cli.serve import TOKEN_VARIABLE, warn_if_exposed
 from tests.cli.shell import run
 from tests.helpers import random_mask
@@ -48,7 +48,9 @@ pyg_rec.Recommender.similar_items = similar_items
 def shop(recipe, user="c{}".format, item="sku{}".format):
     pairs = random_mask(30, 40, density=0.25).nonzero().tolist()
     rows = pd.DataFrame([(user(u), item(i)) for u, i in pairs], columns=["user", "item"])
-    return pyg_rec.fit(pyg_rec.read_interactions(rows), recipe, progress=False)
+    catalogue = pd.DataFrame({"item": map(item, range(40)), "brand": [*"abc", None] * 10})
+    catalogue["price"], catalogue["added"] = [0.5, None] * 20, pd.Timestamp("2024-03-01")
+    return pyg_rec.fit(pyg_rec.read_interactions(rows, items=catalogue), recipe, progress=False)
 
 
 def wait_for(condition, seconds=120):
@@ -132,13 +134,32 @@ def server(model, tmp_path_factory):
         ("/recommend", {"users": []}),
         ("/recommend", {"users": ["c3"], "items": []}),
         ("/similar", {"items": ["sku4"], "k": 3, "among": ["sku1", "sku2", "sku3"]}),
-        ("/similar", {}),
+        ("/recommend", {"users": ["c3", "c4"], "items": {"c3": ["sku1"], "c4": ["sku2", "sku5"]}}),
+        ("/recommend", {"users": ["c3", "guest"], "history": {"c3": ["sku1"], "guest": "sku2"}}),
+        ("/recommend", {"users": ["c3"], "max_per": {"brand": 1}, "columns": ["brand", "price"]}),
+        ("/similar", {"columns": "brand"}),
+        ("/audience", {"items": ["sku4", "new"], "k": 3, "exclude": ["c1"], "unknown": "skip"}),
+        ("/explain", {"user": "c3", "item": "sku4", "columns": ["price"]}),
         ("/explain", {"user": "c3", "item": "sku4"}),
     ],
 )
 def test_a_reply_is_the_frame_that_python_returns(server, model, path, body):
     frame = getattr(model, CALLS[path].method)(**body)
     assert server.ask(path, **body) == {"results": rows_of(frame), **frame.attrs}
+
+
+@pytest.mark.parametrize("field", ["items", "exclude", "history"])
+def test_rows_are_a_frame(server, model, field):
+    users = ["c3", "c4"]
+    rows = rows_of(model.recommend(users, k=2)[["user", "item"]])
+    expected = rows_of(model.recommend(users, **{field: pd.DataFrame(rows)}))
+    assert expected != rows_of(model.recommend(users))
+    assert server.ask("/recommend", users=users, **{field: rows})["results"] == expected
+
+
+def test_a_date_is_iso_text(server):
+    [row] = server.ask("/recommend", users="c3", k=1, columns=["added"])["results"]
+    assert row["added"].startswith("2024-03-01T00:00:00")
 
 
 @pytest.mark.parametrize(
@@ -156,7 +177,16 @@ def test_a_reply_is_the_frame_that_python_returns(server, model, path, body):
         ("/recommend", {"users": [True]}, 422, "an id in users must be text or a number, got true"),
         ("/recommend", {"users": [["c3"]]}, 422, "an id in users"),
         ("/recommend", {"exclude": {"c3": [None]}}, 422, "an id in exclude"),
-        ("/recommend", {"exclude": [{"user": "c3"}]}, 422, "a row of exclude"),
+        ("/recommend", {"exclude": [{"user": "c3"}]}, 422, "each row of exclude"),
+        ("/recommend", {"history": ["sku1"]}, 422, "each row of history"),
+        ("/recommend", {"history": "log.csv"}, 422, "history must map each user"),
+        ("/recommend", {"users": ["c3"] * 2, "history": {"c3": ["sku1"]}}, 422, "'c3' 2 times"),
+        ("/recommend", {"columns": ["brnd"]}, 422, "did you mean 'brand'?"),
+        ("/recommend", {"max_per": 2}, 422, "max_per must map"),
+        ("/similar", {"exclude": {"c3": ["sku1"]}}, 422, "an id in exclude"),
+        ("/audience", {"items": None}, 422, "an id in items"),
+        ("/audience", {"items": ["sku1"] * 21}, 413, "items names 21, and with k=100"),
+        ("/recommend", {"users": 1, "history": dict.fromkeys(range(201), 1)}, 413, "history names"),
         ("/recommend", {"k": "3"}, 422, "k must be an integer"),
         ("/recommend", {"k": None}, 422, "k must be an integer"),
         ("/recommend", {"k": "x" * 40_000}, 422, "k must be an integer"),
@@ -298,12 +328,15 @@ def test_large_integer_ids_are_written_as_text_and_small_ones_as_numbers(server,
     try:
         lists = server.ask("/recommend", users=[3], k=40, exclude_seen=False)["results"]
         only = server.ask("/recommend", users="3", items=[LARGE + 2, 0.5], exclude_seen=False)
+        rows = [{"user": 3, "item": item} for item in (LARGE + 2, 0.5)]
+        own = server.ask("/recommend", users="3", items=rows, exclude_seen=False)
         why = server.ask("/explain", user=3, item=str(LARGE + 2))["results"]
     finally:
         server.replace(model)
     assert {row["user"] for row in lists} == {3}
     assert {row["item"] for row in lists} == {"0", *(str(LARGE + n) for n in range(1, 40))}
     assert [row["item"] for row in only["results"]] == [str(LARGE + 2)]
+    assert own["results"] == only["results"]
     assert why[-1]["item"] is None
 
 
