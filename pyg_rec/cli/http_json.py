@@ -17,6 +17,7 @@ from typing import Any, get_args
 import pandas as pd
 
 from pyg_rec._checks import check_choice, check_count
+from pyg_rec.data.ids import as_ids
 from pyg_rec.serving import Recommender
 from pyg_rec.serving.requests import IndexKind, UnknownPolicy
 
@@ -64,7 +65,8 @@ def _per_user(name: str, value: Any, optional: Collection[str] = ()) -> Any:
                 f"each row of {name} must have just the keys {json.dumps(keys)}, got {_shown(row)}"
             )
     columns = {key: [_one_id(name, row[key], f"the {key}") for row in value] for key in keys}
-    return pd.DataFrame(columns, dtype=object)  # One float among them would round large integers.
+    # pandas would round large integers if one float were among them.
+    return pd.DataFrame(columns | {key: as_ids(columns[key]) for key in ("user", "item")})
 
 
 def _shown(value: Any) -> str:
@@ -247,7 +249,7 @@ def _check_size(subjects: str, arguments: Json, model: Recommender, max_rows: in
         raise TooLargeError(f"an id has {longest:,} characters; the limit is {MAX_ID_LENGTH:,}")
     # Each repeat of a user would get a copy of their entries, which may be megabytes.
     if ids and any(isinstance(arguments.get(name), dict | pd.DataFrame) for name in _PER_USER):
-        [(user, times)] = Counter(ids).most_common(1)
+        [(user, times)] = Counter[Any](ids).most_common(1)
         if times > 1:
             raise ValueError(
                 f"users has {user!r} {times:,} times; with a history or a filter for each user, "

@@ -1,5 +1,6 @@
 """One real server, in a process of its own on loopback, answers all of these tests."""
 
+import asyncio
 import inspect
 import json
 import os
@@ -19,7 +20,9 @@ import pandas as pd
 import pytest
 
 import pyg_rec
+from pyg_rec.cli.http_app import build_app
 from pyg_rec.cli.http_json import CALLS
+from pyg_rec.cli.reloading import WatchedModel
 from pyg_rec.cli.serve import TOKEN_VARIABLE, warn_if_exposed
 from tests.cli.shell import run
 from tests.helpers import random_mask
@@ -253,6 +256,18 @@ def test_without_the_token_only_the_status_is_told(server, header):
         reply = server.client.post(path, json=call.example, headers=headers)
         assert (reply.status_code, reply.headers["WWW-Authenticate"]) == (401, "Bearer")
     assert server.client.get("/health", headers=headers).json() == {"status": "ok"}
+
+
+def test_with_no_token_set_none_is_asked_for(server):
+    async def ask(app):
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(app)) as client:
+            lists = await client.post("http://localhost/recommend", json={"users": "c3"})
+            return lists.json(), (await client.get("http://localhost/health")).json()
+
+    app = build_app(WatchedModel(server.file, "cpu"), None, max_rows=10, max_bytes=100)
+    lists, health = asyncio.run(ask(app))
+    assert lists == server.ask("/recommend", users="c3")
+    assert health["model"]["users"] == 30
 
 
 def test_the_openapi_page_has_every_argument_and_examples_that_work(server):
