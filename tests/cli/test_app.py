@@ -20,7 +20,7 @@ print(*sys.modules)
 
 def test_help_the_version_and_a_wrong_flag_import_nothing_slow():
     lines = ["", "-h", *(f"{name} --help" for name in COMMANDS), "--version"]
-    wrong = ["fot", "fit", "fit a.csv --epochs 0", "recommend m --users 1"]
+    wrong = ["fot", "fit", "fit a.csv --epochs 0", "recommend m --usres 1"]
     script = [sys.executable, "-c", EACH_IN_TURN, *lines, *wrong]
     result = subprocess.run(script, capture_output=True, text=True, check=True)
     *helps, version, modules = result.stdout.splitlines()
