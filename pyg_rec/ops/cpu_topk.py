@@ -19,6 +19,7 @@ Filters = tuple[Array, Array, Array, Array]
 PANEL = 16  # Items scored at once.
 _GROUP = 6  # Users scored at once: 6 x 16 sums fill twelve of AVX2's sixteen registers.
 _MAX_TASK_GROUPS = 8
+_KEPT_BARS = 64  # For how many capped groups a user's score to beat is remembered.
 
 
 @njit(inline="always")
@@ -35,9 +36,9 @@ def _worse(score: float, item: int, other_score: float, other_item: int) -> bool
 
 
 @njit(inline="always")
-def _replace_worst(lists: Lists, row: int, size: int, score: float, item: int) -> None:
+def _replace(lists: Lists, row: int, slot: int, size: int, score: float, item: int) -> None:
+    """The entry at ``slot`` gives way to one that is better, or it is the first."""
     scores, items, _ = lists
-    slot = 0
     while 2 * slot + 1 < size:
         child = 2 * slot + 1
         if child + 1 < size and _worse(
@@ -52,7 +53,7 @@ def _replace_worst(lists: Lists, row: int, size: int, score: float, item: int) -
 
 
 @kernel()
-def _offer(lists: Lists, filters: Filters, row: int, score: float, item: int) -> None:
+def _offer(lists: Lists, filters: Filters, row: int, slot: int, score: float, item: int) -> None:
     scores, items, met_nan = lists
     excluded_rows, pointers, columns, allowed = filters
     if np.isnan(score):
@@ -60,7 +61,7 @@ def _offer(lists: Lists, filters: Filters, row: int, score: float, item: int) ->
         return
     if score == -np.inf or (len(allowed) and not allowed[item]):
         return
-    if not _worse(scores[row, 0], items[row, 0], score, item):
+    if not _worse(scores[row, slot], items[row, slot], score, item):
         return
     if len(excluded_rows):
         low, stop = pointers[excluded_rows[row]], pointers[excluded_rows[row] + 1]
@@ -70,7 +71,20 @@ def _offer(lists: Lists, filters: Filters, row: int, score: float, item: int) ->
             low, high = (middle + 1, high) if columns[middle] < item else (low, middle)
         if low < stop and columns[low] == item:
             return
-    _replace_worst(lists, row, scores.shape[1], score, item)
+    _replace(lists, row, slot, scores.shape[1], score, item)
+
+
+@kernel()
+def _rival(scores: Array, items: Array, caps: Array, row: int, item: int) -> int:
+    """The slot that ``item`` must win: its group's worst if that is full, and else the worst."""
+    group, room, worst = caps[item, 0], caps[item, 1], -1
+    for slot in range(scores.shape[1] if room < scores.shape[1] else 0):
+        own = items[row, slot]
+        if own >= 0 and caps[own, 0] == group:
+            room -= 1
+            if worst < 0 or _worse(scores[row, slot], own, scores[row, worst], items[row, worst]):
+                worst = slot
+    return worst if room == 0 else 0
 
 
 @kernel()
@@ -79,7 +93,7 @@ def _sort_best_first(lists: Lists, row: int) -> None:
     for size in range(scores.shape[1] - 1, 0, -1):
         score, item = scores[row, size], items[row, size]
         scores[row, size], items[row, size] = scores[row, 0], items[row, 0]
-        _replace_worst(lists, row, size, score, item)
+        _replace(lists, row, 0, size, score, item)
 
 
 @kernel()
@@ -94,7 +108,7 @@ def select(counter: Array, tile: Array, candidates: Array, filters: Filters, lis
         for column in range(tile.shape[1]):
             if not tile[row, column] < bar:
                 item = candidates[row, column] if len(candidates) else column
-                _offer(lists, filters, row, tile[row, column], item)
+                _offer(lists, filters, row, 0, tile[row, column], item)
                 bar = scores[row, 0]
         _sort_best_first(lists, row)
 
@@ -133,6 +147,7 @@ def select_dot(
     query_bounds: Array,
     catalogue: tuple[Array, Array, Array],
     filters: Filters,
+    caps: Array | None,
     lists: Lists,
     threads: int,
 ) -> None:
@@ -140,6 +155,7 @@ def select_dot(
 
     The catalogue is (panels [P, width, 16], the item in each slot, each panel's largest norm),
     longest vectors first. So a group of users is done once no later panel can reach its lists.
+    ``caps`` are those of ``Eligible``. With ``None``, Numba compiles their branch away.
     """
     panels, slot_items, panel_norms = catalogue
     scores = lists[0]
@@ -150,6 +166,9 @@ def select_dot(
         if start >= len(queries):
             return
         stop = min(start + per_task, len(queries))
+        if caps is not None:
+            barred = np.full((per_task, _KEPT_BARS), -1, np.int32)
+            bars = np.empty((per_task, _KEPT_BARS), np.float32)
         for panel in range(len(panels)):
             active = False
             for first in range(start, stop, _GROUP):
@@ -164,9 +183,19 @@ def select_dot(
                     continue
                 for row in range(first, group_stop):
                     for lane in range(min(PANEL, len(slot_items) - panel * PANEL)):
-                        if not tile[row - first, lane] < scores[row, 0]:
-                            item = slot_items[panel * PANEL + lane]
-                            _offer(lists, filters, row, tile[row - first, lane], item)
+                        score = tile[row - first, lane]
+                        if not score < scores[row, 0]:
+                            item, slot = slot_items[panel * PANEL + lane], 0
+                            if caps is not None:
+                                # A full group's worst score only rises, so it stays a bar.
+                                group, own = caps[item, 0], row - start
+                                cell = group % _KEPT_BARS
+                                if barred[own, cell] == group and score < bars[own, cell]:
+                                    continue
+                                slot = _rival(scores, lists[1], caps, row, item)
+                                barred[own, cell], bars[own, cell] = group, scores[row, slot]
+                            if not score < scores[row, slot]:
+                                _offer(lists, filters, row, slot, score, item)
             if not active:
                 break
         for row in range(start, stop):

@@ -28,10 +28,15 @@ class TopK(NamedTuple):
 
 @dataclass(frozen=True)
 class Eligible:
-    """Which items may enter a list: those ``allowed``, less the user's row of ``excluded``."""
+    """Which items may enter a list: those ``allowed``, less the user's row of ``excluded``.
+
+    ``caps`` is [items, 2], with each item's group and that group's limit. It is only a hint: a
+    search may keep just the best few of each group, as that of dot products on the CPU does.
+    """
 
     excluded: SparseMatrix | None = None
     allowed: Tensor | None = None
+    caps: np.ndarray | None = None
 
     def arrays(self, users: Tensor) -> cpu_topk.Filters:
         allowed = np.empty(0, bool) if self.allowed is None else _array(self.allowed)
@@ -97,6 +102,7 @@ def top_k_dot(
         _array(bounds),
         catalogue.arrays,
         eligible.arrays(users),
+        eligible.caps,
         lists,
         torch.get_num_threads(),
         work=(len(queries) - 1) * catalogue.arrays[0].size,

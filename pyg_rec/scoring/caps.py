@@ -1,7 +1,5 @@
 """Caps on how many items of one group, such as a brand, a list may have."""
 
-from typing import NamedTuple
-
 import numpy as np
 import torch
 from numba import njit
@@ -9,6 +7,7 @@ from torch import Tensor
 
 from pyg_rec.ops.compiling import kernel
 from pyg_rec.ops.matrix import Csr, SparseMatrix
+from pyg_rec.ops.memo import derived
 from pyg_rec.ops.topk import PADDING
 from pyg_rec.scoring.fallback import Served
 
@@ -17,16 +16,38 @@ Array = np.ndarray
 _Groups = tuple[Array, Array, Array]
 
 
-class Caps(NamedTuple):
+class Caps:
     """An item may be in any number of groups. A group is full once a list has its limit.
 
-    Attributes:
+    Args:
         groups: [items, groups], on the CPU.
         limits: For each group, at least 1.
     """
 
-    groups: SparseMatrix
-    limits: Array
+    def __init__(self, groups: SparseMatrix, limits: Array) -> None:
+        self.groups, self.limits = groups, limits
+        self.overlap = bool((groups.row_lengths() > 1).any())
+
+    @derived
+    def classes(self) -> Array:
+        """[items, 2], for ``Eligible``. Items with the same groups are one class, with a limit.
+
+        Whatever else a list has, it can only have the best of a class, and no more than its limit.
+        """
+        items, groups = self.groups.indices().numpy()
+        limits = np.full(self.groups.shape[0], np.iinfo(np.int32).max, np.int32)
+        np.minimum.at(limits, items, self.limits[groups])
+        hashes = np.zeros(len(limits), np.uint64)  # Sums of random numbers tell sets apart.
+        keys = np.random.default_rng(0).integers(2**64, size=len(self.limits), dtype=np.uint64)
+        np.add.at(hashes, items, keys[groups])
+        return np.column_stack([np.unique(hashes, return_inverse=True)[1].astype(np.int32), limits])
+
+    @derived
+    def capacity(self) -> int:
+        """No list can be longer than this."""
+        classes, limits = self.classes.T
+        _, first, sizes = np.unique(classes, return_index=True, return_counts=True)
+        return int(np.minimum(sizes, limits[first]).sum())
 
     def keep(self, pool: Served, k: int) -> Served:
         """Go down ``pool``, and keep the first ``k`` items that are in no full group."""

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from pyg_rec._devices import CPU
-from pyg_rec.ops.matrix import SparseMatrix
+from pyg_rec.ops.matrix import Csr, SparseMatrix
 from pyg_rec.ops.topk import PADDING, Eligible, TopK
 from pyg_rec.scoring.base import BaseScorer
 from pyg_rec.scoring.caps import Caps
@@ -18,7 +18,8 @@ from pyg_rec.scoring.item_vectors import Cosines
 from pyg_rec.scoring.ranking import TILE_CANDIDATES, TILE_SCORES, users_per_tile
 
 _DIVERSITY_POOL = 100
-_FIRST_DEPTH, _LATER_DEPTH = 2, 4  # How many times k items a search for a capped list finds.
+_CAPPED_POOL = 4  # Times k.
+_LONGEST_SCANNED = 100  # A search that keeps to caps looks through its list for each item it meets.
 
 Part = tuple[Tensor, Served]  # Some rows of a batch, and their lists.
 
@@ -49,8 +50,9 @@ class Rules:
         return self.blocked is not None or self.candidates is not None
 
     def take(self, rows: Tensor) -> "Rules":
-        """Return the rules of these lists."""
-        if not self.is_per_user:
+        """Return the rules of these lists, which are ascending."""
+        own = self.blocked or self.candidates
+        if own is None or len(rows) == own.shape[0]:
             return self
         blocked, candidates = (m and m.take_rows(rows) for m in (self.blocked, self.candidates))
         return replace(self, blocked=blocked, candidates=candidates)
@@ -64,12 +66,16 @@ class Rules:
             return self._among(scorer, fallback, users, self._eligible_candidates(users, seen))
         eligible = Eligible(seen, self.allowed)
         if self.blocked is not None:
-            own = self.blocked if seen is None else summed(self.blocked, seen.take_rows(users))
+            own = self.blocked if seen is None else _union(self.blocked, seen.take_rows(users))
             eligible = Eligible(_at_rows(own, users, scorer.size[0]), self.allowed)
         if self.caps is None and not self.diversity:
             return fallback.top_k(searcher, users, self.k, eligible)
-        k, parts = min(self.k, scorer.size[1]), []
-        depth = self._depth(scorer, _FIRST_DEPTH)
+        k, depth, parts = min(self.k, scorer.size[1]), self._depth(scorer), []
+        if self.caps is not None:
+            k = min(k, self.caps.capacity)
+            if not self.diversity and k <= _LONGEST_SCANNED and _heeds_caps(searcher):
+                eligible = replace(eligible, caps=self.caps.classes)
+                depth = min(2 * k, self.caps.capacity) if self.caps.overlap else k
         tile = TILE_CANDIDATES if self.diversity else TILE_SCORES
         for rows in torch.arange(len(users)).split(max(tile // depth, 1)):
             pool = fallback.top_k(searcher, users[rows], depth, eligible)
@@ -79,10 +85,11 @@ class Rules:
             parts.append((rows, lists))
         return gathered(parts, len(users))
 
-    def _depth(self, scorer: BaseScorer, times: int) -> int:
+    def _depth(self, scorer: BaseScorer) -> int:
+        """How many of the best items a list is chosen from, at first."""
         if scorer.num_candidates:  # To ask for more than its candidates would change them.
             return max(self.k, scorer.num_candidates)
-        return max(times * self.k, _DIVERSITY_POOL if self.diversity else 0)
+        return max(2 * self.k, _DIVERSITY_POOL) if self.diversity else _CAPPED_POOL * self.k
 
     def _chosen(self, pool: Served, k: int, depth: int) -> Served:
         """Diversity reorders the first ``depth`` items, as far as a list's first fallback."""
@@ -112,7 +119,7 @@ class Rules:
         Each search adds an item to each list, so a big group costs one more, whatever its size.
         """
         assert self.caps is not None
-        k, depth = lists.items.size(1), self._depth(scorer, _LATER_DEPTH)
+        k, depth = lists.items.size(1), self._depth(scorer)
         for block in short.split(users_per_tile(scorer.size[1])) if len(short) else ():
             rows = block
             for _ in range(k):
@@ -147,7 +154,7 @@ class Rules:
     def _among(
         self, scorer: BaseScorer, fallback: Fallback, users: Tensor, candidates: SparseMatrix
     ) -> Served:
-        depth, parts = self._depth(scorer, _FIRST_DEPTH), []
+        depth, parts = self._depth(scorer), []
         for rows, items in _padded_rows(candidates):
             pool = fallback.top_k_among(scorer, users[rows], items, items.size(1))
             parts.append((rows, self._chosen(pool, min(self.k, items.size(1)), depth)))
@@ -167,12 +174,18 @@ def gathered(parts: Sequence[Part], count: int) -> Served:
     return whole
 
 
-def summed(one: SparseMatrix, other: SparseMatrix) -> SparseMatrix:
-    """Return the sum of two matrices of one shape, which are on the CPU."""
-    pairs = torch.cat([one.indices(), other.indices()], dim=1)
-    return SparseMatrix.from_entries(
-        pairs, torch.cat([one.csr.values, other.csr.values]), one.shape
+def _union(one: SparseMatrix, other: SparseMatrix) -> SparseMatrix:
+    """Return the entries of both. SciPy merges the sorted rows, but would drop a sum of 0."""
+    left, right = (m.with_values(torch.ones(m.num_entries)).to_scipy() for m in (one, other))
+    both = left + right
+    return SparseMatrix(
+        Csr(*map(torch.from_numpy, (both.indptr, both.indices, both.data))), one.shape
     )
+
+
+def _heeds_caps(scorer: BaseScorer) -> bool:
+    """Whether it searches dot products on the CPU. Zeros that popularity orders would be lost."""
+    return hasattr(scorer, "catalogue") and scorer.device == CPU and not scorer.zero_is_no_evidence
 
 
 def _at_rows(matrix: SparseMatrix, rows: Tensor, height: int) -> SparseMatrix:

@@ -17,7 +17,7 @@ from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.scoring.caps import Caps
 
 _TAG_SEPARATOR = "|"
-_KEPT_GROUPINGS = 16
+_KEPT_CAPS = 16
 _NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype(), pa.large_string(): TEXT}
 
 
@@ -27,7 +27,7 @@ class Columns:
     def __init__(self, attributes: Attributes | None, side: str) -> None:
         self._attributes, self._side = attributes, side
         self._shown: dict[str, Any] = {}
-        self._groupings: dict[tuple[str, ...], tuple[SparseMatrix, list[int]]] = {}
+        self._caps: dict[tuple[tuple[str, int], ...], Caps] = {}
 
     def chosen(self, columns: str | Iterable[str] | None) -> list[str]:
         """Return the table's own names for the argument ``columns``."""
@@ -59,25 +59,23 @@ class Columns:
             name = self._own_name(asked, "max_per")
             check_count(f"{named('max_per')} for {asked!r}", limit)
             limits[name] = min(limit, limits.get(name, 2**31 - 1))
-        names = tuple(sorted(limits))
-        if (grouping := self._groupings.get(names)) is None:
-            if len(self._groupings) >= _KEPT_GROUPINGS:
-                self._groupings.clear()
-            grouping = self._groupings[names] = self._grouping(names)
-        groups, sizes = grouping
-        return Caps(groups, np.repeat(np.array([limits[name] for name in names], np.int32), sizes))
+        key = tuple(sorted(limits.items()))
+        if (caps := self._caps.get(key)) is None:
+            if len(self._caps) >= _KEPT_CAPS:
+                self._caps.clear()
+            caps = self._caps[key] = self._new_caps(limits)
+        return caps
 
-    def _grouping(self, names: tuple[str, ...]) -> tuple[SparseMatrix, list[int]]:
-        """Return [items, groups], and how many of the groups come from each column."""
+    def _new_caps(self, by_column: dict[str, int]) -> Caps:
         assert self._attributes is not None
-        pairs, sizes = [], list[int]()
-        for name in names:
+        pairs, limits = [], np.empty(0, np.int32)
+        for name, limit in by_column.items():
             is_prose = self._attributes.roles.get(name) == "text"
             items, groups = _memberships(self._cells(name), is_prose)
-            pairs.append(np.stack([items, groups + sum(sizes)]))
-            sizes.append(int(groups.max(initial=-1)) + 1)
-        entries, shape = np.concatenate(pairs, axis=1), (len(self._attributes), sum(sizes))
-        return SparseMatrix.from_entries(torch.from_numpy(entries), None, shape), sizes
+            pairs.append(np.stack([items, groups + len(limits)]))
+            limits = np.append(limits, np.full(groups.max(initial=-1) + 1, limit, np.int32))
+        entries, shape = np.concatenate(pairs, axis=1), (len(self._attributes), len(limits))
+        return Caps(SparseMatrix.from_entries(torch.from_numpy(entries), None, shape), limits)
 
     def _own_name(self, asked: Any, keyword: str) -> str:
         if self._attributes is None:

@@ -17,7 +17,6 @@ from pyg_rec.data.matrices import pair_matrix
 from pyg_rec.data.validation import check_graph
 from pyg_rec.ops.matrix import Csr, SparseMatrix
 from pyg_rec.scoring.histories import Histories
-from pyg_rec.scoring.rules import summed
 from pyg_rec.serving.frames import id_array
 from pyg_rec.serving.per_user import column_names, find_column, is_table
 from pyg_rec.serving.requests import saved_names
@@ -77,7 +76,9 @@ def with_past(
     old = before.log
     assert old is not None
     assert new is not None
-    rows = summed(before.rows, sessions.rows)
+    pairs = torch.cat([before.rows.indices(), sessions.rows.indices()], dim=1)
+    weights = torch.cat([before.rows.csr.values, sessions.rows.csr.values])
+    rows = SparseMatrix.from_entries(pairs, weights, before.rows.shape)
     if not state.is_weighted:
         rows.csr.values.fill_(1)
     baskets = torch.zeros(len(users), dtype=torch.int64)

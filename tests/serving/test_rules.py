@@ -134,6 +134,13 @@ def test_lists_stay_full_when_the_best_thousands_are_of_one_brand(how):
     assert frame["item"].tolist() == [0, 1, *later, 2, 4, *(item + 1 for item in later)]
 
 
+@pytest.mark.parametrize("name", ["ease", "lightgcn"])
+def test_a_list_ends_where_every_group_is_full(name):
+    model = with_catalogue(fitted(name), CATALOGUE.fillna({"brand": "b0"}), ROLES)
+    frame = model.recommend(ASKED[:5], 20, max_per={"brand": 2}, columns="brand")
+    assert frame.value_counts(["user", "brand"]).tolist() == [2] * 20
+
+
 def test_a_pair_that_retrieves_again_is_still_best_first():
     pair = shop("lightgcn").then(shop("neumf"), num_candidates=6)
     for _, rows in pair.recommend(USERS, 6, max_per={"brand": 1}).groupby("user"):
