@@ -58,8 +58,9 @@ class RuleFiles:
             table, at = self._open(source, "item")
             names = table.names if table is not None and table.names and per_user else []
             user = find_column(names, "user", *self.names["user"])
-            if user is not None and at is not None and user != names[at]:
-                pairs = read_pairs(source, {"user": user, "item": names[at]}, self.encoding)
+            item = user and find_column(names, "item", *self.names["item"])
+            if item is not None and item != user:
+                pairs = read_pairs(source, {"user": user, "item": item}, self.encoding)
                 self._check_users(pairs.users, f"the column {user!r} of {path.name}", allows)
                 indices = self._indices(pairs.items, "item", path, allows)[pairs.item_codes]
                 users = pairs.users.take(pairs.user_codes[indices >= 0])

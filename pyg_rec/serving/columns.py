@@ -70,8 +70,7 @@ class Columns:
         assert self._attributes is not None
         pairs, limits = [], np.empty(0, np.int32)
         for name, limit in by_column.items():
-            is_prose = self._attributes.roles.get(name) == "text"
-            items, groups = _memberships(self._cells(name), is_prose)
+            items, groups = _memberships(self._cells(name), self._attributes.roles.get(name))
             pairs.append(np.stack([items, groups + len(limits)]))
             limits = np.append(limits, np.full(groups.max(initial=-1) + 1, limit, np.int32))
         entries, shape = np.concatenate(pairs, axis=1), (len(self._attributes), len(limits))
@@ -122,10 +121,10 @@ def _shown(cells: pa.Array) -> Any:
     return cells.to_pandas(types_mapper=_NULLABLE.get).array
 
 
-def _memberships(cells: pa.Array, is_prose: bool) -> tuple[np.ndarray, np.ndarray]:
+def _memberships(cells: pa.Array, role: str | None) -> tuple[np.ndarray, np.ndarray]:
     """Return (item, group) for each value or tag. A gap is in no group."""
     is_text = pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type)
-    if is_text and not is_prose:
+    if is_text and role != "text":
         cells = pc.split_pattern(cells, _TAG_SEPARATOR)
     items = np.arange(len(cells))
     if is_tags := pa.types.is_nested(cells.type):
@@ -135,5 +134,7 @@ def _memberships(cells: pa.Array, is_prose: bool) -> tuple[np.ndarray, np.ndarra
     if is_text or is_tags:
         values = values.astype(TEXT).str.strip()
         values = values.mask(values == "")
+        if role in ("category", "tags"):  # Another column may hold ids, whose case matters.
+            values = values.str.lower()
     groups = pd.factorize(values)[0]
     return items[groups >= 0], groups[groups >= 0]

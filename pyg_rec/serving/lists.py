@@ -40,7 +40,9 @@ class Lists:
             users = extend_ids(state.users, sessions.ids[self._has_evidence(sessions)]).ids
         labels, indices = look_up(state.users, users)
         is_known = (indices >= 0) & self._has_items[indices]
-        slots = np.full(len(labels), -1) if sessions is None else self._slots(labels, sessions)
+        slots = np.full(len(labels), -1)
+        if sessions is not None:
+            slots = self._slots(labels, is_known, sessions)
         cold = ~is_known & (slots < 0)
         _refuse(options, labels, cold, "the model has no interactions of the user")
         rules, unknown = self._rules(options, labels)
@@ -112,22 +114,29 @@ class Lists:
         search = options.index == "faiss"
         return Rules(k, allowed, blocked, candidates, caps, diversity, cosines, search), unknown
 
-    def _has_evidence(self, histories: HistoryRows) -> np.ndarray:
-        """Whether each history has an item that the model can read and place."""
-        pointers, columns, _ = histories.rows.csr.numpy()
+    def _readable(self, histories: HistoryRows) -> tuple[np.ndarray, np.ndarray]:
+        """Return where each history starts, and the items of the rows that the model reads."""
         if self._scorer.reads_log:
-            pointers, columns = histories.log.pointers.numpy(), histories.log.items.numpy()
-        known_so_far = np.append(0, self._known_items.numpy()[columns].cumsum())
+            return histories.log.pointers.numpy(), histories.log.items.numpy()
+        return histories.rows.csr.numpy()[:2]
+
+    def _has_evidence(self, histories: HistoryRows) -> np.ndarray:
+        """Whether each history has an item that the model can place."""
+        pointers, items = self._readable(histories)
+        known_so_far = np.append(0, self._known_items.numpy()[items].cumsum())
         return np.diff(known_so_far[pointers]) > 0
 
-    def _slots(self, users: Any, sessions: HistoryRows) -> np.ndarray:
+    def _slots(self, users: Any, is_known: np.ndarray, sessions: HistoryRows) -> np.ndarray:
         """Return the position of each user's session, or -1 if they have none that counts."""
-        useful = np.flatnonzero(self._has_evidence(sessions))
-        owners = as_ids(sessions.ids.take(useful))
+        owners = as_ids(sessions.ids)
         if owners.has_duplicates:
             twice = first(owners, owners.duplicated())
             raise ValueError(f"history has the user {twice!r} twice; join their items")
-        return np.append(useful, -1)[IdMap(owners).indices(users).numpy()]
+        slots = IdMap(owners).indices(users).numpy()
+        # An item that the model cannot place is no evidence, but a known user has now seen it.
+        has_rows = np.append(np.diff(self._readable(sessions)[0]) > 0, False)
+        has_evidence = np.append(self._has_evidence(sessions), False)
+        return np.where(np.where(is_known, has_rows[slots], has_evidence[slots]), slots, -1)
 
     def _after_sessions(
         self,

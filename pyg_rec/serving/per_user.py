@@ -32,7 +32,7 @@ class UserItems(NamedTuple):
 
 
 def is_table(value: Any) -> bool:
-    return getattr(value, "columns", None) is not None or hasattr(type(value), "collect_schema")
+    return hasattr(type(value), "collect_schema") or getattr(value, "columns", None) is not None
 
 
 def is_per_user(value: Any) -> bool:

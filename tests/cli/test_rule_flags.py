@@ -57,6 +57,7 @@ def printed(capsys, command, expected):
     [
         ("user,item\n3,i1\n19,i2\n3,i4\n", ""),
         ("Sent last week\n\nSKU;Date;Customer ID\ni1;x;3\n;;\ni2;x;19\ni4;x;3\n", ""),
+        ("user,item,isbn\n3,i1,9\n19,i2,9\n3,i4,9\n", ""),
         ("what,who\ni1,3\ni2,19\ni4,3\n", ""),
         ("a,b\ni1,3\ni2,19\ni4,3\n", "--user-column b --item-column a"),
     ],

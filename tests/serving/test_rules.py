@@ -104,6 +104,7 @@ def test_yesterdays_lists_are_a_block_list():
     first, both = model.recommend(k=3, columns="title"), model.recommend(k=6)
     second = model.recommend(k=3, exclude=first)
     assert second["item"].tolist() == both["item"][both["rank"] > 3].tolist()
+    assert_frame_equal(model.recommend(k=3, exclude=pa.table(first)), second)
 
 
 @pytest.mark.parametrize("name", ["lightgcn", "ease", "two-stage"])
@@ -132,6 +133,20 @@ def test_lists_stay_full_when_the_best_thousands_are_of_one_brand(how):
     frame = model.recommend([2, 0], 12, max_per={"brand": 2}, exclude={0: [1]}, **rules)
     later = [3000 + 300 * brand + n for brand in range(4) for n in (0, 1)]
     assert frame["item"].tolist() == [0, 1, *later, 2, 4, *(item + 1 for item in later)]
+
+
+@pytest.mark.parametrize(("brands", "limit"), [(7, 3), (150, 1), (150, 2)])
+def test_a_search_that_keeps_to_caps_loses_nothing_among_ties(brands, limit):
+    base = fit(graph_of({"user": np.arange(600) % 60, "item": np.arange(600)}), "popularity")
+    brand = torch.randint(brands, (600,))
+    z_item = torch.randint(-3, 4, (brands, 4))[brand] + torch.randint(2, (600, 4))
+    scorer = DotScorer(torch.randint(-2, 3, (60, 4)).float(), z_item.float())
+    model = Recommender._of(Fitted(scorer, base.recipe), base._graph)
+    model = with_catalogue(model, pd.DataFrame({"brand": brand}), {})
+    ranked = model.recommend(k=600, columns="brand")
+    expected = ranked.groupby(["user", "brand"]).head(limit).groupby("user").head(15)
+    frame = model.recommend(k=15, max_per={"brand": limit})
+    assert frame["item"].tolist() == expected["item"].tolist()
 
 
 @pytest.mark.parametrize("name", ["ease", "lightgcn"])
@@ -201,6 +216,24 @@ def test_a_trained_vector_is_kept_and_new_users_follow_the_models():
     frame = model.recommend(history={"guest": ["i01"], "u01": history_of("u01")[:1]})
     assert_frame_equal(frame[:-10], model.recommend(), atol=1e-5)
     assert set(frame.user[-10:]) == {"guest"}
+    assert_frame_equal(model.recommend(history={}), model.recommend())
+
+
+@pytest.mark.parametrize("name", ["ease", "lightgcn"])
+def test_an_item_of_a_session_is_seen_though_nobody_else_has_had_it(name):
+    model = shop(name).update(
+        items=pd.DataFrame({"item": ["novel"], **CATALOGUE[1:2].to_dict("list")})
+    )
+    frame = model.recommend(["u01", "u02"], items=["novel"], history={"u01": ["novel"]})
+    assert frame.user.tolist() == ["u02"]
+
+
+def test_a_sessions_weights_add_to_those_of_the_past():
+    rows = ROWS.assign(plays=ROWS.index % 3 + 1)
+    model = fit(graph_of(rows, weight="plays"), "ease", l2=5)
+    session = pd.DataFrame({"user": "u01", "item": ["i02", history_of("u01")[0]], "plays": [4, 2]})
+    whole = graph_of(pd.concat([rows[rows.user == "u01"], session]), weight="plays")
+    assert_frame_equal(model.recommend("u01", history=session), model.recommend_from_history(whole))
 
 
 @pytest.mark.parametrize("form", ["frame", "graph"])
