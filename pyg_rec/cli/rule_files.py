@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 
@@ -19,7 +19,7 @@ from pyg_rec.data.reading.sources import open_table
 from pyg_rec.data.reading.table import NoRowsError, Request, Table
 from pyg_rec.serving.per_user import find_column, read_pairs
 
-Filter = pd.Index | pd.DataFrame  # Items for everyone, or the columns user and item.
+Filter: TypeAlias = pd.Index | pd.DataFrame  # Items for everyone, or the columns user and item.
 
 
 @dataclass(frozen=True)
