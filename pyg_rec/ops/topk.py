@@ -94,12 +94,12 @@ def top_k_dot(
         ]
         return TopK(*map(torch.cat, zip(*blocks, strict=True)))
     # The margin covers the rounding of a float32 sum, so that pruning stays exact.
-    bounds = torch.linalg.vector_norm(queries, dim=1) * (1.0001 + 4e-7 * queries.size(1))
+    bounds = _array(torch.linalg.vector_norm(queries, dim=1)) * (1.0001 + 4e-7 * queries.size(1))
     lists = _empty_lists(len(queries), k, np.dtype(np.float32))
     run_kernel(
         cpu_topk.select_dot,
         _array(queries),
-        _array(bounds),
+        bounds,
         catalogue.arrays,
         eligible.arrays(users),
         eligible.caps,
@@ -125,7 +125,7 @@ def _on_gpu(
 
 
 def _array(tensor: Tensor) -> np.ndarray:
-    return tensor.detach().cpu().contiguous().numpy()
+    return np.ascontiguousarray(tensor.numpy(force=True))
 
 
 def _empty_lists(num_users: int, k: int, dtype: np.dtype) -> cpu_topk.Lists:

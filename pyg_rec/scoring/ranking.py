@@ -31,6 +31,8 @@ def top_k_of_vectors(
     queries: Tensor, catalogue: Catalogue, users: Tensor, k: int, eligible: Eligible
 ) -> TopK:
     """By the dot product of ``queries[users]`` with each item's vector."""
+    if len(users) <= _DOT_USERS:  # One request would notice the split.
+        return top_k_dot(queries[users], catalogue, k, users, eligible)
     return joined(
         top_k_dot(queries[block], catalogue, k, block, eligible)
         for block in users.split(_DOT_USERS)

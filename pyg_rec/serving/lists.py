@@ -40,14 +40,14 @@ class Lists:
             users = extend_ids(state.users, sessions.ids[self._has_evidence(sessions)]).ids
         labels, indices = look_up(state.users, users)
         is_known = (indices >= 0) & self._has_items[indices]
-        slots = np.full(len(labels), -1)
+        as_fitted, cold = is_known, ~is_known
         if sessions is not None:
             slots = self._slots(labels, is_known, sessions)
-        cold = ~is_known & (slots < 0)
+            as_fitted, cold = as_fitted & (slots < 0), cold & (slots < 0)
         _refuse(options, labels, cold, "the model has no interactions of the user")
         rules, unknown = self._rules(options, labels)
-        hides_seen, rows = options.hides_seen(state.task), _where(is_known & (slots < 0))
-        known, seen = torch.from_numpy(indices[rows.numpy()]), state.seen if hides_seen else None
+        hides_seen, rows = options.hides_seen(state.task), _where(as_fitted)
+        known, seen = torch.from_numpy(indices[as_fitted]), state.seen if hides_seen else None
         parts = [(rows, rules.take(rows).lists(self._scorer, self.fallback, known, seen))]
         if sessions is not None:
             parts += self._after_sessions(sessions, slots, indices, is_known, rules, hides_seen)
