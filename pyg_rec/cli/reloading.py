@@ -1,8 +1,10 @@
 """The model that a server answers from, which follows its file."""
 
+import ctypes
 import gc
 import logging
 import math
+import sys
 import time
 import weakref
 from collections.abc import Callable
@@ -60,7 +62,7 @@ class WatchedModel:
         if self._retired:
             # A model has reference cycles, which can go once its last request has been answered.
             self._retired = [model for model in self._retired if model() is not None]
-            gc.collect()
+            _free_memory()
         before, self._seen = self._seen, self._version()
         if self._seen == before and (before != self._tried or time.monotonic() > self._retry_at):
             self._tried, self._retry_at = before, math.inf
@@ -98,6 +100,13 @@ class WatchedModel:
             "loaded_at": datetime.now(UTC).isoformat(timespec="milliseconds"),
         }
         return Loaded(model, summary, wide_id_columns(model))
+
+
+def _free_memory() -> None:
+    gc.collect()
+    # glibc would keep the freed pages, and the process would stay the size of two models.
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def _warm(model: Recommender, faiss: bool) -> None:
