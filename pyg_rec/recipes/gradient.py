@@ -15,13 +15,15 @@ from pyg_rec._random import derived_seed, seeded
 from pyg_rec._wording import named
 from pyg_rec.data.graph import EDGE
 from pyg_rec.nn.base import is_ours
-from pyg_rec.nn.inference import call_scorer_hook, materialize
+from pyg_rec.nn.inference import call_scorer_hook, described_nodes, materialize
 from pyg_rec.nn.model import Model, unwrap_compiled
 from pyg_rec.recipes.base import Fitted, Recipe, Space, has_new_rows
 from pyg_rec.recipes.leaks import leak_in
 from pyg_rec.recipes.new_nodes import carry_weights, grown_model
 from pyg_rec.recipes.training_memory import check_training_memory
 from pyg_rec.sampling.base import traits_of
+from pyg_rec.scoring.base import BaseScorer
+from pyg_rec.scoring.dot import describing
 from pyg_rec.scoring.scorer import Scorer
 from pyg_rec.training.distributed.loop import train_distributed
 from pyg_rec.training.loop import Run, train
@@ -121,7 +123,7 @@ class GradientRecipe(TrainingSettings, Recipe):
             settings = replace(self, epochs=min(_UNVALIDATED_EPOCHS, self.max_epochs))
         loop = train if run.group is None else train_distributed
         history, epochs = loop(model, graph, settings, run)
-        scorer = call_scorer_hook(self.scorer, model, graph)
+        scorer = self._served_scorer(model, graph)
         _check_last_step(scorer, graph, self.lr)
         return Fitted(scorer, replace(self, epochs=epochs), history, model)
 
@@ -144,7 +146,7 @@ class GradientRecipe(TrainingSettings, Recipe):
                 model = grown_model(fitted.model, before, after)
         recipe = with_copied_losses(self)
         if not trains:
-            scorer = call_scorer_hook(self.scorer, model.to(run.device).eval(), after)
+            scorer = self._served_scorer(model.to(run.device).eval(), after)
             return Fitted(scorer, recipe.with_model(model), fitted.history, model)
         epochs = epochs or max(int(_UPDATE_SHARE * (self.epochs or _UNVALIDATED_EPOCHS)), 1)
         if self.optimizer == "sgd":
@@ -155,6 +157,10 @@ class GradientRecipe(TrainingSettings, Recipe):
         else:
             updated = recipe._fine_tune(model, after, run, epochs)
         return replace(updated, recipe=recipe.with_model(model))
+
+    def _served_scorer(self, model: Model, graph: HeteroData) -> BaseScorer:
+        scorer = call_scorer_hook(self.scorer, model, graph)
+        return scorer if self.collaborative else describing(scorer, described_nodes(model, graph))
 
     def _fine_tune(self, model: Model, graph: HeteroData, run: Run, epochs: int) -> Fitted:
         """Half of the epochs place the newcomers, and half, in smaller steps, let all settle."""

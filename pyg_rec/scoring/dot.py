@@ -1,12 +1,16 @@
 """The commonest scorer: a dot product of fixed vectors."""
 
 import copy
-from typing import ClassVar
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import ClassVar, TypeVar
 
 import torch
 from torch import Tensor
 
+from pyg_rec._checks import check_indices
 from pyg_rec._registry import register
+from pyg_rec.data.graph import ITEM, USER
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.ops.memo import derived
 from pyg_rec.ops.topk import Catalogue, Eligible, TopK
@@ -14,13 +18,65 @@ from pyg_rec.scoring.base import BaseScorer, Context, Embeddings, Explainer, Exp
 from pyg_rec.scoring.faiss_index import FaissIndex
 from pyg_rec.scoring.histories import Histories, VectorRegression, shared_columns
 from pyg_rec.scoring.item_vectors import embedding_vectors
-from pyg_rec.scoring.ranking import top_k_of_vectors
+from pyg_rec.scoring.ranking import top_k, top_k_of_vectors
 from pyg_rec.storage.tree import Tree
 from pyg_rec.storage.values import checked_floats
 
+S = TypeVar("S", bound=BaseScorer)
+
+_STAND_INS = 5
+
+
+class EmbeddingScorer(BaseScorer):
+    """A scorer of embeddings, which an encoder may have made from side information alone.
+
+    Attributes:
+        described: By node type, the nodes that have no interactions and were placed all the same.
+    """
+
+    described: Mapping[str, Tensor] = MappingProxyType({})
+
+    def known_users(self) -> Tensor:
+        return self._with_described(super().known_users(), USER)
+
+    def known_items(self) -> Tensor:
+        return self._with_described(super().known_items(), ITEM)
+
+    def _with_described(self, known: Tensor, side: str) -> Tensor:
+        return known.index_fill(0, self.described[side], True) if side in self.described else known
+
+    def _described_state(self) -> Tree:
+        return {"described": dict(self.described)} if self.described else {}
+
+    def _with_stand_ins(self, rows: SparseMatrix) -> SparseMatrix:
+        """A regression on histories has no term for a new item, so its nearest take its place."""
+        if ITEM not in self.described:
+            return rows
+        (owners, items), values = rows.indices(), rows.csr.values
+        if not (is_new := torch.isin(items, self.described[ITEM])).any():
+            return rows
+        trained = BaseScorer.known_items(self)
+        count, distinct = min(_STAND_INS, int(trained.sum())), items[is_new].unique()
+        nearest = top_k(
+            self.cosines.of(distinct), torch.arange(len(distinct)), count, Eligible(None, trained)
+        ).items[torch.searchsorted(distinct, items[is_new])]
+        owners = torch.cat([owners[~is_new], owners[is_new].repeat_interleave(count)])
+        values = torch.cat([values[~is_new], values[is_new].repeat_interleave(count) / count])
+        items = torch.cat([items[~is_new], nearest.flatten()])
+        return SparseMatrix.from_entries((owners, items), values, rows.shape)
+
+
+def describing(scorer: S, described: Mapping[str, Tensor]) -> S:
+    """Tell ``scorer`` which nodes it has placed with no interactions, and return it."""
+    for side, nodes in described.items():
+        check_indices(f"its described {side}s", nodes, scorer.size[(USER, ITEM).index(side)])
+    if described:
+        vars(scorer)["described"] = {side: n.long().flatten() for side, n in described.items()}
+    return scorer
+
 
 @register
-class DotScorer(BaseScorer):
+class DotScorer(EmbeddingScorer):
     """Scores a pair by the dot product of a user's and an item's vector.
 
     Args:
@@ -50,11 +106,11 @@ class DotScorer(BaseScorer):
         return torch.linalg.vecdot(self.z_user[users].unsqueeze(1), self.z_item[items])
 
     def state(self) -> Tree:
-        return {"users": self.z_user, "items": self.z_item}
+        return {"users": self.z_user, "items": self.z_item} | self._described_state()
 
     @classmethod
     def from_state(cls, state: Tree, context: Context) -> "DotScorer":
-        return cls(*stored_embeddings(state, context))
+        return describing(cls(*stored_embeddings(state, context)), state.get("described", {}))
 
     def to(self, device: torch.device) -> "DotScorer":
         moved, kind = copy.copy(self), type(self)
@@ -81,7 +137,7 @@ class DotScorer(BaseScorer):
         return scorer
 
     def for_histories(self, histories: Histories) -> "DotScorer":
-        return self.with_users(self._regression.vectors(histories.rows))
+        return self.with_users(self._regression.vectors(self._with_stand_ins(histories.rows)))
 
     def explain(self, user: int, item: int) -> Explanation:
         if self._explainer is None:

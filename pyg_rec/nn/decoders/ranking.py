@@ -13,7 +13,7 @@ from pyg_rec.nn.hooks import is_watched
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.ops.memo import derived
 from pyg_rec.scoring.base import BaseScorer, Context, Embeddings
-from pyg_rec.scoring.dot import stored_embeddings
+from pyg_rec.scoring.dot import EmbeddingScorer, describing, stored_embeddings
 from pyg_rec.scoring.histories import Histories, HistoryFeatures, HistoryMap
 from pyg_rec.storage.tree import Tree
 from pyg_rec.storage.weights import load_attributes, load_weights, weights_of
@@ -43,7 +43,7 @@ def _has_shortcut(decoder: PairDecoder) -> bool:
 
 
 @register
-class TiledScorer(BaseScorer):
+class TiledScorer(EmbeddingScorer):
     """Calls ``score_pairs(users [b, 1], items [b or 1, m])`` on a bounded tile at a time.
 
     A copy, or a model file, makes that function again from the ``decoder`` and the embeddings.
@@ -62,7 +62,8 @@ class TiledScorer(BaseScorer):
         self.size, self.device = (len(z_user), len(z_item)), z_user.device
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return decoder_scorer, (self.decoder, *self._z), {"context": vars(self).get("context")}
+        kept = {"context": vars(self).get("context")} | self._described_state()
+        return decoder_scorer, (self.decoder, *self._z), kept
 
     def state(self) -> Tree:
         from pyg_rec.nn.records import attributes_record, part_record
@@ -75,6 +76,7 @@ class TiledScorer(BaseScorer):
             "items": self._z[1],
             **decoder,
             "weights": weights_of(self.decoder),
+            **self._described_state(),
         }
 
     @classmethod
@@ -89,16 +91,19 @@ class TiledScorer(BaseScorer):
                 decoder()  # It says how to supply the code.
             load_weights(decoder, state["weights"])
         load_attributes(decoder, state.get("attributes", {}))
-        return decoder_scorer(decoder, *stored_embeddings(state, context))
+        scorer = decoder_scorer(decoder, *stored_embeddings(state, context))
+        return describing(scorer, state.get("described", {}))
 
     def to(self, device: torch.device) -> BaseScorer:
         z_user, z_item = (z.to(device) for z in self._z)
-        return decoder_scorer(copy.deepcopy(self.decoder).to(device), z_user, z_item)
+        moved = decoder_scorer(copy.deepcopy(self.decoder).to(device), z_user, z_item)
+        return describing(moved, self.described)
 
     def embeddings(self) -> Embeddings:
         return Embeddings(*self._z, "decoder")
 
     def for_histories(self, histories: Histories) -> BaseScorer:
+        histories = histories._replace(rows=self._with_stand_ins(histories.rows))
         if self._regression is None:
             return super().for_histories(histories)
         known, predict = self._regression
