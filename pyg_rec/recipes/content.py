@@ -35,7 +35,7 @@ from pyg_rec.training.loop import Run
 
 Encodings = dict[str, list[EncodedColumn]]  # By node type.
 
-_GRID = {"hop": (0.8, 0.0, 0.5, 0.95), "l2": (1.0, 0.25, 4.0, 16.0)}
+_GRID = {"hop": (0.9, 0.0, 0.5, 0.8, 0.97), "l2": (2.0, 0.5, 1.0, 4.0, 16.0)}
 _ITEM_STEPS, _USER_STEPS = 3, 6
 _USER_L2 = 30.0  # About so many users must share an attribute for it to count as much as the mean.
 _HIDDEN_SHARE = 0.2

@@ -35,7 +35,7 @@ _MAX_WORDS, _MAX_CHARACTERS, _STEM = 128, 4096, 5
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, kana and Chinese, by the character.
 _WORD = re.compile(f"[{_UNSPACED}]|[^\\W_{_UNSPACED}]+")
 _KNOTS = 12
-_LANDMARKS, _NEAREST = 4096, 32
+_LANDMARKS, _NEAREST = 8192, 48
 _BLOCK_ROWS = 1024
 
 
@@ -226,7 +226,7 @@ def _fit_landmarks(vectors: Tensor) -> Tensor:
     """Draw some of the vectors, and move each to the mean of those that are nearest to it."""
     if len(vectors) <= _LANDMARKS:
         return vectors
-    sample = vectors[torch.randperm(len(vectors), generator=generator_for(0))[: 8 * _LANDMARKS]]
+    sample = vectors[torch.randperm(len(vectors), generator=generator_for(0))[: 4 * _LANDMARKS]]
     landmarks = sample[:_LANDMARKS]
     nearest = _nearest(sample, landmarks, 1)[1][:, 0]
     sums, counts = landmarks.index_add(0, nearest, sample), nearest.bincount(minlength=_LANDMARKS)

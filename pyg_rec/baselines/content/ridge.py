@@ -43,10 +43,12 @@ class FeatureRidge:
 
     @classmethod
     def fit(cls, features: SparseMatrix, known: Tensor, l2: float, num_steps: int) -> Self:
-        """More steps come nearer to the inverse. Stopping early regularises, as ``l2`` does."""
+        """More steps resolve smaller eigenvalues. Stopping early regularises, as ``l2`` does."""
         ridge = cls(features, known, l2, [])
         top = ridge._largest_eigenvalue()
-        middle, radius = top * (1 + num_steps**-2) / 2, top * (1 - num_steps**-2) / 2
+        # Between these the error is at most 27%. No eigenvalue is below the smallest penalty.
+        low = max(top / num_steps**2, float(ridge._penalty.min()))
+        middle, radius = (top + low) / 2, (top - low) / 2
         angles = (math.pi * (step + 0.5) / num_steps for step in range(num_steps))
         ridge.steps = [1 / (middle + radius * math.cos(angle)) for angle in angles]
         return ridge
@@ -82,7 +84,7 @@ class FeatureRidge:
     def _largest_eigenvalue(self) -> float:
         """Return Collatz and Wielandt's upper bound, as the iteration would diverge with less."""
         vector, bound = torch.ones_like(self._penalty), 1.0
-        for _ in range(_POWER_STEPS if len(vector) else 0):
+        for _ in range(_POWER_STEPS):
             image = product(self._known.t(), product(self._known, vector)) + self._penalty * vector
             bound = float((image / vector).max())
             vector = (image / image.max()).clamp(min=1e-20)
