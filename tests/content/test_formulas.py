@@ -21,9 +21,7 @@ def exact_smoother(l2):
     return FEATURES @ torch.linalg.solve(gram, FEATURES.T)
 
 
-@pytest.mark.parametrize(
-    ("l2", "steps", "error"), [(0.5, 3, 0.27), (0.5, 8, 0.1), (30.0, 3, 1e-3)]
-)
+@pytest.mark.parametrize(("l2", "steps", "error"), [(0.5, 3, 0.27), (0.5, 8, 0.1), (30.0, 3, 1e-3)])
 def test_the_polynomial_is_near_the_ridge_regression(l2, steps, error):
     exact = exact_smoother(l2)
     found = FeatureRidge.fit(matrix_of(FEATURES), KNOWN, l2, steps)(torch.eye(30))
