@@ -162,13 +162,18 @@ class SequenceRecipe(GradientRecipe):
         encoder = cast(SequenceEncoder, model.encoder)
         if getattr(encoder, "max_length", None) != self.max_length:
             raise ValueError("build must give a SequenceEncoder that has the recipe's max_length")
-        queries, items = encoder.encode(batch.windows), encoder.item_embeddings()
-        positive = (queries * items.index_select(0, batch.positives)).sum(1, keepdim=True)
+        queries = encoder.encode(batch.windows)
+        items = encoder.embed_items(torch.cat([batch.positives, batch.negatives]))
+        own, rivals = items.split([len(queries), len(batch.negatives)])
+        # One product gives each rival's logit less the positive's, after a first column of zeros.
+        queries = torch.column_stack([queries, (queries * own).sum(1)])
+        rivals = F.pad(F.pad(rivals, (0, 1), value=-1), (0, 0, 1, 0))
         # With this shift, the negatives' sum estimates that of all other items.
         shift = batch.log_chances.to(queries) + math.log(len(batch.negatives))
-        negative = torch.addmm(-shift, queries, items.index_select(0, batch.negatives).T)
-        negative = negative.masked_fill_(batch.negatives == batch.positives[:, None], -1e4)
-        return F.softplus(negative.logsumexp(1, keepdim=True) - positive).mean()
+        logits = torch.addmm(F.pad(-shift, (1, 0)), queries, rivals.T)
+        # A masked logit has no gradient anyway, so autograd need not copy the rest to mask it.
+        logits.detach()[:, 1:].masked_fill_(batch.negatives == batch.positives[:, None], -1e4)
+        return F.cross_entropy(logits, torch.zeros_like(batch.positives))
 
     def scorer(self, model: Model, graph: HeteroData) -> SequenceScorer:
         z_user, z_item = model.encoder(graph)

@@ -12,6 +12,7 @@ from pyg_rec.data.graph import ITEM, with_edge_index
 from pyg_rec.data.log import Log, Windows
 from pyg_rec.nn.base import Encoder
 from pyg_rec.nn.conv.lightgcn_conv import LightGCNConv
+from pyg_rec.nn.dropout import dropout
 from pyg_rec.ops.rows import Pair
 
 _USERS_AT_ONCE = 4096
@@ -46,6 +47,10 @@ class SequenceEncoder(Encoder):
     def item_embeddings(self) -> Tensor:
         """Return [items, width]."""
         raise NotImplementedError
+
+    def embed_items(self, items: Tensor) -> Tensor:
+        """Return these rows of ``item_embeddings``. Override it to compute no others."""
+        return self.item_embeddings().index_select(0, items)
 
     def forward(self, graph: HeteroData) -> Pair:
         """Return the embeddings of all users, and of all items."""
@@ -108,21 +113,38 @@ class PooledSequence(SequenceEncoder):
         return dict.fromkeys(("item", "item_shift", "item_bias"), ITEM)
 
     def encode(self, windows: Windows) -> Tensor:
-        (count, _), ranges = windows.items.shape, self.age_weights.size(1)
-        owners, slots = (windows.items >= 0).nonzero().unbind(1)
-        bounds = torch.tensor(_AGE_BOUNDS).to(owners)
-        ages = torch.bucketize(windows.ages[owners, slots], bounds, right=True)
-        nodes = owners * ranges + ages + ranges // 2 * ~windows.is_target[owners, slots]
-        items, sources = windows.items[owners, slots].unique(return_inverse=True)
+        count, ranges = len(windows.items), self.age_weights.size(1) // 2
+        slots = (windows.items.flatten() >= 0).nonzero()[:, 0]
+        items, ages, is_target = (part.flatten().index_select(0, slots) for part in windows)
+        bounds = torch.tensor(_AGE_BOUNDS).to(ages)
+        groups = torch.bucketize(ages, bounds, right=True) + ranges * ~is_target
+        # Short histories, and logs of one kind, leave most groups empty.
+        used, groups = _renumbered(groups, 2 * ranges)
+        items, sources = _renumbered(items, len(self.item))
+        nodes, size = groups * count + slots // windows.items.size(1), len(used) * count
         x = F.normalize(self.item.index_select(0, items))
-        sums = self.conv(x, torch.stack([sources, nodes]), size=(len(x), count * ranges))
-        sizes = torch.bincount(nodes, minlength=count * ranges).view(count, ranges, 1).to(x)
-        weights = self.age_weights.exp()
-        means = weights @ sums.view(count, ranges, -1) / (weights @ sizes).clamp(min=1e-12)
-        means = F.dropout(means, self.dropout, self.training)
-        hidden = F.dropout(F.gelu(self.hidden(means.flatten(1))), self.dropout, self.training)
+        sums = self.conv(x, torch.stack([sources, nodes]), size=(len(x), size))
+        sizes = torch.bincount(nodes, minlength=size).view(len(used), count).to(x)
+        weights = self.age_weights.index_select(1, used).exp()
+        means = weights @ sums.view(len(used), count * self.embedding_dim)
+        means = means.view(len(weights), count, self.embedding_dim)
+        means = means * (weights @ sizes).clamp(min=1e-12).reciprocal()[..., None]
+        means = dropout(means.transpose(0, 1).contiguous(), self.dropout, self.training)
+        hidden = dropout(F.gelu(self.hidden(means.flatten(1))), self.dropout, self.training)
         direction = F.normalize(means.mean(1) + self.output(hidden))
         return F.pad(direction / self.temperature, (0, 1), value=1)
 
     def item_embeddings(self) -> Tensor:
         return torch.column_stack([F.normalize(self.item + self.item_shift), self.item_bias])
+
+    def embed_items(self, items: Tensor) -> Tensor:
+        own, shift, bias = (
+            table.index_select(0, items) for table in (self.item, self.item_shift, self.item_bias)
+        )
+        return torch.column_stack([F.normalize(own + shift), bias])
+
+
+def _renumbered(indices: Tensor, size: int) -> Pair:
+    """As ``unique(return_inverse=True)``, with no sort."""
+    is_used = torch.bincount(indices, minlength=size) > 0
+    return is_used.nonzero()[:, 0], (is_used.cumsum(0) - 1).index_select(0, indices)
