@@ -8,10 +8,11 @@ from torch_geometric.data import HeteroData
 from pyg_rec._checks import check_count, check_number
 from pyg_rec._registry import register, registered
 from pyg_rec.data.graph import predicts_future
+from pyg_rec.evaluation.held_out import HeldOut
 from pyg_rec.recipes.base import Fitted, Recipe
 from pyg_rec.recipes.selection import Selection
 from pyg_rec.recipes.softmax import SoftmaxRecipe
-from pyg_rec.recipes.two_stage.recipe import check_order
+from pyg_rec.recipes.two_stage.recipe import TwoStageRecipe, check_order
 from pyg_rec.training.loop import Run
 
 # Narrow and soft, so that it leans on popularity where it has learned little.
@@ -63,15 +64,20 @@ class AutoRecipe(Recipe):
     def choose(self, graph: HeteroData, run: Run) -> Fitted:
         return self._select(graph, run, refits=True)
 
+    def validation_split(self, graph: HeteroData, seed: int) -> tuple[HeteroData, HeldOut] | None:
+        return TwoStageRecipe(recency=self._reads_order(graph)).validation_split(graph, seed)
+
+    def _reads_order(self, graph: HeteroData) -> bool:
+        return predicts_future(graph) if self.recency is None else self.recency
+
     def _select(self, graph: HeteroData, run: Run, *, refits: bool) -> Fitted:
         if self.time_budget is not None and run.checkpoint is not None:
             raise ValueError(
                 "a fit with a time_budget does not repeat, so it cannot resume from a checkpoint; "
                 "leave one of the two out"
             )
-        recency = predicts_future(graph) if self.recency is None else self.recency
-        check_order(graph, recency)
-        selection = Selection(graph, run, self.time_budget, refits=refits)
+        check_order(graph, recency := self._reads_order(graph))
+        selection = Selection(graph, run, self.time_budget, refits=refits, ordered=recency)
         shared = {"epochs": self.epochs, "max_memory": self.max_memory, "recency": recency}
         # A subclass does not inherit a cost, since a plug-in would then change the default unasked.
         kinds = [kind for kind in registered("recipe").values() if "cost" in vars(kind)]

@@ -11,8 +11,9 @@ from typing import Any, ClassVar, NamedTuple, Self
 from torch_geometric.data import HeteroData
 
 from pyg_rec.data.attributes import has_features
-from pyg_rec.data.graph import EDGE, ITEM, USER, has_log
+from pyg_rec.data.graph import EDGE, ITEM, USER, has_log, predicts_future
 from pyg_rec.data.matrices import seen_matrix
+from pyg_rec.evaluation.held_out import HeldOut
 from pyg_rec.evaluation.validation import Validation
 from pyg_rec.nn.model import Model
 from pyg_rec.ops.modes import training_mode
@@ -35,13 +36,15 @@ class Statistics(NamedTuple):
     item_pairs: float
     has_log: bool = False
     has_features: bool = False
+    ordered: bool = False
 
     @classmethod
     def of(cls, graph: HeteroData) -> "Statistics":
         seen = seen_matrix(graph)
         item_pairs = float(seen.row_lengths().double().square().sum())
         features = has_features(graph, ITEM) or has_features(graph, USER)
-        return cls(*seen.shape, seen.num_entries, item_pairs, has_log(graph), features)
+        flags = has_log(graph), features, predicts_future(graph)
+        return cls(*seen.shape, seen.num_entries, item_pairs, *flags)
 
 
 class Cost(NamedTuple):
@@ -179,6 +182,10 @@ class Recipe(ABC):
     def check_memory(self, graph: HeteroData, run: Run) -> None:  # noqa: B027
         """Raise ``MemoryError`` if the fit could not finish."""
 
+    def validation_split(self, graph: HeteroData, seed: int) -> tuple[HeteroData, HeldOut] | None:
+        """A smaller graph for ``choose``, and the pairs that it lacks, unless those are too few."""
+        return validation_split(graph, seed)
+
     def choose(self, graph: HeteroData, run: Run) -> Fitted:
         """A fit whose only purpose is its recipe and its history.
 
@@ -251,7 +258,7 @@ def fit_recipe(recipe: Recipe, graph: HeteroData, run: Run, metric: str) -> Fitt
         run = replace(run, validation=run.validation.for_model(recipe.collaborative))
     if run.validation is not None or not recipe.has_open_choices:
         return recipe.fit(graph, run)
-    split = validation_split(graph, run.seed)
+    split = recipe.validation_split(graph, run.seed)
     if split is None:
         warnings.warn(
             "there are too few interactions, beyond each user's first, for a validation split, "

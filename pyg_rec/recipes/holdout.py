@@ -1,10 +1,15 @@
 """Hold part of a graph out, in the way that suits it."""
 
+import math
+
+from torch import Tensor
 from torch_geometric.data import HeteroData
 
+from pyg_rec._random import generator_for
 from pyg_rec.data.graph import (
     EDGE,
     Task,
+    chronology,
     graph_size,
     has_log,
     is_ordered,
@@ -19,9 +24,10 @@ from pyg_rec.data.matrices import pair_matrix, seen_matrix
 from pyg_rec.evaluation.held_out import HeldOut
 from pyg_rec.scoring.fallback import Fallback
 from pyg_rec.transforms import LeaveOneOutSplit, RandomSplit, TimeSplit
+from pyg_rec.transforms.per_user import share_counts, tail_masks, user_degrees
 
 VALIDATION_SHARE = 0.1
-_MIN_VALIDATION_PAIRS = 10
+_MIN_VALIDATION_PAIRS, _ENOUGH_PAIRS = 10, 6_000
 # Each is ranked against every item after every epoch. More would hardly sharpen a mean.
 _MAX_VALIDATION_USERS = 100_000
 
@@ -40,10 +46,28 @@ def hold_out_share(graph: HeteroData, share: float, seed: int) -> tuple[HeteroDa
     return train, held
 
 
-def validation_split(graph: HeteroData, seed: int) -> tuple[HeteroData, HeldOut] | None:
-    """A smaller training graph and what it lacks, or ``None`` if that is too little to judge by."""
+class _SoonestSplit(TimeSplit):
+    """Holds out each user's latest share, but no more of it than a ranker needs to learn from."""
+
+    def _held_out(self, graph: HeteroData) -> tuple[Tensor, Tensor]:
+        degrees = user_degrees(graph)
+        counts, none = share_counts(degrees, VALIDATION_SHARE, 0.0, generator_for(0))
+        most = math.ceil(_ENOUGH_PAIRS / max(int((degrees > 1).sum()), 1))
+        return tail_masks(graph, chronology(graph), counts.clamp(max=most), none)
+
+
+def validation_split(
+    graph: HeteroData, seed: int, *, soonest: bool = False
+) -> tuple[HeteroData, HeldOut] | None:
+    """A smaller training graph and what it lacks, or ``None`` if that is too little to judge by.
+
+    With ``soonest``, the held-out pairs of an ordered graph follow its edges closely.
+    """
     size = graph_size(graph)
-    train, held = hold_out_share(without_labels(graph), VALIDATION_SHARE, seed)
+    if soonest and predicts_future(graph) and not has_log(graph):
+        train, held, _ = _SoonestSplit(per_user=True)(without_labels(graph))
+    else:
+        train, held = hold_out_share(without_labels(graph), VALIDATION_SHARE, seed)
     pairs = positive_pairs(held)
     if pairs.size(1) < _MIN_VALIDATION_PAIRS:
         return None

@@ -85,10 +85,12 @@ class Selection:
     other, this climbs its ``grid``, if it has one.
     """
 
-    def __init__(self, graph: HeteroData, run: Run, seconds: float | None, *, refits: bool) -> None:
+    def __init__(
+        self, graph: HeteroData, run: Run, seconds: float | None, *, refits: bool, ordered: bool
+    ) -> None:
         assert run.validation is not None
         self.graph, self.run, self.refits = graph, run, refits
-        self.data = Statistics.of(graph)
+        self.data = Statistics.of(graph)._replace(ordered=ordered)
         self.budget = Budget(seconds, self.data)
         self.ranker_validation = on_few_users(run.validation, RANKER_USERS, run.seed)
         self.validation = on_few_users(self.ranker_validation, _VALIDATION_USERS, run.seed)
@@ -99,6 +101,10 @@ class Selection:
         self._rows: list[dict[str, Any]] = []
         self._per_user: dict[str, Tensor] = {}
         self._say(f"judging by {self.validation.metric} on {self.num_users:,} users")
+
+    @property
+    def best_mean(self) -> float:
+        return 0.0 if self._best is None else self._best.mean
 
     def consider(self, recipe: Recipe) -> None:
         name, start = recipe.name, perf_counter()

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, cast
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, NamedTuple, Self, cast
 
 import torch
 import torch.nn.functional as F
@@ -16,17 +16,24 @@ from pyg_rec.data.graph import graph_size, has_log
 from pyg_rec.data.log import Log, Windows
 from pyg_rec.nn import DotDecoder, Model
 from pyg_rec.nn.encoders.sequence import PooledSequence, SequenceEncoder, encode_log
-from pyg_rec.recipes.base import Space
+from pyg_rec.recipes.base import Cost, Space, Statistics
 from pyg_rec.recipes.gradient import GradientRecipe
+from pyg_rec.recipes.search import per_user
+from pyg_rec.recipes.selection import Entry, Selection
 from pyg_rec.sampling.base import BaseSampler, Sampler, Traits
 from pyg_rec.scoring.base import Context, Explanation
 from pyg_rec.scoring.dot import DotScorer, stored_embeddings
 from pyg_rec.scoring.histories import Histories
 from pyg_rec.storage.tree import Tree
+from pyg_rec.training.loop import Run
 from pyg_rec.training.optimizers import OptimizerChoice
+from pyg_rec.training.stopping import BestSoFar
 
 _POPULARITY_POWER = 0.5  # Of an item's count, for its chance of being drawn as a negative.
 _ROWS_AT_ONCE = 1 << 20
+# For the small model of `auto` and `two-stage`.
+_ROWS_TO_TRAIN_ON, _MOST_EPOCHS = 5_000_000, 8
+_DENSE = 50  # Rows for each item. With more, there is little to overfit.
 
 
 class _Batch(NamedTuple):
@@ -121,6 +128,8 @@ class SequenceRecipe(GradientRecipe):
     name: ClassVar[str] = "sequence"
     can_distribute: ClassVar[bool] = False
     own_meanings: ClassVar[tuple[str, ...]] = ("dropout",)
+    signal: ClassVar[str] = "sequence"
+    turn: ClassVar[int] = 60
     embedding_dim: int = 128
     max_length: int = 50
     dropout: float = 0.3
@@ -132,6 +141,10 @@ class SequenceRecipe(GradientRecipe):
     anneal: float = 0.9
     batch_size: int | None = 2048
     max_epochs: int = 12
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls.signal = ""  # A file of two-stage can rebuild no encoder but ours.
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -148,6 +161,31 @@ class SequenceRecipe(GradientRecipe):
 
     def search_space(self, graph: HeteroData) -> Space:
         return {"lr": (1e-3, 2e-2), "dropout": (0.0, 0.6), "temperature": (0.05, 0.3)}
+
+    def small(self, data: Statistics) -> Self:
+        """Return a narrow model with a short schedule, which is all that a ranker needs."""
+        epochs = min(max(round(_ROWS_TO_TRAIN_ON / data.edges), 1), _MOST_EPOCHS)
+        # Adam visits every item in each step, so the steps must not grow with the rows.
+        batch_size = min(max(data.edges // 64, 256), max(2048, data.edges // 500))
+        dropout = 0.3 if data.edges < _DENSE * data.items else 0.1
+        schedule = {"epochs": epochs, "batch_size": batch_size, "lr": 0.01}
+        return self.with_settings(embedding_dim=64, num_negatives=512, dropout=dropout, **schedule)
+
+    def cost(self, data: Statistics) -> Cost | None:
+        if not data.ordered:
+            return None
+        epochs = self.small(data).epochs or 1
+        return Cost(epochs * (0.05 + 1.6e-5 * data.edges), 2e-9 * data.items)
+
+    def search_within(self, selection: Selection) -> Entry:
+        recipe, cost = self.small(selection.data), selection.cost_of(self)
+        recipe.check_memory(selection.graph, selection.run)
+        trial = cost.fit + cost.per_user * selection.num_users
+        selection.require_time(selection.with_refit(trial, cost.fit))
+        with selection.budget.spending(trial):
+            fitted = recipe.fit(selection.graph, in_support(selection.run_for(trial)))
+            values = per_user(selection.validation, fitted.scorer)
+        return Entry(fitted, values, cost.fit, {"epochs": recipe.epochs})
 
     def batch_sampler(self) -> Sampler:
         return _RowSampler(self.max_length, self.num_negatives)
@@ -178,3 +216,8 @@ class SequenceRecipe(GradientRecipe):
     def scorer(self, model: Model, graph: HeteroData) -> SequenceScorer:
         z_user, z_item = model.encoder(graph)
         return SequenceScorer(z_user.clone(), z_item.clone(), has_log(graph))
+
+
+def in_support(run: Run) -> Run:
+    """Return the run of a second model, which neither a callback nor Ctrl-C should be given."""
+    return replace(run, validation=None, callback=None, best=BestSoFar())

@@ -1,38 +1,97 @@
 """The signals of a log: a user's own rows, what follows them, and what sells."""
 
+from dataclasses import dataclass, replace
+from typing import Self
+
 import torch
 from torch import Tensor
 
+from pyg_rec.baselines.item_knn import stored_neighbors
 from pyg_rec.baselines.transitions import transition_matrix
 from pyg_rec.data.log import Log
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.ops.pair_dots import pair_dots
 from pyg_rec.ops.sparse_product import dense_product, dense_rows
 from pyg_rec.ops.topk import Eligible, top_k_scores
+from pyg_rec.recipes.two_stage.candidates import Proposal, without_ties
 from pyg_rec.recipes.two_stage.signals import REFERENCE_DEPTH, Signal, mean_of_found
 from pyg_rec.recipes.two_stage.users import Users
 from pyg_rec.scoring.dot import DotScorer
+from pyg_rec.storage.tree import Tree
 
 _MEMORIES = (0.2, 0.7, 0.9)
-_NEIGHBORS, _WINDOW = 300, 10
+_NEIGHBORS, _WINDOW = 200, 10
 _RETRIEVER_SHARE = 0.1
+_OWN_VOTES = 8.0  # Most of what is bought was viewed or bought before, so all of that is ranked.
+_SATURATION = 300.0  # Above about its reciprocal, a follower's weight counts by its logarithm.
+_PRIOR_ROWS = 10  # At the mean rate, for an item's rate of conversion.
 
 
-def log_signals(known: Log, repeats: bool) -> list[Signal]:
-    kinds, device = range(len(known.targets)), known.items.device
-    signals: list[Signal] = [OwnSignal(known), SalesSignal(known)]
-    if known.ordered:
-        following, soon = (transition_matrix(known, n, _NEIGHBORS).to(device) for n in (1, _WINDOW))
-        for matrix, proposing in ((following, _MEMORIES[0]), (soon, _MEMORIES[1])):
-            signals += [
-                VoteSignal(matrix, repeats, memory, proposes=memory == proposing)
-                for memory in _MEMORIES
-            ]
-        signals.append(VoteSignal(soon.t(), repeats, _MEMORIES[1], proposes=False))
-    for kind in kinds:
-        together = transition_matrix(known, 0, _NEIGHBORS, kind).to(device)
-        signals.append(VoteSignal(together, repeats, 1.0, kind, proposes=True))
-    return signals
+@dataclass(frozen=True)
+class LogModel:
+    """The training log, and the item-to-item graphs that were counted from it.
+
+    Attributes:
+        is_whole: Whether the graph kept its log. If not, the rows are its pairs, in order.
+        repeats: Whether a user's own items may be had again.
+        followers: What comes in the next basket, and in the next few, if the log has an order.
+        companions: For each kind of a whole log, the targets of the users who have a row of it.
+    """
+
+    log: Log
+    is_whole: bool
+    repeats: bool
+    followers: list[SparseMatrix]
+    companions: list[SparseMatrix]
+
+    @classmethod
+    def fit(cls, log: Log, *, is_whole: bool, repeats: bool) -> Self:
+        windows, kinds = (1, _WINDOW) * log.ordered, range(len(log.targets) * is_whole)
+        followers = [transition_matrix(log, window, _NEIGHBORS) for window in windows]
+        companions = [transition_matrix(log, 0, _NEIGHBORS, kind) for kind in kinds]
+        return cls(log, is_whole, repeats, followers, companions)
+
+    def to(self, device: torch.device) -> Self:
+        followers, companions = ([m.to(device) for m in part] for part in self._graphs().values())
+        return replace(self, log=self.log.to(device), followers=followers, companions=companions)
+
+    def state(self) -> Tree:
+        graphs = {key: [one.csr._asdict() for one in part] for key, part in self._graphs().items()}
+        flags = {"is_whole": self.is_whole, "repeats": self.repeats}
+        return {"rows": self.log.state(), **flags, **graphs}
+
+    @classmethod
+    def from_state(cls, state: Tree, shape: tuple[int, int]) -> Self:
+        log, is_whole = Log.from_state(state["rows"], shape), bool(state["is_whole"])
+        followers, companions = (
+            [stored_neighbors(one, shape[1]) for one in state[key]]
+            for key in ("followers", "companions")
+        )
+        if (len(followers), len(companions)) != (2 * log.ordered, len(log.targets) * is_whole):
+            raise ValueError("its item-to-item graphs are not those of its log")
+        return cls(log, is_whole, bool(state["repeats"]), followers, companions)
+
+    def signals(self) -> list[Signal]:
+        signals: list[Signal] = [SalesSignal(self.log)]
+        if self.is_whole:
+            signals += [OwnSignal(self.log), ConversionSignal(self.log)]
+        short, middle, _ = _MEMORIES
+        if self.followers:
+            following, soon = self.followers
+            # A sum of logarithms favours the item that all of a history agrees on.
+            damped = soon.with_values((soon.csr.values * _SATURATION).log1p() * (3 / _SATURATION))
+            votes = [(following, memory, memory == short) for memory in _MEMORIES]
+            votes += [(soon, memory, memory == middle) for memory in _MEMORIES]
+            votes += [(following.t(), short, False), (soon.t(), middle, False)]
+            votes += [(damped, middle, False)]
+            signals += [VoteSignal(m, self.repeats, memory, proposes=p) for m, memory, p in votes]
+        return signals + [
+            VoteSignal(matrix, self.repeats, 1.0, kind, proposes=True)
+            for kind, matrix in enumerate(self.companions)
+        ]
+
+    def _graphs(self) -> dict[str, list[SparseMatrix]]:
+        return {"followers": self.followers, "companions": self.companions}
 
 
 class StartSignal:
@@ -44,8 +103,7 @@ class StartSignal:
         self._retriever = retriever
 
     def features(self, users: Users, items: Tensor) -> list[Tensor]:
-        log = users.whole_log
-        own = dense_rows(log.matrix(log.weights(_MEMORIES[-1]))).gather(1, items)
+        own = dense_rows(users.weighted_rows(_MEMORIES[-1])).gather(1, items)
         retrieved = pair_dots(users.vectors, self._retriever.z_item, items)
         return [(10 * own).asinh() + _RETRIEVER_SHARE * retrieved]
 
@@ -57,12 +115,14 @@ class OwnSignal:
         self._kinds = range(len(known.targets))
         self._memories = (1.0, *_MEMORIES) if known.ordered else (1.0,)
         self.num_features = len(self._kinds) * (len(self._memories) + 1) + known.ordered
+        sold = known.item_sums(known.is_target().float()).log1p()
+        self._tie_break = 1 + 0.5 * sold / sold.max().clamp(min=1)
 
     def features(self, users: Users, items: Tensor) -> list[Tensor]:
         log, columns = users.whole_log, []
         for kind in self._kinds:
             for memory in self._memories:
-                own = dense_rows(log.matrix(log.weights(memory, kind))).gather(1, items)
+                own = dense_rows(users.weighted_rows(memory, kind)).gather(1, items)
                 columns.append((10 * own).asinh())
             columns.append(_user_sums(log, log.weights(kind=kind)).log1p())
         if log.ordered:  # The number of baskets, against which a count is a rate.
@@ -71,9 +131,9 @@ class OwnSignal:
             columns.append(oldest.float().log1p()[:, None])
         return columns
 
-    def proposals(self, users: Users) -> Tensor:
-        log = users.whole_log
-        return dense_rows(log.matrix(log.weights(_MEMORIES[-1])))
+    def proposals(self, users: Users) -> list[Proposal]:
+        own = dense_rows(users.weighted_rows(_MEMORIES[-1]))
+        return [Proposal(own.mul_(self._tie_break), _OWN_VOTES)]
 
 
 class SalesSignal:
@@ -94,8 +154,33 @@ class SalesSignal:
     def features(self, users: Users, items: Tensor) -> list[Tensor]:
         return list(self._items[items].unbind(2))
 
-    def proposals(self, users: Users) -> Tensor:
-        return self._sold.expand(len(users), -1)
+    def proposals(self, users: Users) -> list[Proposal]:
+        return [Proposal(self._sold.expand(len(users), -1))]
+
+
+class ConversionSignal:
+    """For each kind that is no target, how often it goes with a target, by item and by user."""
+
+    def __init__(self, known: Log) -> None:
+        self._kinds = [kind for kind, is_target in enumerate(known.targets) if not is_target]
+        self.num_features, self._rates = 2 * len(self._kinds), []
+        for rows, converted in self._rows(known, known.matrix(known.is_target().float())):
+            prior = _PRIOR_ROWS * (converted.sum() + 1) / (rows.sum() + 1)
+            rate = (known.item_sums(converted) + prior) / (known.item_sums(rows) + _PRIOR_ROWS)
+            self._rates.append(rate.log())
+
+    def features(self, users: Users, items: Tensor) -> list[Tensor]:
+        log, targets = users.whole_log, users.rows.row_lengths()[:, None]
+        shares = [
+            ((_user_sums(log, converted) + 0.5) / (targets + 1)).asinh()
+            for _, converted in self._rows(log, users.rows)
+        ]
+        return [rate[items] for rate in self._rates] + shares
+
+    def _rows(self, log: Log, targets: SparseMatrix) -> list[tuple[Tensor, Tensor]]:
+        """For each kind, 1 for its rows, and 1 for those of them whose pair is a target."""
+        is_converted = targets.contains(log.owners, log.items) if self._kinds else None
+        return [(rows := log.weights(kind=kind), rows * is_converted) for kind in self._kinds]
 
 
 class VoteSignal:
@@ -117,17 +202,15 @@ class VoteSignal:
 
     def features(self, users: Users, items: Tensor) -> list[Tensor]:
         scores, everyone = self._scores(users), torch.arange(len(users), device=items.device)
-        eligible = Eligible(None if self._repeats else users.rows)
-        best = mean_of_found(top_k_scores(scores, REFERENCE_DEPTH, everyone, eligible).scores)
-        own = scores.gather(1, items)
-        return [(100 * own).asinh(), (10 * own / (best + 1e-6)).asinh()]
+        own, eligible = scores.gather(1, items), Eligible(None if self._repeats else users.rows)
+        best = top_k_scores(without_ties(scores), REFERENCE_DEPTH, everyone, eligible).scores
+        return [(100 * own).asinh(), (10 * own / (mean_of_found(best) + 1e-6)).asinh()]
 
-    def proposals(self, users: Users) -> Tensor | None:
-        return self._scores(users) if self._proposes else None
+    def proposals(self, users: Users) -> list[Proposal]:
+        return [Proposal(self._scores(users))] if self._proposes else []
 
     def _scores(self, users: Users) -> Tensor:
-        log = users.whole_log
-        return dense_product(log.matrix(log.weights(self._memory, self._kind)), self._matrix)
+        return dense_product(users.weighted_rows(self._memory, self._kind), self._matrix)
 
 
 def _user_sums(log: Log, weights: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ _WINDOW, _WINDOW_DECAY = 5, 0.7
 
 
 class OrderSignal:
-    num_features = 10
+    """A ranker that has no log, as in a file of format 1, also counts its followers here."""
 
     def __init__(self, known: Users, directions: Tensor, graph: GraphSignal) -> None:
         assert known.ages is not None
@@ -31,7 +31,9 @@ class OrderSignal:
             ],
             dim=1,
         )
-        self._followers = _followers(known, degrees)
+        followers = _followers(known, degrees) if known.log is None else None
+        self._followers = [] if followers is None else [followers, followers.t()]
+        self.num_features = 8 + len(self._followers)
 
     def features(self, users: Users, items: Tensor) -> list[Tensor]:
         interests = (users.mean(self._directions, users.decayed(memory)) for memory in _MEMORIES)
@@ -40,8 +42,7 @@ class OrderSignal:
             *self._items[items].unbind(2),
             users.mean(self._items[:, :1], users.decayed(_RECENT)),
             *(pair_dots(F.normalize(one), self._directions, items) for one in interests),
-            self._steps(self._followers, users, items),
-            self._steps(self._followers.t(), users, items),
+            *(self._steps(matrix, users, items) for matrix in self._followers),
         ]
 
     def _steps(self, matrix: SparseMatrix, users: Users, items: Tensor) -> Tensor:

@@ -12,19 +12,25 @@ from pyg_rec._devices import CPU
 from pyg_rec._registry import find, register, registered
 from pyg_rec._wording import argument
 from pyg_rec.baselines.linear import LinearScorer
-from pyg_rec.data.graph import EDGE, Task, chronology, has_log, is_ordered, predicts_future
+from pyg_rec.data.graph import Task, has_log, is_ordered, predicts_future
 from pyg_rec.data.log import Log
 from pyg_rec.data.matrices import seen_matrix
+from pyg_rec.evaluation.held_out import HeldOut
 from pyg_rec.evaluation.validation import Validation, cutoff_of
+from pyg_rec.nn import DotDecoder, Model
 from pyg_rec.nn.inference import with_popularity
 from pyg_rec.recipes.base import Cost, Fitted, Recipe, Space, Statistics, fit_recipe
 from pyg_rec.recipes.graph_filter import GraphFilterRecipe
 from pyg_rec.recipes.holdout import validation_split
 from pyg_rec.recipes.search import Settings, on_few_users, per_user
 from pyg_rec.recipes.selection import RANKER_USERS, Entry, NotTried, Selection
+from pyg_rec.recipes.sequence import SequenceRecipe, in_support
 from pyg_rec.recipes.softmax import SoftmaxRecipe
+from pyg_rec.recipes.two_stage.log_signals import LogModel
+from pyg_rec.recipes.two_stage.models import Models
 from pyg_rec.recipes.two_stage.network import Network
 from pyg_rec.recipes.two_stage.ranker import Ranker
+from pyg_rec.recipes.two_stage.sequence_signal import SequenceModel
 from pyg_rec.recipes.two_stage.training import train_ranker
 from pyg_rec.recipes.two_stage.users import entry_ages, target_order
 from pyg_rec.scoring.base import BaseScorer
@@ -35,6 +41,7 @@ from pyg_rec.training.stopping import BestSoFar
 
 # The ranker makes up for a short polynomial, and for settings that were not searched.
 _QUICK_FILTER = GraphFilterRecipe(order=3, flatness=1.5, alpha=0.2, beta=0.4, num_vectors=256)
+_WORTH_A_REFIT = 0.6  # The share of the best metric that a sequence model must reach alone.
 
 
 class Stages(NamedTuple):
@@ -42,6 +49,7 @@ class Stages(NamedTuple):
 
     retriever: Fitted
     linear: Fitted
+    sequence: Fitted | None = None
 
 
 @register
@@ -56,6 +64,7 @@ class TwoStageRecipe(SoftmaxRecipe):
             chooses; or such a recipe. By default, a graph filter of low order.
         num_candidates: How many items the ranker orders for a user, or ``k`` if that is more.
         recency: Whether the ranker also reads the order of each user's interactions.
+        sequence: Whether, with ``recency``, it also trains a small ``sequence`` model.
     """
 
     name: ClassVar[str] = "two-stage"
@@ -64,6 +73,7 @@ class TwoStageRecipe(SoftmaxRecipe):
     linear: str | Recipe = _QUICK_FILTER
     num_candidates: int = 200
     recency: bool = False
+    sequence: bool = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -72,8 +82,9 @@ class TwoStageRecipe(SoftmaxRecipe):
             names = [name for name, kind in registered("recipe").items() if kind.signal == "linear"]
             check_choice("linear", getattr(self.linear, "name", self.linear), sorted(names))
         check_count("num_candidates", self.num_candidates)
-        if not isinstance(self.recency, bool):
-            raise ValueError(f"recency must be True or False, got {self.recency!r}")
+        for name in ("recency", "sequence"):
+            if not isinstance(value := getattr(self, name), bool):
+                raise ValueError(f"{name} must be True or False, got {value!r}")
 
     @property
     def has_open_choices(self) -> bool:
@@ -89,7 +100,12 @@ class TwoStageRecipe(SoftmaxRecipe):
 
     def unused_arguments(self, has_val: bool) -> dict[str, str]:
         unused = super().unused_arguments(has_val)
+        if not self.recency:
+            unused["sequence"] = "recency is False"
         return {name: why for name, why in unused.items() if name not in ("val", "metric")}
+
+    def validation_split(self, graph: HeteroData, seed: int) -> tuple[HeteroData, HeldOut] | None:
+        return validation_split(graph, seed, soonest=self.recency)
 
     @property
     def retriever(self) -> SoftmaxRecipe:
@@ -105,7 +121,7 @@ class TwoStageRecipe(SoftmaxRecipe):
     def cost(self, data: Statistics) -> Cost:
         """Of the ranker alone, since ``auto`` has fitted the models under it."""
         each = 1.2e-9 * data.edges + 2e-8 * data.items + 1e-5 * data.edges / data.users + 3e-4
-        each += 4e-8 * data.items * data.has_log
+        each += (1e-3 + 1e-7 * data.items) * (data.has_log or data.ordered)
         return Cost(min(0.5 + 5e-4 * data.users, 5.0), each)
 
     def for_refit(self, scorer: BaseScorer) -> "_WithRanker":
@@ -144,6 +160,9 @@ class TwoStageRecipe(SoftmaxRecipe):
             raise NotTried("it needs the embeddings and a linear model")
         embeddings, linear = selection.signals["embeddings"], selection.signals["linear"]
         stages, refit = Stages(embeddings.fitted, linear.fitted), embeddings.refit + linear.refit
+        sequence = selection.signals.get("sequence")
+        if sequence and sequence.mean >= _WORTH_A_REFIT * selection.best_mean:
+            stages, refit = stages._replace(sequence=sequence.fitted), refit + sequence.refit
         own, users = self.cost(selection.data), len(selection.ranker_validation.held_out.users)
         selection.require_quick_lists(own)
         cost = self.cost(selection.data._replace(users=users)).fit
@@ -152,6 +171,7 @@ class TwoStageRecipe(SoftmaxRecipe):
         with selection.budget.spending(cost):
             fitted, values = self._over(stages)._validated(selection, stages, cost)
         shown = {"linear": linear.fitted.recipe.name, "recency": self.recency}
+        shown |= {"sequence": stages.sequence is not None} if self.recency else {}
         return Entry(fitted, values, refit, shown)
 
     def with_new_ranker(
@@ -163,51 +183,54 @@ class TwoStageRecipe(SoftmaxRecipe):
         values = train_ranker(cast(Ranker, fitted.scorer), validation, depth, seed)
         return fitted, validation.as_served(values, fitted.scorer)
 
-    def assemble(self, graph: HeteroData, stages: Stages, network: Network | None) -> Fitted:
+    def assemble(
+        self, graph: HeteroData, stages: Stages, network: Network | None, *, with_log: bool = True
+    ) -> Fitted:
         """With no ``network``, the retriever's order stands."""
         z: Any = stages.retriever.scorer.embeddings()
         if z.items.size(1) == self.embedding_dim:  # Its popularity is 0.
             z = with_popularity(z, graph, 0.0).embeddings()
-        ages, log = None, Log.of(graph) if has_log(graph) else None
-        if log is not None and not (self.recency or predicts_future(graph)):
-            log = replace(log, ages=0 * log.ages, ordered=False)
+        ages, log = None, None
+        if with_log and (self.recency or has_log(graph)):
+            rows = Log.of(graph)
+            if not (self.recency or predicts_future(graph)):
+                rows = replace(rows, ages=0 * rows.ages, ordered=False)
+            log = LogModel.fit(rows, is_whole=has_log(graph), repeats=Task.of(graph).repeats)
         if self.recency:
-            order = (
-                target_order(log)
-                if log
-                else graph[EDGE].edge_index.cpu().long()[:, chronology(graph)]
-            )
-            ages = entry_ages(seen_matrix(graph), order)
+            ages = entry_ages(seen_matrix(graph), target_order(Log.of(graph)))
         retriever = DotScorer(z.users.float(), z.items.float())
-        linear = cast(LinearScorer, stages.linear.scorer)
-        ranker = Ranker(
-            retriever, linear, ages, network, self.num_candidates, log, Task.of(graph).repeats
-        )
+        sequence = stages.sequence and SequenceModel.of(stages.sequence)
+        models = Models(retriever, cast(LinearScorer, stages.linear.scorer), ages, log, sequence)
         history = [dict(row) for row in stages.retriever.history]
+        ranker = Ranker(models, network, self.num_candidates)
         return Fitted(ranker, self._over(stages), history, stages.retriever.model)
 
     def update(
         self, fitted: Fitted, before: HeteroData, after: HeteroData, run: Run, epochs: int | None
     ) -> Fitted:
+        """The ranker keeps the signals that it was trained on, whatever the recipe would add."""
+        ranker = cast(Ranker, fitted.scorer)
         retriever = self.retriever.update(fitted, before, after, run, epochs)
-        stages = Stages(retriever, self.linear_recipe.fit(after, run))
-        return self.assemble(after, stages, cast(Ranker, fitted.scorer).network)
+        linear = Fitted(ranker.linear, self.linear_recipe)
+        stages = Stages(retriever, linear.recipe.update(linear, before, after, run, None))
+        if (sequence := ranker.models.sequence) is not None:
+            recipe = SequenceRecipe().small(Statistics.of(after))
+            trained = Fitted(ranker, recipe, model=Model(sequence.encoder, DotDecoder()))
+            stages = stages._replace(sequence=recipe.update(trained, before, after, run, None))
+        return self.assemble(after, stages, ranker.network, with_log=ranker.models.log is not None)
 
     def stages(self, graph: HeteroData, run: Run) -> Stages:
         check_order(graph, self.recency)
         retriever = self.retriever.fit(graph, run)
-        if run.group is None:
-            return Stages(retriever, self.linear_recipe.fit(graph, run))
-
-        def solved() -> Fitted:  # On the CPU, or else all ranks would get it on rank 0's card.
-            own = self.linear_recipe.fit(graph, replace(run, group=None))
-            return replace(own, scorer=scorer_on(own.scorer, CPU))
-
-        linear = run.group.run_on_main(solved, "fitting the linear model")
-        return Stages(retriever, replace(linear, scorer=scorer_on(linear.scorer, run.device)))
+        linear = _on_one_rank(self.linear_recipe, graph, run)
+        if not (self.recency and self.sequence):
+            return Stages(retriever, linear)
+        recipe = SequenceRecipe().small(Statistics.of(graph))
+        return Stages(retriever, linear, _on_one_rank(recipe, graph, in_support(run)))
 
     def _over(self, stages: Stages) -> "TwoStageRecipe":
         settings = _retriever_settings(stages.retriever.recipe)
+        settings |= {"sequence": stages.sequence is not None} if self.recency else {}
         return replace(self, **settings, linear=stages.linear.recipe)
 
     def _validated(
@@ -221,7 +244,7 @@ class TwoStageRecipe(SoftmaxRecipe):
                 torch.searchsorted(more.held_out.users, validation.held_out.users)
             ]
         # The user's validation pairs may be judged on, but not learned from.
-        if (inner := validation_split(graph, seed)) is None:
+        if (inner := self.validation_split(graph, seed)) is None:
             raise NotTried("there are too few interactions to train its ranker")
         run = replace(selection.run_for(cost), validation=replace(validation, held_out=inner[1]))
         trial = self.choose(inner[0], replace(run, best=BestSoFar(), phase="validation"))
@@ -247,6 +270,18 @@ def check_order(graph: HeteroData, recency: bool) -> None:
             "recency=True needs the order of the interactions; name their time column when you "
             f"read them, or say {argument('ordered', True)} if the rows are in order"
         )
+
+
+def _on_one_rank(recipe: Recipe, graph: HeteroData, run: Run) -> Fitted:
+    if run.group is None:
+        return recipe.fit(graph, run)
+
+    def solved() -> Fitted:  # On the CPU, or else all ranks would get it on rank 0's card.
+        own = recipe.fit(graph, replace(run, group=None, checkpoint=None))
+        return replace(own, scorer=scorer_on(own.scorer, CPU), model=own.model and own.model.cpu())
+
+    fitted = run.group.run_on_main(solved, f"fitting {recipe.name}")
+    return replace(fitted, scorer=scorer_on(fitted.scorer, run.device))
 
 
 def _retriever_settings(recipe: Recipe) -> Settings:

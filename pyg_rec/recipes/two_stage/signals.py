@@ -26,8 +26,8 @@ _POOLS, _RECENT_POOLS = [(1.0, 0.03), (1.0, 0.15)], [(0.6, 0.1), (0.9, 0.1)]
 class Signal(Protocol):
     """One kind of evidence. It is built from the training users, and then reads any users.
 
-    One that proposes candidates also has ``proposals(users)``, which returns [users, items] of
-    scores that are 0 where it proposes nothing.
+    One that proposes candidates also has ``proposals(users)``, which returns a list of
+    ``Proposal``.
     """
 
     num_features: int

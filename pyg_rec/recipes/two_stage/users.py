@@ -21,6 +21,7 @@ class Users:
         ages: For each entry of ``rows``, how many of that user's came later.
         best: The retriever's best scores of each one's unseen items, if they are known already.
         log: Their rows of every kind, if the ranker reads those.
+        sequence_vectors: Their vectors in the sequence model, if there is one.
     """
 
     rows: SparseMatrix
@@ -28,6 +29,7 @@ class Users:
     ages: Tensor | None = None
     best: Tensor | None = None
     log: Log | None = None
+    sequence_vectors: Tensor | None = None
 
     def __len__(self) -> int:
         return self.rows.shape[0]
@@ -45,28 +47,31 @@ class Users:
     def items(self) -> Tensor:
         return self.rows.csr.columns.long()
 
+    @cached_property
+    def _weighted(self) -> dict[tuple[float, int | None], SparseMatrix]:
+        return {}
+
+    def weighted_rows(self, memory: float, kind: int | None = None) -> SparseMatrix:
+        """Return [users, items] of the log's ``weights``. Several signals ask for the same."""
+        if (memory, kind) not in self._weighted:
+            log = self.whole_log
+            self._weighted[memory, kind] = log.matrix(log.weights(memory, kind))
+        return self._weighted[memory, kind]
+
     def take(self, users: Tensor) -> "Users":
         ages = self.ages
         if ages is not None:
             ages = self.rows.with_values(ages).take_rows(users).csr.values
-        best = None if self.best is None else self.best[users]
-        return Users(
-            self.rows.take_rows(users),
-            self.vectors[users],
-            ages,
-            best,
-            self.log and self.log.take(users),
-        )
+        optional = self.best, self.sequence_vectors
+        best, sequences = (None if part is None else part[users] for part in optional)
+        log = self.log and self.log.take(users)
+        return Users(self.rows.take_rows(users), self.vectors[users], ages, best, log, sequences)
 
     def to(self, device: torch.device) -> "Users":
-        ages, best = (None if part is None else part.to(device) for part in (self.ages, self.best))
-        return Users(
-            self.rows.to(device),
-            self.vectors.to(device),
-            ages,
-            best,
-            self.log and self.log.to(device),
-        )
+        optional = self.ages, self.best, self.sequence_vectors
+        ages, best, sequences = (None if part is None else part.to(device) for part in optional)
+        log = self.log and self.log.to(device)
+        return Users(self.rows.to(device), self.vectors.to(device), ages, best, log, sequences)
 
     def decayed(self, memory: float) -> Tensor:
         """A weight for each entry, of which the share ``memory`` is left after each later one."""

@@ -1,0 +1,41 @@
+"""One shortlist from the proposals of several signals."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from pyg_rec.ops.topk import PADDING, Eligible, TopK, top_k_scores
+
+_RANK_OFFSET = 10
+_SMALLEST = 1e-30
+
+
+class Proposal(NamedTuple):
+    """[users, items] of scores, which are at most 0 for an item that is not proposed."""
+
+    scores: Tensor
+    votes: float = 1.0
+
+
+def fused(
+    retrieved: Tensor, proposals: Iterable[Proposal], users: Tensor, eligible: Eligible, size: int
+) -> TopK:
+    """Return as many items as were ``retrieved``, by reciprocal rank fusion over ``size`` items."""
+    depth, device = retrieved.size(1), retrieved.device
+    gains = 1 / (_RANK_OFFSET + torch.arange(depth, dtype=torch.float32, device=device))
+    totals = gains.new_zeros(len(users), size)
+    totals.scatter_add_(1, retrieved.clamp(min=0), gains * (retrieved != PADDING))
+    for scores, votes in proposals:
+        count = depth if votes > 1 else (depth + 1) // 2  # A weak one's later items never enter.
+        best, items = top_k_scores(without_ties(scores), count, users, eligible)
+        gained = votes * gains[:count] * (best > 0).to(device)
+        totals.scatter_add_(1, items.clamp(min=0).to(device), gained)
+    return top_k_scores(without_ties(totals), depth, users, eligible)
+
+
+def without_ties(scores: Tensor) -> Tensor:
+    """Return scores whose zeros fall slightly, since a search weighs every tie with its worst."""
+    steps = torch.arange(1, scores.size(1) + 1, dtype=scores.dtype, device=scores.device)
+    return torch.sub(scores, steps, alpha=_SMALLEST).contiguous()

@@ -1,0 +1,94 @@
+"""The fitted models under the ranker, and the signals that they give."""
+
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from pyg_rec.baselines.linear import LinearScorer
+from pyg_rec.recipes.two_stage.log_signals import LogModel, StartSignal
+from pyg_rec.recipes.two_stage.order import OrderSignal
+from pyg_rec.recipes.two_stage.sequence_signal import SequenceModel, SequenceSignal
+from pyg_rec.recipes.two_stage.signals import (
+    EmbeddingSignal,
+    GraphSignal,
+    LinearSignal,
+    NearnessSignal,
+    Signal,
+)
+from pyg_rec.recipes.two_stage.users import Users, entry_ages
+from pyg_rec.scoring.base import (
+    Context,
+    restore_scorer,
+    scorer_record,
+)
+from pyg_rec.scoring.dot import DotScorer
+from pyg_rec.scoring.scorer import scorer_on
+from pyg_rec.storage.tree import Tree
+from pyg_rec.storage.values import checked_floats
+
+
+class Models(NamedTuple):
+    """What the signals are built from.
+
+    Attributes:
+        retriever: Its last column is its popularity term.
+        linear: A second model of the same interactions.
+        ages: As in ``Users``, if the ranker reads order.
+    """
+
+    retriever: DotScorer
+    linear: LinearScorer
+    ages: Tensor | None = None
+    log: LogModel | None = None
+    sequence: SequenceModel | None = None
+
+    def to(self, device: torch.device) -> "Models":
+        linear = scorer_on(self.linear, device)
+        log, sequence = self.log and self.log.to(device), self.sequence and self.sequence.to(device)
+        return Models(self.retriever.to(device), linear, self.ages, log, sequence)
+
+    def users(self) -> Users:
+        log, sequences = self.log and self.log.log, self.sequence and self.sequence.z_user
+        return Users(self.linear.seen, self.retriever.z_user, self.ages, None, log, sequences)
+
+    def signals(self, known: Users) -> list[Signal]:
+        """A stored network reads their features in this order, so a new signal goes last."""
+        retriever, log, recency = self.retriever, self.log, known.ages is not None
+        directions, graph = F.normalize(retriever.z_item[:, :-1]).contiguous(), GraphSignal(known)
+        signals: list[Signal] = [StartSignal(retriever)] if log and log.is_whole else []
+        signals += [EmbeddingSignal(retriever), LinearSignal(self.linear), graph]
+        signals.append(NearnessSignal(directions, recency=recency))
+        if recency:
+            signals.append(OrderSignal(known, directions, graph))
+        if log is not None:
+            signals += log.to(retriever.device).signals()
+            if self.sequence is not None:
+                signals.append(SequenceSignal(self.sequence.to(retriever.device), log.repeats))
+        return signals
+
+    def state(self) -> Tree:
+        optional = {"log": self.log, "sequence": self.sequence}
+        return {
+            "retriever": scorer_record(self.retriever),
+            "linear": scorer_record(self.linear),
+            "ages": self.ages,
+            **{key: part.state() for key, part in optional.items() if part is not None},
+        }
+
+    @classmethod
+    def from_state(cls, state: Tree, context: Context) -> "Models":
+        stages: Any = [restore_scorer(state[key], context) for key in ("retriever", "linear")]
+        if not (hasattr(stages[0], "with_users") and hasattr(stages[1], "row_scores")):
+            raise ValueError("its ranker does not rest on embeddings and a linear model")
+        seen, ages, log, sequence = context.seen, state["ages"], None, None
+        if ages is not None:
+            checked_floats("its order", ages, (seen.num_entries,), torch.float32)
+            if not entry_ages(seen, seen.indices()[:, (-ages).argsort()]).equal(ages):
+                raise ValueError("its order does not give each of a user's items one place")
+        if "log" in state:
+            log = LogModel.from_state(state["log"], seen.shape)
+            if "sequence" in state:
+                sequence = SequenceModel.from_state(state["sequence"], seen.shape)
+        return cls(stages[0], stages[1], ages, log, sequence)
