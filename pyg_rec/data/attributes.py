@@ -86,3 +86,8 @@ def has_features(graph: HeteroData, node_type: str) -> bool:
     """Whether ``graph`` has a table of these nodes with a column for models to read."""
     packed = getattr(graph, "attribute_tables", {}).get(node_type)
     return packed is not None and bool(packed["roles"]) and "table_row" in graph[node_type]
+
+
+def has_tables(graph: HeteroData) -> bool:
+    """Whether the users or the items of ``graph`` have features."""
+    return any(has_features(graph, side) for side in getattr(graph, "attribute_tables", {}))

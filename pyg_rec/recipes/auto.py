@@ -7,9 +7,12 @@ from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_count, check_number
 from pyg_rec._registry import register, registered
-from pyg_rec.data.graph import predicts_future
+from pyg_rec.data.attributes import has_features
+from pyg_rec.data.graph import ITEM, predicts_future
 from pyg_rec.evaluation.held_out import HeldOut
 from pyg_rec.recipes.base import Fitted, Recipe
+from pyg_rec.recipes.content import ContentRecipe
+from pyg_rec.recipes.search import Settings
 from pyg_rec.recipes.selection import Selection
 from pyg_rec.recipes.softmax import SoftmaxRecipe
 from pyg_rec.recipes.two_stage.recipe import TwoStageRecipe, check_order
@@ -32,6 +35,7 @@ class AutoRecipe(Recipe):
             if they have one, unless the graph was split at random.
         epochs: For the embeddings, in place of its own choice.
         max_memory: GiB that EASE may take.
+        text_model: A sentence-transformers model for the texts of the tables, as for ``content``.
     """
 
     name: ClassVar[str] = "auto"
@@ -39,6 +43,7 @@ class AutoRecipe(Recipe):
     recency: bool | None = None
     epochs: int | None = None
     max_memory: float = 4.0
+    text_model: str | None = None
 
     def __post_init__(self) -> None:
         if self.time_budget is not None:
@@ -48,6 +53,10 @@ class AutoRecipe(Recipe):
         if self.epochs is not None:
             check_count("epochs", self.epochs)
         check_number("max_memory", self.max_memory)
+        object.__setattr__(self, "text_model", ContentRecipe(text_model=self.text_model).text_model)
+
+    def unused_for(self, graph: HeteroData) -> dict[str, str]:
+        return TwoStageRecipe().unused_for(graph)
 
     @property
     def has_open_choices(self) -> bool:
@@ -56,7 +65,10 @@ class AutoRecipe(Recipe):
     def fit(self, graph: HeteroData, run: Run) -> Fitted:
         if run.validation is not None:
             return self._select(graph, run, refits=False)
-        fitted = replace(_FOR_LITTLE_DATA, epochs=self.epochs).fit(graph, run)
+        recipe: Recipe = replace(_FOR_LITTLE_DATA, epochs=self.epochs)
+        if has_features(graph, ITEM):  # They say more than so few interactions can.
+            recipe = ContentRecipe(text_model=self.text_model)
+        fitted = recipe.fit(graph, run)
         note = "there were too few interactions, beyond each user's first, to choose on"
         row = {"candidate": fitted.recipe.name, "chosen": True, "note": note}
         return replace(fitted, history=[row])
@@ -78,7 +90,8 @@ class AutoRecipe(Recipe):
             )
         check_order(graph, recency := self._reads_order(graph))
         selection = Selection(graph, run, self.time_budget, refits=refits, ordered=recency)
-        shared = {"epochs": self.epochs, "max_memory": self.max_memory, "recency": recency}
+        shared: Settings = {"epochs": self.epochs, "max_memory": self.max_memory}
+        shared |= {"recency": recency, "text_model": self.text_model}
         # A subclass does not inherit a cost, since a plug-in would then change the default unasked.
         kinds = [kind for kind in registered("recipe").values() if "cost" in vars(kind)]
         for kind in sorted(kinds, key=lambda kind: (kind.turn, kind.name)):

@@ -10,8 +10,8 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 from torch_geometric.data import HeteroData
 
-from pyg_rec.data.attributes import has_features
-from pyg_rec.data.graph import EDGE, ITEM, USER, has_log, predicts_future
+from pyg_rec.data.attributes import has_tables
+from pyg_rec.data.graph import EDGE, has_log, predicts_future
 from pyg_rec.data.matrices import seen_matrix
 from pyg_rec.evaluation.held_out import HeldOut
 from pyg_rec.evaluation.validation import Validation
@@ -42,8 +42,7 @@ class Statistics(NamedTuple):
     def of(cls, graph: HeteroData) -> "Statistics":
         seen = seen_matrix(graph)
         item_pairs = float(seen.row_lengths().double().square().sum())
-        features = has_features(graph, ITEM) or has_features(graph, USER)
-        flags = has_log(graph), features, predicts_future(graph)
+        flags = has_log(graph), has_tables(graph), predicts_future(graph)
         return cls(*seen.shape, seen.num_entries, item_pairs, *flags)
 
 
@@ -135,6 +134,11 @@ class Recipe(ABC):
     def uses_weights(self) -> bool:
         """Whether a graph's ``edge_weight`` changes the fit."""
         return True
+
+    @property
+    def reads_tables(self) -> bool:
+        """Whether its model places users and items by their rows in a table."""
+        return self.signal == "content"
 
     @property
     def gives_logits(self) -> bool:

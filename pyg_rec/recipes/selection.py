@@ -20,6 +20,7 @@ from pyg_rec.training.stopping import BestSoFar
 RANKER_USERS = 16_000  # More would cost time and memory, and train so small a ranker no better.
 _VALIDATION_USERS = 6_000
 _SEARCH_SHARE = 0.1  # Of the budget, for the settings of one candidate.
+_ERRORS_FOR_FEATURES = 2.0  # How far a model that reads tables may trail, and still be chosen.
 _SHOWN_SECONDS = 10.0  # Shorter work gets no progress bar.
 _PRIOR_SECONDS = 3.0  # So that one slow start, such as a kernel's compilation, sets no pace.
 
@@ -97,6 +98,7 @@ class Selection:
         self.num_users = len(self.validation.held_out.users)
         # Only these models are kept: the best, and the best for each signal of a ranker.
         self._best: Entry | None = None
+        self._best_with_features: Entry | None = None
         self.signals: dict[str, Entry] = {}
         self._rows: list[dict[str, Any]] = []
         self._per_user: dict[str, Tensor] = {}
@@ -124,21 +126,29 @@ class Selection:
         self._per_user[name] = entry.per_user
         if self._best is None or entry.mean > self._best.mean:
             self._best, self.budget.reserved = entry, entry.refit * self.refits
+        rival = self._best_with_features
+        if entry.fitted.recipe.reads_tables and (rival is None or entry.mean > rival.mean):
+            self._best_with_features = entry
         if recipe.signal and entry.mean > self.signals.setdefault(recipe.signal, entry).mean:
             self.signals[recipe.signal] = entry
 
     def result(self) -> Fitted:
         assert self._best is not None
-        winner = self._best.fitted.recipe.name
+        best, reason, rival = self._best, "the best on validation", self._best_with_features
+        if rival is not None and rival is not best:
+            gaps = best.per_user - rival.per_user
+            if gaps.mean() <= _ERRORS_FOR_FEATURES * standard_error(gaps):
+                best, reason = rival, "as good as the best, and it serves new items and users"
+        winner = best.fitted.recipe.name
         for row in self._rows:
             row["chosen"] = row["candidate"] == winner
             if row["chosen"]:
-                row["note"] = "the best on validation"
+                row["note"] = reason
             elif row["candidate"] in self._per_user:
-                gaps = self._best.per_user - self._per_user[row["candidate"]]
+                gaps = best.per_user - self._per_user[row["candidate"]]
                 row["note"] = f"behind by {gaps.mean():.4f} ± {standard_error(gaps):.4f}"
         self._say(f"chose {winner}" + ", and is refitting it on all the data" * self.refits)
-        return replace(self._best.fitted, history=self._rows)
+        return replace(best.fitted, history=self._rows)
 
     def search(
         self,

@@ -54,3 +54,12 @@ def test_a_validation_split_imitates_the_split_that_the_graph_came_from(splits, 
     assert bool((times > last_kept[users]).all()) == latest
     assert predicts_future(graph) == predicts_future(train) == latest
     assert predicts_future(whole)
+
+
+def test_a_ranker_is_validated_on_no_more_of_the_future_than_it_needs(monkeypatch):
+    edges = torch.ones(*SIZE).nonzero().T
+    graph = from_edge_index(edges, *SIZE, time=edges[1])
+    monkeypatch.setattr(holdout, "_ENOUGH_PAIRS", 2 * SIZE[0])
+    usual, soonest = (holdout.validation_split(graph, 0, soonest=s)[1].truth for s in (False, True))
+    assert usual.indices()[1].unique().tolist() == [45, 46, 47, 48, 49]
+    assert soonest.indices()[1].tolist() == [48, 49] * SIZE[0]

@@ -10,7 +10,9 @@ from pandas.testing import assert_frame_equal
 import pyg_rec
 from pyg_rec.data import EDGE
 from pyg_rec.ops.matrix import SparseMatrix
+from pyg_rec.ops.topk import Eligible
 from pyg_rec.recipes.two_stage import signals
+from pyg_rec.recipes.two_stage.candidates import Proposal, fused
 from pyg_rec.recipes.two_stage.training import Lists, train_network
 from pyg_rec.recipes.two_stage.users import entry_ages
 from pyg_rec.storage.file import read_file, write_file
@@ -79,6 +81,8 @@ def test_order_survives_a_file_and_an_update(tmp_path):
     ("part", "damage", "message"),
     [
         ("ages", lambda ages: ages + 1, "its order"),
+        ("log", lambda log: log | {"followers": log["followers"][:1]}, "item-to-item"),
+        ("sequence", lambda model: model | {"items": model["items"][1:]}, "sequence model"),
         ("ranker", lambda weights: weights | {"low": weights["low"][1:]}, "low"),
         ("ranker", lambda weights: weights | {"bias": weights["bias"] * torch.nan}, "finite"),
     ],
@@ -105,6 +109,24 @@ def test_with_too_little_to_learn_from_the_retrievers_order_stands():
         lists = quiet_fit(graph, "two-stage", **settings).recommend()
     expected = quiet_fit(graph, "lightgcn-softmax", **settings).recommend()
     assert lists["item"].tolist() == expected["item"].tolist()
+
+
+def test_the_sequence_model_encodes_a_known_history_as_it_did_when_it_was_fitted(tmp_path):
+    fitted(True).save(path := tmp_path / "model.rec")
+    models = pyg_rec.load(path)._scorer.models
+    torch.testing.assert_close(models.sequence.encode(models.log.log), models.sequence.z_user)
+    alone = quiet_fit(TRAIN, "two-stage", recency=True, sequence=False, **SMALL)
+    assert alone._scorer.models.sequence is None
+
+
+def test_fusion_keeps_what_one_signal_alone_proposes_and_nothing_that_is_excluded():
+    retrieved, scores = torch.tensor([[0, 1, 2]]), torch.tensor([[0.0, 0, 0, 0, 0, 3, 2, 1]])
+    eligible = Eligible(SparseMatrix.from_entries(torch.tensor([[0], [5]]), None, (1, 8)))
+    weak, strong = (
+        fused(retrieved, [Proposal(scores, votes)], torch.tensor([0]), eligible, 8).items.tolist()
+        for votes in (0.95, 8.0)
+    )
+    assert (weak, strong) == ([[0, 6, 1]], [[6, 7, 0]])
 
 
 def test_two_hops_are_the_dense_product():

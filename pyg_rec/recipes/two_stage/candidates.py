@@ -1,5 +1,6 @@
 """One shortlist from the proposals of several signals."""
 
+import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -13,10 +14,16 @@ _SMALLEST = 1e-30
 
 
 class Proposal(NamedTuple):
-    """[users, items] of scores, which are at most 0 for an item that is not proposed."""
+    """[users, items] of scores, which are at most 0 for an item that is not proposed.
+
+    Attributes:
+        votes: Its weight in the fusion.
+        share: The most of a shortlist that it may fill.
+    """
 
     scores: Tensor
     votes: float = 1.0
+    share: float = 0.5
 
 
 def fused(
@@ -27,8 +34,8 @@ def fused(
     gains = 1 / (_RANK_OFFSET + torch.arange(depth, dtype=torch.float32, device=device))
     totals = gains.new_zeros(len(users), size)
     totals.scatter_add_(1, retrieved.clamp(min=0), gains * (retrieved != PADDING))
-    for scores, votes in proposals:
-        count = depth if votes > 1 else (depth + 1) // 2  # A weak one's later items never enter.
+    for scores, votes, share in proposals:
+        count = math.ceil(share * depth)
         best, items = top_k_scores(without_ties(scores), count, users, eligible)
         gained = votes * gains[:count] * (best > 0).to(device)
         totals.scatter_add_(1, items.clamp(min=0).to(device), gained)

@@ -133,7 +133,7 @@ class OwnSignal:
 
     def proposals(self, users: Users) -> list[Proposal]:
         own = dense_rows(users.weighted_rows(_MEMORIES[-1]))
-        return [Proposal(own.mul_(self._tie_break), _OWN_VOTES)]
+        return [Proposal(own.mul_(self._tie_break), _OWN_VOTES, share=1.0)]
 
 
 class SalesSignal:

@@ -6,7 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from pyg_rec.baselines.content.scorer import ContentScorer
 from pyg_rec.baselines.linear import LinearScorer
+from pyg_rec.recipes.two_stage.content_signal import ContentSignal
 from pyg_rec.recipes.two_stage.log_signals import LogModel, StartSignal
 from pyg_rec.recipes.two_stage.order import OrderSignal
 from pyg_rec.recipes.two_stage.sequence_signal import SequenceModel, SequenceSignal
@@ -43,11 +45,13 @@ class Models(NamedTuple):
     ages: Tensor | None = None
     log: LogModel | None = None
     sequence: SequenceModel | None = None
+    content: ContentScorer | None = None
 
     def to(self, device: torch.device) -> "Models":
         linear = scorer_on(self.linear, device)
         log, sequence = self.log and self.log.to(device), self.sequence and self.sequence.to(device)
-        return Models(self.retriever.to(device), linear, self.ages, log, sequence)
+        content = self.content and self.content.to(device)
+        return Models(self.retriever.to(device), linear, self.ages, log, sequence, content)
 
     def users(self) -> Users:
         log, sequences = self.log and self.log.log, self.sequence and self.sequence.z_user
@@ -68,6 +72,12 @@ class Models(NamedTuple):
                 signals.append(SequenceSignal(self.sequence.to(retriever.device), log.repeats))
         return signals
 
+    def content_signal(self) -> ContentSignal | None:
+        """Its features follow all others. A table of users alone gives none."""
+        if self.content is None or not self.content.items.columns:
+            return None
+        return ContentSignal(self.content, recency=self.ages is not None)
+
     def state(self) -> Tree:
         optional = {"log": self.log, "sequence": self.sequence}
         return {
@@ -75,6 +85,7 @@ class Models(NamedTuple):
             "linear": scorer_record(self.linear),
             "ages": self.ages,
             **{key: part.state() for key, part in optional.items() if part is not None},
+            **({} if self.content is None else {"content": scorer_record(self.content)}),
         }
 
     @classmethod
@@ -91,4 +102,7 @@ class Models(NamedTuple):
             log = LogModel.from_state(state["log"], seen.shape)
             if "sequence" in state:
                 sequence = SequenceModel.from_state(state["sequence"], seen.shape)
-        return cls(stages[0], stages[1], ages, log, sequence)
+        content: Any = restore_scorer(state["content"], context) if "content" in state else None
+        if content is not None and not hasattr(content, "user_scores"):
+            raise ValueError("its ranker's model of content is of another kind")
+        return cls(stages[0], stages[1], ages, log, sequence, content)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import ClassVar
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from pyg_rec._checks import check_count
@@ -40,6 +41,8 @@ _VARIANTS_AT_ONCE = 64
 class Ranker(BaseScorer):
     """A network scores a pair from its signals, some of which also propose its candidates.
 
+    With a model of content, that alone serves a user who has no item that anyone else has had.
+
     Args:
         network: Without one, the retriever's order stands.
     """
@@ -52,7 +55,10 @@ class Ranker(BaseScorer):
         self.retriever, self.linear = models.retriever, models.linear
         self.size, self.device = self.retriever.size, self.retriever.device
         self.users = models.users().to(self.device)
-        self.signals = models.signals(self.users)
+        self.signals, self.content_signal = models.signals(self.users), models.content_signal()
+        self.signals += [self.content_signal] if self.content_signal else []
+        self.content: BaseScorer | None = models.content
+        self._needs_content = self._lacking_history(self.users)
         self.reads_log = models.log is not None and models.log.is_whole
         self._proposers = [one.proposals for one in self.signals if hasattr(one, "proposals")]
         if network is None:
@@ -68,18 +74,35 @@ class Ranker(BaseScorer):
         if items is None:
             items = torch.arange(self.size[1]).expand(len(users), -1)
         blocks = [self.network(block) for block in self.feature_blocks(users, items)]
-        return torch.cat(blocks) if blocks else torch.empty(items.shape, device=self.device)
+        scores = torch.cat(blocks) if blocks else torch.empty(items.shape, device=self.device)
+        if (signal := self.content_signal) is not None:
+            scores += signal.prior * signal.is_new[items.to(self.device)]
+        if self.content is not None and (rows := self._needs_content[users.cpu()]).any():
+            scores[rows] = self.content.scores(users[rows], items[rows]).to(scores)
+        return scores
 
     def feature_blocks(self, users: Tensor, items: Tensor) -> Iterator[Tensor]:
         """[some users, M, features], in the order of ``users``."""
         users, items = users.to(self.device), items.to(self.device)
         size = max(min(self._block_size(), 2 * TILE_CANDIDATES // max(items.size(1), 1)), 1)
         for start in range(0, len(users) if items.numel() else 0, size):
-            block = self.users.take(users[start : start + size]), items[start : start + size]
-            columns = [column for signal in self.signals for column in signal.features(*block)]
+            some, block = self.users.take(users[start : start + size]), items[start : start + size]
+            columns: list[Tensor] = []
+            for signal in self.signals:
+                if signal is self.content_signal:
+                    columns = signal.without_evidence(columns, block)
+                columns += signal.features(some, block)
             yield torch.stack(torch.broadcast_tensors(*columns), dim=2)
 
     def top_k(self, users: Tensor, k: int, eligible: Eligible) -> TopK:
+        if self.content is None or not (rows := self._needs_content[users.cpu()]).any():
+            return self._ranked(users, k, eligible)
+        parts = [self.content.top_k(users[rows], k, eligible)]
+        parts += [] if rows.all() else [self._ranked(users[~rows], k, eligible)]
+        places = (~rows).argsort(stable=True).argsort()
+        return TopK(*(part[places] for part in joined(parts)))
+
+    def _ranked(self, users: Tensor, k: int, eligible: Eligible) -> TopK:
         depth, lists = min(max(k, self.num_candidates), self.size[1]), []
         for block in users.split(max(TILE_SCORES // depth, 1)):
             found = self.candidates(block, depth, eligible)
@@ -137,10 +160,16 @@ class Ranker(BaseScorer):
         if known.ages is not None:
             ages = entry_ages(rows, rows.indices() if log is None else target_order(log))
         log = known.log and histories.log_like(known.log)
-        return self._for_users(self._unseen_users(rows, self._folded(rows), ages, log))
+        ranker = self._for_users(self._unseen_users(rows, self._folded(rows), ages, log))
+        if self.models.content is not None:
+            ranker.content = self.models.content.for_histories(histories)
+            ranker._needs_content = self._lacking_history(ranker.users)
+        return ranker
 
     def explain(self, user: int, item: int) -> Explanation:
         """An item's term is what the score would lose without it, so the terms may overlap."""
+        if self.content is not None and self._needs_content[user]:
+            return self.content.explain(user, item)
         score = self._score_of(user, item)
         one = self.users.take(torch.tensor([user], device=self.device)).to(CPU)
         offset, terms = one.vectors - self._folded(one.rows), [torch.zeros(0)]
@@ -160,18 +189,36 @@ class Ranker(BaseScorer):
         return Explanation(score, items, torch.cat(terms), remainders, exact=False)
 
     def known_users(self) -> Tensor:
-        log = self.users.log
-        return super().known_users() if log is None else log.users_with_rows().cpu()
+        known, log, content = super().known_users(), self.users.log, self.models.content
+        known = known if log is None else known | log.users_with_rows().cpu()
+        return known if content is None else known | content.known_users()
 
     def known_items(self) -> Tensor:
-        log = self.users.log
-        return super().known_items() if log is None else log.items_with_rows().cpu()
+        known, log, content = super().known_items(), self.users.log, self.models.content
+        known = known if log is None else known | log.items_with_rows().cpu()
+        return known if content is None else known | content.known_items()
 
     def item_vectors(self) -> Tensor:
-        return self.retriever.cosines.vectors
+        vectors = self.retriever.cosines.vectors
+        signal, content = self.content_signal, self.models.content
+        if signal is None or content is None:
+            return vectors
+        is_new = signal.is_new.cpu()[:, None]
+        predicted = content.items.ridge((vectors * ~is_new).to(self.device)).cpu()
+        return torch.where(is_new, F.normalize(predicted), vectors)
 
     def similar_items(self, items: Tensor, k: int, allowed: Tensor | None) -> Served:
-        return self.retriever.similar_items(items, k, allowed)
+        """A known item's neighbours are known ones. A new item's are any with its features."""
+        if self.content_signal is None or self.models.content is None:
+            return self.retriever.similar_items(items, k, allowed)
+        is_old = ~self.content_signal.is_new.cpu()
+        old, rows = is_old if allowed is None else allowed & is_old, is_old[items]
+        parts = (
+            self.models.content.similar_items(items[~rows], k, allowed),
+            self.retriever.similar_items(items[rows], k, old),
+        )
+        places = rows.argsort(stable=True).argsort()
+        return Served(*(torch.cat(pair)[places] for pair in zip(*parts, strict=True)))
 
     def embeddings(self) -> Embeddings:
         return Embeddings(self.retriever.z_user, self.retriever.z_item, "retrieval")
@@ -179,6 +226,14 @@ class Ranker(BaseScorer):
     def _block_size(self) -> int:
         size = _CPU_BLOCK if self.device == CPU else _GPU_BLOCK
         return max(min(size, _MAX_SCORES // max(self.linear.size)), 1)
+
+    def _lacking_history(self, users: Users) -> Tensor:
+        """Return a mask, on the CPU, of the users who have no item with any interactions."""
+        rows = users.log or users
+        owners, items = rows.owners, rows.items
+        if self.content_signal is not None:
+            owners = owners[~self.content_signal.is_new[items]]
+        return torch.bincount(owners, minlength=len(users)).cpu() == 0
 
     def _unseen_users(
         self, rows: SparseMatrix, vectors: Tensor, ages: Tensor | None, log: Log | None
@@ -189,6 +244,7 @@ class Ranker(BaseScorer):
     def _for_users(self, users: Users) -> "Ranker":
         ranker = copy.copy(self)
         ranker.users, ranker.size = users.to(self.device), users.rows.shape
+        ranker.content = None  # Its users are not these.
         ranker.retriever = self.retriever.with_users(ranker.users.vectors)
         return ranker
 

@@ -11,8 +11,10 @@ from pyg_rec._checks import check_choice, check_count
 from pyg_rec._devices import CPU
 from pyg_rec._registry import find, register, registered
 from pyg_rec._wording import argument
+from pyg_rec.baselines.content.scorer import ContentScorer
 from pyg_rec.baselines.linear import LinearScorer
-from pyg_rec.data.graph import Task, has_log, is_ordered, predicts_future
+from pyg_rec.data.attributes import has_features, has_tables
+from pyg_rec.data.graph import ITEM, Task, has_log, is_ordered, predicts_future
 from pyg_rec.data.log import Log
 from pyg_rec.data.matrices import seen_matrix
 from pyg_rec.evaluation.held_out import HeldOut
@@ -20,12 +22,14 @@ from pyg_rec.evaluation.validation import Validation, cutoff_of
 from pyg_rec.nn import DotDecoder, Model
 from pyg_rec.nn.inference import with_popularity
 from pyg_rec.recipes.base import Cost, Fitted, Recipe, Space, Statistics, fit_recipe
+from pyg_rec.recipes.content import ContentRecipe
 from pyg_rec.recipes.graph_filter import GraphFilterRecipe
 from pyg_rec.recipes.holdout import validation_split
 from pyg_rec.recipes.search import Settings, on_few_users, per_user
 from pyg_rec.recipes.selection import RANKER_USERS, Entry, NotTried, Selection
 from pyg_rec.recipes.sequence import SequenceRecipe, in_support
 from pyg_rec.recipes.softmax import SoftmaxRecipe
+from pyg_rec.recipes.two_stage.content_signal import with_hidden_items
 from pyg_rec.recipes.two_stage.log_signals import LogModel
 from pyg_rec.recipes.two_stage.models import Models
 from pyg_rec.recipes.two_stage.network import Network
@@ -50,6 +54,7 @@ class Stages(NamedTuple):
     retriever: Fitted
     linear: Fitted
     sequence: Fitted | None = None
+    content: Fitted | None = None
 
 
 @register
@@ -65,6 +70,9 @@ class TwoStageRecipe(SoftmaxRecipe):
         num_candidates: How many items the ranker orders for a user, or ``k`` if that is more.
         recency: Whether the ranker also reads the order of each user's interactions.
         sequence: Whether, with ``recency``, it also trains a small ``sequence`` model.
+        content: Whether it reads the tables of items and users, if the graph has any; or the
+            ``content`` recipe to read them with.
+        text_model: As for ``content``.
     """
 
     name: ClassVar[str] = "two-stage"
@@ -74,6 +82,8 @@ class TwoStageRecipe(SoftmaxRecipe):
     num_candidates: int = 200
     recency: bool = False
     sequence: bool = True
+    content: bool | Recipe = True
+    text_model: str | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -85,6 +95,17 @@ class TwoStageRecipe(SoftmaxRecipe):
         for name in ("recency", "sequence"):
             if not isinstance(value := getattr(self, name), bool):
                 raise ValueError(f"{name} must be True or False, got {value!r}")
+        if not isinstance(self.content, bool) and getattr(self.content, "signal", "") != "content":
+            raise ValueError(f"content must be True, False or its recipe, got {self.content!r}")
+        object.__setattr__(self, "text_model", ContentRecipe(text_model=self.text_model).text_model)
+
+    @property
+    def collaborative(self) -> bool:  # type: ignore[override]
+        return not self.reads_tables
+
+    @property
+    def reads_tables(self) -> bool:
+        return not isinstance(self.content, bool)  # A fit that read tables has their recipe here.
 
     @property
     def has_open_choices(self) -> bool:
@@ -104,8 +125,23 @@ class TwoStageRecipe(SoftmaxRecipe):
             unused["sequence"] = "recency is False"
         return {name: why for name, why in unused.items() if name not in ("val", "metric")}
 
+    def unused_for(self, graph: HeteroData) -> dict[str, str]:
+        if self.content is False:
+            return {"text_model": "content is False"}
+        if not has_tables(graph):
+            return dict.fromkeys(("content", "text_model"), "the graph has no table of features")
+        return ContentRecipe().unused_for(graph)
+
     def validation_split(self, graph: HeteroData, seed: int) -> tuple[HeteroData, HeldOut] | None:
-        return validation_split(graph, seed, soonest=self.recency)
+        split = validation_split(graph, seed, soonest=self.recency)
+        if split is None or self.content is False or not has_features(graph, ITEM):
+            return split
+        return with_hidden_items(*split, seed)
+
+    @property
+    def content_recipe(self) -> Recipe:
+        recipe = ContentRecipe() if isinstance(self.content, bool) else self.content
+        return recipe.with_settings(text_model=self.text_model) if self.text_model else recipe
 
     @property
     def retriever(self) -> SoftmaxRecipe:
@@ -122,6 +158,7 @@ class TwoStageRecipe(SoftmaxRecipe):
         """Of the ranker alone, since ``auto`` has fitted the models under it."""
         each = 1.2e-9 * data.edges + 2e-8 * data.items + 1e-5 * data.edges / data.users + 3e-4
         each += (1e-3 + 1e-7 * data.items) * (data.has_log or data.ordered)
+        each += (2e-4 + 8e-8 * data.items) * data.has_features
         return Cost(min(0.5 + 5e-4 * data.users, 5.0), each)
 
     def for_refit(self, scorer: BaseScorer) -> "_WithRanker":
@@ -163,13 +200,16 @@ class TwoStageRecipe(SoftmaxRecipe):
         sequence = selection.signals.get("sequence")
         if sequence and sequence.mean >= _WORTH_A_REFIT * selection.best_mean:
             stages, refit = stages._replace(sequence=sequence.fitted), refit + sequence.refit
+        if content := selection.signals.get("content"):
+            stages, refit = stages._replace(content=content.fitted), refit + content.refit
         own, users = self.cost(selection.data), len(selection.ranker_validation.held_out.users)
         selection.require_quick_lists(own)
         cost = self.cost(selection.data._replace(users=users)).fit
         cost += users * (selection.cost_of(linear.fitted.recipe).per_user + own.per_user)
         selection.require_time(cost + refit - selection.budget.reserved)
+        own_recipe = replace(self, content=content is not None or not selection.data.has_features)
         with selection.budget.spending(cost):
-            fitted, values = self._over(stages)._validated(selection, stages, cost)
+            fitted, values = own_recipe._over(stages)._validated(selection, stages, cost)
         shown = {"linear": linear.fitted.recipe.name, "recency": self.recency}
         shown |= {"sequence": stages.sequence is not None} if self.recency else {}
         return Entry(fitted, values, refit, shown)
@@ -180,7 +220,9 @@ class TwoStageRecipe(SoftmaxRecipe):
         """The fit; and each user's metric, from a ranker that never saw them."""
         fitted = self.assemble(graph, stages, None)
         depth = max(self.num_candidates, cutoff_of(validation.metric))
-        values = train_ranker(cast(Ranker, fitted.scorer), validation, depth, seed)
+        is_hidden = graph[ITEM].get("is_hidden")
+        values = train_ranker(cast(Ranker, fitted.scorer), validation, depth, seed, is_hidden)
+        validation = validation.for_model(fitted.recipe.collaborative)
         return fitted, validation.as_served(values, fitted.scorer)
 
     def assemble(
@@ -200,7 +242,9 @@ class TwoStageRecipe(SoftmaxRecipe):
             ages = entry_ages(seen_matrix(graph), target_order(Log.of(graph)))
         retriever = DotScorer(z.users.float(), z.items.float())
         sequence = stages.sequence and SequenceModel.of(stages.sequence)
-        models = Models(retriever, cast(LinearScorer, stages.linear.scorer), ages, log, sequence)
+        linear = cast(LinearScorer, stages.linear.scorer)
+        content = stages.content and cast(ContentScorer, stages.content.scorer)
+        models = Models(retriever, linear, ages, log, sequence, content)
         history = [dict(row) for row in stages.retriever.history]
         ranker = Ranker(models, network, self.num_candidates)
         return Fitted(ranker, self._over(stages), history, stages.retriever.model)
@@ -217,20 +261,30 @@ class TwoStageRecipe(SoftmaxRecipe):
             recipe = SequenceRecipe().small(Statistics.of(after))
             trained = Fitted(ranker, recipe, model=Model(sequence.encoder, DotDecoder()))
             stages = stages._replace(sequence=recipe.update(trained, before, after, run, None))
+        if ranker.models.content is not None:
+            solved = Fitted(ranker.models.content, self.content_recipe)
+            stages = stages._replace(content=solved.recipe.update(solved, before, after, run, None))
         return self.assemble(after, stages, ranker.network, with_log=ranker.models.log is not None)
 
     def stages(self, graph: HeteroData, run: Run) -> Stages:
         check_order(graph, self.recency)
+        content, sequence = None, None
+        if self.content is not False and has_tables(graph):  # First, as a text model may not load.
+            content = _on_one_rank(self.content_recipe, graph, in_support(run))
         retriever = self.retriever.fit(graph, run)
         linear = _on_one_rank(self.linear_recipe, graph, run)
-        if not (self.recency and self.sequence):
-            return Stages(retriever, linear)
-        recipe = SequenceRecipe().small(Statistics.of(graph))
-        return Stages(retriever, linear, _on_one_rank(recipe, graph, in_support(run)))
+        if self.recency and self.sequence:
+            recipe = SequenceRecipe().small(Statistics.of(graph))
+            sequence = _on_one_rank(recipe, graph, in_support(run))
+        return Stages(retriever, linear, sequence, content)
 
     def _over(self, stages: Stages) -> "TwoStageRecipe":
         settings = _retriever_settings(stages.retriever.recipe)
         settings |= {"sequence": stages.sequence is not None} if self.recency else {}
+        if stages.content is not None:
+            settings["content"] = stages.content.recipe
+        elif not isinstance(self.content, bool):
+            settings["content"] = True
         return replace(self, **settings, linear=stages.linear.recipe)
 
     def _validated(

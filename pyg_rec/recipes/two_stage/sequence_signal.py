@@ -88,7 +88,7 @@ class SequenceSignal:
 
     def proposals(self, users: Users) -> list[Proposal]:
         scores = self._scores(users)
-        return [Proposal(scores.sub_(scores.amin(1, keepdim=True) - 1), _VOTES)]
+        return [Proposal(scores.sub_(scores.amin(1, keepdim=True) - 1), _VOTES, share=1.0)]
 
     def _scores(self, users: Users) -> Tensor:
         assert users.sequence_vectors is not None

@@ -37,9 +37,17 @@ class Lists(NamedTuple):
         return Lists(*(part.index_select(0, rows).unflatten(0, users.shape) for part in self))
 
 
-def train_ranker(ranker: Ranker, validation: Validation, depth: int, seed: int) -> Tensor:
-    """Give it a new network, and return each user's metric in ``train_network``'s order."""
-    held_out, unseen = validation.held_out, Eligible(validation.held_out.excluded)
+def train_ranker(
+    ranker: Ranker, validation: Validation, depth: int, seed: int, is_hidden: Tensor | None = None
+) -> Tensor:
+    """Give it a new network, and return each user's metric in ``train_network``'s order.
+
+    Of the new items, it learns only from those that were hidden. The others have no hit to find.
+    """
+    held_out, allowed = validation.held_out, None
+    if is_hidden is not None and ranker.content_signal is not None:
+        allowed = is_hidden | ~ranker.content_signal.is_new.cpu()
+    unseen = Eligible(held_out.excluded, allowed)
     found = ranker.candidates(held_out.users, depth, unseen)
     hits = held_out.truth.contains(held_out.users[:, None], found.items)
     # A list with no hit has no gradient and scores 0 in any order, so it needs no features.

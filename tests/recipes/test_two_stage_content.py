@@ -1,0 +1,126 @@
+"""``two-stage`` and ``auto`` on a shop whose catalogue has products that nobody has bought."""
+
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from pandas.testing import assert_frame_equal
+
+import pyg_rec
+from pyg_rec.data import EDGE
+from pyg_rec.data.log import Log
+from pyg_rec.recipes.two_stage import TwoStageRecipe
+from tests.helpers import quiet_fit
+
+GROUPS, SOLD, ITEMS, USERS = 8, 160, 192, 400
+SMALL = {"embedding_dim": 16, "epochs": 10, "linear": "itemknn", "num_candidates": 40}
+
+
+def tables():
+    """A user buys within one group. An item's shelf, and a user's club, tell the group."""
+    draw = np.random.default_rng(0)
+    rows = [
+        (user, item, day)
+        for user in range(USERS)
+        for day, item in enumerate(draw.choice(np.arange(user % GROUPS, SOLD, GROUPS), 8, False))
+    ]
+    items, users = np.arange(ITEMS), np.arange(USERS + GROUPS)
+    return (
+        pd.DataFrame(rows, columns=["user", "item", "day"]),
+        pd.DataFrame({"item": items, "shelf": [f"shelf {n % GROUPS}" for n in items]}),
+        pd.DataFrame({"user": users, "club": [f"club {n % GROUPS}" for n in users]}),
+    )
+
+
+def shop(with_events=False):
+    rows, items, users = tables()
+    log = {}
+    if with_events:
+        rows = pd.concat([rows.assign(type="buy"), rows[::3].assign(type="view")])
+        log = {"event": "type", "target": "buy", "time": "day"}
+    return pyg_rec.read_interactions(rows, items=items, users=users, verbose=False, **log)
+
+
+@cache
+def fitted(with_events):
+    return quiet_fit(shop(with_events), "two-stage", recency=with_events, **SMALL)
+
+
+def in_own_group(lists, owner="user", listed="item"):
+    return (lists[owner] % GROUPS == lists[listed] % GROUPS).mean()
+
+
+@pytest.mark.parametrize("with_events", [False, True])
+def test_new_items_reach_the_lists_of_the_users_whom_they_suit(with_events):
+    # A user has 12 known items and 4 new ones left in their group.
+    lists = fitted(with_events).recommend(range(USERS), k=16)
+    assert (lists["item"] >= SOLD).mean() > 0.15
+    assert in_own_group(lists) > 0.9
+    assert not lists.fallback.any()
+    scores = fitted(with_events).score(lists.user[:64], lists["item"][:64])
+    np.testing.assert_allclose(scores, lists.score[:64], atol=1e-4)
+
+
+def test_without_content_no_new_item_is_placed():
+    lists = quiet_fit(shop(), "two-stage", content=False, **SMALL).recommend(range(USERS), k=16)
+    assert (lists["item"] >= SOLD).mean() < 0.05
+
+
+@pytest.mark.parametrize("with_events", [False, True])
+def test_a_user_with_only_attributes_or_only_new_items_gets_their_own_list(with_events):
+    model = fitted(with_events)
+    lists = model.recommend([USERS + 3, 5, USERS + 1, 2], k=5)
+    assert lists.user.unique().tolist() == [USERS + 3, 5, USERS + 1, 2]
+    guests = model.recommend_from_history({6: [SOLD + 6], 1: [1, 9, SOLD + 1]}, k=5)
+    for frame in (lists, guests):
+        assert in_own_group(frame) == 1
+        assert not frame.fallback.any()
+    assert model.explain(USERS + 3, 3).attrs["score"] == pytest.approx(model.score(USERS + 3, 3)[0])
+
+
+@pytest.mark.parametrize("with_events", [False, True])
+def test_a_product_that_is_added_after_loading_is_served_in_every_way(with_events, tmp_path):
+    fitted(with_events).save(path := tmp_path / "model.rec")
+    loaded = pyg_rec.load(path)
+    assert_frame_equal(loaded.recommend(range(20)), fitted(with_events).recommend(range(20)))
+    model = loaded.update(items=pd.DataFrame({"item": [802], "shelf": ["shelf 2"]}), progress=False)
+    assert 802 in model.recommend(2, k=18)["item"].tolist()
+    assert 802 not in model.recommend(3, k=12)["item"].tolist()
+    assert in_own_group(model.similar_items([802, 7, SOLD], k=5), "item", "similar") == 1
+    assert in_own_group(model.audience(802, k=10)) == 1
+    assert model.explain(2, 802).query("source == 'history'").contribution.abs().sum() > 0
+    assert len(model.recommend(2, k=5, diversity=0.3)) == 5
+
+
+def test_dead_stock_does_not_crowd_out_what_sells():
+    stock = np.arange(800, 4000)
+    table = pd.DataFrame({"item": stock, "shelf": [f"shelf {n % GROUPS}" for n in stock]})
+    lists = fitted(False).update(items=table, progress=False).recommend(range(40), k=8)
+    assert (lists["item"] < SOLD).mean() > 0.9
+
+
+@pytest.mark.parametrize("with_events", [False, True])
+def test_a_hidden_item_has_no_training_row_and_no_more_than_its_share_of_pairs(with_events):
+    train, held_out = TwoStageRecipe().validation_split(shop(with_events), seed=0)
+    is_hidden = train["item"].is_hidden
+    assert not is_hidden[torch.cat([Log.of(train).items, train[EDGE].edge_index[1]])].any()
+    share = is_hidden[held_out.truth.csr.columns].float().mean()
+    assert share == pytest.approx(int(is_hidden.sum()) / SOLD, abs=0.05)
+    assert share > 0
+
+
+def test_auto_serves_new_items_and_users():
+    model = quiet_fit(shop(), epochs=5)
+    assert "content" in model.history.candidate.tolist()
+    lists = model.recommend([0, USERS + 1], k=16)
+    assert (lists["item"] >= SOLD).any()
+    assert not lists.fallback.any()
+
+
+@pytest.mark.parametrize("recipe", ["auto", "two-stage"])
+def test_a_text_model_with_no_text_is_warned_of(recipe):
+    graph = pyg_rec.read_interactions(tables()[0][:160], verbose=False)
+    with pytest.warns(UserWarning, match="ignores text_model"):
+        quiet_fit(graph, recipe, text_model="any", epochs=1)
