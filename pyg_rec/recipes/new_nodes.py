@@ -35,6 +35,16 @@ def grown_model(model: Model, before: HeteroData, after: HeteroData) -> Model:
         setattr(module, name, grown[table])
         if isinstance(module, nn.Embedding):
             module.num_embeddings = len(grown[table])
+    declared = declared_tables(model)
+    for module in model.modules():  # Tables of other nodes, such as tags, may have grown too.
+        for name, table in list(module.named_parameters(recurse=False)):
+            if declared.get(table) in set(after.node_types) - {USER, ITEM}:
+                rows = _with_mean_rows(table.detach(), after[declared[table]].num_nodes)
+                setattr(
+                    module, name, grown.setdefault(table, nn.Parameter(rows, table.requires_grad))
+                )
+                if isinstance(module, nn.Embedding):
+                    module.num_embeddings = len(rows)
     if graph_size(after) != size:
         _check_runs(model, after)
     return model
@@ -96,6 +106,8 @@ def _extended(
     name: str, table: Tensor, rows: int, starts: tuple["_Start", "_Start"], owner: str | None
 ) -> Tensor:
     users, items = starts
+    if owner not in (None, USER, ITEM):
+        return _with_mean_rows(table, rows)
     if (len(table), rows) == (users.before + items.before, users.after + items.after):
         # One table, with the items after the users.
         return torch.cat([users.extend(table[: users.before]), items.extend(table[users.before :])])
@@ -103,6 +115,11 @@ def _extended(
     if len(sides) == 2:
         sides = [(USER, ITEM).index(owner) if owner in (USER, ITEM) else _side_by_name(name)]
     return starts[sides[0]].extend(table) if sides else table
+
+
+def _with_mean_rows(table: Tensor, rows: int) -> Tensor:
+    mean = table.mean(0, keepdim=True).nan_to_num()
+    return torch.cat([table, mean.expand(max(rows - len(table), 0), *table.shape[1:])])
 
 
 class _Start:

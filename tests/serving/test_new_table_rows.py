@@ -105,6 +105,6 @@ def test_a_loaded_model_has_its_tags_and_reads_tables_as_before(graph, tmp_path)
     assert rows(loaded._graph) == BEFORE
     new = pd.DataFrame({"Artikel": ["t"], "tags": ["a, m"], "size": [40]})
     assert rows(with_tables(loaded._graph, items=new))[-1] == ("t", ["a", "m"], "40")
-    new_rows = read(LOG.assign(Artikel="t"), items=new.assign(tags="m"))
+    new_rows = read(LOG.assign(Artikel="t"), items=new)
     updated = loaded.update(new_rows, epochs=1, progress=False)
-    assert rows(updated._graph)[-1] == ("t", ["m"], "40")
+    assert rows(updated._graph)[-1] == ("t", ["a", "m"], "40")
