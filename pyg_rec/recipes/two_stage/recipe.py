@@ -157,7 +157,7 @@ class TwoStageRecipe(SoftmaxRecipe):
     def cost(self, data: Statistics) -> Cost:
         """Of the ranker alone, since ``auto`` has fitted the models under it."""
         each = 1.2e-9 * data.edges + 2e-8 * data.items + 1e-5 * data.edges / data.users + 3e-4
-        each += (1e-3 + 1e-7 * data.items) * (data.has_log or data.ordered)
+        each += (5e-4 + 6e-8 * data.items) * (data.has_log or data.ordered)
         each += (2e-4 + 8e-8 * data.items) * data.has_features
         return Cost(min(0.5 + 5e-4 * data.users, 5.0), each)
 
@@ -206,7 +206,10 @@ class TwoStageRecipe(SoftmaxRecipe):
         selection.require_quick_lists(own)
         cost = self.cost(selection.data._replace(users=users)).fit
         cost += users * (selection.cost_of(linear.fitted.recipe).per_user + own.per_user)
-        selection.require_time(cost + refit - selection.budget.reserved)
+        data = selection.data
+        # The usual budget counts pairs, and no other candidate can read all else that there is.
+        if selection.budget.is_timed or not (data.has_log or data.ordered or data.has_features):
+            selection.require_time(cost + refit - selection.budget.reserved)
         own_recipe = replace(self, content=content is not None or not selection.data.has_features)
         with selection.budget.spending(cost):
             fitted, values = own_recipe._over(stages)._validated(selection, stages, cost)
