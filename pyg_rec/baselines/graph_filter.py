@@ -4,6 +4,7 @@ from typing import ClassVar
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numpy.polynomial import chebyshev
 from torch import Tensor
 
@@ -76,6 +77,10 @@ class GraphFilter(LinearScorer):
     def to(self, device: torch.device) -> "GraphFilter":
         seen, vectors = self.seen.to(device), self.vectors.to(device)
         return GraphFilter(seen, self.coefficients, vectors, self.alpha, self.beta)
+
+    def with_new_nodes(self, seen: SparseMatrix) -> "GraphFilter":
+        vectors = F.pad(self.vectors, (0, 0, 0, seen.shape[1] - self.size[1]))
+        return GraphFilter(seen.to(self.device), self.coefficients, vectors, self.alpha, self.beta)
 
     def row_scores(self, rows: SparseMatrix) -> Tensor:
         rows = rows.to(self.device)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch_geometric.data import HeteroData
 
@@ -53,6 +54,11 @@ class IALSScorer(DotScorer):
         check_number("its alpha", state["alpha"], zero=True)
         check_number("its l2", state["l2"])
         return cls(*stored_embeddings(state, context), state["alpha"], state["l2"])
+
+    def with_new_nodes(self, seen: SparseMatrix) -> "IALSScorer":
+        sides = zip((self.z_user, self.z_item), seen.shape, strict=True)
+        z_user, z_item = (F.pad(z, (0, 0, 0, size - len(z))) for z, size in sides)
+        return IALSScorer(z_user, z_item, self.alpha, self.l2)
 
     def for_histories(self, histories: Histories) -> DotScorer:
         rows = histories.rows.to(self.device)

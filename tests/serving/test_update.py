@@ -190,7 +190,7 @@ def test_a_loaded_model_updates_once_it_has_its_own_encoder(tmp_path):
     assert_frame_equal(updated(loaded).recommend(), updated(fitted("own encoder")).recommend())
 
 
-SOLVED = ["ease", "itemknn", "rp3beta", "popularity", "transitions"]
+SOLVED = ["ease", "itemknn", "rp3beta", "ials", "graph-filter", "popularity", "transitions"]
 TRAINED = ["mf", "lightgcn-softmax", "neumf", "sequence", "two-stage", "own encoder", "sage"]
 TABLES = {
     "items": pd.DataFrame({"item": ["novel", "i01"], "title": ["New", "Old"]}),
@@ -212,7 +212,7 @@ def test_tables_alone_train_nothing(name):
 
 @pytest.mark.filterwarnings("ignore:the model was fitted with no table")
 def test_new_cells_alone_keep_the_solution():
-    model = fitted("ials")
+    model = fitted("ease")
     newer = model.update(items=TABLES["items"][1:], seed=1)
     assert_frame_equal(newer.recommend(), model.recommend())
 
