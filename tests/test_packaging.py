@@ -35,10 +35,12 @@ def imported_packages():
 def test_the_dependencies_are_the_packages_that_are_imported():
     def modules(requirements):
         found = {name.removesuffix("-cpu").replace("-", "_") for name in names(requirements)}
-        return {name.replace("python_dateutil", "dateutil") for name in found}
+        other_names = {"python_dateutil": "dateutil", "scikit_learn": "sklearn"}
+        return {other_names.get(name, name) for name in found}
 
     imported = set(imported_packages()) - sys.stdlib_module_names - {"pyg_rec"}
     optional = {"triton"}.union(*map(modules, EXTRAS.values()))  # A CUDA torch brings Triton.
+    optional |= {"huggingface_hub", "transformers"}  # sentence-transformers brings these.
     imported.add("backports.zstd")  # fsspec imports it for a .zst file.
     assert imported - optional == modules(PROJECT["dependencies"])
 

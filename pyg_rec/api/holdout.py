@@ -1,6 +1,5 @@
 """The test set of a fit that is to be measured: the user's own, or one that is held out."""
 
-import torch
 from torch_geometric.data import HeteroData
 
 from pyg_rec.data.graph import (
@@ -8,13 +7,9 @@ from pyg_rec.data.graph import (
     ITEM,
     USER,
     Task,
-    distinct_pairs,
     has_log,
     is_ordered,
     predicts_future,
-    set_edges,
-    with_labels,
-    without_log,
 )
 from pyg_rec.data.ids import IdMap
 from pyg_rec.data.matrices import seen_matrix
@@ -49,13 +44,3 @@ def aligned_test(
     task = Task.of(train)
     earlier = None if val is None or val is test else align(val, *fitted_to, "val", task=task).truth
     return align(test, *fitted_to, name, earlier, task)
-
-
-def with_val_seen(train: HeteroData, test: HeteroData, val: HeteroData) -> HeteroData:
-    """Return ``test`` as a split would make it: on the nodes of ``train``, with ``val``'s edges."""
-    held_out, earlier = aligned_test(train, test), aligned_test(train, val, "val").truth
-    seen = held_out.excluded if held_out.had is None else held_out.had
-    edges = torch.cat([seen.indices(), earlier.indices()], dim=1).long()
-    graph = without_log(train)
-    set_edges(graph, {"edge_index": distinct_pairs(edges, earlier.shape[1])})
-    return with_labels(graph, held_out.truth.indices().long(), held_out.listed.indices().long())

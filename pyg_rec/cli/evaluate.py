@@ -66,7 +66,8 @@ def evaluate(
         check_no_rules(*flags)
         like = getattr(past, "read_options", None)
         keywords = {} if device == "cpu" else {"device": device}
-    loaded, name = load_source(source, table, quiet=quiet, like=like), " ".join(source)
+    of_test = table if past is None else table.of_log()  # The tables belong to the training rows.
+    loaded, name = load_source(source, of_test, quiet=quiet, like=like), " ".join(source)
     test, split = (loaded.graph, name) if loaded.test is None else (loaded.test, loaded.test_name)
     check_has_users(test)
     if model is not model_file:

@@ -12,7 +12,7 @@ from torch_geometric.data import HeteroData
 
 from pyg_rec._launch import launched_size
 from pyg_rec._wording import argument, named, naming_flags
-from pyg_rec.api.holdout import aligned_test, hold_out, with_val_seen
+from pyg_rec.api.holdout import hold_out
 from pyg_rec.cli.messages import as_flags, tell
 from pyg_rec.cli.options import HistoryOptions, TableOptions
 from pyg_rec.cli.outputs import check_not_read
@@ -54,14 +54,6 @@ class Loaded:
     test: HeteroData | None = None
     test_name: str = ""
     val: HeteroData | None = None
-
-    def checked_test(self) -> HeteroData | None:
-        """Return the graph to test on, or raise now if it has nothing to measure."""
-        if self.test is None:
-            return None
-        test = self.test if self.val is None else with_val_seen(self.train, self.test, self.val)
-        aligned_test(self.train, test)
-        return test
 
 
 def load_source(

@@ -53,8 +53,8 @@ def _without_formulas(blocks: Blocks) -> Blocks:
         yield block
     if example is not None:
         warnings.warn(
-            f"a spreadsheet would take ids such as {example!r} for formulas, so they are written "
-            "with a ' in front; for the ids as they are, pass --raw-ids",
+            f"a spreadsheet would take cells such as {example!r} for formulas, so they are written "
+            "with a ' in front; to keep them as they are, pass --raw-ids",
             stacklevel=2,
         )
 

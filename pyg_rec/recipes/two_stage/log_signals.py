@@ -179,7 +179,7 @@ class ConversionSignal:
 
     def _rows(self, log: Log, targets: SparseMatrix) -> list[tuple[Tensor, Tensor]]:
         """For each kind, 1 for its rows, and 1 for those of them whose pair is a target."""
-        is_converted = targets.contains(log.owners, log.items) if self._kinds else None
+        is_converted = targets.contains(log.owners, log.items)
         return [(rows := log.weights(kind=kind), rows * is_converted) for kind in self._kinds]
 
 

@@ -54,7 +54,8 @@ class Models(NamedTuple):
         return Models(self.retriever.to(device), linear, self.ages, log, sequence, content)
 
     def users(self) -> Users:
-        log, sequences = self.log and self.log.log, self.sequence and self.sequence.z_user
+        log = self.log.log if self.log else None
+        sequences = self.sequence.z_user if self.sequence else None
         return Users(self.linear.seen, self.retriever.z_user, self.ages, None, log, sequences)
 
     def signals(self, known: Users) -> list[Signal]:

@@ -239,7 +239,8 @@ class Ranker(BaseScorer):
         self, rows: SparseMatrix, vectors: Tensor, ages: Tensor | None, log: Log | None
     ) -> Users:
         sequence = self.models.sequence
-        return Users(rows, vectors, ages, None, log, sequence and log and sequence.encode(log))
+        encoded = sequence.encode(log) if sequence and log else None
+        return Users(rows, vectors, ages, None, log, encoded)
 
     def _for_users(self, users: Users) -> "Ranker":
         ranker = copy.copy(self)

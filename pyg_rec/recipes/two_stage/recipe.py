@@ -244,9 +244,9 @@ class TwoStageRecipe(SoftmaxRecipe):
         if self.recency:
             ages = entry_ages(seen_matrix(graph), target_order(Log.of(graph)))
         retriever = DotScorer(z.users.float(), z.items.float())
-        sequence = stages.sequence and SequenceModel.of(stages.sequence)
+        sequence = SequenceModel.of(stages.sequence) if stages.sequence else None
         linear = cast(LinearScorer, stages.linear.scorer)
-        content = stages.content and cast(ContentScorer, stages.content.scorer)
+        content = cast(ContentScorer, stages.content.scorer) if stages.content else None
         models = Models(retriever, linear, ages, log, sequence, content)
         history = [dict(row) for row in stages.retriever.history]
         ranker = Ranker(models, network, self.num_candidates)
