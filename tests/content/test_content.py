@@ -90,6 +90,15 @@ def test_a_user_with_only_attributes_gets_a_list_of_their_own(with_items, tmp_pa
     assert parts.sum() == pytest.approx(model.score(120, 0)[0])
 
 
+def test_an_items_scores_are_the_same_from_either_side():
+    segments = [*cells("category", USERS)[:-1], None]
+    model = fit(read(TITLES, {"category": segments}))
+    by_user = np.stack([model.score(user, ITEMS) for user in USERS])
+    together = model.score(USERS.repeat(len(ITEMS)), np.tile(ITEMS, len(USERS)))
+    np.testing.assert_allclose(together.reshape(by_user.shape), by_user, atol=1e-5)
+    assert at_home(model.audience(NEW, 10)) == 1
+
+
 @pytest.mark.parametrize("role", ROLES)
 def test_update_places_new_rows_and_moves_changed_ones(role, tmp_path):
     fit(read({role: cells(role)})).save(tmp_path / "model.rec")

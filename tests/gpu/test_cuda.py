@@ -41,6 +41,7 @@ from pyg_rec.training import epoch
 from pyg_rec.training.loop import Run
 from pyg_rec.transforms import KCore, LeaveOneOutSplit, RandomSplit, TimeSplit
 from tests.cli.shell import run, write_table
+from tests.content import catalogue
 from tests.gpu.cases import GPU, assert_near, needs_gpu, no_sync, ranking_case, uneven
 from tests.helpers import (
     CHANCE,
@@ -287,6 +288,21 @@ def test_every_recipe_learns_and_serves_as_its_copy_on_the_cpu_does(name, tmp_pa
     updated = model.update(news, progress=False)
     assert updated.device == model.device
     assert not updated.recommend(10**6, 4, exclude_seen=name != "frequent").fallback.any()
+
+
+def test_content_gives_new_users_and_items_the_cpus_scores():
+    segments = {"category": catalogue.cells("category", catalogue.USERS)}
+    graph = catalogue.read({"text": catalogue.cells("text")}, segments)
+    model = quiet_fit(graph, "content", device="cuda")
+    assert model.device == GPU
+    for ask in (
+        lambda m: m.recommend([0, 120], 5).score,
+        lambda m: m.score(catalogue.USERS, 80),
+        lambda m: m.score(catalogue.USERS, 0),
+        lambda m: m.audience(80, 5).score,
+        lambda m: m.explain(120, 0).contribution,
+    ):
+        assert list(ask(model)) == pytest.approx(list(ask(model.to("cpu"))), abs=1e-4)
 
 
 @pytest.mark.parametrize("shape", [(40, 25), (25, 40)])

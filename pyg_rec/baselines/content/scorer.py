@@ -19,7 +19,7 @@ from pyg_rec.ops.cpu_dense import transpose
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.ops.pages import on_huge_pages
 from pyg_rec.ops.product import product
-from pyg_rec.ops.sparse_product import product_of_rows
+from pyg_rec.ops.sparse_product import dense_rows, product_of_rows
 from pyg_rec.scoring.base import Context, Explanation
 from pyg_rec.scoring.fallback import Fallback
 from pyg_rec.scoring.histories import Histories
@@ -109,6 +109,24 @@ class ContentScorer(LinearScorer):
             transpose(fitted, scores[start : start + size])
         return scores
 
+    def scores(self, users: Tensor, items: Tensor | None = None) -> Tensor:
+        if items is None or len(distinct := items.unique()) >= len(users):
+            return super().scores(users, items)
+        # An item's scores cost what a user's do, so an audience takes one pass, and not one a user.
+        users, items = users.to(self.device), items.to(self.device)
+        distinct, rows = distinct.to(self.device), self.seen.take_rows(users)
+        is_new = self._is_new(users, rows)
+        slots = torch.searchsorted(distinct, items.contiguous())
+        scores = rows.csr.values.new_zeros(items.shape)
+        for start in range(0, len(distinct), _BLOCK_USERS):
+            block = distinct[start : start + _BLOCK_USERS]
+            tile = product(rows, self._columns(block))
+            if is_new is not None:
+                tile[is_new] = self._by_attributes(block)[users[is_new]]
+            places = (slots - start).clamp(0, len(block) - 1)
+            scores = torch.where(places == slots - start, tile.gather(1, places), scores)
+        return scores
+
     def user_scores(self, users: Tensor) -> Tensor | None:
         """Return [users, items] from these users' attributes alone, if the model has any.
 
@@ -133,10 +151,7 @@ class ContentScorer(LinearScorer):
             usual = float(buyers.csr.values.sum()) / int((self.seen.row_lengths() > 0).sum())
             remainders = {"average user": usual, "attributes": score - usual}
             return Explanation(score, items.long(), values, remainders, exact=True)
-        # The model is linear, and its ridge is symmetric, so one column gives every term.
-        one_hot = self.seen.csr.values.new_zeros(self.size[1], 1)
-        one_hot[item] = 1
-        column = self._walk.transposed(self.items.ridge(one_hot), self.hop)[:, 0].cpu()
+        column = self._columns(torch.tensor([item], device=self.device))[:, 0].cpu()
         return Explanation(score, items.long(), values * column[items], {}, exact=True)
 
     def item_vectors(self) -> Tensor:
@@ -158,18 +173,34 @@ class ContentScorer(LinearScorer):
         users = users.to(self.device)
         rows = self.seen.take_rows(users)
         scores = self.row_scores(rows)
-        if self.users is not None:
-            is_described = self.users.ridge.features.take_rows(users).row_lengths() > 0
-            if (is_new := is_described & (rows.row_lengths() == 0)).any():
-                scores[is_new] = self.user_scores(users[is_new])  # type: ignore[assignment]
+        if (is_new := self._is_new(users, rows)) is not None:
+            scores[is_new] = self.user_scores(users[is_new])  # type: ignore[assignment]
         return scores
+
+    def _is_new(self, users: Tensor, rows: SparseMatrix) -> Tensor | None:
+        """Return a mask of the users who have attributes and no history, if there are any."""
+        if self.users is None:
+            return None
+        is_described = self.users.ridge.features.take_rows(users).row_lengths() > 0
+        return is_new if (is_new := is_described & (rows.row_lengths() == 0)).any() else None
+
+    def _columns(self, items: Tensor) -> Tensor:
+        """Return [all items, items]: what each item of a history adds to the scores of these."""
+        fitted = self.items.ridge(_one_hot(items, self.size[1]))  # The ridge is symmetric.
+        return self._walk.transposed(fitted, self.hop)
+
+    def _by_attributes(self, items: Tensor) -> Tensor:
+        """Return [all users, items], as ``user_scores`` would."""
+        assert self.users is not None
+        had, ridge = dense_rows(self.seen.t().take_rows(items)).T, self.users.ridge
+        known = ridge.known.to(had)[:, None]
+        mean = had.sum(0) / known.sum()
+        return ridge((had - mean) * known) + mean
 
     def _peers(self, users: Tensor) -> Tensor:
         """Return [all users, users]: the weights, which sum to 1, of the histories to average."""
         assert self.users is not None
-        ridge, slots = self.users.ridge, torch.arange(len(users), device=self.device)
-        one_hot = self.seen.csr.values.new_zeros(self.size[0], len(users))
-        one_hot[users, slots] = 1
+        ridge, one_hot = self.users.ridge, _one_hot(users, self.size[0])
         known = ridge.known.to(one_hot)[:, None]
         weights = ridge(one_hot) * known
         return weights + known * (1 - weights.sum(0)) / known.sum()
@@ -216,6 +247,12 @@ class _Alike(LinearScorer):
         own = self._features.take_rows(rows.csr.columns.long())  # Each row is one item.
         cosines = product_of_rows(self._features, own)
         return cosines.add_(self._walk(rows, 1.0), alpha=_TIE_BREAK).T.contiguous()
+
+
+def _one_hot(nodes: Tensor, count: int) -> Tensor:
+    """Return [count, nodes]."""
+    zeros = torch.zeros(count, len(nodes), dtype=torch.float32, device=nodes.device)
+    return zeros.scatter_(0, nodes.long()[None], 1.0)
 
 
 def with_other_events(targets: SparseMatrix, log: Log) -> SparseMatrix:
