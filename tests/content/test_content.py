@@ -44,6 +44,16 @@ def test_each_kind_of_column_places_new_items_despite_gaps(role, tmp_path):
     assert model.similar_items(95).fallback.all()
 
 
+@pytest.mark.parametrize(
+    ("role", "extremes"),
+    [("number", [1.7e308, -1.7e308, 1e-320, 0.0]), ("vector", [[3e38, 2.0], [-3e38, 2.0]])],
+)
+def test_extreme_values_leave_the_other_rows_their_places(role, extremes):
+    model = fit(read({role: [*cells(role)[: -len(extremes)], *extremes]}))
+    assert np.isfinite(model.recommend().score).all()
+    assert at_home(model.similar_items(NEW[:8], 3, among=OLD)) > 0.9
+
+
 def test_an_explanation_names_the_items_that_a_new_one_resembles():
     mixed = pd.DataFrame({"user": 999, "item": [0, 4, 1, 5]})
     model = fit(read(TITLES, rows=pd.concat([ROWS, mixed])))

@@ -5,6 +5,7 @@ Numbers are spread over knots, and vectors over their nearest landmarks. Encodin
 interaction, so one result serves every split of a graph.
 """
 
+import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -37,6 +38,7 @@ _WORD = re.compile(f"[{_UNSPACED}]|[^\\W_{_UNSPACED}]+")
 _KNOTS = 12
 _LANDMARKS, _NEAREST = 8192, 48
 _BLOCK_ROWS = 1024
+_LARGEST = 1e15  # A placeholder such as the largest float must not overflow a distance.
 
 
 @dataclass(frozen=True)
@@ -128,13 +130,14 @@ def _encode(
 
 def _inputs(cells: pa.Array, name: str, method: str, embed: Embedder | None) -> Any:
     if method == "vector":
-        return torch.from_numpy(np.stack(_vectors(cells, name)))
+        return torch.from_numpy(np.stack(_vectors(cells, name))).clamp_(-_LARGEST, _LARGEST)
     values = _values(cells)
     if method == "meaning":
         assert embed is not None
         return embed([text[:_MAX_CHARACTERS] for text in values])
     if method in ("number", "date"):
-        return torch.tensor(values, dtype=torch.float64)[:, None]
+        numbers = torch.tensor(values, dtype=torch.float64).clamp(-(_LARGEST**2), _LARGEST**2)
+        return numbers.where(numbers.abs() > _LARGEST**-2, 0)[:, None]
     return values
 
 
@@ -145,7 +148,7 @@ def _values(cells: pa.Array) -> list[Any]:
         cells = pa.array(cells.cast(pa.int64()).to_numpy(zero_copy_only=False) / ticks)
     if pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type):
         numbers = cells.to_numpy(zero_copy_only=False).astype(np.float64)
-        return np.where(np.isfinite(numbers), numbers, None).tolist()  # type: ignore[call-overload]
+        return [number if math.isfinite(number) else None for number in numbers.tolist()]
     return [value or None for value in cells.to_pylist()]
 
 
@@ -237,14 +240,14 @@ def _near_landmarks(vectors: Tensor, landmarks: Tensor) -> Any:
     """Weigh the nearest landmarks by how much nearer they are than the first one left out."""
     count = min(_NEAREST, max(len(landmarks) // 6, 2), len(landmarks) - 1)
     closeness, columns = _nearest(vectors, landmarks, count + 1)
-    weights = (closeness[:, :-1] - closeness[:, -1:]).flatten().numpy()
+    weights = (closeness[:, :-1] - closeness[:, -1:]).nan_to_num(0, 0, 0).flatten().numpy()
     parts = weights, columns[:, :-1].flatten().numpy(), np.arange(len(vectors) + 1) * count
     return csr_array(parts, (len(vectors), len(landmarks)))
 
 
 def _nearest(vectors: Tensor, landmarks: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """Return minus half the squared distances, up to a constant for each row; and the indices."""
-    centre = landmarks.mean(0)  # Coordinates, for one, lie close together and far from 0.
+    centre = landmarks.median(0).values  # Coordinates lie close together and far from 0.
     scale = float((landmarks - centre).abs().max()) or 1.0
     points = (landmarks - centre) / scale
     offsets = -points.square().sum(1) / 2
