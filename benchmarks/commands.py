@@ -9,6 +9,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import pandas as pd
@@ -18,6 +20,14 @@ from benchmarks.common import arguments, report
 ROOT = Path(__file__).parents[1]
 COMMANDS = ["ml-latest-small", "gowalla --recipe two-stage"]
 FIRST_RELEASE = "d3b56e0"
+
+
+@contextmanager
+def checkout(commit: str) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as folder:
+        archive = subprocess.check_output(["git", "archive", commit], cwd=ROOT)
+        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+        yield Path(folder)
 
 
 def fit(tree: Path, command: str) -> dict[str, float]:
@@ -53,12 +63,10 @@ def main() -> None:
     if args.quick:  # Against itself, since a shallow clone has no other commit.
         rows = {"synthetic": compare(ROOT, "synthetic --recipe popularity", 1)}
     else:
-        with tempfile.TemporaryDirectory() as folder:
-            archive = subprocess.check_output(["git", "archive", args.against], cwd=ROOT)
-            subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-            for tree in (Path(folder), ROOT):
+        with checkout(args.against) as earlier:
+            for tree in (earlier, ROOT):
                 fit(tree, "synthetic --epochs 2")
-            rows = {name: compare(Path(folder), name, args.rounds) for name in args.commands}
+            rows = {name: compare(earlier, name, args.rounds) for name in args.commands}
     report(args.out, "commands", pd.DataFrame.from_dict(rows, orient="index"))
 
 

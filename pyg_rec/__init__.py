@@ -29,7 +29,8 @@ __all__ = [
 ]
 
 _HOMES = dict.fromkeys(__all__, "api")
-_HOMES |= {"Recommender": "serving", "read_interactions": "data", "register": "_registry"}
+_HOMES |= {"Recommender": "serving", "load": "serving"}
+_HOMES |= {"read_interactions": "data", "register": "_registry"}
 _SUBPACKAGES = ("data", "datasets", "nn", "recipes", "sampling", "transforms")
 
 if TYPE_CHECKING:

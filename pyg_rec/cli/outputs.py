@@ -35,7 +35,7 @@ def _files_of(source: str | Path) -> list[Path]:
         return [file for file in (path / "train.txt", path / "test.txt") if file.exists()]
     if path.is_file() or not (path.is_dir() or glob.escape(str(source)) != str(source)):
         return [path]
-    import_libraries()
+    import_libraries(pyg=False)
     from pyg_rec.data.reading.files import list_files
 
     return list_files(path)

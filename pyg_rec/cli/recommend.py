@@ -67,7 +67,7 @@ def recommend(
         raise ValueError("the flags for columns and layout describe --history, which is not given")
     check_table_out(out, model_file, users, history, items, *(exclude or ()))
     lists.parse_caps(max_per)  # A slip is reported before the model is loaded.
-    import_libraries(plugins)
+    import_libraries(plugins, pyg=history is not None)
     from pyg_rec.data.ids import IdMap
 
     model = pyg_rec.load(model_file, device=device)
@@ -115,7 +115,7 @@ def similar(
 ) -> None:
     """List each item's nearest others."""
     check_table_out(out, model_file, among, exclude)
-    import_libraries(plugins)
+    import_libraries(plugins, pyg=False)
     model = pyg_rec.load(model_file)
     files, owners = lists.rule_files(model, encoding), _owners(model._items, item)
     rules: dict[str, Any] = {"unknown": unknown, "columns": lists.parse_columns(columns, model)}
@@ -169,7 +169,7 @@ def audience(
     if bool(item) == (items is not None):
         raise ValueError("name the items with either --item or --items")
     check_table_out(out, model_file, items, among, exclude)
-    import_libraries(plugins)
+    import_libraries(plugins, pyg=False)
     model = pyg_rec.load(model_file, device=device)
     files = lists.rule_files(model, encoding)
     asked = item if items is None else files.item_filter(items, allows=True, per_user=False)

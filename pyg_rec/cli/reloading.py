@@ -50,7 +50,13 @@ class WatchedModel:
         self.current = self._load()
 
     def start(self) -> None:
+        """Follow the file from now on, in a thread of its own."""
+
         def watch() -> None:
+            try:
+                _warm_graph(self.current.model)
+            except Exception as error:  # It still recommends, and its file must be followed.
+                _log.warning("this model may fail on histories and /explain: %s", one_line(error))
             while True:
                 time.sleep(_POLL_SECONDS)
                 self.poll()
@@ -71,6 +77,7 @@ class WatchedModel:
     def _reload(self) -> None:
         try:
             loaded = self._load()
+            _warm_graph(loaded.model)
         except Exception as error:  # Whatever a file or a plugin does, the old model goes on.
             if isinstance(error, MemoryError | OSError):  # These can pass with no new file.
                 self._retry_at = time.monotonic() + _RETRY_SECONDS
@@ -111,19 +118,35 @@ def _free_memory() -> None:
 
 def _warm(model: Recommender, faiss: bool) -> None:
     """Make one call of each kind, so that no client waits for what a first call builds."""
-    lists = model.recommend(model.user_ids[:_WARM_USERS], k=1, exclude_seen=False)
-    user, item = lists.sort_values("fallback", kind="stable")[["user", "item"]].to_numpy()[0]
+    user, item = _known_pair(model)
     model.recommend([user])
     calls: dict[str, Callable[[], object]] = {
-        "history": lambda: model.recommend([user, ""], history={user: [item], "": [item]}),
         "rows": lambda: model.recommend([user], items=pd.DataFrame({"user": [user], "item": item})),
         "diversity": lambda: model.recommend([user], diversity=0.5),
         "/similar": lambda: model.similar_items([item]),
         "/audience": lambda: model.audience([item], among=[user], unknown="skip"),
-        "/explain": lambda: model.explain(user, item),
     }
     if faiss:
         calls["index 'faiss'"] = lambda: model.recommend([user], index="faiss")
+    _try_each(calls)
+
+
+def _warm_graph(model: Recommender) -> None:
+    """Make the calls that may build the graph and import PyG, for which the port does not wait."""
+    user, item = _known_pair(model)
+    calls: dict[str, Callable[[], object]] = {
+        "history": lambda: model.recommend([user, ""], history={user: [item], "": [item]}),
+        "/explain": lambda: model.explain(user, item),
+    }
+    _try_each(calls)
+
+
+def _known_pair(model: Recommender) -> Any:
+    lists = model.recommend(model.user_ids[:_WARM_USERS], k=1, exclude_seen=False)
+    return lists.sort_values("fallback", kind="stable")[["user", "item"]].to_numpy()[0]
+
+
+def _try_each(calls: dict[str, Callable[[], object]]) -> None:
     for name, call in calls.items():
         try:
             call()

@@ -51,7 +51,7 @@ def serve(
     token = _read_token()
     # A port in use is reported before the slow start, but stays closed until the model is ready.
     _listen(host, port).close()
-    import_libraries(plugins)
+    import_libraries(plugins, pyg=False)
     from pyg_rec.cli.http_app import build_app
     from pyg_rec.cli.reloading import WatchedModel
 

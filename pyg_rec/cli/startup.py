@@ -12,12 +12,14 @@ from importlib.util import find_spec
 from pathlib import Path
 
 
-def import_libraries(plugins: Iterable[str] | None = None) -> None:
-    """Import torch and PyG, and then the modules that ``--plugin`` names."""
-    if "torch_geometric" not in sys.modules and gc.isenabled():
+def import_libraries(plugins: Iterable[str] | None = None, *, pyg: bool = True) -> None:
+    """Import torch, PyG if it is wanted, and then the modules that ``--plugin`` names."""
+    library = "torch_geometric" if pyg else "torch"
+    if library not in sys.modules and gc.isenabled():
         gc.disable()  # They make a million lasting objects, which it would scan many times.
         try:
             import_module("pyg_rec.serving")
+            import_module(library)
         finally:
             gc.freeze()
             gc.enable()

@@ -1,11 +1,12 @@
 """Give a foreign ``HeteroData`` our names, and find its reverse edges and labels."""
 
+from __future__ import annotations
+
 import copy
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from torch import Tensor
-from torch_geometric.data import HeteroData
-from torch_geometric.typing import EdgeType
 
 from pyg_rec._checks import check_choice, check_edges
 from pyg_rec._devices import CPU
@@ -23,6 +24,10 @@ from pyg_rec.data.graph import (
 )
 from pyg_rec.data.ids import IdMap, set_ids
 from pyg_rec.data.validation import check_reverse
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
+    from torch_geometric.typing import EdgeType
 
 
 def renamed_graph(
@@ -80,6 +85,8 @@ def label_pairs(graph: HeteroData) -> tuple[Tensor, Tensor] | None:
 
 
 def _check_edge_type(graph: HeteroData, edge_type: EdgeType) -> None:
+    from torch_geometric.data import HeteroData
+
     if not isinstance(graph, HeteroData):
         raise TypeError(
             f"graph must be a HeteroData, got {type(graph).__name__}; take dataset[0] of a "

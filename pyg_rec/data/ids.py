@@ -1,5 +1,7 @@
 """Ids are the user's names for things; indices are our row numbers."""
 
+from __future__ import annotations
+
 import re
 import reprlib
 from collections.abc import Iterable, Mapping
@@ -7,17 +9,19 @@ from decimal import Decimal
 from functools import cached_property
 from numbers import Integral
 from threading import Lock
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import torch
 from torch import Tensor
-from torch_geometric.data import HeteroData
-from torch_geometric.data.storage import NodeStorage
 
 from pyg_rec._checks import check_choice
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
+    from torch_geometric.data.storage import NodeStorage
 
 # What pandas 3 calls "str". To pandas 2, that word means objects.
 TEXT = pd.StringDtype("pyarrow", na_value=np.nan)

@@ -1,8 +1,9 @@
 """The part of a graph in which every node has enough interactions."""
 
-import copy
+from __future__ import annotations
 
-from torch_geometric.data import HeteroData
+import copy
+from typing import TYPE_CHECKING
 
 from pyg_rec._checks import check_count
 from pyg_rec._devices import CPU
@@ -10,12 +11,17 @@ from pyg_rec.data.graph import EDGE, ITEM, USER, distinct_pairs, graph_on, graph
 from pyg_rec.data.ids import IdMap, set_ids
 from pyg_rec.data.validation import check_graph
 
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
+
 
 def kcore(graph: HeteroData, min_user: int, min_item: int) -> HeteroData:
     """The largest subgraph with ``min_user`` items for each user, ``min_item`` users for each item.
 
     Nodes are renumbered and keep their ids. A minimum of 0 keeps nodes with no interaction.
     """
+    from torch_geometric.data import HeteroData
+
     check_count("min_user", min_user, minimum=0)
     check_count("min_item", min_item, minimum=0)
     if isinstance(graph, HeteroData) and any("adj_t" in store for store in graph.edge_stores):

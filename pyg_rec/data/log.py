@@ -1,17 +1,22 @@
 """Users' rows of every kind, with repeats and order, in the form that models read."""
 
+from __future__ import annotations
+
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import torch
 from torch import Tensor
-from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_indices
 from pyg_rec.data.graph import EDGE, Task, all_rows, baskets, event_types, graph_size, is_ordered
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.ops.memo import memoized
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
 
 
 class Windows(NamedTuple):
@@ -52,12 +57,19 @@ class Log:
 
     @classmethod
     def of_rows(cls, rows: HeteroData, task: Task) -> Self:
-        (num_users, num_items), (order, basket) = graph_size(rows), baskets(rows)
-        users, items = rows[EDGE].edge_index[:, order]
+        return cls.of_columns(rows[EDGE], task, graph_size(rows), ordered=is_ordered(rows))
+
+    @classmethod
+    def of_columns(
+        cls, rows: Mapping[str, Tensor], task: Task, size: tuple[int, int], *, ordered: bool
+    ) -> Self:
+        """``rows`` are edge attributes, as ``joined_rows`` gives them."""
+        (num_users, num_items), (order, basket) = size, baskets(rows)
+        users, items = rows["edge_index"][:, order]
         pointers = torch.searchsorted(users.contiguous(), torch.arange(num_users + 1))
-        ages = (basket[pointers[users + 1] - 1] - basket) * is_ordered(rows)
-        kinds, targets = rows[EDGE].kind[order], task.target_flags
-        return cls(pointers, items.clone(), kinds, ages, num_items, targets, is_ordered(rows))
+        ages = (basket[pointers[users + 1] - 1] - basket) * ordered
+        kinds, targets = rows["kind"][order], task.target_flags
+        return cls(pointers, items.clone(), kinds, ages, num_items, targets, ordered)
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -5,13 +5,16 @@ its own edges. Each edge also has a ``degree_factor``, which turns its weight in
 weight. The graph has its ``num_hops``, and the ``whole_size`` (users, items) that it came from.
 """
 
-from typing import NamedTuple
+from __future__ import annotations
 
-from torch_geometric.data import HeteroData
-from torch_geometric.typing import EdgeType
+from typing import TYPE_CHECKING, NamedTuple
 
 from pyg_rec.data.graph import EDGE, REV_EDGE
 from pyg_rec.ops.adjacency import declare_sampled
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
+    from torch_geometric.typing import EdgeType
 
 FACTOR = "degree_factor"
 

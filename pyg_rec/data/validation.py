@@ -1,7 +1,11 @@
 """Refuse graphs that would train or evaluate to a silently wrong result."""
 
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
+
 from torch import Tensor
-from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_edges, check_weights
 from pyg_rec.data.graph import (
@@ -15,9 +19,14 @@ from pyg_rec.data.graph import (
     pairs_in,
 )
 
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
+
 
 def check_layout(graph: object, name: str = "the graph") -> None:
     """The checks that read no tensor, and so can run at every step."""
+    from torch_geometric.data import HeteroData
+
     if not isinstance(graph, HeteroData):
         raise TypeError(
             f"{name} must be a HeteroData, got {type(graph).__name__}; make one with "
@@ -56,15 +65,21 @@ def check_graph(graph: HeteroData, name: str = "the graph") -> None:
 def _check_events(name: str, graph: HeteroData, way: tuple[str, str, str]) -> None:
     store, size = graph[way], graph_size(graph)
     check_edges(f"{name}'s edge_index of {way[1]!r}", store.edge_index, size)
-    count = store.edge_index.size(1)
-    for key in {"row_order", "time", "edge_weight"} & set(graph[EDGE].keys()):
-        if key not in store or store[key].shape != (count,):
-            raise ValueError(f"{name}'s events of the kind {way[1]!r} need a {key} for each edge")
+    check_event_columns(name, way[1], store, graph[EDGE].keys())
     if store.is_target and not pairs_in(store.edge_index, graph[EDGE].edge_index, size[1]).all():
         raise ValueError(
             f"{name} leaks held-out edges: its events of the kind {way[1]!r} hold pairs that its "
             "interactions do not. Split it with one of pyg_rec.transforms, which cut the log too"
         )
+
+
+def check_event_columns(
+    name: str, kind: str, store: Mapping[str, Tensor], keys: Iterable[str]
+) -> None:
+    """Each of an event's attributes that is among ``keys`` must have a value for each edge."""
+    for key in {"row_order", "time", "edge_weight"}.intersection(keys):
+        if key not in store or store[key].shape != (store["edge_index"].size(1),):
+            raise ValueError(f"{name}'s events of the kind {kind!r} need a {key} for each edge")
 
 
 def check_reverse(

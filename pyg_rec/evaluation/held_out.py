@@ -1,12 +1,13 @@
 """A validation or test graph, in the indices of the model that it judges."""
 
+from __future__ import annotations
+
 import warnings
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
-from torch_geometric.data import HeteroData
-from torch_geometric.utils import index_to_mask
 
 from pyg_rec._random import generator_for
 from pyg_rec.data.graph import (
@@ -29,6 +30,9 @@ from pyg_rec.data.reading.report import has_numbered_users
 from pyg_rec.data.validation import check_graph
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.scoring.fallback import Fallback
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
 
 
 class LeftOutWarning(UserWarning):
@@ -58,19 +62,21 @@ class HeldOut:
         pairs = self.truth.indices()
         return pairs if self.had is None else pairs[:, ~self.had.contains(*pairs)]
 
-    def for_model(self, collaborative: bool) -> "HeldOut":
+    def for_model(self, collaborative: bool) -> HeldOut:
         """Return a copy with the fallback that a model of this kind is served with."""
         if self.fallback is None:
             return self
         return replace(self, fallback=replace(self.fallback, collaborative=collaborative))
 
-    def of_users(self, users: Tensor) -> "HeldOut":
+    def of_users(self, users: Tensor) -> HeldOut:
         """Return a copy that holds out only these users' pairs."""
+        from torch_geometric.utils import index_to_mask
+
         pairs, size = self.truth.indices(), self.truth.shape
         kept = pairs[:, index_to_mask(users, size[0])[pairs[0]]]
         return replace(self, truth=pair_matrix(kept, size))
 
-    def of_few_users(self, count: int, seed: int) -> "HeldOut":
+    def of_few_users(self, count: int, seed: int) -> HeldOut:
         """Return a copy with at most ``count`` users, drawn at random."""
         users = self.users
         if len(users) <= count:

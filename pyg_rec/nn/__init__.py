@@ -1,9 +1,10 @@
 """Layers, encoders, decoders and losses."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from pyg_rec.nn.adjacency import normalized_adjacency
 from pyg_rec.nn.base import Decoder, Encoder
-from pyg_rec.nn.conv.lightgcn_conv import LightGCNConv
-from pyg_rec.nn.conv.ngcf_conv import NGCFConv
 from pyg_rec.nn.decoders.cosine import CosineDecoder
 from pyg_rec.nn.decoders.dot import DotDecoder
 from pyg_rec.nn.decoders.gmf import GMFDecoder
@@ -42,3 +43,17 @@ __all__ = [
     "softmax_loss",
     "warp_loss",
 ]
+
+if TYPE_CHECKING:
+    from pyg_rec.nn.conv.lightgcn_conv import LightGCNConv
+    from pyg_rec.nn.conv.ngcf_conv import NGCFConv
+else:
+    # The layers are subclasses of PyG's, so they load on first use.
+    def __getattr__(name: str) -> object:
+        if name in __all__:
+            return getattr(import_module("pyg_rec.nn.conv"), name)
+        raise AttributeError(f"module 'pyg_rec.nn' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -4,10 +4,12 @@ In a whole graph the reverse direction is derived from the forward one, so the t
 In a batch's subgraph each direction has its own edges.
 """
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import torch
 from torch import Tensor
-from torch_geometric.data import HeteroData
-from torch_geometric.typing import EdgeType
 
 from pyg_rec.data.graph import EDGE, REV_EDGE, graph_size, with_edge_index
 from pyg_rec.data.subgraphs import declare_factors, is_subgraph
@@ -15,6 +17,10 @@ from pyg_rec.data.validation import check_layout
 from pyg_rec.ops.adjacency import adjacency_matrix
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.ops.memo import memoized
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
+    from torch_geometric.typing import EdgeType
 
 
 def normalized_adjacency(graph: HeteroData) -> dict[EdgeType, Tensor]:

@@ -1,11 +1,13 @@
 """Which of a user's own items led to a score of LightGCN, exactly."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch_geometric.data import HeteroData
 
 from pyg_rec.data.graph import graph_on
 from pyg_rec.nn import CosineDecoder, DotDecoder, GMFDecoder, LightGCN, Model
@@ -13,6 +15,9 @@ from pyg_rec.nn.adjacency import user_item_matrix
 from pyg_rec.ops.diffusion import diffuse
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.scoring.base import Explanation
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
 
 _DECODERS = (DotDecoder, CosineDecoder, GMFDecoder)
 
@@ -32,7 +37,7 @@ class Messages:
     popularity: float
 
     @classmethod
-    def of(cls, model: Model, served: Tensor, graph: HeteroData) -> "Messages | None":
+    def of(cls, model: Model, served: Tensor, graph: HeteroData) -> Messages | None:
         """``None`` unless the ``served`` item vectors are a LightGCN's, under a linear decoder."""
         encoder, decoder = model.encoder, model.decoder
         # The formula holds for exactly these classes, and not for their subclasses.

@@ -3,9 +3,15 @@
 These run for every layer at every step, so they name each hook and do not loop over names.
 """
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from torch import nn
 from torch.nn.modules import module as torch_module
-from torch_geometric.nn import MessagePassing
+
+if TYPE_CHECKING:
+    from torch_geometric.nn import MessagePassing
 
 
 def messages_are_watched(conv: MessagePassing) -> bool:
@@ -30,8 +36,12 @@ def is_watched(module: nn.Module) -> bool:
         or torch_module._global_forward_pre_hooks
         or torch_module._global_backward_hooks
         or torch_module._global_backward_pre_hooks
-        or (isinstance(module, MessagePassing) and _propagation_is_watched(module))
+        or (_passes_messages(module) and _propagation_is_watched(module))
     )
+
+
+def _passes_messages(module: nn.Module) -> bool:
+    return hasattr(type(module), "register_message_forward_hook")
 
 
 def _propagation_is_watched(conv: MessagePassing) -> bool:

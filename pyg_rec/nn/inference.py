@@ -1,13 +1,15 @@
 """A ``Model`` outside training: as a ``Scorer``, and run once for its lazy layers."""
 
+from __future__ import annotations
+
 import copy
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch_geometric.data import HeteroData
 
 from pyg_rec._devices import module_device
 from pyg_rec.data.graph import EDGE, ITEM, REV_EDGE, USER, graph_on
@@ -16,6 +18,9 @@ from pyg_rec.nn.decoders.ranking import decoder_scorer
 from pyg_rec.nn.model import Model, encode, log_degrees, no_dot_product
 from pyg_rec.scoring.base import BaseScorer, Embeddings
 from pyg_rec.scoring.dot import DotScorer
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
 
 
 def model_scorer(model: Model, graph: HeteroData) -> BaseScorer:

@@ -7,33 +7,20 @@ import inspect
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import cache
 from itertools import product
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-import torch_geometric.nn as pyg
 from torch import nn
 
 from pyg_rec.nn.base import argument_names, is_plain_data, kept_arguments
-from pyg_rec.nn.conv.lightgcn_conv import LightGCNConv
-from pyg_rec.nn.conv.ngcf_conv import NGCFConv
 from pyg_rec.nn.hooks import is_watched
 from pyg_rec.storage.tree import Tree
 from pyg_rec.storage.values import is_scalar, plain
 from pyg_rec.storage.weights import load_weights, weights_of
 
-# These take a pair of inputs, and have no argument that a damaged file could make a long loop of.
-_LAYERS: dict[str, Any] = {
-    cls.__name__: cls
-    for cls in (
-        *(pyg.SAGEConv, pyg.GraphConv, pyg.GATConv, pyg.GATv2Conv, pyg.TransformerConv),
-        *(pyg.ResGatedGraphConv, pyg.GeneralConv, pyg.LEConv, pyg.SimpleConv, pyg.GINConv),
-        *(pyg.EdgeConv, pyg.HeteroConv, LightGCNConv, NGCFConv),
-        *(nn.Sequential, nn.Linear, nn.Dropout, nn.Identity, nn.ReLU, nn.LeakyReLU, nn.PReLU),
-        *(nn.ELU, nn.SELU, nn.GELU, nn.SiLU, nn.Mish, nn.Softplus, nn.Sigmoid, nn.Tanh),
-    )
-}
 _FUNCTIONS = {
     name: getattr(F, name) for name in ("relu", "leaky_relu", "elu", "gelu", "silu", "tanh")
 } | {f"torch_{name}": getattr(torch, name) for name in ("relu", "sigmoid", "tanh")}
@@ -52,6 +39,23 @@ NOT_REBUILT = (
 )
 
 
+@cache
+def _layers() -> dict[str, Any]:
+    """These take a pair of inputs, and no argument that a damaged file could make a long loop."""
+    import torch_geometric.nn as pyg
+
+    from pyg_rec.nn.conv import LightGCNConv, NGCFConv
+
+    classes = (
+        *(pyg.SAGEConv, pyg.GraphConv, pyg.GATConv, pyg.GATv2Conv, pyg.TransformerConv),
+        *(pyg.ResGatedGraphConv, pyg.GeneralConv, pyg.LEConv, pyg.SimpleConv, pyg.GINConv),
+        *(pyg.EdgeConv, pyg.HeteroConv, LightGCNConv, NGCFConv),
+        *(nn.Sequential, nn.Linear, nn.Dropout, nn.Identity, nn.ReLU, nn.LeakyReLU, nn.PReLU),
+        *(nn.ELU, nn.SELU, nn.GELU, nn.SiLU, nn.Mish, nn.Softplus, nn.Sigmoid, nn.Tanh),
+    )
+    return {cls.__name__: cls for cls in classes}
+
+
 def value_record(value: Any) -> Any:
     """Return an argument as plain data, or raise ``ValueError`` if a file cannot hold it."""
     if is_scalar(value):
@@ -60,7 +64,7 @@ def value_record(value: Any) -> Any:
         return [value_record(part) for part in value]
     if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
         return {key: value_record(part) for key, part in value.items()}
-    if _LAYERS.get(type(value).__name__) is type(value):
+    if _layers().get(type(value).__name__) is type(value):
         return _layer_record(value)
     for name, function in _FUNCTIONS.items():
         if value is function:
@@ -76,7 +80,7 @@ def restore_value(record: Any) -> Any:
     if "$function" in record:
         return _select(_FUNCTIONS, record["$function"])
     if "$layer" in record:
-        return _layer(_select(_LAYERS, record["$layer"]), restore_value(record["arguments"]))
+        return _layer(_select(_layers(), record["$layer"]), restore_value(record["arguments"]))
     return {key: restore_value(part) for key, part in record.items()}
 
 
@@ -126,6 +130,8 @@ def _layer_record(layer: nn.Module) -> Tree:
 
 def _possible_arguments(layer: Any) -> Iterator[Tree]:
     """Yield what ``layer`` may have been built from. Few layers keep a flag such as ``bias``."""
+    import torch_geometric.nn as pyg
+
     if type(layer) is nn.Sequential:
         yield {"layers": list(layer)}
     elif type(layer) is pyg.HeteroConv:
@@ -145,6 +151,8 @@ def _possible_arguments(layer: Any) -> Iterator[Tree]:
 
 
 def _layer(cls: Any, arguments: Tree) -> nn.Module:
+    import torch_geometric.nn as pyg
+
     if cls is nn.Sequential:
         return cls(*arguments["layers"])
     if unknown := arguments.keys() - {*argument_names(cls), "aggr"} | arguments.keys() & {"device"}:

@@ -1,14 +1,14 @@
 """An encoder and a decoder."""
 
+from __future__ import annotations
+
 import copy
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
-from torch_geometric.data import HeteroData
-from torch_geometric.nn.inits import reset
 
 from pyg_rec._checks import check_edge_shape, check_number
 from pyg_rec.data.graph import ITEM, graph_size, with_edge_index
@@ -18,6 +18,9 @@ from pyg_rec.nn.decoders.base import PairDecoder, call_decoder, is_plain
 from pyg_rec.nn.decoders.dot import DotDecoder
 from pyg_rec.nn.encoders.shallow import Pair, distinct_nodes, take_nodes
 from pyg_rec.ops.pair_dots import pair_dots
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
 
 
 class Model(nn.Module):
@@ -43,6 +46,8 @@ class Model(nn.Module):
 
     def reset_parameters(self) -> None:
         """Reset the encoder and the decoder."""
+        from torch_geometric.nn.inits import reset
+
         reset(self.encoder)
         reset(self.decoder)
 

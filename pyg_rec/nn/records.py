@@ -1,15 +1,16 @@
 """A ``Model`` as plain data and back: how to build its encoder and its decoder, and its weights."""
 
+from __future__ import annotations
+
 import inspect
 import re
 import warnings
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import torch
 from torch import Tensor, nn
-from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_number
 from pyg_rec._random import seeded
@@ -26,6 +27,9 @@ from pyg_rec.nn.layer_records import (
 from pyg_rec.nn.model import Model, without_wrappers
 from pyg_rec.storage.tree import Tree
 from pyg_rec.storage.weights import load_attributes, load_weights, tensor_attributes, weights_of
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
 
 _ROLES = ("encoder", "decoder")
 # Any other encoder is also recorded as "own", so that its file still serves where it is unknown.

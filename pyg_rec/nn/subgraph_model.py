@@ -1,14 +1,20 @@
 """A model that reads a batch's subgraph, and is still asked in the whole graph's indices."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import torch
 from torch import Tensor, nn
-from torch_geometric.data import HeteroData
 
 from pyg_rec.data.graph import ITEM, USER, graph_size
 from pyg_rec.data.subgraphs import declare_factors
 from pyg_rec.nn.base import Encoder
 from pyg_rec.nn.encoders.shallow import Pair
 from pyg_rec.nn.model import Model, encode
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
 
 
 def on_subgraph(model: Model, subgraph: HeteroData) -> Model:

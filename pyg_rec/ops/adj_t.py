@@ -1,15 +1,31 @@
 """A [targets, sources] matrix of torch or of torch-sparse, to and from a list of edges."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
 import torch
 from torch import Tensor
-from torch_geometric.typing import Adj, SparseTensor
 
 from pyg_rec.ops.memo import memoized
+
+if TYPE_CHECKING:
+    from torch_geometric.typing import Adj
+
+
+def is_sparse_tensor(graph: object) -> bool:
+    """Whether it is torch-sparse's ``SparseTensor``."""
+    return not isinstance(graph, Tensor) and hasattr(graph, "coo")
+
+
+def plain_tensor(indices: Any) -> Any:
+    """Return the tensor within PyG's ``EdgeIndex``, and anything else as it is."""
+    return indices.as_tensor() if hasattr(type(indices), "as_tensor") else indices
 
 
 def entries_of(adj_t: Adj) -> tuple[Tensor, Tensor | None]:
     """(source, target) columns in row-major order, and values through which gradients flow."""
-    if isinstance(adj_t, SparseTensor):
+    if is_sparse_tensor(adj_t):
         targets, sources, values = adj_t.coo()
     else:
         entries = adj_t.to_sparse_coo().coalesce()
@@ -24,7 +40,7 @@ def entries_of(adj_t: Adj) -> tuple[Tensor, Tensor | None]:
 
 def parts_of(adj_t: Adj) -> list[Tensor]:
     """The tensors whose life and writes decide how long anything derived from it is kept."""
-    if not isinstance(adj_t, SparseTensor):
+    if not is_sparse_tensor(adj_t):
         return [adj_t]
     targets, sources, values = adj_t.coo()
     return [sources, targets] if values is None else [sources, targets, values]
@@ -55,8 +71,8 @@ def adj_t_like(
 ) -> Adj:
     """The matrix of these edges between (sources, targets) nodes, in the form of ``template``."""
     entries, shape = edge_index.long().flip(0), (size[1], size[0])
-    if isinstance(template, SparseTensor):
-        return SparseTensor.from_edge_index(entries, weight, shape)
+    if is_sparse_tensor(template):
+        return type(template).from_edge_index(entries, weight, shape)
     values = torch.ones(entries.size(1), device=entries.device) if weight is None else weight
     matrix = torch.sparse_coo_tensor(entries, values, shape, check_invariants=True).coalesce()
     return matrix.to_sparse(layout=template.layout)

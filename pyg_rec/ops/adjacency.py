@@ -1,14 +1,19 @@
 """Every way that PyG gives a bipartite graph, as one constant [target, source] matrix."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import torch
 from torch import Tensor
-from torch_geometric import EdgeIndex
-from torch_geometric.typing import Adj, SparseTensor
 
 from pyg_rec._checks import check_edge_shape, check_edges, check_weights
-from pyg_rec.ops.adj_t import entries_of, parts_of
+from pyg_rec.ops.adj_t import entries_of, is_sparse_tensor, parts_of, plain_tensor
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.ops.memo import memoized
+
+if TYPE_CHECKING:
+    from torch_geometric.typing import Adj
 
 Size = tuple[int, int]  # (sources, targets), as in PyG
 _SAMPLED = "_pyg_rec_sampled"
@@ -30,7 +35,7 @@ def adjacency_matrix(
             values = normalized_weights(edge_index, values, size, sampled_factors(graph, weight))
         return SparseMatrix.from_entries((edge_index[1], edge_index[0]), values, size[::-1])
 
-    if isinstance(graph, SparseTensor):
+    if is_sparse_tensor(graph):
         owner, *others = parts_of(graph)
         return memoized(owner, (size, normalize, dtype), build, *others, weight)
     as_given = is_sparse(graph) and weight is None and not normalize and graph.dtype == dtype
@@ -45,7 +50,7 @@ def weighted_edges(graph: Adj, weight: Tensor | None) -> tuple[Tensor, Tensor]:
     if is_sparse(graph):
         edge_index, values = entries_of(graph)
     else:
-        edge_index, values = graph.as_tensor() if isinstance(graph, EdgeIndex) else graph, None
+        edge_index, values = plain_tensor(graph), None
     if values is None:
         values = torch.ones(edge_index.size(1), device=edge_index.device)
     if weight is None:
@@ -97,18 +102,18 @@ def sampled_factors(graph: Adj, weight: Tensor | None) -> Tensor | None:
 def is_sparse(graph: Adj) -> bool:
     if isinstance(graph, Tensor):
         return graph.layout != torch.strided
-    return isinstance(graph, SparseTensor)
+    return is_sparse_tensor(graph)
 
 
 def has_learned_values(graph: Adj) -> bool:
-    return graph.requires_grad() if isinstance(graph, SparseTensor) else graph.requires_grad
+    return graph.requires_grad() if is_sparse_tensor(graph) else graph.requires_grad
 
 
 def check_size(graph: Adj, size: Size) -> None:
     if not is_sparse(graph):
         check_edge_shape("edge_index", graph)
         return
-    shape = graph.sizes() if isinstance(graph, SparseTensor) else list(graph.shape)
+    shape = graph.sizes() if is_sparse_tensor(graph) else list(graph.shape)
     if shape != [size[1], size[0]]:
         raise ValueError(
             f"a sparse adjacency must have shape [targets, sources] = [{size[1]}, {size[0]}], got "

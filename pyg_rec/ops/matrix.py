@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from scipy.sparse import csr_array
 from torch import Tensor
-from torch_geometric import EdgeIndex
 
+from pyg_rec.ops.adj_t import plain_tensor
 from pyg_rec.ops.cpu_product import transpose_rows
 from pyg_rec.ops.memo import memoized
 from pyg_rec.ops.pages import on_huge_pages
@@ -44,8 +44,7 @@ class SparseMatrix:
         cls, indices: Tensor | tuple[Tensor, Tensor], values: Tensor | None, shape: tuple[int, int]
     ) -> Self:
         """From (row, column) pairs in any order. Repeats are summed; ``None`` means ones."""
-        if isinstance(indices, EdgeIndex):  # Its rows fail in arithmetic when they are empty.
-            indices = indices.as_tensor()
+        indices = plain_tensor(indices)  # An EdgeIndex's rows fail in arithmetic when empty.
         keys, values = _in_order(pair_keys(indices[0], indices[1], shape[1]), values)
         if (keys[1:] == keys[:-1]).any():
             keys, slots = keys.unique_consecutive(return_inverse=True)

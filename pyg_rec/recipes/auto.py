@@ -1,9 +1,9 @@
 """The default recipe, which chooses among the others."""
 
-from dataclasses import dataclass, replace
-from typing import ClassVar
+from __future__ import annotations
 
-from torch_geometric.data import HeteroData
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, ClassVar
 
 from pyg_rec._checks import check_count, check_number
 from pyg_rec._registry import register, registered
@@ -17,6 +17,9 @@ from pyg_rec.recipes.selection import Selection
 from pyg_rec.recipes.softmax import SoftmaxRecipe
 from pyg_rec.recipes.two_stage.recipe import TwoStageRecipe, check_order
 from pyg_rec.training.loop import Run
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
 
 # Narrow and soft, so that it leans on popularity where it has learned little.
 _FOR_LITTLE_DATA = SoftmaxRecipe(embedding_dim=32, temperature=0.26, popularity=2.0, max_epochs=30)

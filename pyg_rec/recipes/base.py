@@ -1,14 +1,14 @@
 """What every recipe is, and how its open choices get made."""
 
+from __future__ import annotations
+
 import inspect
 import re
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
 from dataclasses import MISSING, dataclass, field, fields, replace
-from typing import Any, ClassVar, NamedTuple, Self
-
-from torch_geometric.data import HeteroData
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 from pyg_rec.data.attributes import has_tables
 from pyg_rec.data.graph import EDGE, has_log, predicts_future
@@ -21,6 +21,9 @@ from pyg_rec.recipes.holdout import validation_split
 from pyg_rec.scoring.base import BaseScorer
 from pyg_rec.training.loop import Run
 from pyg_rec.training.loss_modules import restoring_losses
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
 
 Space = dict[str, Any]  # A list holds a setting's choices, and a tuple is a (low, high) range.
 
@@ -39,7 +42,7 @@ class Statistics(NamedTuple):
     ordered: bool = False
 
     @classmethod
-    def of(cls, graph: HeteroData) -> "Statistics":
+    def of(cls, graph: HeteroData) -> Statistics:
         seen = seen_matrix(graph)
         item_pairs = float(seen.row_lengths().double().square().sum())
         flags = has_log(graph), has_tables(graph), predicts_future(graph)
@@ -58,7 +61,7 @@ class Fitted:
     """A scorer, and its recipe with the settings that were chosen."""
 
     scorer: BaseScorer
-    recipe: "Recipe"
+    recipe: Recipe
     history: list[dict[str, Any]] = field(default_factory=list)
     model: Model | None = None
 
@@ -67,7 +70,7 @@ class Fitted:
         learned = [] if self.model is None else self.model.parameters()
         return self.scorer.num_parameters + sum(part.numel() for part in learned)
 
-    def for_refit(self) -> "Recipe":
+    def for_refit(self) -> Recipe:
         """Return a recipe with the chosen settings, for refitting. It holds no embeddings."""
         return self.recipe.for_refit(self.scorer)
 
@@ -167,7 +170,7 @@ class Recipe(ABC):
         """With ``model`` in place of its ``own_model``, if it has one."""
         return self
 
-    def with_factory(self, factory: Callable[..., Model]) -> "Recipe":
+    def with_factory(self, factory: Callable[..., Model]) -> Recipe:
         """With the function that builds its model, which a file cannot hold."""
         raise ValueError(f"module= is a factory, but {self.name} was not fitted with one")
 
@@ -179,7 +182,7 @@ class Recipe(ABC):
         """A new model from the user's own code, if the recipe has any."""
         return None
 
-    def for_refit(self, scorer: BaseScorer) -> "Recipe":
+    def for_refit(self, scorer: BaseScorer) -> Recipe:
         """With what ``scorer`` learned from held-out pairs, beyond its settings."""
         return self
 

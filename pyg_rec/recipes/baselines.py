@@ -1,10 +1,10 @@
 """Popularity, nearest items and EASE, as recipes."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
-
-from torch_geometric.data import HeteroData
+from typing import TYPE_CHECKING, ClassVar
 
 from pyg_rec._registry import register
 from pyg_rec.baselines.ease import check_ease_memory, fit_ease
@@ -17,6 +17,9 @@ from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.recipes.base import Cost, Fitted, Recipe, Space, Statistics
 from pyg_rec.recipes.solved import SolvedRecipe, weight_scaled
 from pyg_rec.training.loop import Run
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
 
 
 @register

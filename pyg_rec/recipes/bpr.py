@@ -1,16 +1,19 @@
 """The encoders that were published with a dot product and BPR."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence, Sized
 from dataclasses import dataclass
-from typing import ClassVar
-
-from torch_geometric.data import HeteroData
+from typing import TYPE_CHECKING, ClassVar
 
 from pyg_rec._registry import register
 from pyg_rec.data.graph import graph_size
 from pyg_rec.nn import NGCF, DotDecoder, LightGCN, MeanGNN, Model, Shallow
 from pyg_rec.recipes.base import Space
 from pyg_rec.recipes.gradient import GradientRecipe
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
 
 WIDTHS = [32, 64, 128, 256]
 

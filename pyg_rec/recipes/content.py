@@ -1,15 +1,16 @@
 """The recipe that reads the tables of items and users."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from hashlib import blake2b
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import torch
 from torch import Tensor
-from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_number
 from pyg_rec._random import generator_for
@@ -32,6 +33,9 @@ from pyg_rec.recipes.base import Cost, Fitted, Recipe, Space, Statistics
 from pyg_rec.recipes.search import Settings, best_of, climb, on_few_users, per_user
 from pyg_rec.scoring.scorer import Scorer, scorer_on
 from pyg_rec.training.loop import Run
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
 
 Encodings = dict[str, list[EncodedColumn]]  # By node type.
 

@@ -1,16 +1,17 @@
 """Recipes around the user's own model, or the function that builds it."""
 
+from __future__ import annotations
+
 import copy
 import inspect
 import math
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
-from typing import Any, ClassVar, Self, TypeGuard
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeGuard
 
 import torch
 from torch import Tensor, nn
-from torch_geometric.data import HeteroData
 
 from pyg_rec._devices import module_device
 from pyg_rec._random import seeded
@@ -24,6 +25,9 @@ from pyg_rec.storage.values import is_scalar
 from pyg_rec.training.loop import Run
 from pyg_rec.training.settings import BatchLoss
 from pyg_rec.training.stopping import snapshot
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
 
 _SAMPLE = 20_000
 _CRITICAL = 2.5  # Of the Kolmogorov-Smirnov test. One distribution exceeds it once in 100,000.
@@ -66,7 +70,7 @@ class Custom(_UsersRecipe):
     def with_model(self, model: Model | None) -> Self:
         return replace(self, model=model)  # type: ignore[arg-type]
 
-    def with_factory(self, factory: Callable[..., Model]) -> "Factory":
+    def with_factory(self, factory: Callable[..., Model]) -> Factory:
         return Factory.of(factory).with_settings(**self.settings())
 
     def build(self, graph: HeteroData) -> Model:

@@ -1,12 +1,13 @@
 """DirectAU (Wang et al. 2022, arxiv.org/abs/2206.12811): alignment and uniformity as the loss."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_number
 from pyg_rec._registry import register
@@ -16,6 +17,9 @@ from pyg_rec.recipes.base import Space
 from pyg_rec.recipes.gradient import GradientRecipe
 from pyg_rec.sampling import Batch, NegativeSampler
 from pyg_rec.sampling.base import Sampler
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
 
 _SAMPLER = NegativeSampler(0, by="edge")
 _CPU_BLOCK_ROWS = 256  # A block of cosines stays in cache.

@@ -5,11 +5,10 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
-from torch_geometric.data import HeteroData
 
 from pyg_rec._random import derived_seed, seeded
 from pyg_rec._wording import named
@@ -30,6 +29,9 @@ from pyg_rec.training.loop import Run, train
 from pyg_rec.training.loss_modules import with_copied_losses
 from pyg_rec.training.settings import TrainingSettings
 
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
+
 _UNVALIDATED_EPOCHS = 200
 _UPDATE_SHARE = 0.14  # Of the epochs of the first fit.
 _UPDATE_LR = 3e-3
@@ -49,10 +51,10 @@ class GradientRecipe(TrainingSettings, Recipe):
     can_distribute: ClassVar[bool] = True
 
     @abstractmethod
-    def build(self, graph: HeteroData) -> Model:
+    def build(self, graph: "HeteroData") -> Model:
         """Return a new, untrained model for the training graph. The seed has been set."""
 
-    def search_space(self, graph: HeteroData) -> Space:
+    def search_space(self, graph: "HeteroData") -> Space:
         return {"lr": (1e-4, 3e-2), "l2": (1e-6, 1e-1)}
 
     @property
@@ -83,13 +85,13 @@ class GradientRecipe(TrainingSettings, Recipe):
             unused |= dict.fromkeys(("patience", "metric"), reason)
         return unused
 
-    def check_memory(self, graph: HeteroData, run: Run) -> None:
+    def check_memory(self, graph: "HeteroData", run: Run) -> None:
         if self._build_is_ours:  # Other code may compute as it builds, so `fit` checks it later.
             with torch.device("meta"):  # Shapes alone.
                 model = self.build(graph)
             check_training_memory(model, graph, self, run)
 
-    def untrained(self, graph: HeteroData, seed: int) -> Model:
+    def untrained(self, graph: "HeteroData", seed: int) -> Model:
         with seeded(seed):
             model = unwrap_compiled(self.build(graph))
             if not isinstance(model, Model):
@@ -101,10 +103,10 @@ class GradientRecipe(TrainingSettings, Recipe):
             _make_independent(model)
         return model
 
-    def rebuild(self, graph: HeteroData) -> Model | None:
+    def rebuild(self, graph: "HeteroData") -> Model | None:
         return None if self._build_is_ours else self.untrained(graph, 0)
 
-    def fit(self, graph: HeteroData, run: Run) -> Fitted:
+    def fit(self, graph: "HeteroData", run: Run) -> Fitted:
         model = self.untrained(graph, run.seed)
         if not self._build_is_ours:
             check_training_memory(model, graph, self, run)
@@ -113,7 +115,7 @@ class GradientRecipe(TrainingSettings, Recipe):
                 warnings.warn(leak, stacklevel=1)
         return self.train(model, graph, run)
 
-    def train(self, model: Model, graph: HeteroData, run: Run) -> Fitted:
+    def train(self, model: Model, graph: "HeteroData", run: Run) -> Fitted:
         settings = self
         if not self._build_is_ours:
             trained_weights.update(
@@ -128,7 +130,12 @@ class GradientRecipe(TrainingSettings, Recipe):
         return Fitted(scorer, replace(self, epochs=epochs), history, model)
 
     def update(
-        self, fitted: Fitted, before: HeteroData, after: HeteroData, run: Run, epochs: int | None
+        self,
+        fitted: Fitted,
+        before: "HeteroData",
+        after: "HeteroData",
+        run: Run,
+        epochs: int | None,
     ) -> Fitted:
         if fitted.model is None:
             raise ValueError(
@@ -158,11 +165,11 @@ class GradientRecipe(TrainingSettings, Recipe):
             updated = recipe._fine_tune(model, after, run, epochs)
         return replace(updated, recipe=recipe.with_model(model))
 
-    def _served_scorer(self, model: Model, graph: HeteroData) -> BaseScorer:
+    def _served_scorer(self, model: Model, graph: "HeteroData") -> BaseScorer:
         scorer = call_scorer_hook(self.scorer, model, graph)
         return scorer if self.collaborative else describing(scorer, described_nodes(model, graph))
 
-    def _fine_tune(self, model: Model, graph: HeteroData, run: Run, epochs: int) -> Fitted:
+    def _fine_tune(self, model: Model, graph: "HeteroData", run: Run, epochs: int) -> Fitted:
         """Half of the epochs place the newcomers, and half, in smaller steps, let all settle."""
         placing = replace(self, epochs=(epochs + 1) // 2)
         if epochs == 1:
@@ -194,7 +201,7 @@ def _make_independent(model: Model) -> None:
         weight.data = weight.data.clone()  # `from_pretrained` shares its caller's memory.
 
 
-def _check_last_step(scorer: Scorer, graph: HeteroData, lr: float) -> None:
+def _check_last_step(scorer: Scorer, graph: "HeteroData", lr: float) -> None:
     """A step that diverges shows in the next one's loss, and the last has none after it."""
     edges = graph[EDGE].edge_index
     users, items = edges[:, :: max(edges.size(1) // _CHECKED_PAIRS, 1)].long().contiguous()

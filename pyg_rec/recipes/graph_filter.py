@@ -1,10 +1,10 @@
 """The graph filter as a recipe."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
-
-from torch_geometric.data import HeteroData
+from typing import TYPE_CHECKING, ClassVar
 
 from pyg_rec._checks import check_count, check_number
 from pyg_rec._registry import register
@@ -17,6 +17,9 @@ from pyg_rec.recipes.base import Cost, Space, Statistics
 from pyg_rec.recipes.search import Settings, Trial, best_of, on_few_users
 from pyg_rec.recipes.solved import SolvedRecipe
 from pyg_rec.training.loop import Run
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
 
 _MAX_ORDER = 64
 _VECTORS = (512, 256, 128, 64, 32, 16, 8, 4, 2, 1)

@@ -1,15 +1,12 @@
 """Hold part of a graph out, in the way that suits it."""
 
-import math
+from __future__ import annotations
 
-from torch import Tensor
-from torch_geometric.data import HeteroData
+from typing import TYPE_CHECKING
 
-from pyg_rec._random import generator_for
 from pyg_rec.data.graph import (
     EDGE,
     Task,
-    chronology,
     graph_size,
     has_log,
     is_ordered,
@@ -23,11 +20,13 @@ from pyg_rec.data.graph import (
 from pyg_rec.data.matrices import pair_matrix, seen_matrix
 from pyg_rec.evaluation.held_out import HeldOut
 from pyg_rec.scoring.fallback import Fallback
-from pyg_rec.transforms import LeaveOneOutSplit, RandomSplit, TimeSplit
-from pyg_rec.transforms.per_user import share_counts, tail_masks, user_degrees
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
 
 VALIDATION_SHARE = 0.1
-_MIN_VALIDATION_PAIRS, _ENOUGH_PAIRS = 10, 6_000
+_MIN_VALIDATION_PAIRS = 10
+_ENOUGH_PAIRS = 6_000  # For a ranker to learn from.
 # Each is ranked against every item after every epoch. More would hardly sharpen a mean.
 _MAX_VALIDATION_USERS = 100_000
 
@@ -37,6 +36,8 @@ def hold_out_share(graph: HeteroData, share: float, seed: int) -> tuple[HeteroDa
 
     A log is judged on what comes next, so it holds out one basket of each user, whatever ``share``.
     """
+    from pyg_rec.transforms import LeaveOneOutSplit, RandomSplit, TimeSplit
+
     if has_log(graph) and (predicts_future(graph) or not is_ordered(graph)):
         train, _, held = LeaveOneOutSplit(val=False, seed=seed)(graph)
     elif predicts_future(graph):
@@ -46,16 +47,6 @@ def hold_out_share(graph: HeteroData, share: float, seed: int) -> tuple[HeteroDa
     return train, held
 
 
-class _SoonestSplit(TimeSplit):
-    """Holds out each user's latest share, but no more of it than a ranker needs to learn from."""
-
-    def _held_out(self, graph: HeteroData) -> tuple[Tensor, Tensor]:
-        degrees = user_degrees(graph)
-        counts, none = share_counts(degrees, VALIDATION_SHARE, 0.0, generator_for(0))
-        most = math.ceil(_ENOUGH_PAIRS / max(int((degrees > 1).sum()), 1))
-        return tail_masks(graph, chronology(graph), counts.clamp(max=most), none)
-
-
 def validation_split(
     graph: HeteroData, seed: int, *, soonest: bool = False
 ) -> tuple[HeteroData, HeldOut] | None:
@@ -63,9 +54,11 @@ def validation_split(
 
     With ``soonest``, the held-out pairs of an ordered graph follow its edges closely.
     """
+    from pyg_rec.transforms.time_split import SoonestSplit
+
     size = graph_size(graph)
     if soonest and predicts_future(graph) and not has_log(graph):
-        train, held, _ = _SoonestSplit(per_user=True)(without_labels(graph))
+        train, held, _ = SoonestSplit(VALIDATION_SHARE, _ENOUGH_PAIRS)(without_labels(graph))
     else:
         train, held = hold_out_share(without_labels(graph), VALIDATION_SHARE, seed)
     pairs = positive_pairs(held)

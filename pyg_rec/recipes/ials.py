@@ -1,13 +1,14 @@
 """Implicit alternating least squares (Hu, Koren and Volinsky 2008)."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_count, check_number
 from pyg_rec._registry import register
@@ -23,6 +24,9 @@ from pyg_rec.scoring.dot import DotScorer, stored_embeddings
 from pyg_rec.scoring.histories import Histories
 from pyg_rec.storage.tree import Tree
 from pyg_rec.training.loop import Run
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
 
 _STEPS = 3  # Of conjugate gradients, from a row's last value (Takács et al. 2011).
 _EXACT_STEPS = 200  # A row stops much sooner, once it is solved.
@@ -50,12 +54,12 @@ class IALSScorer(DotScorer):
         return super().state() | {"alpha": self.alpha, "l2": self.l2}
 
     @classmethod
-    def from_state(cls, state: Tree, context: Context) -> "IALSScorer":
+    def from_state(cls, state: Tree, context: Context) -> IALSScorer:
         check_number("its alpha", state["alpha"], zero=True)
         check_number("its l2", state["l2"])
         return cls(*stored_embeddings(state, context), state["alpha"], state["l2"])
 
-    def with_new_nodes(self, seen: SparseMatrix) -> "IALSScorer":
+    def with_new_nodes(self, seen: SparseMatrix) -> IALSScorer:
         sides = zip((self.z_user, self.z_item), seen.shape, strict=True)
         z_user, z_item = (F.pad(z, (0, 0, 0, size - len(z))) for z, size in sides)
         return IALSScorer(z_user, z_item, self.alpha, self.l2)

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from scipy.sparse import issparse
 from torch import Tensor, nn
-from torch_geometric.data import HeteroData
 
 from pyg_rec.data.graph import EDGE
 from pyg_rec.ops.matrix import SparseMatrix
@@ -54,6 +53,8 @@ def _is_index(value: object) -> bool:
 
 
 def _edge_lists(value: Any, size: tuple[int, int], depth: int = 2) -> Iterator[Tensor]:
+    from torch_geometric.data import HeteroData
+
     shapes = size, size[::-1], (sum(size),) * 2  # The shapes of a dense adjacency.
     if isinstance(value, HeteroData):
         value = value[EDGE].get("edge_index") if EDGE in value.edge_types else None

@@ -1,13 +1,14 @@
 """Two models that read the log itself: a user's own items, and what tends to follow what."""
 
+from __future__ import annotations
+
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
 from torch import Tensor
-from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_count, check_number
 from pyg_rec._devices import CPU
@@ -28,6 +29,9 @@ from pyg_rec.scoring.ranking import users_per_tile
 from pyg_rec.storage.tree import Tree
 from pyg_rec.storage.values import checked_floats
 from pyg_rec.training.loop import Run
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
 
 _TIE_BREAK = 1e-3  # The share that being the bestseller adds to an item's score.
 _MAX_WINDOW = 100
@@ -78,7 +82,7 @@ class LogScorer(BaseScorer):
         }
 
     @classmethod
-    def from_state(cls, state: Tree, context: Context) -> "LogScorer":
+    def from_state(cls, state: Tree, context: Context) -> LogScorer:
         shape = context.seen.shape
         _check_votes(state["memory"], state["other_events"])
         matrix = state["matrix"] and stored_neighbors(state["matrix"], shape[1])
@@ -86,11 +90,11 @@ class LogScorer(BaseScorer):
         log = Log.from_state(state["log"], shape)
         return cls(log, matrix, scale, state["memory"], state["other_events"])
 
-    def to(self, device: torch.device) -> "LogScorer":
+    def to(self, device: torch.device) -> LogScorer:
         parts = self.log.to(device), self.matrix and self.matrix.to(device), self.scale.to(device)
         return LogScorer(*parts, self.memory, self.other_events)
 
-    def for_histories(self, histories: Histories) -> "LogScorer":
+    def for_histories(self, histories: Histories) -> LogScorer:
         log = histories.log_like(self.log).to(self.device)
         return LogScorer(log, self.matrix, self.scale, self.memory, self.other_events)
 

@@ -1,12 +1,13 @@
 """Mult-VAE (Liang et al. 2018, arxiv.org/abs/1802.05814): an autoencoder of users' histories."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, cast
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_count, check_number
 from pyg_rec._registry import register
@@ -31,6 +32,9 @@ from pyg_rec.scoring.histories import Histories
 from pyg_rec.storage.tree import Tree
 from pyg_rec.storage.values import checked_floats
 from pyg_rec.training.loop import Run
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
 
 _SAMPLER = UserSampler()
 _PATH_POINTS = 64
@@ -122,7 +126,7 @@ class MultVAEScorer(DotScorer):
         return super().state() | self.layers._asdict()
 
     @classmethod
-    def from_state(cls, state: Tree, context: Context) -> "MultVAEScorer":
+    def from_state(cls, state: Tree, context: Context) -> MultVAEScorer:
         z_user, z_item = stored_embeddings(state, context)
         width = z_item.size(1) - 1
         shapes = (len(z_item), width), (width,), (width, width), (width,)

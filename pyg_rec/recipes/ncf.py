@@ -1,10 +1,10 @@
 """The models of Neural Collaborative Filtering (He et al. 2017)."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any, ClassVar
-
-from torch_geometric.data import HeteroData
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from pyg_rec._checks import check_count, check_number
 from pyg_rec._random import derived_seed, seeded
@@ -18,6 +18,9 @@ from pyg_rec.training.loss_modules import restoring_losses
 from pyg_rec.training.optimizers import OptimizerChoice
 from pyg_rec.training.settings import Loss
 from pyg_rec.training.stopping import BestSoFar
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
 
 _EPOCHS = 15
 _WIDTHS, _TOWERS = [8, 16, 32, 64], [(32, 16, 8), (64, 32, 16), (128, 64, 32)]

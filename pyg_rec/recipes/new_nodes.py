@@ -1,11 +1,13 @@
 """A trained model, with rows for the users and items that have arrived since."""
 
+from __future__ import annotations
+
 import copy
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
-from torch_geometric.data import HeteroData
 
 from pyg_rec.data.graph import EDGE, ITEM, USER, graph_size
 from pyg_rec.data.matrices import seen_matrix
@@ -14,6 +16,9 @@ from pyg_rec.nn.model import Model, without_wrappers
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.scoring.histories import HistoryFeatures
 from pyg_rec.storage.weights import is_from_a_library, storable, tensor_attributes
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
 
 Size = tuple[int, int]
 
@@ -103,7 +108,7 @@ def _with_new_rows(table: Tensor, built: Tensor, old: Size, new: Size) -> Tensor
 
 
 def _extended(
-    name: str, table: Tensor, rows: int, starts: tuple["_Start", "_Start"], owner: str | None
+    name: str, table: Tensor, rows: int, starts: tuple[_Start, _Start], owner: str | None
 ) -> Tensor:
     users, items = starts
     if owner not in (None, USER, ITEM):

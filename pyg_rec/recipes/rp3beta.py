@@ -1,12 +1,13 @@
 """RP3beta (Paudel et al. 2016): three steps of a random walk, with popular items held back."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import torch
 from torch import Tensor
-from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_count, check_number
 from pyg_rec._devices import CPU
@@ -20,6 +21,9 @@ from pyg_rec.ops.neighbors import nearest_columns
 from pyg_rec.recipes.base import Space
 from pyg_rec.recipes.solved import SolvedRecipe
 from pyg_rec.training.loop import Run
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
 
 _NEIGHBORS = (100, 10, 30, 300, 1000)
 _SLOT_BYTES = 12  # A neighbour and its similarity.

@@ -1,14 +1,15 @@
 """Model selection: ``auto``'s candidates, tried in turn on the same validation users."""
 
+from __future__ import annotations
+
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from time import perf_counter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
-from torch_geometric.data import HeteroData
 from tqdm import tqdm
 
 from pyg_rec.data.matrices import seen_matrix
@@ -16,6 +17,9 @@ from pyg_rec.recipes.base import Cost, Fitted, Recipe, Statistics
 from pyg_rec.recipes.search import Settings, climb, on_few_users, per_user, standard_error
 from pyg_rec.training.loop import Run
 from pyg_rec.training.stopping import BestSoFar
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
 
 RANKER_USERS = 16_000  # More would cost time and memory, and train so small a ranker no better.
 _VALIDATION_USERS = 6_000

@@ -1,14 +1,15 @@
 """The ``sequence`` recipe: an encoder of the ordered history learns what comes next."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, NamedTuple, Self, cast
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, cast
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_count
 from pyg_rec._registry import register
@@ -28,6 +29,9 @@ from pyg_rec.storage.tree import Tree
 from pyg_rec.training.loop import Run
 from pyg_rec.training.optimizers import OptimizerChoice
 from pyg_rec.training.stopping import BestSoFar
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
 
 _POPULARITY_POWER = 0.5  # Of an item's count, for its chance of being drawn as a negative.
 _ROWS_AT_ONCE = 1 << 20
@@ -88,7 +92,7 @@ class SequenceScorer(DotScorer):
         return super().state() | {"reads_log": self.reads_log}
 
     @classmethod
-    def from_state(cls, state: Tree, context: Context) -> "SequenceScorer":
+    def from_state(cls, state: Tree, context: Context) -> SequenceScorer:
         return cls(*stored_embeddings(state, context), bool(state["reads_log"]))
 
     def for_histories(self, histories: Histories) -> DotScorer:

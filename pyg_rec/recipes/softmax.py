@@ -1,13 +1,14 @@
 """LightGCN, trained by sampled softmax in a few very large steps."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
 import torch.nn.functional as F
-from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_count, check_number
 from pyg_rec._random import seeded
@@ -28,6 +29,9 @@ from pyg_rec.sampling.base import Sampler
 from pyg_rec.sampling.shared import SharedSampler
 from pyg_rec.training.loop import Run
 from pyg_rec.training.settings import Loss
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
 
 _POPULARITY = (0.9, 0.0, 0.15, 0.3, 0.45, 0.6, 0.75, 1.1, 1.4, 2.0, 3.0)  # The default first.
 _SAMPLER = SharedSampler(512, popularity=0.7)

@@ -1,14 +1,15 @@
 """Recipes that need no gradient."""
 
+from __future__ import annotations
+
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
-from torch_geometric.data import HeteroData
 
 from pyg_rec._progress import progress_bar
 from pyg_rec._random import seeded
@@ -19,6 +20,9 @@ from pyg_rec.recipes.base import Fitted, Recipe, Space
 from pyg_rec.recipes.search import Settings, Trial, best_of, climb, per_user
 from pyg_rec.scoring.base import BaseScorer
 from pyg_rec.training.loop import Run
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
 
 _SMALL_GRID = 16  # Settings. Up to here, all are tried.
 

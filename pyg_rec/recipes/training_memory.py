@@ -3,12 +3,14 @@
 Every term errs low, so that only a job that cannot fit is refused.
 """
 
+from __future__ import annotations
+
 import os
 from collections import Counter
+from typing import TYPE_CHECKING
 
 import torch
 from torch import nn
-from torch_geometric.data import HeteroData
 
 from pyg_rec._devices import CPU
 from pyg_rec._wording import argument, worded
@@ -21,6 +23,9 @@ from pyg_rec.sampling.base import SamplerMemory
 from pyg_rec.training.distributed.columns import columns_are_apart
 from pyg_rec.training.loop import Run
 from pyg_rec.training.settings import TrainingSettings
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
 
 _MATRIX_BYTES = 8  # For each edge: a column and a value.
 _ADVICE = {

@@ -1,12 +1,13 @@
 """XSimGCL (Yu et al. 2023, arxiv.org/abs/2209.02544): contrastive learning on noisy layers."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_count, check_number
 from pyg_rec._registry import register
@@ -19,6 +20,9 @@ from pyg_rec.recipes.base import Space
 from pyg_rec.recipes.gradient import GradientRecipe
 from pyg_rec.sampling import Batch, NegativeSampler
 from pyg_rec.sampling.base import Sampler
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
 
 _SAMPLER = NegativeSampler(by="edge")
 # The rows of logits, and of noise, that stay in a CPU's cache.

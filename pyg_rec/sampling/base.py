@@ -1,14 +1,18 @@
 """What a sampler is, and what training may ask of one."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
-from torch_geometric.data import HeteroData
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
 
 # (graph, batch size, generator) -> one epoch's batches
-Sampler = Callable[[HeteroData, int, torch.Generator], Iterable[Any]]
+Sampler = Callable[["HeteroData", int, torch.Generator], Iterable[Any]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,7 +35,7 @@ class SamplerMemory(NamedTuple):
     whole_users: bool = False  # Whether a batch holds all of its users' positives.
 
     @staticmethod
-    def of(sampler: Sampler, batch_size: int, num_edges: int) -> "SamplerMemory":
+    def of(sampler: Sampler, batch_size: int, num_edges: int) -> SamplerMemory:
         ours = sampler if isinstance(sampler, BaseSampler) else BaseSampler()
         return ours._training_memory(batch_size, num_edges)
 

@@ -1,21 +1,23 @@
 """Draw a batch's subgraph with PyG's loader, and tell it the whole graph's degrees."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
-from torch_geometric.data import HeteroData
-from torch_geometric.data.storage import EdgeStorage
-from torch_geometric.loader import LinkNeighborLoader
-from torch_geometric.typing import EdgeType
-from torch_geometric.utils import select
 
 from pyg_rec._checks import check_edges
 from pyg_rec.data.graph import EDGE, ITEM, LABEL_KEYS, REV_EDGE, graph_size, pair_keys
 from pyg_rec.data.matrices import item_degrees, seen_matrix
 from pyg_rec.data.subgraphs import FACTOR, declare_factors, directions
 from pyg_rec.sampling.batch import Batch
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
+    from torch_geometric.data.storage import EdgeStorage
+    from torch_geometric.typing import EdgeType
 
 # The loader sets the ids only where they are missing, and nothing sparse can be cut by it.
 _NOT_CARRIED = {"n_id", "e_id", "adj_t", *LABEL_KEYS}
@@ -42,6 +44,8 @@ class Neighborhoods:
 
     def around(self, batch: Batch) -> HeteroData:
         """Its labels are the batch's pairs in its own numbering: positives, then negatives."""
+        from torch_geometric.loader import LinkNeighborLoader
+
         pairs = _pairs_of(batch).cpu()
         check_edges("the batch", pairs, graph_size(self._graph))
         labels = torch.arange(pairs.size(1)) < len(batch.positives)
@@ -123,6 +127,8 @@ def _pairs_of(batch: Batch) -> Tensor:
 
 def _loadable(graph: HeteroData, orders: Mapping[EdgeType, Tensor]) -> HeteroData:
     """The graph's tensors, with every direction of message passing as an edge type of its own."""
+    from torch_geometric.data import HeteroData
+
     loadable = HeteroData()
     for node_type, nodes in graph.node_items():
         loadable[node_type].update({**_tensors(nodes), "num_nodes": nodes.num_nodes})
@@ -135,6 +141,8 @@ def _loadable(graph: HeteroData, orders: Mapping[EdgeType, Tensor]) -> HeteroDat
 
 
 def _select_edges(graph: HeteroData, way: EdgeType, keys: Iterable[str], edges: Tensor) -> None:
+    from torch_geometric.utils import select
+
     # Not edge_subgraph, which would cut the labels too if they were as many as the edges.
     store = graph[way]
     for key in keys:

@@ -1,14 +1,15 @@
 """Epochs of positives, with negatives drawn afresh."""
 
+from __future__ import annotations
+
 import math
 import warnings
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import torch
 from torch import Tensor
-from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_choice, check_count, check_number
 from pyg_rec._devices import checked_device
@@ -28,6 +29,9 @@ from pyg_rec.ops.memo import memoized
 from pyg_rec.sampling.base import BaseSampler, SamplerMemory, Traits
 from pyg_rec.sampling.batch import Batch
 from pyg_rec.sampling.negatives import ListedItems, UnseenItems, draw_from_rows
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
 
 _DRAWS_AT_ONCE = 1 << 17  # Enough to share the cost of a call, few enough to stay in cache.
 
@@ -79,7 +83,7 @@ class NegativeSampler(BaseSampler):
 
     def __call__(
         self, graph: HeteroData, batch_size: int, generator: torch.Generator | None = None
-    ) -> "Epoch":
+    ) -> Epoch:
         check_count("batch_size", batch_size)
         graph = with_edge_index(graph)
         check_layout(graph)
@@ -96,7 +100,7 @@ class NegativeSampler(BaseSampler):
             any_device=type(self) is NegativeSampler,
         )
 
-    def _population(self, graph: HeteroData, device: torch.device) -> "_Population":
+    def _population(self, graph: HeteroData, device: torch.device) -> _Population:
         store = graph[EDGE]
         sources = [value for key, value in store.items() if "edge_label" in key]
         options = self.popularity, self.use_labels, self.num_negatives > 0

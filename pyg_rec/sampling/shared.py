@@ -1,12 +1,14 @@
 """Batches of whole users, who share their negatives."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
-from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_count, check_number
 from pyg_rec._registry import register
@@ -16,6 +18,9 @@ from pyg_rec.data.validation import check_graph
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.ops.memo import memoized
 from pyg_rec.sampling.base import BaseSampler, SamplerMemory, Traits
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
 
 GROUP_USERS = 256  # A group's logits stay in cache, and many groups reach many items in one step.
 
@@ -68,7 +73,7 @@ class SharedSampler(BaseSampler):
 
     def __call__(
         self, graph: HeteroData, batch_size: int, generator: torch.Generator | None = None
-    ) -> "SharedEpoch":
+    ) -> SharedEpoch:
         check_count("batch_size", batch_size)
         graph = with_edge_index(graph)
         generator = torch.default_generator if generator is None else generator

@@ -1,12 +1,13 @@
 """Batches that bring their own neighbourhood, for graphs or encoders too large for a full pass."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from dataclasses import KW_ONLY, dataclass, field, replace
 from numbers import Integral
+from typing import TYPE_CHECKING
 
 import torch
-import torch_geometric.typing
-from torch_geometric.data import HeteroData
 
 from pyg_rec._devices import CPU
 from pyg_rec._extras import missing_extra
@@ -18,6 +19,9 @@ from pyg_rec.sampling.base import BaseSampler, Sampler, SamplerMemory, Traits, t
 from pyg_rec.sampling.batch import Batch
 from pyg_rec.sampling.neighborhoods import Neighborhoods
 from pyg_rec.sampling.sampler import NegativeSampler
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
 
 
 @register
@@ -62,6 +66,8 @@ class SubgraphSampler(BaseSampler):
     def __call__(
         self, graph: HeteroData, batch_size: int, generator: torch.Generator | None = None
     ) -> Iterable[Batch]:
+        import torch_geometric.typing
+
         if not (torch_geometric.typing.WITH_TORCH_SPARSE or torch_geometric.typing.WITH_PYG_LIB):
             raise missing_extra("sparse", "SubgraphSampler")
         graph = with_edge_index(graph)

@@ -1,12 +1,14 @@
 """Batches of users with their whole histories."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
-from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_count
 from pyg_rec._random import default_generator
@@ -16,6 +18,9 @@ from pyg_rec.data.matrices import pair_matrix
 from pyg_rec.data.validation import check_graph
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.sampling.base import BaseSampler, Traits
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
 
 
 @dataclass(frozen=True)
@@ -42,7 +47,7 @@ class UserSampler(BaseSampler):
 
     def __call__(
         self, graph: HeteroData, batch_size: int, generator: torch.Generator | None = None
-    ) -> "_UserEpoch":
+    ) -> _UserEpoch:
         check_count("batch_size", batch_size)
         graph = with_edge_index(graph)
         check_graph(graph)

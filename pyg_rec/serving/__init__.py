@@ -1,5 +1,5 @@
 """A fitted model under the user's own ids."""
 
-from pyg_rec.serving.recommender import Recommender
+from pyg_rec.serving.recommender import Recommender, load
 
-__all__ = ["Recommender"]
+__all__ = ["Recommender", "load"]

@@ -1,26 +1,42 @@
 """The training graph: ids, interactions, and whatever else an encoder may read."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
-from torch_geometric import EdgeIndex
-from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_edges, check_weights
 from pyg_rec.data.attributes import Attributes
-from pyg_rec.data.graph import EDGE, ITEM, LABEL_KEYS, REV_EDGE, USER, Task, set_edges
+from pyg_rec.data.graph import (
+    EDGE,
+    ITEM,
+    LABEL_KEYS,
+    REV_EDGE,
+    USER,
+    Task,
+    check_times,
+    empty_graph,
+    joined_rows,
+    set_edges,
+)
 from pyg_rec.data.ids import IdMap, pack_ids, set_ids, unpack_ids
+from pyg_rec.data.log import Log
 from pyg_rec.data.matrices import pair_matrix
 from pyg_rec.data.tags import tag_types
-from pyg_rec.data.validation import check_graph
+from pyg_rec.data.validation import check_event_columns, check_graph
+from pyg_rec.ops.adj_t import plain_tensor
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.ops.memory import require_memory
 from pyg_rec.storage.file import MORE_MEMORY
 from pyg_rec.storage.tree import Tree
 from pyg_rec.storage.values import is_scalar, plain
 from pyg_rec.storage.weights import storable
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
 
 _INDEX_KEYS = ("edge_index", "row_order", *(key for key in LABEL_KEYS if key.endswith("_index")))
 _FROM_TABLES = ("code", "num_nodes", "table_row")
@@ -57,7 +73,7 @@ def restore_interactions(record: Tree) -> tuple[IdMap, IdMap, SparseMatrix | Non
     The pairs are ``None`` if the graph has positives apart from its edges.
     """
     users, items = (_restore_ids(side, record["nodes"][side]["ids"]) for side in (USER, ITEM))
-    edges = {tuple(edges["type"]): edges["attributes"] for edges in record["edges"]}[EDGE]
+    edges = _edge_stores(record)[EDGE]
     pairs, size = edges["edge_index"], (len(users), len(items))
     count = pairs.size(1)
     require_memory(_EDGE_BYTES * count, f"a model of {count:,} interactions", MORE_MEMORY)
@@ -75,11 +91,23 @@ def restore_interactions(record: Tree) -> tuple[IdMap, IdMap, SparseMatrix | Non
 
 
 def restore_task(record: Tree, size: tuple[int, int]) -> Task:
-    stores = {tuple(edges["type"]): edges["attributes"] for edges in record["edges"]}
+    stores = _edge_stores(record)
     for way, store in stores.items():
         if "is_target" in store:
             check_edges(f"the edge_index of {way}", store["edge_index"], size)
     return Task.of_stores(stores, record["attributes"], size[0])
+
+
+def restore_log(record: Tree, task: Task, size: tuple[int, int]) -> Log:
+    """Return ``Log.of`` the graph, with no graph built. Its pairs have been checked already."""
+    edges = _edge_stores(record)
+    stores = [store for _, store in sorted(edges.items()) if "is_target" in store] or [edges[EDGE]]
+    for kind, store in zip(task.kinds or EDGE[1:2], stores, strict=True):
+        check_event_columns("its graph", kind, store, {*edges[EDGE], *stores[0]})
+        if "time" in store:
+            check_times("its graph's time", store["time"], store["edge_index"].size(1))
+    ordered = "time" in edges[EDGE] or bool(record["attributes"].get("ordered"))
+    return Log.of_columns(joined_rows(stores), task, size, ordered=ordered)
 
 
 def restore_attributes(record: Tree, node_type: str, num_nodes: int) -> Attributes | None:
@@ -89,7 +117,7 @@ def restore_attributes(record: Tree, node_type: str, num_nodes: int) -> Attribut
 
 def restore_graph(record: Tree) -> HeteroData:
     """Every index is checked, since the kernels check none."""
-    graph = HeteroData()
+    graph = empty_graph()
     graph.stores[0].update(_restored(record["attributes"]))  # The graph-level store.
     for node_type, nodes in record["nodes"].items():
         graph[node_type].update(_restored(nodes["attributes"]))
@@ -112,6 +140,10 @@ def restore_graph(record: Tree) -> HeteroData:
     return graph
 
 
+def _edge_stores(record: Tree) -> dict[Any, Any]:
+    return {tuple(edges["type"]): edges["attributes"] for edges in record["edges"]}
+
+
 def _attributes(store: Mapping[str, Any], skip: tuple[str, ...] = ()) -> Tree:
     tensors = storable(store)
     for key in _INDEX_KEYS:
@@ -122,8 +154,7 @@ def _attributes(store: Mapping[str, Any], skip: tuple[str, ...] = ()) -> Tree:
 
 
 def _narrowed(indices: Tensor) -> Tensor:
-    if isinstance(indices, EdgeIndex):
-        indices = indices.as_tensor()
+    indices = plain_tensor(indices)
     narrow = indices.int()
     return narrow if (narrow == indices).all() else indices
 

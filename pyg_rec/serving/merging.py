@@ -1,17 +1,17 @@
 """A training graph with new interactions, or new rows of its tables."""
 
+from __future__ import annotations
+
 import copy
 import warnings
 from dataclasses import fields
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import torch
 from torch import Tensor
-from torch_geometric.data import HeteroData
-from torch_geometric.data.storage import NodeStorage
 
 from pyg_rec._devices import CPU
 from pyg_rec._wording import argument, named
@@ -52,6 +52,10 @@ from pyg_rec.data.reading.report import has_numbered_users
 from pyg_rec.data.reading.table import NoRowsError, shorten
 from pyg_rec.data.time_units import time_unit
 from pyg_rec.data.validation import check_graph
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
+    from torch_geometric.data.storage import NodeStorage
 
 _MANY = 20  # That so many ids are all new is more often a mistake than not.
 _LAST_BASKET = 2**53  # Counting never reaches an id that is larger.

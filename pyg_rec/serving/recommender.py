@@ -1,16 +1,17 @@
 """What ``fit`` returns."""
 
+from __future__ import annotations
+
 import copy
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from os import PathLike
-from typing import Any, Literal, NoReturn
+from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
 import numpy as np
 import pandas as pd
 import torch
 from scipy.special import expit
-from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_choice, check_count
 from pyg_rec._devices import DeviceName, checked_device, module_device
@@ -49,6 +50,9 @@ from pyg_rec.training.loop import Run
 from pyg_rec.training.optimizers import OptimizerChoice
 from pyg_rec.training.settings import BatchLoss, Loss
 
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
+
 
 class Recommender:
     """A fitted model that takes and gives the user's own ids. ``fit`` and ``load`` return one.
@@ -61,11 +65,11 @@ class Recommender:
         raise TypeError("a Recommender comes from pyg_rec.fit(graph) or pyg_rec.load(path)")
 
     @staticmethod
-    def _of(fitted: Fitted, graph: HeteroData, seen: SparseMatrix | None = None) -> "Recommender":
+    def _of(fitted: Fitted, graph: HeteroData, seen: SparseMatrix | None = None) -> Recommender:
         """Nobody may write to ``graph`` afterwards. ``seen`` is its matrix, if that is built."""
         return object.__new__(Recommender)._holding(fitted.scorer, ModelState(fitted, graph, seen))
 
-    def _holding(self, scorer: BaseScorer, state: ModelState) -> "Recommender":
+    def _holding(self, scorer: BaseScorer, state: ModelState) -> Recommender:
         scorer.attach(state)
         self._scorer, self._state = scorer, state
         self._users, self._items, self._seen = state.users, state.items, state.seen
@@ -106,7 +110,7 @@ class Recommender:
         """Where it scores and ranks."""
         return self._scorer.device
 
-    def to(self, device: DeviceName) -> "Recommender":
+    def to(self, device: DeviceName) -> Recommender:
         """The same model on ``"cpu"``, ``"cuda"``, or one GPU such as ``"cuda:1"``."""
         device, fitted = checked_device(device), self._fitted
         if fitted.model is not None and module_device(fitted.model, device) != device:
@@ -129,7 +133,7 @@ class Recommender:
         index: IndexKind = "exact",
         max_per: Mapping[str, int] | None = None,
         columns: ColumnNames | None = None,
-        history: "NewRows | None" = None,
+        history: NewRows | None = None,
     ) -> pd.DataFrame:
         """List each user's best items, as the columns user, item, rank (from 1), score, fallback.
 
@@ -316,7 +320,7 @@ class Recommender:
         epochs: int | None = None,
         seed: int = 0,
         progress: bool = True,
-    ) -> "Recommender":
+    ) -> Recommender:
         """Return a new model, on the same device, that also knows these rows.
 
         Old ids keep their indices. With only tables, nothing is trained.
@@ -348,7 +352,7 @@ class Recommender:
         fitted = replace(fitted, scorer=scorer_on(fitted.scorer, self.device))
         return self._of(fitted, graph)
 
-    def then(self, ranker: "Recommender", *, num_candidates: int = 100) -> "Recommender":
+    def then(self, ranker: Recommender, *, num_candidates: int = 100) -> Recommender:
         """Two stages: this model retrieves ``num_candidates`` items, and ``ranker`` orders them.
 
         Both must have been fitted to the same ids. The scores are the ranker's.

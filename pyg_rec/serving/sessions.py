@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, Union
 
 import numpy as np
 import pandas as pd
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
     from pyg_rec.serving.state import ModelState
 
-NewRows: TypeAlias = "Mapping[Any, Iterable[Any]] | pd.DataFrame | HeteroData"
+NewRows: TypeAlias = Union[Mapping[Any, Iterable[Any]], pd.DataFrame, "HeteroData"]
 
 
 class HistoryRows(NamedTuple):

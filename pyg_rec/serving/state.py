@@ -4,15 +4,16 @@ docs/model-files.md gives the layout. Files written today must open in every lat
 to it, and never rename.
 """
 
+from __future__ import annotations
+
 import copy
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
-from torch_geometric.data import HeteroData
 
 from pyg_rec._random import seeded
 from pyg_rec.data.attributes import Attributes
@@ -35,12 +36,16 @@ from pyg_rec.serving.graph_record import (
     restore_attributes,
     restore_graph,
     restore_interactions,
+    restore_log,
     restore_task,
 )
 from pyg_rec.storage.atomic import StrPath
 from pyg_rec.storage.file import read_file, reading, write_file
 from pyg_rec.storage.tree import Tree
 from pyg_rec.storage.values import plain_rows
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
 
 KIND = "model"
 
@@ -116,6 +121,13 @@ class StoredState(ModelState):
             graph.read_options = self.read_options
         del self._records["graph"]
         return graph
+
+    @derived
+    def log(self) -> Log:
+        if (record := self._records.get("graph")) is None:
+            return Log.of(self.graph)
+        with _reading(self._path):
+            return restore_log(record, self.task, self.seen.shape)
 
     @property
     def module(self) -> Model | None:  # type: ignore[override]

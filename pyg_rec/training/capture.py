@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.autograd.graph import get_gradient_edge
-from torch_geometric.nn import HeteroConv, SumAggregation
-from torch_geometric.nn.module_dict import ModuleDict
 
 from pyg_rec.data.graph import EDGE
 from pyg_rec.nn import (
@@ -16,12 +15,10 @@ from pyg_rec.nn import (
     DotDecoder,
     GMFDecoder,
     LightGCN,
-    LightGCNConv,
     MeanGNN,
     MLPDecoder,
     Model,
     NeuMFDecoder,
-    NGCFConv,
     Shallow,
 )
 from pyg_rec.nn.decoders.tower import Tower
@@ -30,12 +27,6 @@ from pyg_rec.sampling.batch import Batch
 from pyg_rec.sampling.sampler import NegativeSampler
 from pyg_rec.training.decay import has_gradient_hooks
 from pyg_rec.training.objective import Objective
-
-_REPLAYABLE = {
-    *(Model, Shallow, LightGCN, NGCF, MeanGNN, DotDecoder, GMFDecoder, MLPDecoder, NeuMFDecoder),
-    *(LightGCNConv, NGCFConv, Tower, HeteroConv, ModuleDict, SumAggregation),
-    *(nn.Linear, nn.ModuleList),
-}
 
 
 def can_replay(objective: Objective) -> bool:
@@ -62,9 +53,24 @@ def can_replay(objective: Objective) -> bool:
     )
 
 
+@cache
+def _replayable() -> set[type]:
+    from torch_geometric.nn import HeteroConv, SumAggregation
+    from torch_geometric.nn.module_dict import ModuleDict
+
+    from pyg_rec.nn.conv import LightGCNConv, NGCFConv
+
+    return {
+        *(Model, Shallow, LightGCN, NGCF, MeanGNN),
+        *(DotDecoder, GMFDecoder, MLPDecoder, NeuMFDecoder),
+        *(LightGCNConv, NGCFConv, Tower, HeteroConv, ModuleDict, SumAggregation),
+        *(nn.Linear, nn.ModuleList),
+    }
+
+
 def _is_as_built(module: nn.Module) -> bool:
     return (
-        type(module) in _REPLAYABLE
+        type(module) in _replayable()
         and not is_watched(module)
         and getattr(module, "fuse", True)
         and not vars(module).keys() & {"forward", "logits", "_compiled_call_impl"}

@@ -1,14 +1,15 @@
 """One epoch: its batches, on the device that trains, and their gradient steps."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterable, Iterator, Sized
 from dataclasses import fields, is_dataclass, replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
-from torch_geometric.data import Data, HeteroData
 from tqdm import tqdm
 
 from pyg_rec._checks import check_indices
@@ -22,6 +23,9 @@ from pyg_rec.training.capture import Replayer, can_replay
 from pyg_rec.training.objective import Objective
 from pyg_rec.training.optimizers import needs_closure, update_weights
 from pyg_rec.training.settings import TrainingSettings
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
 
 
 def epoch_batches(
@@ -55,6 +59,8 @@ def _check_range(batch: Batch, size: tuple[int, int]) -> None:
 
 def _on(part: Any, device: torch.device) -> Any:
     """Move a batch, which for an objective of the user's own may be any container of tensors."""
+    from torch_geometric.data import Data, HeteroData
+
     if isinstance(part, HeteroData):
         return graph_on(part, device)
     if isinstance(part, Tensor | SparseMatrix | Data):

@@ -1,13 +1,14 @@
 """The training loop."""
 
+from __future__ import annotations
+
 import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
-from torch_geometric.data import HeteroData
 
 from pyg_rec._devices import CPU, fast_gpu_path
 from pyg_rec._progress import progress_bar
@@ -27,6 +28,9 @@ from pyg_rec.training.objective import Objective
 from pyg_rec.training.optimizers import make_optimizer
 from pyg_rec.training.settings import TrainingSettings
 from pyg_rec.training.stopping import BestSoFar, EarlyStopping, Record
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
 
 _LOG_SECONDS = 30  # Between the plain lines that a log gets in place of a bar.
 _SAMPLING, _DROPOUT, _OWN_SAMPLING = range(3)  # The last is for one that ignores its generator.

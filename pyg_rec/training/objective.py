@@ -1,10 +1,11 @@
 """The loss of one batch."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
-from torch_geometric.data import HeteroData
 
 from pyg_rec.data.graph import ITEM
 from pyg_rec.nn.model import Model, encode, pair_index, score_items
@@ -16,6 +17,9 @@ from pyg_rec.training.decay import RowDecay, can_decay
 from pyg_rec.training.loss_modules import with_losses
 from pyg_rec.training.settings import TrainingSettings
 from pyg_rec.training.shared_objective import as_batch, shared_loss, shared_vectors
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
 
 
 class Objective:

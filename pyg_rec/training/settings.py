@@ -4,10 +4,9 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from torch import Tensor
-from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_choice, check_count, check_number
 from pyg_rec.nn.inference import model_scorer
@@ -23,8 +22,11 @@ from pyg_rec.training.optimizers import (
     takes_option,
 )
 
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
+
 Loss = Callable[[Tensor, Tensor], Tensor]
-BatchLoss = Callable[[Model, HeteroData, Any], Tensor]
+BatchLoss = Callable[[Model, "HeteroData", Any], Tensor]
 
 LOSSES: dict[str, Loss] = {
     "bpr": bpr_loss,
@@ -129,7 +131,7 @@ class TrainingSettings:
                 "with by='pair'; use by='user' or by='edge'"
             )
 
-    def scorer(self, model: Model, graph: HeteroData) -> BaseScorer:
+    def scorer(self, model: Model, graph: "HeteroData") -> BaseScorer:
         """Return what ranks and serves for the model as it is now. It shares no tensor with it."""
         return model_scorer(model, graph)
 

@@ -1,8 +1,11 @@
 """The ranking loss of a batch whose negatives are shared."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import torch
 from torch import Tensor, nn
-from torch_geometric.data import HeteroData
 
 from pyg_rec.data.graph import graph_size
 from pyg_rec.nn.decoders.base import is_plain
@@ -14,6 +17,9 @@ from pyg_rec.ops.shared_softmax import Groups, shared_softmax
 from pyg_rec.sampling.batch import Batch
 from pyg_rec.sampling.shared import GROUP_USERS, SharedBatch
 from pyg_rec.training.settings import TrainingSettings
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
 
 
 def shared_vectors(model: Model, graph: HeteroData, batch: SharedBatch) -> Pair:

@@ -30,7 +30,7 @@ def split_log(
     Where order is followed, no row of any kind that is as late as a user's held-out basket stays.
     """
     task, rows = Task.of(graph), all_rows(graph)
-    order, basket = baskets(rows)
+    order, basket = baskets(rows[EDGE])
     rows = keep_edges(rows, order)
     pairs, is_target = rows[EDGE].edge_index, task.is_target(rows[EDGE].kind)
     first = torch.arange(len(order))  # The row that decides where each row of a target goes.

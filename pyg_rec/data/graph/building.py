@@ -1,19 +1,25 @@
 """From the rows of a log to a graph with each pair once."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
-from torch_geometric import EdgeIndex
-from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_edges, check_weights
 from pyg_rec.data.graph.edges import keep_edges, set_edges
 from pyg_rec.data.graph.pairs import pair_keys, sorted_keys
-from pyg_rec.data.graph.schema import EDGE, ITEM, USER
+from pyg_rec.data.graph.schema import EDGE, ITEM, USER, empty_graph
 from pyg_rec.data.ids import IdMap, set_ids
 from pyg_rec.ops import sorting
+from pyg_rec.ops.adj_t import plain_tensor
 from pyg_rec.ops.memory import require_memory
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
 
 _SORT_BYTES = 16  # A key and a position for each row.
 _EDGE_BYTES = 40  # Its pair in both directions, and its row.
@@ -41,7 +47,7 @@ def build_graph(
     if time is not None:
         check_times("time", time, num_rows)
 
-    graph = HeteroData()
+    graph = empty_graph()
     set_ids(graph, USER, users)
     set_ids(graph, ITEM, items)
     graph.ordered = ordered or time is not None
@@ -94,8 +100,7 @@ def merge_repeats(graph: HeteroData) -> HeteroData:
 def _merge_repeats(
     edge_index: Tensor, num_items: int, weight: Tensor | None, time: Tensor | None
 ) -> dict[str, Tensor]:
-    if isinstance(edge_index, EdgeIndex):  # RandomLinkSplit crashes on one
-        edge_index = edge_index.as_tensor()
+    edge_index = plain_tensor(edge_index)  # RandomLinkSplit crashes on an EdgeIndex.
     num_rows = edge_index.size(1)
     job, advice = f"a graph of {num_rows:,} interactions", "keep fewer rows, such as the latest"
     require_memory(_SORT_BYTES * num_rows, f"sorting {job}", advice)

@@ -1,18 +1,22 @@
 """Replace, select or move a graph's interactions, in both directions."""
 
+from __future__ import annotations
+
 import copy
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
-from torch_geometric.data import HeteroData
-from torch_geometric.typing import EdgeType
-from torch_geometric.utils import select
 
 from pyg_rec.data.graph.pairs import positions, take_pairs
 from pyg_rec.data.graph.schema import EDGE, LABEL_KEYS, REV_EDGE, graph_size
 from pyg_rec.ops.adj_t import adj_t_like, edges_of
 from pyg_rec.ops.pages import on_huge_pages
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
+    from torch_geometric.typing import EdgeType
 
 _NOT_ATTRIBUTES = (*LABEL_KEYS, "adj_t")
 
@@ -36,6 +40,8 @@ def set_edges(graph: HeteroData, edges: Mapping[str, Tensor]) -> None:
 
 def keep_edges(graph: HeteroData, keep: Tensor) -> HeteroData:
     """A shallow copy with no labels and only the edges that a mask or an index selects."""
+    from torch_geometric.utils import select
+
     store = graph[EDGE]
     index = positions(keep)
     edges = {key: value for key, value in store.items() if key not in _NOT_ATTRIBUTES}
@@ -73,6 +79,8 @@ def with_edge_index(graph: HeteroData) -> HeteroData:
 
     ``ToSparseTensor`` sorts edge attributes as the matrix's entries, so they match those edges.
     """
+    from torch_geometric.data import HeteroData
+
     if not isinstance(graph, HeteroData):
         return graph  # The checks that follow say what is wrong with it.
     lacking = [

@@ -4,22 +4,26 @@
 knows nothing of the log is trained on what is to be predicted.
 """
 
+from __future__ import annotations
+
 import copy
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import torch
 from torch import Tensor
-from torch_geometric.data import HeteroData
-from torch_geometric.typing import EdgeType
 
 from pyg_rec.data.graph.building import merge_repeats
 from pyg_rec.data.graph.edges import keep_edges, set_edges
-from pyg_rec.data.graph.schema import EDGE, ITEM, USER, chronology
+from pyg_rec.data.graph.schema import EDGE, ITEM, USER, empty_graph, time_order
 from pyg_rec.data.ids import IdMap, set_ids
 from pyg_rec.ops import sorting
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
+    from torch_geometric.typing import EdgeType
 
 UNNAMED = "events"  # The one kind of a log that has no column of kinds.
 MAX_KINDS = 32
@@ -87,7 +91,7 @@ def build_log(
     """Return the graph of rows that have been checked, each with its position in ``task.kinds``."""
     if not task.is_target(kinds).any():
         raise ValueError(f"no row is left of the kind to predict, {' or '.join(task.targets)}")
-    rows = HeteroData()
+    rows = empty_graph()
     set_ids(rows, USER, users)
     set_ids(rows, ITEM, items)
     rows.ordered = ordered or time is not None
@@ -114,17 +118,22 @@ def without_log(graph: HeteroData) -> HeteroData:
     return plain
 
 
-def all_rows(graph: HeteroData) -> HeteroData:
-    """Return a graph whose edges are the rows of every kind, with its position as ``kind``."""
-    stores = [graph[way] for way in event_types(graph) or [EDGE]]
+def joined_rows(stores: Sequence[Mapping[str, Tensor]]) -> dict[str, Tensor]:
+    """Return the edge attributes of all ``stores`` in one, with each's position as ``kind``."""
     edges = {
         key: torch.cat([store[key].cpu() for store in stores], dim=-1)
         for key in _ROW_KEYS
         if key in stores[0]
     }
-    counts = torch.tensor([store.edge_index.size(1) for store in stores])
+    counts = torch.tensor([store["edge_index"].size(1) for store in stores])
     edges["edge_index"], edges["kind"] = edges["edge_index"].long(), torch.repeat_interleave(counts)
     edges.setdefault("row_order", torch.arange(len(edges["kind"])))
+    return edges
+
+
+def all_rows(graph: HeteroData) -> HeteroData:
+    """Return a graph whose edges are the rows of every kind, with its position as ``kind``."""
+    edges = joined_rows([graph[way] for way in event_types(graph) or [EDGE]])
     rows = without_log(graph)
     rows[EDGE].pop("adj_t", None)
     set_edges(rows, edges)
@@ -169,15 +178,15 @@ def rows_in_terms_of(task: Task, graph: HeteroData, name: str) -> HeteroData:
     return keep_edges(rows, kinds >= 0)
 
 
-def baskets(rows: HeteroData) -> tuple[Tensor, Tensor]:
+def baskets(rows: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
     """Return the rows' positions by user and then time, and the basket of each of those.
 
     A basket is the rows of one user with one time. Without times, each row is one.
     """
-    users = rows[EDGE].edge_index[0]
-    order = sorting.sorted_by(chronology(rows), users)
+    users = rows["edge_index"][0]
+    order = sorting.sorted_by(time_order(rows, len(users)), users)
     starts = torch.ones(len(order), dtype=torch.bool)
-    if "time" in rows[EDGE]:
-        users, times = users[order], rows[EDGE].time[order]
+    if "time" in rows:
+        users, times = users[order], rows["time"][order]
         starts[1:] = (users[1:] != users[:-1]) | (times[1:] != times[:-1])
     return order, starts.cumsum(0) - 1

@@ -1,12 +1,17 @@
 """The pairs that are to be predicted."""
 
+from __future__ import annotations
+
 import copy
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
-from torch_geometric.data import HeteroData
 
 from pyg_rec.data.graph.schema import EDGE, LABEL_KEYS
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
 
 
 def without_labels(graph: HeteroData) -> HeteroData:

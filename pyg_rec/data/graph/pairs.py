@@ -3,17 +3,16 @@
 import numpy as np
 import torch
 from torch import Tensor
-from torch_geometric import EdgeIndex
 
 from pyg_rec.ops import sorting
+from pyg_rec.ops.adj_t import plain_tensor
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.ops.pages import on_huge_pages
 
 
 def pair_keys(pairs: Tensor, num_items: int) -> Tensor:
     """One int64 for each (user, item) column, in the order of users and then items."""
-    if isinstance(pairs, EdgeIndex):
-        pairs = pairs.as_tensor()
+    pairs = plain_tensor(pairs)
     return sorting.pair_keys(pairs[0], pairs[1], num_items)
 
 
@@ -43,8 +42,7 @@ def same_pairs(pairs: Tensor, others: Tensor, num_items: int) -> bool:
 
 def take_pairs(pairs: Tensor, keep: Tensor) -> Tensor:
     """``pairs[:, keep]`` for a mask or an index, several times quicker."""
-    if isinstance(pairs, EdgeIndex):
-        pairs = pairs.as_tensor()
+    pairs = plain_tensor(pairs)
     index = positions(keep).to(pairs.device)
     taken = on_huge_pages(pairs.new_empty(2, len(index)))
     for side in range(2):

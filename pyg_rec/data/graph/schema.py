@@ -1,10 +1,17 @@
 """The fixed names of the graph's parts, and the size and order in time that they hold."""
 
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
 import torch
 from torch import Tensor
-from torch_geometric.data import HeteroData
 
 from pyg_rec.ops import sorting
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
 
 USER, ITEM = "user", "item"
 EDGE = (USER, "interacts", ITEM)
@@ -14,6 +21,13 @@ LABEL_KEYS = tuple(
     for prefix in ("", "pos_", "neg_")  # the last two from RandomLinkSplit(split_labels=True)
     for suffix in ("", "_index")
 )
+
+
+def empty_graph() -> HeteroData:
+    # The whole package: threads that each began with a part of it could meet it half imported.
+    import torch_geometric
+
+    return torch_geometric.data.HeteroData()
 
 
 def graph_size(graph: HeteroData) -> tuple[int, int]:
@@ -32,8 +46,11 @@ def predicts_future(graph: HeteroData) -> bool:
 
 def chronology(graph: HeteroData) -> Tensor:
     """Edge positions from earliest to latest: by time, and within a tie by source row."""
-    store = graph[EDGE]
-    order = torch.arange(store.num_edges)
+    return time_order(graph[EDGE], graph[EDGE].num_edges)
+
+
+def time_order(store: Mapping[str, Tensor], num_edges: int) -> Tensor:
+    order = torch.arange(num_edges)
     for key in ("row_order", "time"):
         if key in store:
             order = sorting.sorted_by(order, store[key])

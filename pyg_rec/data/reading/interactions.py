@@ -1,5 +1,7 @@
 """From the columns that have a role to a graph."""
 
+from __future__ import annotations
+
 import math
 import sys
 import warnings
@@ -7,13 +9,12 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from numbers import Real
 from os import PathLike
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pyarrow as pa
 import torch
 from torch import Tensor
-from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import MAX_WEIGHT, check_count
 from pyg_rec._wording import argument, named
@@ -44,6 +45,9 @@ from pyg_rec.data.reading.rows import Rows
 from pyg_rec.data.reading.table import Column, NoRowsError, Request
 from pyg_rec.data.reading.times import parse_times
 from pyg_rec.data.time_units import SHEET_DAYS, time_unit
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
 
 _NEEDS = {
     "rating": "a number",

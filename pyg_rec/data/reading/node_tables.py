@@ -1,15 +1,16 @@
 """A table with a row for each user or item, such as a catalogue."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_choice
 from pyg_rec._wording import argument, named, worded
@@ -30,6 +31,9 @@ from pyg_rec.data.reading.rows import encode_ids, exact_ids
 from pyg_rec.data.reading.sources import open_table
 from pyg_rec.data.reading.summary_rows import RULE, TOTAL
 from pyg_rec.data.reading.table import Column, NoRowsError, Request, Table, shorten
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
 
 Features = Iterable[Column] | Mapping[Any, str]
 _INDEX = "the index"

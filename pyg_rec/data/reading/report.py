@@ -1,10 +1,11 @@
 """What was chosen and what was left out, as a record and as a note."""
 
+from __future__ import annotations
+
 import json
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
-from torch_geometric.data import HeteroData
 
 from pyg_rec._wording import argument, named
 from pyg_rec.data.graph import EDGE, event_types, graph_size, has_log
@@ -12,6 +13,9 @@ from pyg_rec.data.reading.columns import matches
 from pyg_rec.data.reading.rows import Rows, left_out_labels
 from pyg_rec.data.reading.table import Request
 from pyg_rec.data.time_units import time_unit
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
 
 Report = dict[str, int | str | list[str]]
 _LISTED = 12

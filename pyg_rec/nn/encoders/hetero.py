@@ -1,16 +1,12 @@
+from __future__ import annotations
+
 import copy
 import inspect
 from collections.abc import Callable, Collection, Sequence
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import torch
 from torch import Tensor, nn
-from torch_geometric.data import HeteroData
-from torch_geometric.nn import HeteroConv
-from torch_geometric.nn.inits import reset
-from torch_geometric.nn.module_dict import ModuleDict
-from torch_geometric.nn.resolver import activation_resolver
-from torch_geometric.typing import EdgeType
 
 from pyg_rec._checks import check_choice
 from pyg_rec._registry import register
@@ -19,7 +15,12 @@ from pyg_rec.data.subgraphs import declare_factors, directions, is_subgraph
 from pyg_rec.data.validation import check_layout
 from pyg_rec.nn.adjacency import both_directions
 from pyg_rec.nn.base import Encoder, overridable, tables_within
-from pyg_rec.nn.encoders.shallow import Edges, Pair, Shallow, as_graph, reset_table
+from pyg_rec.nn.encoders.shallow import Pair, Shallow, as_graph, reset_table
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
+    from torch_geometric.nn import HeteroConv
+    from torch_geometric.typing import EdgeType
 
 
 @register
@@ -50,6 +51,9 @@ class HeteroEncoder(Encoder):
         readout: Literal["last", "mean", "concat"] = "last",
         init_std: float | None = 0.1,
     ) -> None:
+        from torch_geometric.nn.module_dict import ModuleDict
+        from torch_geometric.nn.resolver import activation_resolver
+
         super().__init__()
         check_layout(with_edge_index(graph))
         if isinstance(convs, nn.Module) and not isinstance(convs, nn.ModuleList):
@@ -69,12 +73,14 @@ class HeteroEncoder(Encoder):
 
     def reset_parameters(self) -> None:
         """Start all learned weights afresh."""
+        from torch_geometric.nn.inits import reset
+
         for part in (self.embedding, self.lins, self.convs, self.act):
             reset(part)
         for table in self.other_embeddings.values():
             reset_table(table.weight, self.embedding.init_std)
 
-    def forward(self, graph: Edges, edge_weight: Tensor | None = None) -> Pair:
+    def forward(self, graph: HeteroData | Tensor, edge_weight: Tensor | None = None) -> Pair:
         """Return the embeddings of all users and all items, from a graph or an ``edge_index``."""
         graph, _ = as_graph(self.embedding, graph, None, edge_weight)
         x = dict(zip((USER, ITEM), self.embedding(graph), strict=True))
@@ -116,6 +122,8 @@ class HeteroEncoder(Encoder):
     @overridable
     def uses_weights(self) -> bool:
         """Whether any of its layers takes an ``edge_weight``."""
+        from torch_geometric.nn import HeteroConv
+
         layers = (layer for layer in self.convs if isinstance(layer, HeteroConv))
         return any(_takes_weights(conv) for layer in layers for conv in layer.convs.values())
 
@@ -139,6 +147,9 @@ def _edges(graph: HeteroData) -> tuple[dict[EdgeType, Tensor], dict[EdgeType, Te
 
 
 def _for_each_edge_type(layer: nn.Module, edge_types: list[EdgeType]) -> HeteroConv:
+    from torch_geometric.nn import HeteroConv
+    from torch_geometric.nn.inits import reset
+
     if not isinstance(layer, HeteroConv):
         copies = {edge_type: copy.deepcopy(layer) for edge_type in edge_types}
         for conv in copies.values():

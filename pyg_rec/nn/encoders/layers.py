@@ -1,20 +1,25 @@
 """What the encoders that are a stack of two-way layers share."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torch import nn
-from torch_geometric.data import HeteroData
-from torch_geometric.nn import HeteroConv
 
 from pyg_rec.data.graph import EDGE, ITEM, REV_EDGE, USER
 from pyg_rec.data.subgraphs import is_subgraph
 from pyg_rec.nn.adjacency import edge_indices, edge_weights
 from pyg_rec.nn.base import Encoder, is_ours, overridable, tables_within
-from pyg_rec.nn.conv.neighbor_sum import NeighborSum, is_a_product
 from pyg_rec.nn.encoders.shallow import Pair, Shallow
 from pyg_rec.nn.hooks import is_watched
 from pyg_rec.ops.tracing import is_traced
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
+    from torch_geometric.nn import HeteroConv
+
+    from pyg_rec.nn.conv.neighbor_sum import NeighborSum
 
 
 class LayerStack(Encoder):
@@ -45,6 +50,8 @@ class LayerStack(Encoder):
 
 def both_ways(to_items: nn.Module, to_users: nn.Module) -> HeteroConv:
     """Two conv objects, because PyG attaches an explain mask to each edge type's own."""
+    from torch_geometric.nn import HeteroConv
+
     return HeteroConv({EDGE: to_items, REV_EDGE: to_users})
 
 
@@ -64,6 +71,10 @@ def can_fuse(layers: Iterable[nn.Module], conv_type: type[NeighborSum], graph: H
 
 
 def _is_as_built(layer: nn.Module, conv_type: type[NeighborSum]) -> bool:
+    from torch_geometric.nn import HeteroConv
+
+    from pyg_rec.nn.conv.neighbor_sum import is_a_product
+
     if type(layer) is not HeteroConv or is_watched(layer):
         return False
     return all(

@@ -1,6 +1,8 @@
+from __future__ import annotations
+
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
@@ -8,11 +10,13 @@ from torch import Tensor, nn
 from pyg_rec._checks import check_count
 from pyg_rec._registry import register
 from pyg_rec.nn.adjacency import user_item_matrix
-from pyg_rec.nn.conv.lightgcn_conv import LightGCNConv
 from pyg_rec.nn.encoders.layers import LayerStack, apply_layer, both_ways, can_fuse
-from pyg_rec.nn.encoders.shallow import Edges, Pair, Shallow, as_graph, check_nodes, take_nodes
+from pyg_rec.nn.encoders.shallow import Pair, Shallow, as_graph, check_nodes, take_nodes
 from pyg_rec.ops.diffusion import diffuse
 from pyg_rec.ops.memo import memoized
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
 
 
 @register
@@ -46,6 +50,8 @@ class LightGCN(LayerStack):
         alpha: float | Sequence[float] | Tensor | None = None,
         init_std: float | None = 0.1,
     ) -> None:
+        from pyg_rec.nn.conv import LightGCNConv
+
         super().__init__()
         check_count("num_layers", num_layers, minimum=0)
         if alpha is None:
@@ -67,12 +73,17 @@ class LightGCN(LayerStack):
             self.alpha.detach().copy_(self.alpha.new_tensor(self._initial_alpha))
 
     def forward(
-        self, graph: Edges, nodes: Pair | None = None, edge_weight: Tensor | None = None
+        self,
+        graph: HeteroData | Tensor,
+        nodes: Pair | None = None,
+        edge_weight: Tensor | None = None,
     ) -> Pair:
         """Return all embeddings, or only those of ``nodes``: (user indices, item indices).
 
         ``graph`` may be an ``edge_index`` of (user, item) columns, with its ``edge_weight``.
         """
+        from pyg_rec.nn.conv import LightGCNConv
+
         graph, nodes = as_graph(self.embedding, graph, nodes, edge_weight)
         x = self.embedding(graph)
         fixed = len(self.convs) > 0 and not self.alpha.requires_grad

@@ -1,15 +1,20 @@
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import torch
 from torch import Tensor, nn
-from torch_geometric.nn.inits import reset
 
 from pyg_rec._checks import check_count
 from pyg_rec._registry import register
 from pyg_rec.data.graph import ITEM, USER
 from pyg_rec.nn.adjacency import edge_indices, edge_weights
-from pyg_rec.nn.conv.lightgcn_conv import LightGCNConv
 from pyg_rec.nn.encoders.layers import LayerStack, both_ways
-from pyg_rec.nn.encoders.shallow import Edges, Pair, Shallow, as_graph
+from pyg_rec.nn.encoders.shallow import Pair, Shallow, as_graph
 from pyg_rec.ops.memo import memoized
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
 
 
 @register
@@ -33,6 +38,8 @@ class MeanGNN(LayerStack):
         *,
         init_std: float | None = 0.1,
     ) -> None:
+        from pyg_rec.nn.conv import LightGCNConv
+
         super().__init__()
         check_count("num_layers", num_layers, minimum=0)
         self.embedding = Shallow(num_users, num_items, embedding_dim, init_std=init_std)
@@ -46,10 +53,12 @@ class MeanGNN(LayerStack):
 
     def reset_parameters(self) -> None:
         """Start all learned weights afresh."""
+        from torch_geometric.nn.inits import reset
+
         self.embedding.reset_parameters()
         reset(self.lins)
 
-    def forward(self, graph: Edges, edge_weight: Tensor | None = None) -> Pair:
+    def forward(self, graph: HeteroData | Tensor, edge_weight: Tensor | None = None) -> Pair:
         """Return the embeddings of all users and all items, from a graph or an ``edge_index``."""
         graph, _ = as_graph(self.embedding, graph, None, edge_weight)
         x = dict(zip((USER, ITEM), self.embedding(graph), strict=True))

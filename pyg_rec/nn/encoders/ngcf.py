@@ -1,20 +1,25 @@
-from typing import Any, cast
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, cast
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_count, check_number
 from pyg_rec._registry import register
 from pyg_rec.data.graph import EDGE, REV_EDGE, graph_size
 from pyg_rec.nn.adjacency import edge_indices, edge_weights, user_item_matrix
-from pyg_rec.nn.conv.ngcf_conv import NGCFConv, combine
 from pyg_rec.nn.dropout import dropout
 from pyg_rec.nn.encoders.layers import LayerStack, apply_layer, both_ways, can_fuse
-from pyg_rec.nn.encoders.shallow import Edges, Pair, Shallow, as_graph, distinct_nodes, take_nodes
+from pyg_rec.nn.encoders.shallow import Pair, Shallow, as_graph, distinct_nodes, take_nodes
 from pyg_rec.ops.product import spmm
 from pyg_rec.ops.rows import are_few
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
+
+    from pyg_rec.nn.conv import NGCFConv
 
 
 @register
@@ -52,6 +57,8 @@ class NGCF(LayerStack):
         node_dropout: float = 0.0,
         init_std: float | None = None,
     ) -> None:
+        from pyg_rec.nn.conv import NGCFConv
+
         super().__init__()
         check_count("num_layers", num_layers, minimum=0)
         check_number("message_dropout", message_dropout, zero=True, below=1)
@@ -75,12 +82,17 @@ class NGCF(LayerStack):
                 conv.reset_parameters()
 
     def forward(
-        self, graph: Edges, nodes: Pair | None = None, edge_weight: Tensor | None = None
+        self,
+        graph: HeteroData | Tensor,
+        nodes: Pair | None = None,
+        edge_weight: Tensor | None = None,
     ) -> Pair:
         """Return all embeddings, or only those of ``nodes``: (user indices, item indices).
 
         ``graph`` may be an ``edge_index`` of (user, item) columns, with its ``edge_weight``.
         """
+        from pyg_rec.nn.conv import NGCFConv
+
         graph, nodes = as_graph(self.embedding, graph, nodes, edge_weight)
         x = self.embedding(graph)
         if nodes is not None and not are_few(nodes, graph_size(graph)):
@@ -114,6 +126,8 @@ class NGCF(LayerStack):
         self, layer: nn.Module, x: Pair, graph: HeteroData, nodes: Pair
     ) -> tuple[Pair, Pair]:
         """The layer's output for the distinct ``nodes``, and where each of them is in it."""
+        from pyg_rec.nn.conv.ngcf_conv import combine
+
         matrix, (to_items, to_users) = user_item_matrix(graph, x[0].dtype), _directions(layer)
         (users, user_slots), (items, item_slots) = map(distinct_nodes, nodes, matrix.shape)
         own = take_nodes(x, (users, items))

@@ -1,9 +1,12 @@
 """Encoders that read a user's latest rows in order, and so need no vector for each user."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_count, check_number
 from pyg_rec._devices import module_device
@@ -11,9 +14,11 @@ from pyg_rec._registry import register
 from pyg_rec.data.graph import ITEM, with_edge_index
 from pyg_rec.data.log import Log, Windows
 from pyg_rec.nn.base import Encoder
-from pyg_rec.nn.conv.lightgcn_conv import LightGCNConv
 from pyg_rec.nn.dropout import dropout
 from pyg_rec.ops.rows import Pair
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
 
 _USERS_AT_ONCE = 4096
 _AGE_BOUNDS = (1, 2, 3, 5, 9, 17, 33)  # Ages between two of these share a weight.
@@ -83,6 +88,8 @@ class PooledSequence(SequenceEncoder):
         dropout: float = 0.3,
         temperature: float = 0.1,
     ) -> None:
+        from pyg_rec.nn.conv import LightGCNConv
+
         super().__init__(max_length)
         check_count("embedding_dim", embedding_dim)
         check_number("dropout", dropout, zero=True, below=1)

@@ -1,8 +1,9 @@
-from typing import Any, Self, TypeAlias
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Self
 
 import torch
 from torch import Tensor, nn
-from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_count, check_edges, check_indices, check_number
 from pyg_rec._registry import register
@@ -15,7 +16,8 @@ from pyg_rec.ops.pages import on_huge_pages
 from pyg_rec.ops.rows import Pair, take_rows
 from pyg_rec.ops.tracing import is_traced
 
-Edges: TypeAlias = HeteroData | Tensor  # A graph, or an edge_index of (user, item) columns.
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
 
 
 @register
@@ -51,7 +53,7 @@ class Shallow(Encoder):
         self.reset_parameters()
 
     @classmethod
-    def concat(cls, *parts: "Shallow") -> Self:
+    def concat(cls, *parts: Shallow) -> Self:
         """A new encoder that starts as copies of ``parts`` side by side."""
         sizes = {(len(p.user), len(p.item)) if isinstance(p, Shallow) else None for p in parts}
         if len(sizes) != 1 or None in sizes:
@@ -87,7 +89,10 @@ class Shallow(Encoder):
         reset_table(self.item, self.init_std)
 
     def forward(
-        self, graph: Edges, nodes: Pair | None = None, edge_weight: Tensor | None = None
+        self,
+        graph: HeteroData | Tensor,
+        nodes: Pair | None = None,
+        edge_weight: Tensor | None = None,
     ) -> Pair:
         """Return all vectors, or only those of ``nodes``: (user indices, item indices)."""
         graph, nodes = as_graph(self, graph, nodes, edge_weight)
@@ -114,12 +119,14 @@ class Shallow(Encoder):
 
 
 def as_graph(
-    tables: Shallow, graph: Edges, nodes: Any, edge_weight: Tensor | None
+    tables: Shallow, graph: HeteroData | Tensor, nodes: Any, edge_weight: Tensor | None
 ) -> tuple[HeteroData, Pair | None]:
     """Return an encoder's input as a graph, and its ``nodes``.
 
     The graph holds the very tensors, so the layers find the matrices that they built from them.
     """
+    from torch_geometric.data import HeteroData
+
     if not isinstance(graph, Tensor):
         if edge_weight is not None:
             raise ValueError("edge_weight goes with an edge_index; a graph holds its own weights")

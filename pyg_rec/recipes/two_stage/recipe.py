@@ -1,11 +1,12 @@
 """How the two stages are fitted."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, fields, replace
-from typing import Any, ClassVar, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, cast
 
 import torch
 from torch import Tensor
-from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_choice, check_count
 from pyg_rec._devices import CPU
@@ -42,6 +43,9 @@ from pyg_rec.scoring.dot import DotScorer
 from pyg_rec.scoring.scorer import scorer_on
 from pyg_rec.training.loop import Run
 from pyg_rec.training.stopping import BestSoFar
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
 
 # The ranker makes up for a short polynomial, and for settings that were not searched.
 _QUICK_FILTER = GraphFilterRecipe(order=3, flatness=1.5, alpha=0.2, beta=0.4, num_vectors=256)
@@ -161,7 +165,7 @@ class TwoStageRecipe(SoftmaxRecipe):
         each += (2e-4 + 8e-8 * data.items) * data.has_features
         return Cost(min(0.5 + 5e-4 * data.users, 5.0), each)
 
-    def for_refit(self, scorer: BaseScorer) -> "_WithRanker":
+    def for_refit(self, scorer: BaseScorer) -> _WithRanker:
         return _WithRanker(recipe=self, network=cast(Ranker, scorer).network)
 
     def check_memory(self, graph: HeteroData, run: Run) -> None:
@@ -281,7 +285,7 @@ class TwoStageRecipe(SoftmaxRecipe):
             sequence = _on_one_rank(recipe, graph, in_support(run))
         return Stages(retriever, linear, sequence, content)
 
-    def _over(self, stages: Stages) -> "TwoStageRecipe":
+    def _over(self, stages: Stages) -> TwoStageRecipe:
         settings = _retriever_settings(stages.retriever.recipe)
         settings |= {"sequence": stages.sequence is not None} if self.recency else {}
         if stages.content is not None:

@@ -2,12 +2,14 @@
 
 import copy
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Self
+from importlib import import_module
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from pyg_rec.data.log import Log
+from pyg_rec.nn.encoders.sequence import PooledSequence, encode_log
 from pyg_rec.ops.memo import derived
 from pyg_rec.ops.topk import Eligible, top_k_scores
 from pyg_rec.recipes.two_stage.candidates import Proposal
@@ -16,9 +18,6 @@ from pyg_rec.recipes.two_stage.users import Users
 from pyg_rec.storage.tree import Tree
 from pyg_rec.storage.values import checked_floats
 from pyg_rec.storage.weights import load_weights, weights_of
-
-if TYPE_CHECKING:
-    from pyg_rec.nn.encoders.sequence import PooledSequence
 
 _VOTES = 3.0
 
@@ -40,9 +39,9 @@ class SequenceModel:
         return cls(vectors.users.float(), vectors.items.float(), encoder.config(), weights)
 
     @derived
-    def encoder(self) -> "PooledSequence":
-        from pyg_rec.nn.encoders.sequence import PooledSequence
-
+    def encoder(self) -> PooledSequence:
+        # Its layer would import PyG below, where PyG's own tensors would have no values.
+        import_module("torch_geometric")
         with torch.device("meta"):  # Shapes alone, and no draw from the caller's generator.
             encoder = PooledSequence(len(self.z_user), len(self.z_item), **self.config)
         load_weights(encoder, copy.copy(self.weights), assign=True)
@@ -50,8 +49,6 @@ class SequenceModel:
 
     @torch.no_grad()
     def encode(self, log: Log) -> Tensor:
-        from pyg_rec.nn.encoders.sequence import encode_log
-
         return encode_log(self.encoder, log.to(torch.device("cpu"))).to(self.z_item)
 
     def to(self, device: torch.device) -> Self:

@@ -1,13 +1,14 @@
 """Ranks that differ in their data or settings would hang, or quietly learn nonsense."""
 
+from __future__ import annotations
+
 import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import fields
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
-from torch_geometric.data import HeteroData
 
 from pyg_rec.data.graph import EDGE, graph_size
 from pyg_rec.nn.model import Model
@@ -18,6 +19,9 @@ from pyg_rec.training.loop import Run
 from pyg_rec.training.loss_modules import with_losses
 from pyg_rec.training.objective import Objective
 from pyg_rec.training.settings import TrainingSettings
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
 
 
 class DistributedObjective(Objective):
@@ -72,6 +76,8 @@ def fit_summary(
 
 
 def _batch_summary(batch: object) -> dict[str, Any]:
+    from torch_geometric.data import HeteroData
+
     parts = list(getattr(batch, "__dict__", {}).values())
     parts += [part[EDGE].edge_index for part in parts if isinstance(part, HeteroData)]
     return {"first batch": f"checksum {checksum(parts)}"}

@@ -4,15 +4,17 @@ LightGCN's diffusion treats each column alone, and a dot product is a sum over c
 needs no other's weights, gradients or Adam state: only the sum of their partial scores.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
-from torch_geometric.data import HeteroData
 
 from pyg_rec.data.graph import USER
-from pyg_rec.nn import DotDecoder, LightGCN, LightGCNConv, Model, Shallow
+from pyg_rec.nn import DotDecoder, LightGCN, Model, Shallow
 from pyg_rec.nn.decoders.cosine import CosineDecoder
 from pyg_rec.nn.encoders.layers import can_fuse
 from pyg_rec.nn.encoders.shallow import Pair
@@ -26,11 +28,16 @@ from pyg_rec.training.loss_modules import loss_modules
 from pyg_rec.training.settings import TrainingSettings
 from pyg_rec.training.shared_objective import shared_loss, shared_vectors
 
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
+
 
 def columns_are_apart(
     model: Model, graph: HeteroData, settings: TrainingSettings, group: Group
 ) -> bool:
     """Return whether no code that a step runs could mix columns, and there is one for each rank."""
+    from pyg_rec.nn.conv import LightGCNConv
+
     table = model.encoder
     if type(table) is LightGCN and can_fuse(table.convs, LightGCNConv, graph):
         table = table.embedding

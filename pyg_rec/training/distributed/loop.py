@@ -1,12 +1,14 @@
 """The training loop, run by every rank of a group on its part of the work."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 import torch
-from torch_geometric.data import HeteroData
 
 from pyg_rec.evaluation.validation import Validation
 from pyg_rec.nn.model import Model
@@ -21,6 +23,9 @@ from pyg_rec.training.loop import Run, train
 from pyg_rec.training.loss_modules import with_losses
 from pyg_rec.training.settings import TrainingSettings
 from pyg_rec.training.stopping import BestSoFar, Record
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
 
 Callback = Callable[[Model, Record], bool | None]
 

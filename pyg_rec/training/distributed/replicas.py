@@ -4,12 +4,14 @@ The scores, a few numbers for each row, are put together before the loss is take
 whether or not it is a mean over rows, has the gradient that one process would find.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
-from torch_geometric.data import HeteroData
 
 from pyg_rec.nn.model import Model
 from pyg_rec.sampling.batch import Batch
@@ -19,6 +21,9 @@ from pyg_rec.training.distributed.collectives import summed
 from pyg_rec.training.distributed.process_group import Group
 from pyg_rec.training.settings import TrainingSettings
 from pyg_rec.training.shared_objective import shared_loss, shared_vectors
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
 
 
 class ReplicaObjective(DistributedObjective):
