@@ -201,7 +201,7 @@ def main() -> None:
         table = pd.DataFrame(list(rows))
         report(args.out, f"new-{part}" if part != "growth" else "content-growth", table)
         if "model" in table:
-            print(table.groupby("model")[list(METRICS)].agg(["mean", "std"]).round(4))
+            print(table.groupby("model")[list(METRICS)].agg(["mean", "std"]).round(4).to_string())
 
 
 if __name__ == "__main__":
