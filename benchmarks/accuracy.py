@@ -66,9 +66,8 @@ def sharing_stages(
     sample = on_few_users(validation, RANKER_USERS, seed)
     final = recipe.assemble(smaller, trial, None).recipe.stages(train, run)
     yield "lightgcn-softmax", final.retriever.scorer
-    for label, recency in (("two-stage", False), ("two-stage, recency", True)):
-        ranked = replace(recipe, recency=recency).with_new_ranker(smaller, trial, sample, seed)[0]
-        yield label, ranked.recipe.assemble(train, final, ranked.scorer.network).scorer
+    ranked = recipe.with_new_ranker(smaller, trial, sample, seed)[0]
+    yield "two-stage", ranked.recipe.assemble(train, final, ranked.scorer.network).scorer
 
 
 def main() -> None:

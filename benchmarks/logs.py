@@ -123,6 +123,8 @@ def measure(split: Split, recipe: str, seed: int, signals: bool, **settings: Any
     metrics = pyg_rec.evaluate(model, test, 10)
     row |= {metric: metrics[metric] for metric in METRICS if metric in metrics}
     row["peak GiB so far"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    if "candidate" in model.history:
+        print(model.history.drop(columns=["chosen", "note"]).to_string(index=False), flush=True)
     if signals and model.recipe.name == "two-stage":
         row |= signal_losses(model._scorer, trained.call_args.args[0])
     return row

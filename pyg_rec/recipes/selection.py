@@ -25,6 +25,7 @@ RANKER_USERS = 16_000  # More would cost time and memory, and train so small a r
 _VALIDATION_USERS = 6_000
 _SEARCH_SHARE = 0.1  # Of the budget, for the settings of one candidate.
 _ERRORS_FOR_FEATURES = 2.0  # How far a model that reads tables may trail, and still be chosen.
+_FAR_AHEAD = 1.4
 _SHOWN_SECONDS = 10.0  # Shorter work gets no progress bar.
 _PRIOR_SECONDS = 3.0  # So that one slow start, such as a kernel's compilation, sets no pace.
 
@@ -111,6 +112,18 @@ class Selection:
     @property
     def best_mean(self) -> float:
         return 0.0 if self._best is None else self._best.mean
+
+    @property
+    def pairs_are_outclassed(self) -> bool:
+        """Whether a model of order or of the log is far ahead of the linear models of pairs.
+
+        Those then matter only as signals of the ranker, which gains little by their search.
+        """
+        linear, best = self.signals.get("linear"), self._best
+        if linear is None or best is None:
+            return False
+        reads_more = best.fitted.scorer.reads_log or best.fitted.recipe.signal == "sequence"
+        return reads_more and best.mean > _FAR_AHEAD * linear.mean
 
     def consider(self, recipe: Recipe) -> None:
         name, start = recipe.name, perf_counter()
@@ -239,7 +252,12 @@ class Selection:
         open_grid = getattr(recipe, "open_grid", None)
         grid = open_grid(seen_matrix(self.graph)) if open_grid else {}
         trial = cost.fit + cost.per_user * self.num_users
-        return self.search(recipe, grid, trial, cost.fit, _SEARCH_SHARE * self.budget.total)
+        seconds = _SEARCH_SHARE * self.budget.total
+        if recipe.signal == "linear" and self.pairs_are_outclassed:
+            if cost.fit > seconds / 2:
+                raise NotTried("it is slow, and a model of order or of the log is far ahead")
+            seconds = 0.0
+        return self.search(recipe, grid, trial, cost.fit, seconds)
 
     def _say(self, line: str) -> None:
         if self.run.progress:

@@ -133,7 +133,7 @@ class SequenceRecipe(GradientRecipe):
     can_distribute: ClassVar[bool] = False
     own_meanings: ClassVar[tuple[str, ...]] = ("dropout",)
     signal: ClassVar[str] = "sequence"
-    turn: ClassVar[int] = 60
+    turn: ClassVar[int] = 16
     embedding_dim: int = 128
     max_length: int = 50
     dropout: float = 0.3

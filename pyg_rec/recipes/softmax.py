@@ -41,7 +41,7 @@ _START_NOISE = 0.01  # Parts the nodes that the singular vectors miss, or cannot
 
 # For the search within `auto`.
 _BUDGET_SHARE = 0.35
-_MIN_EPOCHS = 5
+_MIN_EPOCHS, _EPOCHS_AS_A_SIGNAL = 5, 30
 _USERS_FOR_ONE_STEP = 2_000  # Fewer cannot tell two neighbouring temperatures apart.
 _TEMPERATURES = (0.06, 0.08, 0.14, 0.19, 0.26, 0.36)
 _NARROWER = (64, 32, 16)
@@ -153,6 +153,14 @@ class SoftmaxRecipe(GradientRecipe):
         cost = seconds(count)
         if asked and not budget.is_timed:
             budget.total = max(budget.total, 3 * cost)
+        if selection.pairs_are_outclassed:
+            count = asked or min(count, _EPOCHS_AS_A_SIGNAL)
+            brief = {
+                "temperature": (_TEMPERATURES[2],),
+                "embedding_dim": (width,),
+                "epochs": (count,),
+            }
+            return selection.search(self, brief, seconds(count), seconds(count), 0.0)
         # Short trials order the settings much as long ones do, and only the best goes on.
         short, share = seconds(max(count // 4, 1)), _BUDGET_SHARE * budget.total
         spare = share - budget.seconds(cost)
