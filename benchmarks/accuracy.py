@@ -27,6 +27,7 @@ from pyg_rec.recipes.holdout import hold_out_share, validation_split
 from pyg_rec.recipes.search import on_few_users
 from pyg_rec.recipes.selection import RANKER_USERS
 from pyg_rec.recipes.two_stage import TwoStageRecipe
+from pyg_rec.recipes.two_stage.recipe import Trained
 from pyg_rec.scoring.scorer import Scorer
 from pyg_rec.training.loop import Run
 
@@ -67,7 +68,7 @@ def sharing_stages(
     final = recipe.assemble(smaller, trial, None).recipe.stages(train, run)
     yield "lightgcn-softmax", final.retriever.scorer
     ranked = recipe.with_new_ranker(smaller, trial, sample, seed)[0]
-    yield "two-stage", ranked.recipe.assemble(train, final, ranked.scorer.network).scorer
+    yield "two-stage", ranked.recipe.assemble(train, final, Trained.of(ranked.scorer)).scorer
 
 
 def main() -> None:

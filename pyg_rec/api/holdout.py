@@ -14,7 +14,7 @@ from pyg_rec.data.graph import (
 from pyg_rec.data.ids import IdMap
 from pyg_rec.data.matrices import seen_matrix
 from pyg_rec.evaluation.held_out import HeldOut, align
-from pyg_rec.recipes.holdout import hold_out_share
+from pyg_rec.recipes.holdout import has_leading_events, hold_out_share
 from pyg_rec.transforms import LeaveOneOutSplit
 
 TEST_SHARE = 0.2
@@ -28,6 +28,8 @@ def hold_out(graph: HeteroData, protocol: str, seed: int) -> tuple[HeteroData, H
         return train, test, f"{which} interaction of each user"
     which = "the latest" if predicts_future(graph) else "a random"
     train, test = hold_out_share(graph, TEST_SHARE, seed)
+    if has_leading_events(graph):
+        return train, test, "what each user took after a random moment before their last basket"
     if has_log(graph) and (predicts_future(graph) or not is_ordered(graph)):
         return train, test, f"{which} {'basket' if 'time' in graph[EDGE] else 'row'} of each user"
     return train, test, f"{which} {TEST_SHARE:.0%} of each user's interactions"

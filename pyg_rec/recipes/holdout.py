@@ -34,10 +34,13 @@ _MAX_VALIDATION_USERS = 100_000
 def hold_out_share(graph: HeteroData, share: float, seed: int) -> tuple[HeteroData, HeteroData]:
     """(train, held out): each user's latest edges if the future is the aim, else random ones.
 
-    A log is judged on what comes next, so it holds out one basket of each user, whatever ``share``.
+    A log is judged on what comes next, so it holds out the end of each user's, whatever ``share``.
     """
     from pyg_rec.transforms import LeaveOneOutSplit, RandomSplit, TimeSplit
+    from pyg_rec.transforms.log_split import split_before_last_target
 
+    if has_leading_events(graph):
+        return split_before_last_target(without_labels(graph), seed)
     if has_log(graph) and (predicts_future(graph) or not is_ordered(graph)):
         train, _, held = LeaveOneOutSplit(val=False, seed=seed)(graph)
     elif predicts_future(graph):
@@ -45,6 +48,11 @@ def hold_out_share(graph: HeteroData, share: float, seed: int) -> tuple[HeteroDa
     else:
         train, held, _ = RandomSplit(val=share, test=0.0, seed=seed, per_user=True)(graph)
     return train, held
+
+
+def has_leading_events(graph: HeteroData) -> bool:
+    """Whether rows of other kinds, such as views, come before the targets to predict."""
+    return predicts_future(graph) and not all(Task.of(graph).target_flags)
 
 
 def validation_split(

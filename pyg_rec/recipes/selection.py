@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -12,6 +13,9 @@ from typing import TYPE_CHECKING, Any
 from torch import Tensor
 from tqdm import tqdm
 
+from pyg_rec.data.attributes import Attributes
+from pyg_rec.data.graph import USER
+from pyg_rec.data.log import Log
 from pyg_rec.data.matrices import seen_matrix
 from pyg_rec.recipes.base import Cost, Fitted, Recipe, Statistics
 from pyg_rec.recipes.search import Settings, climb, on_few_users, per_user, standard_error
@@ -25,6 +29,7 @@ RANKER_USERS = 16_000  # More would cost time and memory, and train so small a r
 _VALIDATION_USERS = 6_000
 _SEARCH_SHARE = 0.1  # Of the budget, for the settings of one candidate.
 _ERRORS_FOR_FEATURES = 2.0  # How far a model that reads tables may trail, and still be chosen.
+_MOST_GIVEN_UP = 0.25  # Of the metric, for the sake of users who have only attributes.
 _FAR_AHEAD = 1.4
 _SHOWN_SECONDS = 10.0  # Shorter work gets no progress bar.
 _PRIOR_SECONDS = 3.0  # So that one slow start, such as a kernel's compilation, sets no pace.
@@ -154,8 +159,16 @@ class Selection:
         best, reason, rival = self._best, "the best on validation", self._best_with_features
         if rival is not None and rival is not best:
             gaps = best.per_user - rival.per_user
-            if gaps.mean() <= _ERRORS_FOR_FEATURES * standard_error(gaps):
-                best, reason = rival, "as good as the best, and it serves new items and users"
+            margin = _ERRORS_FOR_FEATURES * standard_error(gaps)
+            if gaps.mean() <= max(margin, _share_of_newcomers(self.graph) * best.mean):
+                best, reason = rival, "near the best, and it serves new items and users"
+            else:
+                warnings.warn(
+                    f"auto chose {best.fitted.recipe.name}, which does not read the tables, since "
+                    f"it is well ahead of {rival.fitted.recipe.name} on validation; to serve new "
+                    "items and users by their features, name that recipe",
+                    stacklevel=1,
+                )
         winner = best.fitted.recipe.name
         for row in self._rows:
             row["chosen"] = row["candidate"] == winner
@@ -262,3 +275,11 @@ class Selection:
     def _say(self, line: str) -> None:
         if self.run.progress:
             tqdm.write(f"auto: {line}".rstrip(), file=sys.stderr)
+
+
+def _share_of_newcomers(graph: HeteroData) -> float:
+    """The share of the users who have attributes and no rows, whom validation cannot judge."""
+    if (table := Attributes.of(graph, USER)) is None:
+        return 0.0
+    is_new = table.has_features() & ~Log.of(graph).users_with_rows().numpy()
+    return min(float(is_new.mean()), _MOST_GIVEN_UP)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from pyg_rec._random import generator_for
+from pyg_rec.data.graph import USER
 from pyg_rec.ops.topk import PADDING, Eligible, TopK, top_k_scores
 from pyg_rec.scoring.ranking import TILE_CANDIDATES, TILE_SCORES, users_per_tile
 
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 
 _REFERENCE_ITEMS = 256
 _ALMOST_ZERO = 1e-20
+_ACTIVITY_WITH_NO_ROWS = 1e-3  # Scores from attributes alone have a far longer tail.
 
 
 def best_users(scorer: "BaseScorer", items: Tensor, users: Tensor, k: int, had: Eligible) -> TopK:
@@ -27,6 +29,8 @@ def best_users(scorer: "BaseScorer", items: Tensor, users: Tensor, k: int, had: 
     if len(items) == 0 or len(users) == 0:
         return best
     activity = scorer.context.seen.row_lengths().clamp(min=1).float()
+    if USER in scorer.context.attributes:
+        activity[~scorer.context.log.users_with_rows()] = _ACTIVITY_WITH_NO_ROWS
     reference = _reference_items(scorer)
     for block in users.split(max(TILE_SCORES // (len(items) + len(reference)), 1)):
         scores = torch.cat(list(_tiles(scorer, block, torch.cat([items, reference]))))

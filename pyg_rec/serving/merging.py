@@ -197,6 +197,8 @@ def _new_log_rows(graph: HeteroData, new_rows: HeteroData) -> HeteroData:
     rows = rows_in_terms_of(task, new_rows, name)
     if rows[EDGE].num_edges == 0:
         raise ValueError(f"{name} has no event of a kind that the model knows")
+    if "edge_weight" in graph[EDGE] and not task.is_target(rows[EDGE].kind).any():
+        rows[EDGE].edge_weight = torch.ones(rows[EDGE].num_edges)  # Only targets have their own.
     return rows
 
 

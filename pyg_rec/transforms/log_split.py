@@ -6,9 +6,11 @@ import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
 
+from pyg_rec._random import generator_for
 from pyg_rec.data.graph import (
     EDGE,
     ITEM,
+    USER,
     Task,
     all_rows,
     baskets,
@@ -59,3 +61,33 @@ def split_log(
         with_labels(train, val),
         with_labels(seen, test),
     )
+
+
+def split_before_last_target(graph: HeteroData, seed: int) -> tuple[HeteroData, HeteroData]:
+    """Return (train, held out), with each user cut at a random moment before their last target.
+
+    The view and the cart that lead to a purchase come minutes before it, and a model that is fitted
+    overnight has seen neither. So the cut comes earlier by up to the mean wait between two targets.
+    A user who would be left with no target is not cut.
+    """
+    task, rows, count = Task.of(graph), all_rows(graph), graph[USER].num_nodes
+    targets = keep_edges(rows, task.is_target(rows[EDGE].kind)) if task.repeats else graph
+    users, times = targets[EDGE].edge_index[0], _clock(targets)
+    first, last = (
+        times.new_zeros(count).scatter_reduce_(0, users, times, end, include_self=False)
+        for end in ("amin", "amax")
+    )
+    waits = len(baskets(targets[EDGE])[1].unique()) - len(users.unique())
+    leads = torch.rand(count, generator=generator_for(seed), dtype=torch.float64)
+    cuts = last - leads * (last - first).sum() / max(waits, 1)
+    cuts[cuts <= first] = torch.inf
+
+    def held_out(units: HeteroData) -> tuple[Tensor, Tensor]:
+        is_late = _clock(units) >= cuts[units[EDGE].edge_index[0]]
+        return torch.zeros_like(is_late), is_late
+
+    return split_log(graph, held_out, follows_order=True, cuts_all_users=True)[::2]
+
+
+def _clock(rows: HeteroData) -> Tensor:
+    return rows[EDGE]["time" if "time" in rows[EDGE] else "row_order"].double()

@@ -213,3 +213,15 @@ def test_a_cut_at_a_date_counts_the_later_repeats_that_it_leaves_out(tmp_path, c
     assert status == 0
     assert f"{repeats:,} are among the seen pairs" in said
     assert read_file(tmp_path / "m.rec", "model").format_version == 1
+
+
+@pytest.mark.parametrize("blank", [None, " "])
+def test_a_model_with_weights_takes_views_that_have_no_quantity(blank):
+    rows = browsing(40).assign(weight=lambda rows: np.where(rows.type == "buy", 2, np.nan))
+    model = quiet_fit(read(rows, event="type", target="buy", weight="weight"), "itemknn")
+    views = pd.DataFrame({"user": [0, 99], "item": rows["item"][:2], "type": "view"})
+    session = pd.concat([views.assign(weight=blank), views.assign(type="buy", weight="3")])
+    assert model.recommend(99, k=3, history=session).user.tolist() == [99] * 3
+    only_views = read(views.assign(weight=blank), event="type", weight="weight")
+    for new_rows in (only_views, read(views, event="type")):
+        assert 99 in model.update(new_rows, progress=False).user_ids

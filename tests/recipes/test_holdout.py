@@ -1,3 +1,4 @@
+import pandas as pd
 import pytest
 import torch
 
@@ -6,6 +7,7 @@ from pyg_rec.data.graph import EDGE, negative_pairs, positive_pairs, predicts_fu
 from pyg_rec.recipes import holdout
 from pyg_rec.transforms import LeaveOneOutSplit, RandomSplit, TimeSplit
 from tests.helpers import dense, graph_of, random_mask
+from tests.log.logs import read, table_of
 
 SIZE = 40, 50
 
@@ -63,3 +65,17 @@ def test_a_ranker_is_validated_on_no_more_of_the_future_than_it_needs(monkeypatc
     usual, soonest = (holdout.validation_split(graph, 0, soonest=s)[1].truth for s in (False, True))
     assert usual.indices()[1].unique().tolist() == [45, 46, 47, 48, 49]
     assert soonest.indices()[1].tolist() == [48, 49] * SIZE[0]
+
+
+@pytest.mark.parametrize("repeats", [False, True])
+def test_the_view_just_before_a_held_out_purchase_is_held_out_with_it(repeats):
+    buys = pd.DataFrame([(u, i, 1000 * i + u) for u in range(200) for i in range(6)])
+    buys = buys.set_axis(["user", "item", "time"], axis=1).assign(type="buy")
+    rows = pd.concat([buys, buys.assign(type="view", time=buys.time - 5)])
+    train, held = holdout.hold_out_share(
+        read(rows, time="time", event="type", target="buy", repeats=repeats), 0.2, seed=0
+    )
+    asked = table_of(held, key="edge_label_index")
+    assert asked == [(user, 5) for user in range(200)]
+    assert len(set(asked) & set(table_of(train, ("user", "view", "item")))) < 5
+    assert len(table_of(train)) == 1000

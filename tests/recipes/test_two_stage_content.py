@@ -10,8 +10,10 @@ from pandas.testing import assert_frame_equal
 
 import pyg_rec
 from pyg_rec.data import EDGE
+from pyg_rec.data.graph import without_log
 from pyg_rec.data.log import Log
 from pyg_rec.recipes.two_stage import TwoStageRecipe
+from pyg_rec.transforms import RandomSplit
 from tests.helpers import quiet_fit
 
 GROUPS, SOLD, ITEMS, USERS = 8, 160, 192, 400
@@ -124,3 +126,27 @@ def test_a_text_model_with_no_text_is_warned_of(recipe):
     graph = pyg_rec.read_interactions(tables()[0][:160], verbose=False)
     with pytest.warns(UserWarning, match="ignores text_model"):
         quiet_fit(graph, recipe, text_model="any", epochs=1)
+
+
+def test_a_few_views_neither_hide_a_new_item_nor_spoil_its_neighbours():
+    views = pd.DataFrame({"user": 0, "item": range(SOLD, ITEMS), "type": "view", "day": 9})
+    rows = pyg_rec.read_interactions(views, event="type", time="day", verbose=False)
+    model = fitted(True).update(rows, epochs=1, progress=False)
+    assert (model.recommend(range(1, 100), k=16)["item"] >= SOLD).mean() > 0.15
+    for items, among in ((range(SOLD, ITEMS), None), (range(8), range(SOLD, ITEMS))):
+        assert in_own_group(model.similar_items(items, k=3, among=among), "item", "similar") == 1
+
+
+def test_an_audience_leads_with_users_who_have_done_something():
+    assert (fitted(False).audience(range(GROUPS), k=5).user < USERS).all()
+
+
+def test_a_refit_gives_the_ranker_the_signals_that_it_was_trained_on(tmp_path):
+    whole = shop(with_events=True)
+    train = RandomSplit(val=0, test=0.5)(whole)[0]
+    train.attribute_tables = None
+    model = quiet_fit(train, "two-stage", refit_on=whole, **SMALL | {"epochs": 2})
+    model.save(path := tmp_path / "model.rec")
+    assert_frame_equal(pyg_rec.load(path).recommend(range(9)), model.recommend(range(9)))
+    with pytest.raises(ValueError, match="other signals"):
+        quiet_fit(train, "two-stage", refit_on=without_log(whole), **SMALL | {"epochs": 1})

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from pyg_rec._wording import argument, named
 from pyg_rec.data.graph import EDGE, MAX_KINDS
@@ -61,3 +62,16 @@ def chosen_targets(target: Any, names: list[str]) -> list[str]:
             f"{named('target')} is {missing[0]!r}, but the kinds of event are {', '.join(names)}"
         )
     return targets
+
+
+def fill_missing_weights(rows: Rows, kinds: np.ndarray, names: list[str]) -> None:
+    """Give the weight 1 to the kinds that have none in any row, as views have no quantity."""
+    cells = rows.cells["weight"]
+    text = cells.cast(pa.large_string())
+    is_given = np.asarray(pc.fill_null(pc.not_equal(pc.utf8_trim_whitespace(text), ""), False))
+    lacks = np.bincount(kinds[rows.keep & is_given], minlength=len(names)) == 0
+    if lacks.any():
+        is_number = pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)
+        cells = cells if is_number else text
+        rows.cells["weight"] = pc.if_else(lacks[kinds], pa.scalar(1).cast(cells.type), cells)
+        rows.notes.append(f"rows of {', '.join(np.array(names)[lacks])} have no weight, so count 1")

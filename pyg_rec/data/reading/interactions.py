@@ -31,7 +31,7 @@ from pyg_rec.data.graph import (
 from pyg_rec.data.ids import IdMap, as_ids
 from pyg_rec.data.kcore import kcore
 from pyg_rec.data.reading.columns import UnknownColumnError
-from pyg_rec.data.reading.events import chosen_targets, read_kinds
+from pyg_rec.data.reading.events import chosen_targets, fill_missing_weights, read_kinds
 from pyg_rec.data.reading.node_tables import (
     Features,
     TableFormat,
@@ -175,6 +175,8 @@ def read_interactions(
     if event is not None:
         rows.check_not_empty()
         kinds, names = read_kinds(rows, drop_invalid)
+        if target is None and "weight" in rows.cells:
+            fill_missing_weights(rows, kinds, names)
     task = Task(tuple(names), tuple(chosen_targets(target, names)), bool(repeats))
     is_other = (
         None if task.targets == task.kinds else ~task.is_target(torch.from_numpy(kinds)).numpy()

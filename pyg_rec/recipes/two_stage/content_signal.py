@@ -27,7 +27,7 @@ from pyg_rec.data.matrices import item_degrees, pair_matrix, seen_matrix
 from pyg_rec.evaluation.held_out import HeldOut
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.ops.product import product
-from pyg_rec.ops.sparse_product import product_of_rows
+from pyg_rec.ops.sparse_product import dense_rows, product_of_rows
 from pyg_rec.ops.topk import Eligible, top_k_scores
 from pyg_rec.recipes.two_stage.candidates import Proposal
 from pyg_rec.recipes.two_stage.signals import REFERENCE_DEPTH, mean_of_found
@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from torch_geometric.data import HeteroData
 
 _HIDDEN_SHARE = 0.1
+_FEW_VIEWERS = 10
 _MEMORIES = (0.2, 0.7)
 _NEW_ITEM_PLACES = 8.0, 0.12  # Many votes for a few places, as no other signal proposes them.
 _NEW_ITEM_START = -3.0  # What an untrained ranker gives a new item: well below a list's first 20.
@@ -49,29 +50,30 @@ class ContentSignal:
     """The regression's score, and how alike the item's features are to those of the user's items.
 
     Attributes:
-        is_new: A mask of the items that have no row of any kind.
-        prior: What is added to a new item's logit, so that many share the demand of a few.
+        is_unsold: A mask of the items that no user has as a target.
+        is_new: A mask of those that also have next to no rows of another kind.
     """
 
-    def __init__(self, model: ContentScorer, *, recency: bool) -> None:
+    def __init__(self, model: ContentScorer, targets: SparseMatrix, *, recency: bool) -> None:
         self._model, self._features = model, model.items.ridge.features
         self._memories = _MEMORIES * recency
         self.num_features = 7 + len(self._memories)
-        self.is_new = item_degrees(model.seen) == 0
+        self.is_unsold = item_degrees(targets).to(model.device) == 0
+        self.is_new = self.is_unsold & (item_degrees(model.seen) <= _FEW_VIEWERS)
         self._is_placed = self.is_new & model.known_items().to(model.device)
         room = _MOST_NEW_ITEMS * max(int((~self.is_new).sum()), 1)
-        self.prior = math.log(min(room / max(int(self._is_placed.sum()), 1), 1.0))
+        self._prior = math.log(min(room / max(int(self._is_placed.sum()), 1), 1.0))
 
     def features(self, users: Users, items: Tensor) -> list[Tensor]:
         rows, everyone = self._rows(users), torch.arange(len(users), device=items.device)
-        scores, is_new = self._model.row_scores(rows), self.is_new[items].float()
+        scores, is_new = self._model.row_scores(rows), self._are_new(rows, items).float()
         best = top_k_scores(scores, REFERENCE_DEPTH, everyone, Eligible(users.rows)).scores
         reference = mean_of_found(best.abs()).clamp(min=1e-4)
         relative = (3 * scores.gather(1, items) / reference).asinh()
         histories = [rows, *(users.weighted_rows(memory) for memory in self._memories)]
         cosines = [self._mean_cosines(history, items) for history in histories]
         of_new = [is_new, is_new * relative, is_new * cosines[0], is_new * reference.log()]
-        return [relative, reference.log(), *of_new, *cosines]
+        return [*of_new, relative, reference.log(), *cosines]
 
     def proposals(self, users: Users) -> list[Proposal]:
         scores = self._model.row_scores(self._rows(users))
@@ -80,11 +82,20 @@ class ContentSignal:
             proposals.append(Proposal(scores.mul_(self._is_placed), *_NEW_ITEM_PLACES))
         return proposals
 
-    def without_evidence(self, columns: list[Tensor], items: Tensor) -> list[Tensor]:
+    def priors(self, features: Tensor) -> Tensor:
+        """Return what is added to new items' logits, so that many share the demand of a few."""
+        return self._prior * features[..., -self.num_features]
+
+    def without_evidence(self, columns: list[Tensor], users: Users, items: Tensor) -> list[Tensor]:
         """Return other signals' features with fixed values for new items, where they are noise."""
-        is_new, fills = self.is_new[items], [_NEW_ITEM_START] + [0.0] * len(columns)
+        is_new = self._are_new(self._rows(users), items)
+        fills = [_NEW_ITEM_START] + [0.0] * len(columns)
         pairs = zip(columns, fills, strict=False)
         return [torch.where(is_new, fill, column) for column, fill in pairs]
+
+    def _are_new(self, rows: SparseMatrix, items: Tensor) -> Tensor:
+        """An item is not new to a user who has viewed it, since that row says far more."""
+        return self.is_new[items] & (dense_rows(rows).gather(1, items) == 0)
 
     def _rows(self, users: Users) -> SparseMatrix:
         if self._model.reads_log and users.log is not None:

@@ -77,7 +77,7 @@ class Models(NamedTuple):
         """Its features follow all others. A table of users alone gives none."""
         if self.content is None or not self.content.items.columns:
             return None
-        return ContentSignal(self.content, recency=self.ages is not None)
+        return ContentSignal(self.content, self.linear.seen, recency=self.ages is not None)
 
     def state(self) -> Tree:
         optional = {"log": self.log, "sequence": self.sequence}

@@ -61,9 +61,14 @@ class Ranker(BaseScorer):
         self._needs_content = self._lacking_history(self.users)
         self.reads_log = models.log is not None and models.log.is_whole
         self._proposers = [one.proposals for one in self.signals if hasattr(one, "proposals")]
+        width = sum(signal.num_features for signal in self.signals)
         if network is None:
-            width = sum(signal.num_features for signal in self.signals)
             network = Network(width, generator_for(0)).requires_grad_(False)
+        elif len(network.low) != width:
+            raise ValueError(
+                "the ranker was trained on other signals than this graph gives; read both graphs "
+                "with the same times, kinds of event and tables"
+            )
         self.network = copy.deepcopy(network).to(self.device)
         learned = [*network.parameters(), *getattr(models.sequence, "weights", {}).values()]
         self.num_parameters = self.linear.num_parameters + sum(map(torch.numel, learned))
@@ -73,10 +78,10 @@ class Ranker(BaseScorer):
     def scores(self, users: Tensor, items: Tensor | None = None) -> Tensor:
         if items is None:
             items = torch.arange(self.size[1]).expand(len(users), -1)
-        blocks = [self.network(block) for block in self.feature_blocks(users, items)]
+        signal, blocks = self.content_signal, []
+        for block in self.feature_blocks(users, items):
+            blocks.append(self.network(block) + (0 if signal is None else signal.priors(block)))
         scores = torch.cat(blocks) if blocks else torch.empty(items.shape, device=self.device)
-        if (signal := self.content_signal) is not None:
-            scores += signal.prior * signal.is_new[items.to(self.device)]
         if self.content is not None and (rows := self._needs_content[users.cpu()]).any():
             scores[rows] = self.content.scores(users[rows], items[rows]).to(scores)
         return scores
@@ -90,7 +95,7 @@ class Ranker(BaseScorer):
             columns: list[Tensor] = []
             for signal in self.signals:
                 if signal is self.content_signal:
-                    columns = signal.without_evidence(columns, block)
+                    columns = signal.without_evidence(columns, some, block)
                 columns += signal.features(some, block)
             yield torch.stack(torch.broadcast_tensors(*columns), dim=2)
 
@@ -203,16 +208,17 @@ class Ranker(BaseScorer):
         signal, content = self.content_signal, self.models.content
         if signal is None or content is None:
             return vectors
-        is_new = signal.is_new.cpu()[:, None]
+        is_new = signal.is_unsold.cpu()[:, None]
         predicted = content.items.ridge((vectors * ~is_new).to(self.device)).cpu()
         return torch.where(is_new, F.normalize(predicted), vectors)
 
     def similar_items(self, items: Tensor, k: int, allowed: Tensor | None) -> Served:
-        """A known item's neighbours are known ones. A new item's are any with its features."""
+        """A sold item's neighbours are sold ones, if any may be listed. Others go by features."""
         if self.content_signal is None or self.models.content is None:
             return self.retriever.similar_items(items, k, allowed)
-        is_old = ~self.content_signal.is_new.cpu()
-        old, rows = is_old if allowed is None else allowed & is_old, is_old[items]
+        is_old = ~self.content_signal.is_unsold.cpu()
+        old = is_old if allowed is None else allowed & is_old
+        rows = is_old[items] & old.any()
         parts = (
             self.models.content.similar_items(items[~rows], k, allowed),
             self.retriever.similar_items(items[rows], k, old),

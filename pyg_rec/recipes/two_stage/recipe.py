@@ -61,6 +61,19 @@ class Stages(NamedTuple):
     content: Fitted | None = None
 
 
+class Trained(NamedTuple):
+    """A ranker's network, and how it read the log, which other data must not change."""
+
+    network: Network
+    reads_log: bool
+    reads_order: bool
+
+    @classmethod
+    def of(cls, ranker: BaseScorer) -> Trained:
+        network, log = cast(Ranker, ranker).network, cast(Ranker, ranker).models.log
+        return cls(network, log is not None, log is not None and log.log.ordered)
+
+
 @register
 @dataclass(frozen=True, kw_only=True)
 class TwoStageRecipe(SoftmaxRecipe):
@@ -99,6 +112,8 @@ class TwoStageRecipe(SoftmaxRecipe):
         for name in ("recency", "sequence"):
             if not isinstance(value := getattr(self, name), bool):
                 raise ValueError(f"{name} must be True or False, got {value!r}")
+        if self.content == ContentRecipe.name:  # As a command spells a recipe.
+            object.__setattr__(self, "content", True)
         if not isinstance(self.content, bool) and getattr(self.content, "signal", "") != "content":
             raise ValueError(f"content must be True, False or its recipe, got {self.content!r}")
         object.__setattr__(self, "text_model", ContentRecipe(text_model=self.text_model).text_model)
@@ -166,7 +181,7 @@ class TwoStageRecipe(SoftmaxRecipe):
         return Cost(min(0.5 + 5e-4 * data.users, 5.0), each)
 
     def for_refit(self, scorer: BaseScorer) -> _WithRanker:
-        return _WithRanker(recipe=self, network=cast(Ranker, scorer).network)
+        return _WithRanker(recipe=self, trained=Trained.of(scorer))
 
     def check_memory(self, graph: HeteroData, run: Run) -> None:
         self.retriever.check_memory(graph, run)
@@ -187,12 +202,13 @@ class TwoStageRecipe(SoftmaxRecipe):
             fitted, values = self.with_new_ranker(graph, stages, validation, run.seed)
         else:
 
-            def trained() -> tuple[Network, Tensor]:
+            def train() -> tuple[Trained, Tensor]:
                 own, values = self.with_new_ranker(graph, stages, validation, run.seed)
-                return cast(Ranker, own.scorer).network.cpu(), values.cpu()
+                trained = Trained.of(own.scorer)
+                return trained._replace(network=trained.network.cpu()), values.cpu()
 
-            network, values = run.group.run_on_main(trained, "training the ranker")
-            fitted = self.assemble(graph, stages, network)
+            trained, values = run.group.run_on_main(train, "training the ranker")
+            fitted = self.assemble(graph, stages, trained)
         fitted.history[-1][f"ranker's {validation.metric}"] = float(values.mean())
         return fitted
 
@@ -232,17 +248,17 @@ class TwoStageRecipe(SoftmaxRecipe):
         validation = validation.for_model(fitted.recipe.collaborative)
         return fitted, validation.as_served(values, fitted.scorer)
 
-    def assemble(
-        self, graph: HeteroData, stages: Stages, network: Network | None, *, with_log: bool = True
-    ) -> Fitted:
-        """With no ``network``, the retriever's order stands."""
+    def assemble(self, graph: HeteroData, stages: Stages, trained: Trained | None) -> Fitted:
+        """With no ``trained`` ranker, the retriever's order stands."""
         z: Any = stages.retriever.scorer.embeddings()
         if z.items.size(1) == self.embedding_dim:  # Its popularity is 0.
             z = with_popularity(z, graph, 0.0).embeddings()
         ages, log = None, None
-        if with_log and (self.recency or has_log(graph)):
+        usual = None, self.recency or has_log(graph), self.recency or predicts_future(graph)
+        network, reads_log, reads_order = trained or usual
+        if reads_log:
             rows = Log.of(graph)
-            if not (self.recency or predicts_future(graph)):
+            if not reads_order:
                 rows = replace(rows, ages=0 * rows.ages, ordered=False)
             log = LogModel.fit(rows, is_whole=has_log(graph), repeats=Task.of(graph).repeats)
         if self.recency:
@@ -271,7 +287,7 @@ class TwoStageRecipe(SoftmaxRecipe):
         if ranker.models.content is not None:
             solved = Fitted(ranker.models.content, self.content_recipe)
             stages = stages._replace(content=solved.recipe.update(solved, before, after, run, None))
-        return self.assemble(after, stages, ranker.network, with_log=ranker.models.log is not None)
+        return self.assemble(after, stages, Trained.of(ranker))
 
     def stages(self, graph: HeteroData, run: Run) -> Stages:
         check_order(graph, self.recency)
@@ -309,7 +325,7 @@ class TwoStageRecipe(SoftmaxRecipe):
             raise NotTried("there are too few interactions to train its ranker")
         run = replace(selection.run_for(cost), validation=replace(validation, held_out=inner[1]))
         trial = self.choose(inner[0], replace(run, best=BestSoFar(), phase="validation"))
-        fitted = self.assemble(graph, stages, cast(Ranker, trial.scorer).network)
+        fitted = self.assemble(graph, stages, Trained.of(trial.scorer))
         return fitted, per_user(validation, fitted.scorer)
 
 
@@ -319,10 +335,12 @@ class _WithRanker(Recipe):
 
     name: ClassVar[str] = TwoStageRecipe.name
     recipe: TwoStageRecipe
-    network: Network
+    trained: Trained
 
     def fit(self, graph: HeteroData, run: Run) -> Fitted:
-        return self.recipe.assemble(graph, self.recipe.stages(graph, run), self.network)
+        # A ranker that had no tables to learn from cannot read those of this graph.
+        recipe = replace(self.recipe, content=self.recipe.reads_tables and self.recipe.content)
+        return self.recipe.assemble(graph, recipe.stages(graph, run), self.trained)
 
 
 def check_order(graph: HeteroData, recency: bool) -> None:

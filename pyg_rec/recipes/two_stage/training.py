@@ -9,6 +9,7 @@ from torch import Tensor
 
 from pyg_rec._random import generator_for
 from pyg_rec.evaluation.validation import Validation, cutoff_of
+from pyg_rec.ops.memory import require_memory
 from pyg_rec.ops.topk import PADDING, Eligible, TopK
 from pyg_rec.recipes.two_stage.network import MEMBERS, Network
 from pyg_rec.recipes.two_stage.ranker import Ranker
@@ -22,6 +23,7 @@ _SCORED_LISTS = 256
 _CHECKED_LISTS = 1024  # Of each fold.
 _LR, _WEIGHT_DECAY = 0.02, 0.05
 _CALIBRATION_LISTS = 2048
+_MOST_FULL_FLOATS = 1 << 28
 
 
 class Lists(NamedTuple):
@@ -54,14 +56,24 @@ def train_ranker(
     kept, ranked = hits.any(1), found.items[:, : cutoff_of(validation.metric)].clone()
     if kept.any():
         users, found = held_out.users[kept], TopK(*(part[kept] for part in found))
-        blocks = ranker.for_lists(users, found, unseen).feature_blocks(
-            torch.arange(len(users)), found.items.clamp(min=0)
-        )
+        features = _features(ranker.for_lists(users, found, unseen), found.items.clamp(min=0))
         labels = hits[kept], found.items != PADDING, held_out.truth.row_lengths()[users]
-        lists = Lists(torch.cat(list(blocks)), *(part.to(ranker.device) for part in labels))
+        lists = Lists(features, *(part.to(ranker.device) for part in labels))
         ranker.network, positions = train_network(lists, ranked.size(1), seed)
         ranked[kept] = found.items.gather(1, positions)
     return validation.of_lists(ranked)
+
+
+def _features(ranker: Ranker, items: Tensor) -> Tensor:
+    """Return [users, candidates, features], in half precision if they would fill much memory."""
+    shape = *items.shape, sum(signal.num_features for signal in ranker.signals)
+    dtype = torch.float32 if math.prod(shape) <= _MOST_FULL_FLOATS else torch.float16
+    job = f"the ranker's {shape[2]} features of {items.numel():,} pairs"
+    require_memory(math.prod(shape) * dtype.itemsize, job, "lower num_candidates")
+    features, start = torch.empty(shape, dtype=dtype, device=ranker.device), 0
+    for block in ranker.feature_blocks(torch.arange(len(items)), items):
+        features[start : (start := start + len(block))] = block
+    return features
 
 
 def train_network(lists: Lists, k: int, seed: int) -> tuple[Network, Tensor]:
@@ -73,7 +85,7 @@ def train_network(lists: Lists, k: int, seed: int) -> tuple[Network, Tensor]:
     network = Network(lists.features.size(2), generator).to(device)
     order = torch.randperm(len(lists.hits), generator=generator).to(device)
     sample = lists.take(order[:_CALIBRATION_LISTS])
-    network.calibrate(sample.features[sample.present])
+    network.calibrate(sample.features[sample.present].float())
     folds = [order[member::MEMBERS] for member in range(MEMBERS)]
     if len(order) >= 2 * MEMBERS:
         network = _trained(network, lists, folds, generator)
@@ -103,7 +115,7 @@ def _trained(
         batch = lists.take(drawn)
         optimizer.param_groups[0]["lr"] = _LR * (1 - step / steps)
         with torch.enable_grad():
-            scores = network.members(batch.features.flatten(1, 2)).view_as(batch.hits)
+            scores = network.members(batch.features.flatten(1, 2).float()).view_as(batch.hits)
             _loss(scores, batch).backward()
         optimizer.step()
         optimizer.zero_grad()
@@ -135,7 +147,7 @@ def _unseen_scores(network: Network, lists: Lists, folds: list[Tensor]) -> Tenso
     blocks = []
     for member, fold in enumerate(folds):
         for block in fold.split(_SCORED_LISTS):
-            features = lists.features.index_select(0, block).flatten(0, 1)[None]
+            features = lists.features.index_select(0, block).flatten(0, 1)[None].float()
             scores = network.members(features, slice(member, member + 1))
             present = lists.present[block]
             blocks.append(scores.view_as(present).masked_fill(~present, -torch.inf))
