@@ -11,7 +11,6 @@ from torch_geometric.data import HeteroData
 
 from pyg_rec.data.graph import EDGE, keep_edges, positive_pairs
 from pyg_rec.nn.base import is_ours
-from pyg_rec.nn.inference import call_scorer_hook
 from pyg_rec.nn.records import architecture_record, name_of
 from pyg_rec.ops.modes import training_mode
 from pyg_rec.recipes.base import Fitted, Recipe
@@ -100,7 +99,7 @@ def best_so_far(best: BestSoFar, graph: HeteroData, seed: int) -> Fitted | None:
         }
     model.load_state_dict(weights, strict=False)
     model.zero_grad()
-    return Fitted(call_scorer_hook(recipe.scorer, model.eval(), graph), recipe, best.history, model)
+    return Fitted(recipe._served_scorer(model.eval(), graph), recipe, best.history, model)
 
 
 def _own_settings(name: str, code: Any) -> Tree:

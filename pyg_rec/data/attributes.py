@@ -59,8 +59,11 @@ class Attributes:
     @classmethod
     def unpack(cls, packed: Mapping[str, Any], rows: Tensor) -> Self:
         """Return these rows of what ``pack`` gave. A row of -1 has only nulls."""
-        table = pa.ipc.open_stream(pa.py_buffer(packed["arrow"].cpu().numpy())).read_all()
-        table.validate(full=True)
+        try:
+            table = pa.ipc.open_stream(pa.py_buffer(packed["arrow"].cpu().numpy())).read_all()
+            table.validate(full=True)
+        except OSError as error:  # Arrow's word for a stream that it cannot parse.
+            raise ValueError(f"the table of attributes is damaged: {error}") from error
         roles = dict(map(tuple, packed["roles"]))
         for name, role in roles.items():
             if name not in table.column_names or role not in get_args(Role):

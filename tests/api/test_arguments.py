@@ -108,7 +108,8 @@ def assert_heeded(argument, call, usual):
         (name, setting)
         for name in RECIPES
         for setting in setting_names(RECIPES[name]())
-        if setting != "text_model"  # It needs a download, and has tests of its own.
+        # These need a download, a table or another setting, and have tests of their own.
+        if setting not in ("text_model", "content", "sequence")
     ],
 )
 def test_a_setting_changes_the_fit_or_is_warned_of(name, setting):
@@ -130,6 +131,8 @@ def test_a_setting_changes_the_fit_or_is_warned_of(name, setting):
         ("mf", "betas", (0.1, 0.2), {"optimizer": "sgd", "epochs": 2}),
         ("lightgcn-softmax", "anneal", 0.9, {"patience": 9, "val": VAL, "epochs": 3}),
         ("lightgcn-softmax", "val", VAL, {"popularity": 0.5, "epochs": 2}),
+        ("two-stage", "sequence", False, {"epochs": 1}),
+        ("two-stage", "content", False, {"epochs": 1}),
         ("two-stage", "anneal", 0.9, {"patience": 9, "epochs": 3}),
         ("graph-filter", "num_vectors", 1, {"alpha": 0, "beta": 0.1, "flatness": 2}),
         ("ease", "val", VAL, {"l2": 5}),
@@ -211,6 +214,10 @@ LIST_OPTIONS = {
     "diversity": (0.9, lambda items, usual: items != usual and sorted(items) == sorted(usual)),
     "index": ("faiss", lambda items, usual: items == usual),
     "unknown": ("error", lambda items, usual: items == usual),
+    "history": ({1: UNSEEN[:2]}, lambda items, usual: set(items) == set(usual) - set(UNSEEN[:2])),
+    # The model's table, if it has one, lacks this column, so both are refused.
+    "max_per": ({"brand": 1}, lambda items, usual: False),
+    "columns": (["brand"], lambda items, usual: False),
 }
 
 

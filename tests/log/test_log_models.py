@@ -194,7 +194,8 @@ def test_the_commands_read_later_tables_as_the_first(tmp_path, monkeypatch, caps
     flags = "--time", "time", "--event", "type", "--target", "buy", "--recipe", "frequent"
     status, out, _ = run(capsys, "fit", "log.csv", *flags, "--out", "m.rec", "--json")
     assert status == 0
-    assert json.loads(out)["metrics"]["recall@20"] == 1
+    # A cart comes half a wait before its purchase, so the cut leaves about half of them known.
+    assert 0.45 < json.loads(out)["metrics"]["recall@20"] < 0.7
     assert run(capsys, "update", "m.rec", "new.csv", "--out", "m.rec")[0] == 0
     for whom in (("--user", "999"), ("--history", "new.csv")):
         assert (

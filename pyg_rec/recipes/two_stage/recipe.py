@@ -145,10 +145,10 @@ class TwoStageRecipe(SoftmaxRecipe):
         return {name: why for name, why in unused.items() if name not in ("val", "metric")}
 
     def unused_for(self, graph: HeteroData) -> dict[str, str]:
-        if self.content is False:
-            return {"text_model": "content is False"}
         if not has_tables(graph):
             return dict.fromkeys(("content", "text_model"), "the graph has no table of features")
+        if self.content is False:
+            return {"text_model": "content is False"}
         return ContentRecipe().unused_for(graph)
 
     def validation_split(self, graph: HeteroData, seed: int) -> tuple[HeteroData, HeldOut] | None:
