@@ -112,7 +112,7 @@ class TwoStageRecipe(SoftmaxRecipe):
         for name in ("recency", "sequence"):
             if not isinstance(value := getattr(self, name), bool):
                 raise ValueError(f"{name} must be True or False, got {value!r}")
-        if self.content == ContentRecipe.name:  # As a command spells a recipe.
+        if cast(object, self.content) == ContentRecipe.name:  # As a command spells a recipe.
             object.__setattr__(self, "content", True)
         if not isinstance(self.content, bool) and getattr(self.content, "signal", "") != "content":
             raise ValueError(f"content must be True, False or its recipe, got {self.content!r}")
