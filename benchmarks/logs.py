@@ -95,23 +95,22 @@ def shuffled(train: HeteroData, test: HeteroData, seed: int) -> tuple[HeteroData
 
 
 def signal_losses(ranker: Any, lists: training.Lists) -> dict[str, float]:
-    """The share of validation NDCG that a ranker loses without a signal's features.
+    """The share of validation DCG@10 that a ranker loses without a signal's features.
 
     The candidates stay as they are, so what a signal adds by proposing is not counted.
     """
     names = [type(one).__name__ for one in ranker.signals for _ in range(one.num_features)]
     names = [name.replace("Start", "Own").removesuffix("Signal") for name in names]
     gains = 1 / torch.arange(2, 12).log2()
-    ideal = gains.cumsum(0)[lists.num_held_out.clamp(max=10) - 1]
 
-    def ndcg(without: str) -> float:
+    def dcg(without: str) -> float:
         kept = [at for at, name in enumerate(names) if name != without]
         best = training.train_network(lists._replace(features=lists.features[..., kept]), 10, 0)[1]
-        return float((lists.hits.gather(1, best).float() @ gains / ideal).mean())
+        return float((lists.hits.gather(1, best).float() @ gains / lists.num_held_out).mean())
 
-    whole, studied = ndcg(""), ("Own", "Vote", "Sales", "Conversion", "Sequence", "Content")
+    whole, studied = dcg(""), ("Own", "Vote", "Sales", "Conversion", "Sequence", "Content")
     varies = {n for n, sd in zip(names, lists.features[:99].std((0, 1)), strict=True) if sd > 0}
-    return {f"without {name}": ndcg(name) / whole - 1 for name in studied if name in varies}
+    return {f"without {name}": dcg(name) / whole - 1 for name in studied if name in varies}
 
 
 def measure(split: Split, recipe: str, seed: int, signals: bool, **settings: Any) -> dict[str, Any]:
@@ -144,13 +143,14 @@ def main() -> None:
         rows.append({"data": name} | measure(*given, **settings))
         print(rows[-1], flush=True)
 
+    every_signal = {"recency": True, "sequence": True}
     if args.quick:
         for recipe in args.recipes:
             brief = {"epochs": 1} if recipe in ("sequence", "auto") else {}
             add("staples", staples(40, 50), recipe, 0, False, **brief)
     for users, heavy in ((500, 0.0), (5000, 0.0), (4500, 0.1)) if args.growth else ():
         split = staples(users, users if not heavy else 5000, heavy)
-        add(f"{users} users, heavy share {heavy}", split, "two-stage", 0, False, recency=True)
+        add(f"{users} users, heavy share {heavy}", split, "two-stage", 0, False, **every_signal)
     for name in [] if args.quick else args.datasets:
         split = split_of(name)
         for seed in args.seeds:

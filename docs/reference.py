@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from importlib import import_module
 from pathlib import Path
 
 import pdoc
@@ -46,7 +47,8 @@ def tidy(doc: Doc) -> None:
 
 
 # pdoc reads a module's dict, which lacks the names that load on first use.
-vars(pyg_rec).update({name: getattr(pyg_rec, name) for name in pyg_rec.__all__})
+for module in map(import_module, MODULES):
+    vars(module).update({name: getattr(module, name) for name in module.__all__})
 pyg_rec.__all__.sort(key=str.istitle)  # The functions first.
 HeteroData.__module__ = torch.Tensor.__module__ = "builtins"  # So that signatures are short.
 

@@ -52,6 +52,7 @@ class HeldOut:
     dropped: dict[str, int] = field(default_factory=dict)
     fallback: Fallback | None = None
     had: SparseMatrix | None = None  # The seen pairs, where they are ranked, as items repeat.
+    weights: SparseMatrix | None = None  # How much each pair to find counts in training a ranker.
 
     @property
     def users(self) -> Tensor:

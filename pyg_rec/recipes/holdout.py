@@ -26,7 +26,6 @@ if TYPE_CHECKING:
 
 VALIDATION_SHARE = 0.1
 _MIN_VALIDATION_PAIRS = 10
-_ENOUGH_PAIRS = 6_000  # For a ranker to learn from.
 # Each is ranked against every item after every epoch. More would hardly sharpen a mean.
 _MAX_VALIDATION_USERS = 100_000
 
@@ -55,20 +54,10 @@ def has_leading_events(graph: HeteroData) -> bool:
     return predicts_future(graph) and not all(Task.of(graph).target_flags)
 
 
-def validation_split(
-    graph: HeteroData, seed: int, *, soonest: bool = False
-) -> tuple[HeteroData, HeldOut] | None:
-    """A smaller training graph and what it lacks, or ``None`` if that is too little to judge by.
-
-    With ``soonest``, the held-out pairs of an ordered graph follow its edges closely.
-    """
-    from pyg_rec.transforms.time_split import SoonestSplit
-
+def validation_split(graph: HeteroData, seed: int) -> tuple[HeteroData, HeldOut] | None:
+    """A smaller training graph and what it lacks, or ``None`` if that is too little to judge by."""
     size = graph_size(graph)
-    if soonest and predicts_future(graph) and not has_log(graph):
-        train, held, _ = SoonestSplit(VALIDATION_SHARE, _ENOUGH_PAIRS)(without_labels(graph))
-    else:
-        train, held = hold_out_share(without_labels(graph), VALIDATION_SHARE, seed)
+    train, held = hold_out_share(without_labels(graph), VALIDATION_SHARE, seed)
     pairs = positive_pairs(held)
     if pairs.size(1) < _MIN_VALIDATION_PAIRS:
         return None

@@ -37,6 +37,7 @@ _POPULARITY_POWER = 0.5  # Of an item's count, for its chance of being drawn as 
 _ROWS_AT_ONCE = 1 << 20
 # For the small model of `auto` and `two-stage`.
 _ROWS_TO_TRAIN_ON, _MOST_EPOCHS = 5_000_000, 8
+_FEWEST_ROWS = 100_000  # On fewer, it would double the time of `auto`, for a gain of 2%.
 _DENSE = 50  # Rows for each item. With more, there is little to overfit.
 
 
@@ -176,7 +177,7 @@ class SequenceRecipe(GradientRecipe):
         return self.with_settings(embedding_dim=64, num_negatives=512, dropout=dropout, **schedule)
 
     def cost(self, data: Statistics) -> Cost | None:
-        if not data.ordered:
+        if not data.ordered or data.edges < _FEWEST_ROWS:
             return None
         epochs = self.small(data).epochs or 1
         return Cost(epochs * (0.05 + 1.6e-5 * data.edges), 2e-9 * data.items)

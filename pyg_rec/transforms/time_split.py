@@ -1,6 +1,5 @@
 """Hold out the latest interactions."""
 
-import math
 import warnings
 from datetime import date
 
@@ -74,20 +73,6 @@ class TimeSplit(Split):
             index_to_mask(order[val_start:test_start], len(order)),
             index_to_mask(order[test_start:], len(order)),
         )
-
-
-class SoonestSplit(TimeSplit):
-    """Holds out each user's latest share, but no more of it than gives ``enough`` pairs in all."""
-
-    def __init__(self, share: float, enough: int) -> None:
-        super().__init__(val=share, per_user=True)
-        self.enough = enough
-
-    def _held_out(self, graph: HeteroData) -> tuple[Tensor, Tensor]:
-        degrees = user_degrees(graph)
-        counts, none = share_counts(degrees, self.val, 0.0, generator_for(0))
-        most = math.ceil(self.enough / max(int((degrees > 1).sum()), 1))
-        return tail_masks(graph, chronology(graph), counts.clamp(max=most), none)
 
 
 def _timestamp(name: str, moment: Moment) -> pd.Timestamp:

@@ -131,7 +131,7 @@ def test_a_setting_changes_the_fit_or_is_warned_of(name, setting):
         ("mf", "betas", (0.1, 0.2), {"optimizer": "sgd", "epochs": 2}),
         ("lightgcn-softmax", "anneal", 0.9, {"patience": 9, "val": VAL, "epochs": 3}),
         ("lightgcn-softmax", "val", VAL, {"popularity": 0.5, "epochs": 2}),
-        ("two-stage", "sequence", False, {"epochs": 1}),
+        ("two-stage", "sequence", True, {"epochs": 1}),
         ("two-stage", "content", False, {"epochs": 1}),
         ("two-stage", "anneal", 0.9, {"patience": 9, "epochs": 3}),
         ("graph-filter", "num_vectors", 1, {"alpha": 0, "beta": 0.1, "flatness": 2}),
@@ -286,7 +286,7 @@ class TestModel:
         # Fit's others are alike for all recipes, or need a GPU or a launcher.
         (pyg_rec.fit, "recipe settings device distributed on_interrupt refit_on before_refit"),
         (pyg_rec.Recommender.score, "self users items unknown probability"),
-        (pyg_rec.Recommender.update, "self new_rows progress epochs seed"),
+        (pyg_rec.Recommender.update, "self new_rows items users progress epochs seed"),
     ],
 )
 def test_no_argument_is_left_out_of_the_audit(function, audited):

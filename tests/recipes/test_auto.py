@@ -9,7 +9,7 @@ from pyg_rec.api.holdout import aligned_test
 from pyg_rec.baselines.popularity import Popularity
 from pyg_rec.data.matrices import seen_matrix
 from pyg_rec.evaluation.validation import Validation
-from pyg_rec.recipes import selection, softmax
+from pyg_rec.recipes import selection, sequence, softmax
 from pyg_rec.recipes.base import Cost, Fitted
 from pyg_rec.recipes.baselines import EASERecipe
 from pyg_rec.recipes.search import best_of, climb
@@ -46,6 +46,14 @@ def test_it_reads_order_where_that_wins_and_refits_on_everything():
     assert model.recipe.recency
     assert pyg_rec.evaluate(model, VAL, k=1)["recall@1"] > 0.9
     assert_frame_equal(quiet_fit(TRAIN, model.recipe).recommend(), model.recommend())
+
+
+def test_a_sequence_model_that_is_far_ahead_shortens_the_search_of_the_others(monkeypatch):
+    monkeypatch.setattr(sequence, "_FEWEST_ROWS", 0)
+    history = quiet_fit(TRAIN, metric="recall@1").history.set_index("candidate")
+    assert history["recall@1"]["sequence"] > 1.4 * history["recall@1"]["itemknn"]
+    assert "epochs=30" in history.settings["lightgcn-softmax"]
+    assert "sequence=True" in history.settings["two-stage"]
 
 
 def test_order_is_not_read_after_a_random_split_or_when_refused():
@@ -111,7 +119,7 @@ def search_embeddings(monkeypatch):
     def search(metric):
         monkeypatch.setattr(selection, "per_user", lambda *_: metric(tried[-1]) + torch.zeros(2))
         run = Run(validation=Validation(aligned_test(TRAIN, VAL)))
-        candidates = selection.Selection(TRAIN, run, None, refits=True)
+        candidates = selection.Selection(TRAIN, run, None, refits=True, ordered=False)
         candidates.consider(SoftmaxRecipe())
         recipes = [*(one for one in tried if one.epochs > 20), candidates.result().recipe]
         return [(one.epochs, one.temperature) for one in recipes]

@@ -5,6 +5,7 @@ import torch
 from pyg_rec.data import from_edge_index
 from pyg_rec.data.graph import EDGE, negative_pairs, positive_pairs, predicts_future, with_labels
 from pyg_rec.recipes import holdout
+from pyg_rec.recipes.two_stage import TwoStageRecipe
 from pyg_rec.transforms import LeaveOneOutSplit, RandomSplit, TimeSplit
 from tests.helpers import dense, graph_of, random_mask
 from tests.log.logs import read, table_of
@@ -58,13 +59,13 @@ def test_a_validation_split_imitates_the_split_that_the_graph_came_from(splits, 
     assert predicts_future(whole)
 
 
-def test_a_ranker_is_validated_on_no_more_of_the_future_than_it_needs(monkeypatch):
+def test_a_ranker_learns_most_from_what_comes_soonest():
     edges = torch.ones(*SIZE).nonzero().T
-    graph = from_edge_index(edges, *SIZE, time=edges[1])
-    monkeypatch.setattr(holdout, "_ENOUGH_PAIRS", 2 * SIZE[0])
-    usual, soonest = (holdout.validation_split(graph, 0, soonest=s)[1].truth for s in (False, True))
-    assert usual.indices()[1].unique().tolist() == [45, 46, 47, 48, 49]
-    assert soonest.indices()[1].tolist() == [48, 49] * SIZE[0]
+    graph = from_edge_index(edges, *SIZE, time=-edges[1])
+    weights = TwoStageRecipe(recency=True).validation_split(graph, 0)[1].weights
+    expected = torch.zeros(SIZE[1])
+    expected[:5] = torch.tensor([5, 4, 3, 2, 1]) ** -1.25
+    torch.testing.assert_close(weights.to_torch().to_dense(), expected.expand(SIZE))
 
 
 @pytest.mark.parametrize("repeats", [False, True])

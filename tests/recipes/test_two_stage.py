@@ -25,7 +25,9 @@ SMALL = {"embedding_dim": 16, "epochs": 15, "linear": "ease", "num_candidates": 
 
 @cache
 def fitted(recency):
-    return quiet_fit(TRAIN, "two-stage", recency=recency, **SMALL)
+    return quiet_fit(
+        TRAIN, "two-stage", recency=recency, **SMALL, **{"sequence": True} if recency else {}
+    )
 
 
 def test_only_recency_tells_which_way_a_walk_goes():
@@ -115,7 +117,7 @@ def test_the_sequence_model_encodes_a_known_history_as_it_did_when_it_was_fitted
     fitted(True).save(path := tmp_path / "model.rec")
     models = pyg_rec.load(path)._scorer.models
     torch.testing.assert_close(models.sequence.encode(models.log.log), models.sequence.z_user)
-    alone = quiet_fit(TRAIN, "two-stage", recency=True, sequence=False, **SMALL)
+    alone = quiet_fit(TRAIN, "two-stage", recency=True, **SMALL | {"epochs": 1})
     assert alone._scorer.models.sequence is None
 
 

@@ -36,7 +36,7 @@ from pyg_rec.recipes.two_stage.models import Models
 from pyg_rec.recipes.two_stage.network import Network
 from pyg_rec.recipes.two_stage.ranker import Ranker
 from pyg_rec.recipes.two_stage.sequence_signal import SequenceModel
-from pyg_rec.recipes.two_stage.training import train_ranker
+from pyg_rec.recipes.two_stage.training import soonest_first, train_ranker
 from pyg_rec.recipes.two_stage.users import entry_ages, target_order
 from pyg_rec.scoring.base import BaseScorer
 from pyg_rec.scoring.dot import DotScorer
@@ -98,7 +98,7 @@ class TwoStageRecipe(SoftmaxRecipe):
     linear: str | Recipe = _QUICK_FILTER
     num_candidates: int = 200
     recency: bool = False
-    sequence: bool = True
+    sequence: bool = False
     content: bool | Recipe = True
     text_model: str | None = None
 
@@ -152,10 +152,14 @@ class TwoStageRecipe(SoftmaxRecipe):
         return ContentRecipe().unused_for(graph)
 
     def validation_split(self, graph: HeteroData, seed: int) -> tuple[HeteroData, HeldOut] | None:
-        split = validation_split(graph, seed, soonest=self.recency)
-        if split is None or self.content is False or not has_features(graph, ITEM):
-            return split
-        return with_hidden_items(*split, seed)
+        if (split := validation_split(graph, seed)) is None:
+            return None
+        train, held_out = split
+        if self.recency and predicts_future(graph) and not has_log(graph):
+            held_out = replace(held_out, weights=soonest_first(Log.of(graph), held_out.truth))
+        if self.content is False or not has_features(graph, ITEM):
+            return train, held_out
+        return with_hidden_items(train, held_out, seed)
 
     @property
     def content_recipe(self) -> Recipe:

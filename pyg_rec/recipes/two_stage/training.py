@@ -8,7 +8,9 @@ import torch
 from torch import Tensor
 
 from pyg_rec._random import generator_for
+from pyg_rec.data.log import Log
 from pyg_rec.evaluation.validation import Validation, cutoff_of
+from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.ops.memory import require_memory
 from pyg_rec.ops.topk import PADDING, Eligible, TopK
 from pyg_rec.recipes.two_stage.network import MEMBERS, Network
@@ -23,6 +25,7 @@ _SCORED_LISTS = 256
 _CHECKED_LISTS = 1024  # Of each fold.
 _LR, _WEIGHT_DECAY = 0.02, 0.05
 _CALIBRATION_LISTS = 2048
+_DELAY_POWER = 1.25
 _MOST_FULL_FLOATS = 1 << 28
 
 
@@ -30,7 +33,7 @@ class Lists(NamedTuple):
     """Validation users' candidates, of which each has at least one hit."""
 
     features: Tensor  # [users, candidates, features]
-    hits: Tensor
+    hits: Tensor  # A mask, or weights that sum to at most `num_held_out`.
     present: Tensor  # False where a short list is padded.
     num_held_out: Tensor
 
@@ -58,10 +61,34 @@ def train_ranker(
         users, found = held_out.users[kept], TopK(*(part[kept] for part in found))
         features = _features(ranker.for_lists(users, found, unseen), found.items.clamp(min=0))
         labels = hits[kept], found.items != PADDING, held_out.truth.row_lengths()[users]
+        if held_out.weights is not None:
+            weights, totals = _looked_up(held_out.weights.take_rows(users), found.items)
+            labels = weights * hits[kept], labels[1], totals
         lists = Lists(features, *(part.to(ranker.device) for part in labels))
         ranker.network, positions = train_network(lists, ranked.size(1), seed)
         ranked[kept] = found.items.gather(1, positions)
     return validation.of_lists(ranked)
+
+
+def soonest_first(log: Log, truth: SparseMatrix) -> SparseMatrix:
+    """Return a weight for each held-out pair, which falls with its distance from the training rows.
+
+    With equal weights, a ranker is poor at the very next item. With that item alone, it is poor at
+    all that follow.
+    """
+    rows = truth.contains(log.owners, log.items)
+    owners, ages = log.owners[rows], log.ages[rows]
+    oldest = ages.new_zeros(log.shape[0]).scatter_reduce_(0, owners, ages, "amax")
+    weights = (1 + oldest[owners] - ages).float() ** -_DELAY_POWER
+    return SparseMatrix.from_entries((owners, log.items[rows]), weights, log.shape)
+
+
+def _looked_up(matrix: SparseMatrix, columns: Tensor) -> tuple[Tensor, Tensor]:
+    """Return each row's values at those of its ``columns`` that it has, and its sum."""
+    (rows, own), values, width = matrix.indices(), matrix.csr.values, matrix.shape[1]
+    asked = torch.arange(len(columns))[:, None] * width + columns
+    slots = torch.searchsorted(rows * width + own, asked).clamp(max=len(values) - 1)
+    return values[slots], values.new_zeros(len(columns)).index_add_(0, rows, values)
 
 
 def _features(ranker: Ranker, items: Tensor) -> Tensor:
