@@ -25,9 +25,8 @@ SMALL = {"embedding_dim": 16, "epochs": 15, "linear": "ease", "num_candidates": 
 
 @cache
 def fitted(recency):
-    return quiet_fit(
-        TRAIN, "two-stage", recency=recency, **SMALL, **{"sequence": True} if recency else {}
-    )
+    order = {"recency": True, "sequence": True} if recency else {}
+    return quiet_fit(TRAIN, "two-stage", **order, **SMALL)
 
 
 def test_only_recency_tells_which_way_a_walk_goes():
