@@ -30,7 +30,7 @@ _VALIDATION_USERS = 6_000
 _SEARCH_SHARE = 0.1  # Of the budget, for the settings of one candidate.
 _ERRORS_FOR_FEATURES = 2.0  # How far a model that reads tables may trail, and still be chosen.
 _MOST_GIVEN_UP = 0.25  # Of the metric, for the sake of users who have only attributes.
-_FAR_AHEAD = 1.4
+_FAR_AHEAD = 4 / 3
 _SHOWN_SECONDS = 10.0  # Shorter work gets no progress bar.
 _PRIOR_SECONDS = 3.0  # So that one slow start, such as a kernel's compilation, sets no pace.
 
@@ -115,20 +115,23 @@ class Selection:
         self._say(f"judging by {self.validation.metric} on {self.num_users:,} users")
 
     @property
-    def best_mean(self) -> float:
-        return 0.0 if self._best is None else self._best.mean
-
-    @property
     def pairs_are_outclassed(self) -> bool:
-        """Whether a model of order or of the log is far ahead of the linear models of pairs.
+        """Whether a model of the log or of order is far ahead of the linear models of pairs.
 
         Those then matter only as signals of the ranker, which gains little by their search.
         """
         linear, best = self.signals.get("linear"), self._best
         if linear is None or best is None:
             return False
-        reads_more = best.fitted.scorer.reads_log or best.fitted.recipe.signal == "sequence"
-        return reads_more and best.mean > _FAR_AHEAD * linear.mean
+        if best.fitted.scorer.reads_log:
+            return best.mean > _FAR_AHEAD * linear.mean
+        return self.sequence_leads()
+
+    def sequence_leads(self, *others: Entry) -> bool:
+        """Whether a sequence model is far ahead of the models of pairs, and of these."""
+        rivals = [self.signals.get("linear"), self.signals.get("embeddings"), *others]
+        best = max((rival.mean for rival in rivals if rival is not None), default=0.0)
+        return "sequence" in self.signals and self.signals["sequence"].mean > _FAR_AHEAD * best
 
     def consider(self, recipe: Recipe) -> None:
         name, start = recipe.name, perf_counter()

@@ -154,13 +154,11 @@ class SoftmaxRecipe(GradientRecipe):
         if asked and not budget.is_timed:
             budget.total = max(budget.total, 3 * cost)
         if selection.pairs_are_outclassed:
-            count = asked or min(count, _EPOCHS_AS_A_SIGNAL)
-            brief = {
-                "temperature": (_TEMPERATURES[2],),
-                "embedding_dim": (width,),
-                "epochs": (count,),
-            }
-            return selection.search(self, brief, seconds(count), seconds(count), 0.0)
+            few = asked or min(count, _EPOCHS_AS_A_SIGNAL)
+            brief = {"temperature": _TEMPERATURES[2:3], "embedding_dim": (width,), "epochs": (few,)}
+            entry = selection.search(self, brief, seconds(few), seconds(few), 0.0)
+            if selection.data.has_log or selection.sequence_leads(entry):
+                return entry
         # Short trials order the settings much as long ones do, and only the best goes on.
         short, share = seconds(max(count // 4, 1)), _BUDGET_SHARE * budget.total
         spare = share - budget.seconds(cost)

@@ -124,7 +124,9 @@ def test_fusion_keeps_what_one_signal_alone_proposes_and_nothing_that_is_exclude
     retrieved, scores = torch.tensor([[0, 1, 2]]), torch.tensor([[0.0, 0, 0, 0, 0, 3, 2, 1]])
     eligible = Eligible(SparseMatrix.from_entries(torch.tensor([[0], [5]]), None, (1, 8)))
     weak, strong = (
-        fused(retrieved, [Proposal(scores, votes)], torch.tensor([0]), eligible, 8).items.tolist()
+        fused(
+            retrieved, 1, [Proposal(scores, votes)], torch.tensor([0]), eligible, 8
+        ).items.tolist()
         for votes in (0.95, 8.0)
     )
     assert (weak, strong) == ([[0, 6, 1]], [[6, 7, 0]])

@@ -27,13 +27,18 @@ class Proposal(NamedTuple):
 
 
 def fused(
-    retrieved: Tensor, proposals: Iterable[Proposal], users: Tensor, eligible: Eligible, size: int
+    retrieved: Tensor,
+    own_votes: float,
+    proposals: Iterable[Proposal],
+    users: Tensor,
+    eligible: Eligible,
+    size: int,
 ) -> TopK:
     """Return as many items as were ``retrieved``, by reciprocal rank fusion over ``size`` items."""
     depth, device = retrieved.size(1), retrieved.device
     gains = 1 / (_RANK_OFFSET + torch.arange(depth, dtype=torch.float32, device=device))
     totals = gains.new_zeros(len(users), size)
-    totals.scatter_add_(1, retrieved.clamp(min=0), gains * (retrieved != PADDING))
+    totals.scatter_add_(1, retrieved.clamp(min=0), own_votes * gains * (retrieved != PADDING))
     for scores, votes, share in proposals:
         count = math.ceil(share * depth)
         best, items = top_k_scores(without_ties(scores), count, users, eligible)

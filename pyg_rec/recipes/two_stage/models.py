@@ -53,6 +53,11 @@ class Models(NamedTuple):
         content = self.content and self.content.to(device)
         return Models(self.retriever.to(device), linear, self.ages, log, sequence, content)
 
+    @property
+    def retriever_votes(self) -> float:
+        """It leads the fusion where neither a sequence model nor the user's own rows do."""
+        return 3.0 if self.log and not self.log.is_whole and self.sequence is None else 1.0
+
     def users(self) -> Users:
         log = self.log.log if self.log else None
         sequences = self.sequence.z_user if self.sequence else None

@@ -124,7 +124,8 @@ class Ranker(BaseScorer):
         for block, retrieved in zip(users.split(size), found.items.split(size), strict=True):
             some = self.users.take(block.to(self.device))
             proposals = (one for propose in self._proposers for one in propose(some))
-            lists.append(fused(retrieved.to(self.device), proposals, block, eligible, self.size[1]))
+            retrieved, votes = retrieved.to(self.device), self.models.retriever_votes
+            lists.append(fused(retrieved, votes, proposals, block, eligible, self.size[1]))
         return joined(lists)
 
     def for_lists(self, users: Tensor, lists: TopK, eligible: Eligible) -> "Ranker":

@@ -49,7 +49,6 @@ if TYPE_CHECKING:
 
 # The ranker makes up for a short polynomial, and for settings that were not searched.
 _QUICK_FILTER = GraphFilterRecipe(order=3, flatness=1.5, alpha=0.2, beta=0.4, num_vectors=256)
-_WORTH_A_REFIT = 0.6  # The share of the best metric that a sequence model must reach alone.
 
 
 class Stages(NamedTuple):
@@ -86,7 +85,8 @@ class TwoStageRecipe(SoftmaxRecipe):
             chooses; or such a recipe. By default, a graph filter of low order.
         num_candidates: How many items the ranker orders for a user, or ``k`` if that is more.
         recency: Whether the ranker also reads the order of each user's interactions.
-        sequence: Whether, with ``recency``, it also trains a small ``sequence`` model.
+        sequence: Whether, with ``recency``, it also trains a small ``sequence`` model, and learns
+            above all what comes next.
         content: Whether it reads the tables of items and users, if the graph has any; or the
             ``content`` recipe to read them with.
         text_model: As for ``content``.
@@ -221,8 +221,8 @@ class TwoStageRecipe(SoftmaxRecipe):
             raise NotTried("it needs the embeddings and a linear model")
         embeddings, linear = selection.signals["embeddings"], selection.signals["linear"]
         stages, refit = Stages(embeddings.fitted, linear.fitted), embeddings.refit + linear.refit
-        sequence = selection.signals.get("sequence")
-        if sequence and sequence.mean >= _WORTH_A_REFIT * selection.best_mean:
+        if selection.sequence_leads():  # Or else it is not worth training again for the refit.
+            sequence = selection.signals["sequence"]
             stages, refit = stages._replace(sequence=sequence.fitted), refit + sequence.refit
         if content := selection.signals.get("content"):
             stages, refit = stages._replace(content=content.fitted), refit + content.refit

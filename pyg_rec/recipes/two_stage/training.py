@@ -61,7 +61,7 @@ def train_ranker(
         users, found = held_out.users[kept], TopK(*(part[kept] for part in found))
         features = _features(ranker.for_lists(users, found, unseen), found.items.clamp(min=0))
         labels = hits[kept], found.items != PADDING, held_out.truth.row_lengths()[users]
-        if held_out.weights is not None:
+        if held_out.weights is not None and ranker.models.sequence is not None:
             weights, totals = _looked_up(held_out.weights.take_rows(users), found.items)
             labels = weights * hits[kept], labels[1], totals
         lists = Lists(features, *(part.to(ranker.device) for part in labels))
