@@ -106,7 +106,7 @@ class Selection:
         self.ranker_validation = on_few_users(run.validation, RANKER_USERS, run.seed)
         self.validation = on_few_users(self.ranker_validation, _VALIDATION_USERS, run.seed)
         self.num_users = len(self.validation.held_out.users)
-        # Only these models are kept: the best, and the best for each signal of a ranker.
+        # Only these models are kept: the best, the best that reads tables, and each signal's best.
         self._best: Entry | None = None
         self._best_with_features: Entry | None = None
         self.signals: dict[str, Entry] = {}

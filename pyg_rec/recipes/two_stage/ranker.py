@@ -15,6 +15,7 @@ from pyg_rec._random import generator_for
 from pyg_rec._registry import register
 from pyg_rec.data.log import Log
 from pyg_rec.ops.matrix import SparseMatrix
+from pyg_rec.ops.memo import derived
 from pyg_rec.ops.topk import Eligible, TopK
 from pyg_rec.recipes.two_stage.candidates import fused
 from pyg_rec.recipes.two_stage.models import Models
@@ -58,13 +59,12 @@ class Ranker(BaseScorer):
         self.signals, self.content_signal = models.signals(self.users), models.content_signal()
         self.signals += [self.content_signal] if self.content_signal else []
         self.content: BaseScorer | None = models.content
-        self._needs_content = self._lacking_history(self.users)
         self.reads_log = models.log is not None and models.log.is_whole
         self._proposers = [one.proposals for one in self.signals if hasattr(one, "proposals")]
-        width = sum(signal.num_features for signal in self.signals)
+        self.num_features = sum(signal.num_features for signal in self.signals)
         if network is None:
-            network = Network(width, generator_for(0)).requires_grad_(False)
-        elif len(network.low) != width:
+            network = Network(self.num_features, generator_for(0)).requires_grad_(False)
+        elif len(network.low) != self.num_features:
             raise ValueError(
                 "the ranker was trained on other signals than this graph gives; read both graphs "
                 "with the same times, kinds of event and tables"
@@ -169,7 +169,6 @@ class Ranker(BaseScorer):
         ranker = self._for_users(self._unseen_users(rows, self._folded(rows), ages, log))
         if self.models.content is not None:
             ranker.content = self.models.content.for_histories(histories)
-            ranker._needs_content = self._lacking_history(ranker.users)
         return ranker
 
     def explain(self, user: int, item: int) -> Explanation:
@@ -234,13 +233,14 @@ class Ranker(BaseScorer):
         size = _CPU_BLOCK if self.device == CPU else _GPU_BLOCK
         return max(min(size, _MAX_SCORES // max(self.linear.size)), 1)
 
-    def _lacking_history(self, users: Users) -> Tensor:
-        """Return a mask, on the CPU, of the users who have no item with any interactions."""
-        rows = users.log or users
+    @derived
+    def _needs_content(self) -> Tensor:
+        """A mask, on the CPU, of the users who have no item with any interactions."""
+        rows = self.users.log or self.users
         owners, items = rows.owners, rows.items
         if self.content_signal is not None:
             owners = owners[~self.content_signal.is_new[items]]
-        return torch.bincount(owners, minlength=len(users)).cpu() == 0
+        return torch.bincount(owners, minlength=len(self.users)).cpu() == 0
 
     def _unseen_users(
         self, rows: SparseMatrix, vectors: Tensor, ages: Tensor | None, log: Log | None
@@ -253,6 +253,7 @@ class Ranker(BaseScorer):
         ranker = copy.copy(self)
         ranker.users, ranker.size = users.to(self.device), users.rows.shape
         ranker.content = None  # Its users are not these.
+        vars(ranker).pop("_needs_content", None)
         ranker.retriever = self.retriever.with_users(ranker.users.vectors)
         return ranker
 

@@ -234,7 +234,7 @@ class TwoStageRecipe(SoftmaxRecipe):
         # The usual budget counts pairs, and no other candidate can read all else that there is.
         if selection.budget.is_timed or not (data.has_log or data.ordered or data.has_features):
             selection.require_time(cost + refit - selection.budget.reserved)
-        own_recipe = replace(self, content=content is not None or not selection.data.has_features)
+        own_recipe = replace(self, content=content is not None or not data.has_features)
         with selection.budget.spending(cost):
             fitted, values = own_recipe._over(stages)._validated(selection, stages, cost)
         shown = {"linear": linear.fitted.recipe.name, "recency": self.recency}

@@ -93,7 +93,7 @@ def _looked_up(matrix: SparseMatrix, columns: Tensor) -> tuple[Tensor, Tensor]:
 
 def _features(ranker: Ranker, items: Tensor) -> Tensor:
     """Return [users, candidates, features], in half precision if they would fill much memory."""
-    shape = *items.shape, sum(signal.num_features for signal in ranker.signals)
+    shape = *items.shape, ranker.num_features
     dtype = torch.float32 if math.prod(shape) <= _MOST_FULL_FLOATS else torch.float16
     job = f"the ranker's {shape[2]} features of {items.numel():,} pairs"
     require_memory(math.prod(shape) * dtype.itemsize, job, "lower num_candidates")
