@@ -32,7 +32,7 @@ from pyg_rec.recipes.search import on_few_users
 from pyg_rec.scoring.scorer import Scorer
 
 PAPER_EPOCHS, PAPER_RECALL = 1000, 0.1823
-PUBLISHED = {"LightGCN, published": PAPER_RECALL, "ChebyCF, best published": 0.1941}
+PUBLISHED = {"LightGCN, published": PAPER_RECALL, "SaD, best published": 0.1969}
 COLOURS = {
     "lightgcn-softmax": "tab:blue",
     "graph-filter": "tab:green",
