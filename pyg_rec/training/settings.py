@@ -1,4 +1,4 @@
-"""How a model is trained."""
+"""The settings of gradient training: the loss, the sampler, the optimizer and the epochs."""
 
 import sys
 from collections.abc import Callable
@@ -45,31 +45,40 @@ _USUAL_SAMPLERS = {
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingSettings:
-    """The keywords that ``fit`` takes for anything trained by gradient.
+    """Hold the settings that ``fit`` accepts for every model that is trained by gradient descent.
 
-    A subclass may define the method ``objective(self, model, graph, batch)``, which returns the
-    whole loss of a batch, in place of the terms that ``loss`` and ``l2`` stand for. It gets
-    whatever the sampler yields, on the model's device. ``extra_loss`` is still added.
+    A subclass may define the method ``objective(self, model, graph, batch)`` to compute the whole
+    loss of a batch, which replaces the ``loss`` and ``l2`` terms. The batch is whatever the sampler
+    yields, moved to the model's device. ``extra_loss`` is still added.
 
     Args:
-        loss: A function of ``(pos, neg)`` logits, or a name in ``LOSSES``. If this or another
-            loss is a module, its parameters are trained in place.
-        sampler: What draws the batches. By default, the loss's usual one.
-        extra_loss: A further term, from ``(model, graph, batch)``.
-        optimizer: ``"adam"``, ``"adamw"``, ``"sgd"``, ``"adagrad"`` or ``"rmsprop"``; or any class,
-            ``partial`` or function, which is called as ``optimizer(parameters, lr=lr)``. One with
-            an argument ``model`` also gets the module that holds those parameters.
+        loss: The ranking loss: ``"bpr"``, ``"binary"``, ``"ncf"``, ``"softmax"``, ``"warp"``, or a
+            function ``loss(pos, neg)`` of the positive and negative logits. If it is a module, its
+            parameters are trained in place.
+        sampler: The sampler that draws batches and their negative items. With ``None``, the
+            ``"softmax"`` and ``"warp"`` losses get 32 negatives for each positive, ``"ncf"`` gets
+            four, and any other loss gets one.
+        extra_loss: A function ``extra_loss(model, graph, batch)`` whose result is added to the
+            loss. If it is a module, its parameters are trained in place.
+        optimizer: ``"adam"``, ``"adamw"``, ``"sgd"``, ``"adagrad"`` or ``"rmsprop"``; or a class,
+            ``partial`` or function that is called as ``optimizer(parameters, lr=lr)``. If it has an
+            argument named ``model``, it also receives the module that holds those parameters.
         lr: The learning rate.
-        anneal: The last share of ``epochs``, over which the rate falls in a line towards 0.
-        betas: Adam's two decay rates.
-        weight_decay: The optimizer's own, on all parameters. By default, the optimizer's default.
-        l2: The weight of :func:`~pyg_rec.nn.l2_loss` on the batch's layer-0 vectors.
-        batch_size: Positives in a step, labelled pairs for the ``"ncf"`` loss, or users for a
-            ``UserSampler``. With that or a ``SharedSampler``, ``None`` is all of them.
-        epochs: How many to train; with validation data, the most. ``None`` leaves it to validation.
-        max_epochs: The most when ``epochs`` is ``None``.
-        patience: Epochs without a better validation metric before a stop. By default 20, or more
-            if those are under 1,000 steps.
+        anneal: The fraction of the epochs, at the end of training, over which the learning rate
+            falls linearly towards 0. A value of 0 keeps the learning rate constant.
+        betas: The two decay rates of Adam's moving averages.
+        weight_decay: The optimizer's weight decay, which applies to all parameters. ``None`` keeps
+            the optimizer's default.
+        l2: The weight of the L2 penalty (:func:`~pyg_rec.nn.l2_loss`) on the embeddings of the
+            batch's users and items, before any propagation.
+        batch_size: The number of positive interactions in a step. It counts positive and negative
+            pairs for the ``"ncf"`` loss, and users for a ``UserSampler``. With a ``UserSampler`` or
+            a ``SharedSampler``, ``None`` puts the whole graph in each step.
+        epochs: The number of epochs to train, or the maximum if there is validation data. With
+            ``None``, early stopping on a validation split chooses the number.
+        max_epochs: The maximum number of epochs when ``epochs`` is ``None``.
+        patience: Stop after this many epochs with no improvement in the validation metric. With
+            ``None``, training waits for at least 20 epochs and at least 1,000 steps.
     """
 
     loss: str | Loss = "bpr"
@@ -132,11 +141,31 @@ class TrainingSettings:
             )
 
     def scorer(self, model: Model, graph: "HeteroData") -> BaseScorer:
-        """Return what ranks and serves for the model as it is now. It shares no tensor with it."""
+        """Build the scorer that ranks items with the model's current weights.
+
+        It is called after each validated epoch, and once more for the fitted model. Override it if
+        your model does not score by decoding one embedding for each user and item. The scorer must
+        share no tensor with the model, whose training may continue.
+
+        Args:
+            model: The model that ``build`` returned.
+            graph: The training graph.
+
+        Returns:
+            A :class:`~pyg_rec.recipes.BaseScorer` over the graph's users and items.
+
+        Example:
+            >>> import torch, pyg_rec
+            >>> graph = pyg_rec.data.from_edge_index(torch.tensor([[0, 0, 1], [0, 1, 2]]))
+            >>> fitted = pyg_rec.fit(graph, "mf", epochs=1, progress=False)
+            >>> scorer = fitted.recipe.scorer(fitted.module, graph)
+            >>> scorer.scores(torch.tensor([0, 1])).shape
+            torch.Size([2, 3])
+        """
         return model_scorer(model, graph)
 
     def unused_settings(self) -> dict[str, str]:
-        """Return the settings that the others leave with no effect, each with the reason."""
+        """Return the settings that have no effect, given the other settings, each with the reason."""
         unused: dict[str, str] = {}
         if vars(self).get("objective") is not None:  # A method, unlike a keyword, may read them.
             unused |= dict.fromkeys(("loss", "l2"), "its objective gives the whole loss")
@@ -166,7 +195,7 @@ class TrainingSettings:
 
     @property
     def loss_name(self) -> str | None:
-        """Which of our losses this is, even when it was given as a function or a ``partial``."""
+        """The name of the built-in loss, even if it was given as a function or a ``partial``."""
         if isinstance(self.loss, str):
             return self.loss
         function = getattr(self.loss, "func", self.loss)
