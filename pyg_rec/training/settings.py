@@ -165,7 +165,7 @@ class TrainingSettings:
         return model_scorer(model, graph)
 
     def unused_settings(self) -> dict[str, str]:
-        """Return the settings that have no effect, given the other settings, each with the reason."""
+        """Return the settings that other settings make irrelevant, each with the reason."""
         unused: dict[str, str] = {}
         if vars(self).get("objective") is not None:  # A method, unlike a keyword, may read them.
             unused |= dict.fromkeys(("loss", "l2"), "its objective gives the whole loss")
