@@ -1,4 +1,4 @@
-"""A [targets, sources] matrix of torch or of torch-sparse, to and from a list of edges."""
+"""Convert between an edge list and a [targets, sources] matrix of torch or torch-sparse."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def is_sparse_tensor(graph: object) -> bool:
-    """Whether it is torch-sparse's ``SparseTensor``."""
+    """Return whether ``graph`` is torch-sparse's ``SparseTensor``."""
     return not isinstance(graph, Tensor) and hasattr(graph, "coo")
 
 
@@ -24,7 +24,7 @@ def plain_tensor(indices: Any) -> Any:
 
 
 def entries_of(adj_t: Adj) -> tuple[Tensor, Tensor | None]:
-    """(source, target) columns in row-major order, and values through which gradients flow."""
+    """Return the ``edge_index`` in row-major order, and the values, which keep their gradient."""
     if is_sparse_tensor(adj_t):
         targets, sources, values = adj_t.coo()
     else:
@@ -39,7 +39,7 @@ def entries_of(adj_t: Adj) -> tuple[Tensor, Tensor | None]:
 
 
 def parts_of(adj_t: Adj) -> list[Tensor]:
-    """The tensors whose life and writes decide how long anything derived from it is kept."""
+    """Return the tensors that a cached result depends on: freeing or changing one drops it."""
     if not is_sparse_tensor(adj_t):
         return [adj_t]
     targets, sources, values = adj_t.coo()
@@ -47,9 +47,9 @@ def parts_of(adj_t: Adj) -> list[Tensor]:
 
 
 def edges_of(adj_t: Adj) -> tuple[Tensor, Tensor | None]:
-    """Its entries as a graph's edges, with no weights if all are 1.
+    """Return the matrix's ``edge_index`` and weights. The weights are ``None`` if all are 1.
 
-    They are the same tensors from call to call, so what was built from them is found again.
+    Each call returns the same tensors, so that results cached for them are found again.
     """
     owner, *others = parts = parts_of(adj_t)
     if any(part.requires_grad for part in parts):
@@ -69,7 +69,7 @@ def adj_t_like(
     weight: Tensor | None,
     size: tuple[int, int],
 ) -> Adj:
-    """The matrix of these edges between (sources, targets) nodes, in the form of ``template``."""
+    """Return the edges as a matrix in ``template``'s format. ``size`` is (sources, targets)."""
     entries, shape = edge_index.long().flip(0), (size[1], size[0])
     if is_sparse_tensor(template):
         return type(template).from_edge_index(entries, weight, shape)

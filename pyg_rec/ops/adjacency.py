@@ -1,4 +1,4 @@
-"""Every way that PyG gives a bipartite graph, as one constant [target, source] matrix."""
+"""Turn any of PyG's forms of a bipartite graph into a constant [targets, sources] matrix."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _SAMPLED = "_pyg_rec_sampled"
 def adjacency_matrix(
     graph: Adj, weight: Tensor | None, size: Size, *, normalize: bool, dtype: torch.dtype
 ) -> SparseMatrix:
-    """The matrix of an ``edge_index`` or a sparse tensor, built once for as long as that lives."""
+    """Return the matrix of an ``edge_index`` or a sparse tensor, cached while that tensor lives."""
     check_size(graph, size)
     dtype = torch.float64 if dtype == torch.float64 else torch.float32
 
@@ -43,7 +43,7 @@ def adjacency_matrix(
 
 
 def weighted_edges(graph: Adj, weight: Tensor | None) -> tuple[Tensor, Tensor]:
-    """(source, target) columns and their weights, through which gradients still flow.
+    """Return the ``edge_index`` and the edge weights, which keep their gradient.
 
     A sparse tensor's entries come in row-major order, and ``weight`` multiplies their values.
     """
@@ -63,7 +63,10 @@ def weighted_edges(graph: Adj, weight: Tensor | None) -> tuple[Tensor, Tensor]:
 def normalized_weights(
     edge_index: Tensor, weight: Tensor, size: Size, factors: Tensor | None = None
 ) -> Tensor:
-    """Each weight over the square root of both its ends' weighted degrees, or times ``factors``."""
+    """Divide each weight by the square root of the weighted degree of each of its two nodes.
+
+    A subgraph passes precomputed ``factors`` instead, and the weights are multiplied by those.
+    """
     if factors is not None:
         return weight * factors.to(weight.dtype)
     normalized = weight
@@ -74,7 +77,7 @@ def normalized_weights(
 
 
 def normalized_matrix(matrix: SparseMatrix) -> SparseMatrix:
-    """With :func:`normalized_weights`, built once for as long as ``matrix`` lives."""
+    """Apply :func:`normalized_weights` to ``matrix``, and cache the result while it lives."""
     _, columns, values = matrix.csr
 
     def build() -> SparseMatrix:
@@ -84,17 +87,18 @@ def normalized_matrix(matrix: SparseMatrix) -> SparseMatrix:
 
 
 def declare_sampled(edge_index: Tensor, weight: Tensor | None, factors: Tensor) -> None:
-    """Say that these edges are part of a larger graph, whose degrees gave ``factors``."""
+    """Mark these edges as a sample of a larger graph, whose degrees gave ``factors``."""
     setattr(edge_index, _SAMPLED, (weight, factors))
 
 
 def sampled_factors(graph: Adj, weight: Tensor | None) -> Tensor | None:
-    """What normalises ``weight``, if the degrees cannot be counted from ``graph`` itself."""
+    """Return the normalisation factors of a sampled subgraph's edges, or ``None`` for any other."""
     own_weight, factors = getattr(graph, _SAMPLED, (weight, None))
     if weight is not own_weight:
         raise ValueError(
-            "a subgraph knows the whole graph's degrees only for its own edge_weight; pass the "
-            "layer subgraph[edge_type].get('edge_weight'), or build it with normalize=False"
+            "a sampled subgraph can be normalised only for its own edge_weight, and the layer got "
+            "a different one; pass subgraph[edge_type].get('edge_weight') as edge_weight, or "
+            "build the layer with normalize=False"
         )
     return factors
 

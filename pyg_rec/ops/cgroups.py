@@ -1,4 +1,4 @@
-"""The limits of a Linux container. psutil and torch see only the whole machine."""
+"""Read a Linux container's memory and CPU limits. psutil and torch see only the whole machine."""
 
 import math
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ _CPU_FILES = {1: ("cpu.cfs_quota_us", "cpu.cfs_period_us"), 2: ("cpu.max",)}
 
 
 def memory_room() -> Iterator[int]:
-    """The bytes left under each limit above this process."""
+    """Yield the free bytes under the memory limit of this process's cgroup, and of each parent."""
     for version, folder in _groups("memory"):
         limit, usage, prefix = _MEMORY_FILES[version]
         with suppress(OSError, ValueError):  # A container hides the group, or it says "max".
@@ -28,7 +28,7 @@ def memory_room() -> Iterator[int]:
 
 
 def cpu_quota() -> int | None:
-    """How many whole cores the tightest quota pays for, and at least one."""
+    """Return how many whole cores the tightest CPU quota allows (at least 1), if there is one."""
     cores = []
     for version, folder in _groups("cpu"):
         with suppress(OSError, ValueError):
@@ -40,7 +40,7 @@ def cpu_quota() -> int | None:
 
 
 def _groups(controller: str) -> Iterator[tuple[int, Path]]:
-    """The version and the folder of this process's group, and of each group above it."""
+    """Yield the version and the folder of this process's cgroup, and of each of its parents."""
     lines = _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else []
     for _, controllers, path in (line.split(":", 2) for line in lines):
         if not controllers or controller in controllers.split(","):

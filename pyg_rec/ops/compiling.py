@@ -10,7 +10,7 @@ from numba.core.caching import FunctionCache
 
 
 class _OptionalCache(FunctionCache):
-    """Takes a file that cannot be read or written as a miss, where Numba's own would raise."""
+    """Treats an unreadable or unwritable cache file as a cache miss, where Numba would raise."""
 
     @contextmanager
     def _guard_against_spurious_io_errors(self) -> Iterator[None]:

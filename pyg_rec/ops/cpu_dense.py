@@ -19,7 +19,7 @@ LANES = 16  # The width of the right operand must be a multiple of it.
 # Six rows of sums fill 24 of AVX-512's 32 registers, or 12 of AVX2's 16.
 _WIDE = 64 if get_host_cpu_features().get("avx512f") else LANES
 _ROWS_PER_TASK = 96
-_MAX_CACHED = 1 << 17  # Numbers in a right operand that a core's own cache holds.
+_MAX_CACHED = 1 << 17  # The most elements of a right operand that fit in one core's cache.
 
 
 def addmm_(out: Tensor, left: Tensor, right: Tensor) -> Tensor:
@@ -69,9 +69,10 @@ def _add_products(counter: Array, left: Array, right: Array, out: Array) -> None
 
 @kernel()
 def multiply(left: Array, transposed: bool, right: Array, out: Array, add: bool) -> None:
-    """``out = left @ right``, or ``left.T @ right``, or with ``add`` that plus ``out``.
+    """Write ``left @ right`` to ``out``, or add it to ``out`` if ``add`` is true.
 
-    All are contiguous, and ``left`` may be larger than the part that is read.
+    ``transposed`` uses ``left.T``. All arrays are contiguous, and ``left`` may be larger than the
+    part that is read.
     """
     strides = (1, left.shape[1]) if transposed else (left.shape[1], 1)
     job = left, strides, right, out, add
@@ -80,12 +81,12 @@ def multiply(left: Array, transposed: bool, right: Array, out: Array, add: bool)
 
 @njit(no_cpython_wrapper=True)
 def _multiply_panels(job: tuple, column: int, lanes: int) -> int:
-    """Fill as many panels of ``lanes`` columns as fit, and return the first column left."""
+    """Fill as many panels of ``lanes`` columns as fit, and return the first unfilled column."""
     left, (row_stride, depth_stride), right, out, add = job
     (count, width), one = out.shape, np.float32(1)
     while column + lanes <= width:
         for first in range(0, count, 6):
-            # Past the last row it repeats that row, which is not stored.
+            # Rows past the end repeat the last row, and their sums are not stored.
             r0, end = first * row_stride, (count - 1) * row_stride
             r1, r2 = min(r0 + row_stride, end), min(r0 + 2 * row_stride, end)
             r3, r4 = min(r0 + 3 * row_stride, end), min(r0 + 4 * row_stride, end)

@@ -1,7 +1,7 @@
 """CPU kernels for a CSR matrix times a dense float32 matrix.
 
 Each output row is summed by one thread in a fixed order, so results do not depend on the
-thread count. Nothing here checks a bound: ``SparseMatrix`` and its callers do.
+thread count. The kernels do no bounds checks: ``SparseMatrix`` and its callers check indices.
 """
 
 import numpy as np
@@ -14,12 +14,14 @@ Array = np.ndarray
 Csr = tuple[Array, Array, Array]
 
 _ROWS_PER_TASK = 64
-_LOOKAHEAD = 16  # Entries. The gather is bound by latency, and rows are too short to hide it.
+# How many entries ahead to prefetch. Memory latency limits the gather, and rows are too short to
+# hide it.
+_LOOKAHEAD = 16
 
 
 @njit(no_cpython_wrapper=True)
 def _pull_columns(job: tuple, first: int, stop: int, column: int, lanes: int) -> int:
-    """Fill as many panels of ``lanes`` columns as fit, and return the first column left.
+    """Fill as many panels of ``lanes`` columns as fit, and return the first unfilled column.
 
     Numba compiles this once for each constant ``lanes``.
     """

@@ -1,7 +1,7 @@
-"""The CPU kernel of the softmax over shared negatives.
+"""The CPU kernel of the sampled softmax over shared negatives.
 
-One thread takes a group from its logits to its gradients while they are in its cache, so results
-do not depend on the thread count. Nothing here checks a bound.
+One thread computes a group's logits and gradients while they are in its cache, so results do not
+depend on the thread count. The kernel does no bounds checks.
 """
 
 import numpy as np
@@ -12,7 +12,7 @@ from pyg_rec.ops.cpu_dense import LANES, multiply
 from pyg_rec.ops.cpu_product import Array, Csr
 from pyg_rec.ops.simd import claim
 
-MASKED = -1e4  # The logit of a user's own item. It is finite, so that it makes no NaN.
+MASKED = -1e4  # Replaces the logit of a negative that is the user's positive. -inf would give NaN.
 _LEAST_EXPONENT = -50.0  # Smaller terms count as 0, since subnormal products are very slow.
 _f32 = np.float32
 
@@ -27,18 +27,18 @@ def softmax_groups(
     scale: float,
     out: tuple[Array, Array, Array],
 ) -> None:
-    """The negatives' term for each group, whose users are ``starts[g]:starts[g + 1]``.
+    """Compute the logsumexp term of each group ``g``, whose users are ``starts[g]:starts[g + 1]``.
 
-    ``out`` is each group's loss, the users' gradients, which are added to, and the gradients of
-    each group's ``negatives``. The gradients leave ``scale`` out. The width of ``z`` must be a
-    multiple of ``LANES``.
+    ``out`` holds each group's loss, the users' gradients (which are accumulated), and the gradients
+    of each group's ``negatives``. The gradients omit the factor ``scale``. The width of ``z`` must
+    be a multiple of ``LANES``.
     """
     (z_user, z_item), (losses, grad_user, grad_negatives) = z, out
     pointers, _, shares = positives
     count, width = negatives.shape[1], z_user.shape[1]
     # An odd number of cache lines in a row, so that a column does not fall into one cache set.
     room = (-(-np.diff(starts).max() // LANES) | 1) * LANES
-    rivals, users = np.empty((count, width), _f32), np.zeros((width, room), _f32)
+    z_negative, users = np.empty((count, width), _f32), np.zeros((width, room), _f32)
     logits = np.empty((count, room), _f32)
     peaks, sums = np.empty(room, _f32), np.empty(room, _f32)
     while True:
@@ -48,11 +48,11 @@ def softmax_groups(
         first, stop = starts[group], starts[group + 1]
         for slot in range(count):
             for column in range(width):
-                rivals[slot, column] = z_item[negatives[group, slot], column]
+                z_negative[slot, column] = z_item[negatives[group, slot], column]
         for user in range(first, stop):
             for column in range(width):
                 users[column, user - first] = _f32(scale) * z_user[user, column]
-        multiply(rivals, False, users, logits, False)
+        multiply(z_negative, False, users, logits, False)
         _mask_own_items(logits, negatives[group], positives, first, stop)
         _exponentiate(logits, peaks, sums)
 
@@ -67,13 +67,13 @@ def softmax_groups(
         for slot in range(count):
             for lane in range(room):
                 logits[slot, lane] *= sums[lane]
-        multiply(logits, True, rivals, grad_user[first:stop], True)
+        multiply(logits, True, z_negative, grad_user[first:stop], True)
         multiply(logits, False, z_user[first:stop], grad_negatives[group], False)
 
 
 @njit(no_cpython_wrapper=True)
 def _mask_own_items(logits: Array, drawn: Array, positives: Csr, first: int, stop: int) -> None:
-    """The drawn items are looked up in a small hash table, in which repeats share a chain."""
+    """Mask each user's positives among the ``drawn`` negatives, found in a chained hash table."""
     pointers, items, _ = positives
     low_bits = 2 ** int(np.log2(16 * len(drawn))) - 1
     heads, following = np.full(low_bits + 1, -1, np.int32), np.empty(len(drawn), np.int32)
@@ -90,7 +90,7 @@ def _mask_own_items(logits: Array, drawn: Array, positives: Csr, first: int, sto
 
 @njit(no_cpython_wrapper=True, fastmath={"contract"})
 def _exponentiate(logits: Array, peaks: Array, sums: Array) -> None:
-    """Replace each column by the exponentials of its distances from its peak, and sum them."""
+    """Replace each column by ``exp(column - max)``, and write its max and its new sum."""
     peaks[:], sums[:] = -np.inf, 0
     for slot in range(len(logits)):
         for lane in range(len(peaks)):
@@ -105,7 +105,7 @@ def _exponentiate(logits: Array, peaks: Array, sums: Array) -> None:
 
 @njit(inline="always")
 def _exp(x: np.float32) -> np.float32:
-    """For ``x`` of at most 0, to float32's precision. LLVM cannot vectorise a call of ``exp``."""
+    """``exp(x)`` for ``x <= 0``, to float32 precision. LLVM cannot vectorise a call of ``exp``."""
     octaves = np.floor(x * _f32(1 / np.log(2)) + _f32(0.5))
     rest = x - octaves * _f32(np.log(2))
     series = _f32(1 / 120) + rest * _f32(1 / 720)

@@ -1,7 +1,7 @@
 """CPU kernels that keep each user's best k items while their scores are still in cache.
 
 A user's list is a heap with its worst entry first, so one comparison rejects nearly every
-score. Only the few that pass are checked against the filters.
+score. Only the few scores that pass this threshold are checked against the filters.
 """
 
 import numpy as np
@@ -11,7 +11,7 @@ from pyg_rec.ops.compiling import kernel
 from pyg_rec.ops.cpu_product import Array
 from pyg_rec.ops.simd import claim, load, multiply_add, peek, reaches, store, zeros
 
-# (scores [B, k], items [B, k], whether a NaN was met [B])
+# (scores [B, k], items [B, k], whether a score was NaN [B])
 Lists = tuple[Array, Array, Array]
 # (each list's row in the CSR of excluded items, its pointers, its columns, allowed [items])
 Filters = tuple[Array, Array, Array, Array]
@@ -19,12 +19,12 @@ Filters = tuple[Array, Array, Array, Array]
 PANEL = 16  # Items scored at once.
 _GROUP = 6  # Users scored at once: 6 x 16 sums fill twelve of AVX2's sixteen registers.
 _MAX_TASK_GROUPS = 8
-_KEPT_BARS = 64  # For how many capped groups a user's score to beat is remembered.
+_CACHED_CAPS = 64  # How many capped item groups have their threshold cached, for each user.
 
 
 @njit(inline="always")
 def tie_rank(item: int) -> np.uint64:
-    """A fixed shuffle of the items. Index order would leak popularity into ties."""
+    """Hash an item, to break ties. Breaking them by index would leak popularity into the lists."""
     mixed = (np.uint64(item) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
     mixed = (mixed ^ (mixed >> np.uint64(31))) * np.uint64(0xBF58476D1CE4E5B9)
     return mixed ^ (mixed >> np.uint64(29))
@@ -37,7 +37,7 @@ def _worse(score: float, item: int, other_score: float, other_item: int) -> bool
 
 @njit(inline="always")
 def _replace(lists: Lists, row: int, slot: int, size: int, score: float, item: int) -> None:
-    """The entry at ``slot`` gives way to one that is better, or it is the first."""
+    """Replace the heap's entry at ``slot`` and sift down. Below the root, only by a better one."""
     scores, items, _ = lists
     while 2 * slot + 1 < size:
         child = 2 * slot + 1
@@ -54,10 +54,11 @@ def _replace(lists: Lists, row: int, slot: int, size: int, score: float, item: i
 
 @kernel()
 def _offer(lists: Lists, filters: Filters, row: int, slot: int, score: float, item: int) -> None:
-    scores, items, met_nan = lists
+    """Put ``item`` in a list if it passes the filters and beats the entry at ``slot``."""
+    scores, items, has_nan = lists
     excluded_rows, pointers, columns, allowed = filters
     if np.isnan(score):
-        met_nan[row] = True
+        has_nan[row] = True
         return
     if score == -np.inf or (len(allowed) and not allowed[item]):
         return
@@ -75,8 +76,8 @@ def _offer(lists: Lists, filters: Filters, row: int, slot: int, score: float, it
 
 
 @kernel()
-def _rival(scores: Array, items: Array, caps: Array, row: int, item: int) -> int:
-    """The slot that ``item`` must win: its group's worst if that is full, and else the worst."""
+def _slot_to_beat(scores: Array, items: Array, caps: Array, row: int, item: int) -> int:
+    """Return the slot of the worst entry: of ``item``'s group if that is full, or of the list."""
     group, room, worst = caps[item, 0], caps[item, 1], -1
     for slot in range(scores.shape[1] if room < scores.shape[1] else 0):
         own = items[row, slot]
@@ -98,33 +99,36 @@ def _sort_best_first(lists: Lists, row: int) -> None:
 
 @kernel()
 def select(counter: Array, tile: Array, candidates: Array, filters: Filters, lists: Lists) -> None:
-    """Rank each row of ``tile``; ``candidates`` names its items, or is empty for all in order."""
+    """Rank each row of ``tile``. ``candidates`` holds the item of each score.
+
+    If ``candidates`` is empty, a score's item is its column.
+    """
     scores = lists[0]
     while True:
         row = claim(counter, 1)
         if row >= len(tile):
             return
-        bar = scores[row, 0]
+        threshold = scores[row, 0]
         for column in range(tile.shape[1]):
-            if not tile[row, column] < bar:
+            if not tile[row, column] < threshold:
                 item = candidates[row, column] if len(candidates) else column
                 _offer(lists, filters, row, 0, tile[row, column], item)
-                bar = scores[row, 0]
+                threshold = scores[row, 0]
         _sort_best_first(lists, row)
 
 
 @njit(inline="always")
 def _score_group(queries: Array, first: int, panels: Array, panel: int, job: tuple) -> bool:
     """Score six users on one panel, and return whether any score can enter a list."""
-    bars, tile = job
+    thresholds, tile = job
     width, last = queries.shape[1], len(queries) - 1
     s0 = s1 = s2 = s3 = s4 = s5 = zeros(16)
-    if first == last:  # One request: the same sums in the same order, so the same scores.
+    if first == last:  # A single user. The sums keep their order, so the scores are identical.
         for d in range(width):
             column = load(panels, (panel * width + d) * PANEL, 16)
             s0 = multiply_add(peek(queries, first * width + d), column, s0)
         store(tile, 0, s0)
-        return reaches(s0, bars[first, 0])
+        return reaches(s0, thresholds[first, 0])
     for d in range(width):
         column = load(panels, (panel * width + d) * PANEL, 16)
         s0 = multiply_add(peek(queries, first * width + d), column, s0)
@@ -136,7 +140,7 @@ def _score_group(queries: Array, first: int, panels: Array, panel: int, job: tup
     reached = False
     for member, sums in enumerate((s0, s1, s2, s3, s4, s5)):
         store(tile, member * PANEL, sums)
-        reached |= reaches(sums, bars[min(first + member, last), 0])
+        reached |= reaches(sums, thresholds[min(first + member, last), 0])
     return reached
 
 
@@ -154,8 +158,8 @@ def select_dot(
     """Rank by dot product, without ever writing the scores out.
 
     The catalogue is (panels [P, width, 16], the item in each slot, each panel's largest norm),
-    longest vectors first. So a group of users is done once no later panel can reach its lists.
-    ``caps`` are those of ``Eligible``. With ``None``, Numba compiles their branch away.
+    longest vectors first. So a group of users can stop once the norms show that no later item can
+    enter its lists. ``caps`` is ``Eligible.caps``. With ``None``, Numba compiles that branch away.
     """
     panels, slot_items, panel_norms = catalogue
     scores = lists[0]
@@ -167,8 +171,8 @@ def select_dot(
             return
         stop = min(start + per_task, len(queries))
         if caps is not None:
-            barred = np.full((per_task, _KEPT_BARS), -1, np.int32)
-            bars = np.empty((per_task, _KEPT_BARS), np.float32)
+            cap_groups = np.full((per_task, _CACHED_CAPS), -1, np.int32)
+            cap_scores = np.empty((per_task, _CACHED_CAPS), np.float32)
         for panel in range(len(panels)):
             active = False
             for first in range(start, stop, _GROUP):
@@ -187,13 +191,14 @@ def select_dot(
                         if not score < scores[row, 0]:
                             item, slot = slot_items[panel * PANEL + lane], 0
                             if caps is not None:
-                                # A full group's worst score only rises, so it stays a bar.
+                                # A full group's worst score only rises, so it can be cached.
                                 group, own = caps[item, 0], row - start
-                                cell = group % _KEPT_BARS
-                                if barred[own, cell] == group and score < bars[own, cell]:
+                                cell = group % _CACHED_CAPS
+                                if cap_groups[own, cell] == group and score < cap_scores[own, cell]:
                                     continue
-                                slot = _rival(scores, lists[1], caps, row, item)
-                                barred[own, cell], bars[own, cell] = group, scores[row, slot]
+                                slot = _slot_to_beat(scores, lists[1], caps, row, item)
+                                cap_groups[own, cell] = group
+                                cap_scores[own, cell] = scores[row, slot]
                             if not score < scores[row, slot]:
                                 _offer(lists, filters, row, slot, score, item)
             if not active:

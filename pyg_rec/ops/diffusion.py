@@ -9,8 +9,9 @@ With :math:`A` the symmetric adjacency of both sides, this is the polynomial
   backward product through those rows alone. A GPU marks them in a mask, since a list of distinct
   rows has a length that the host would have to wait for.
 
-The CPU multiplies each side by its own matrix, and copies no table. A GPU spends its time on
-launches, so there both sides lie end to end, and a layer is one product with the square matrix.
+The CPU multiplies users and items by separate matrices, and copies no table. On a GPU, kernel
+launches dominate, so the two tables are concatenated and a layer is one product with the square
+adjacency matrix.
 """
 
 from collections.abc import Sequence
@@ -39,7 +40,7 @@ def diffuse(
     if not (are_few(rows, matrix.shape) and is_tuned(matrix, x[0])):
         z = _Diffusion.apply(*x, matrix, alpha, None)
         return take_rows(z[0], rows[0]), take_rows(z[1], rows[1])
-    # Popular items repeat within a batch, and theirs are the longest rows.
+    # Popular items repeat within a batch and have the longest rows, so compute each row once.
     (users, user_slots), (items, item_slots) = (r.long().unique(return_inverse=True) for r in rows)
     z = _Diffusion.apply(*x, matrix, alpha, (users, items))
     return take_rows(z[0], user_slots), take_rows(z[1], item_slots)
@@ -111,7 +112,7 @@ def _differentiable_backward(
 
 
 def _sides(joined: Tensor, matrix: SparseMatrix) -> Pair:
-    """To autograd they are not views, so that a caller may write to them."""
+    """Split into users and items. Autograd does not see views, so callers may write in place."""
     users, items = joined.unsafe_split_with_sizes(matrix.shape)
     return users, items
 
@@ -124,7 +125,7 @@ def _square_horner(
     wanted: Tensor | None = None,
     nonzero: Tensor | None = None,
 ) -> Tensor:
-    """The polynomial. Its last product gets ``wanted``, and its first ``nonzero``."""
+    """Evaluate the polynomial. ``nonzero`` masks the first product, and ``wanted`` the last."""
     square = memoized(matrix.csr.values, "square", lambda: _square(matrix), matrix.csr.columns)
     times, h, scale = multiplier(square, x), x, alpha[-1]
     for depth in reversed(range(len(alpha) - 1)):

@@ -9,7 +9,7 @@ from torch.autograd.function import once_differentiable
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.ops.product import product
 
-_CPU_TILE_LOGITS = 1 << 19  # They are exponentiated while they are in cache.
+_CPU_TILE_LOGITS = 1 << 19  # A tile is exponentiated while it is still in cache.
 _LEAST_EXPONENT = -50.0  # Subnormal numbers would make the gradient's products very slow.
 
 
@@ -22,7 +22,7 @@ def full_softmax(z_user: Tensor, z_item: Tensor, bias: Tensor, positives: Sparse
 
 
 class _FullSoftmax(torch.autograd.Function):
-    """It keeps one copy of the logits where autograd would make five, and never normalises it."""
+    """Keeps one unnormalised copy of the logits, where autograd would make five copies."""
 
     @staticmethod
     def forward(
@@ -37,7 +37,7 @@ class _FullSoftmax(torch.autograd.Function):
             sums.append(tile.sum(1, keepdim=True))
         normalizers = (torch.stack(peaks) + torch.stack(sums).log()).logsumexp(0)
         totals = product(positives, torch.column_stack([torch.ones_like(bias), bias]))
-        # A tile times its column of these is its softmax, times each user's total weight.
+        # Multiplying a tile by its column of shares gives its part of the softmax.
         shares = (torch.stack(peaks) - normalizers).clamp_(min=_LEAST_EXPONENT / 2).exp_()
         targets = product(positives, z_item)
         ctx.save_for_backward(z_user, z_item, targets, shares * totals[:, :1], *tiles)

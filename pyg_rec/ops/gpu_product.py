@@ -1,9 +1,9 @@
 """The Triton kernel for a CSR matrix times a dense float32 matrix.
 
-Rows are very uneven in length, so the unit of work is a piece of a row. Pieces go longest first,
-which gives a program several of like length and leaves the shortest for the end. A second launch
-adds up the pieces of the rows that were cut. There are no atomics, so the result is always the
-same. Nothing here checks a bound: ``SparseMatrix`` and its callers do.
+Rows are very uneven in length, so the unit of work is a piece of a row. Pieces are sorted longest
+first, so that each program gets pieces of similar length and the shortest run last. A second launch
+adds up the pieces of the rows that were cut. There are no atomics, so the result is deterministic.
+The kernel does no bounds checks: ``SparseMatrix`` and its callers check indices.
 """
 
 from functools import lru_cache
@@ -27,7 +27,7 @@ class _Pieces(NamedTuple):
     rows: Tensor
     starts: Tensor
     lengths: Tensor
-    slots: Tensor  # The row of the partial sums that each goes to, or -1 if it is a whole row.
+    slots: Tensor  # Each piece's row in the partial sums, or -1 if the piece is a whole row.
 
 
 class _Plan(NamedTuple):
@@ -72,13 +72,13 @@ class Product:
 
 
 def check_kernel(device: torch.device) -> None:
-    """Raise whatever keeps the kernel from compiling for ``device``, or from running there."""
+    """Run the kernel once on ``device``, and raise if it fails to compile or gives a wrong sum."""
     count = PIECE_LENGTH + 1  # So that both launches run.
     x = torch.ones(count, TILE["COLUMNS"], dtype=torch.float32, device=device)
     columns = torch.arange(count, dtype=torch.int32, device=device)
     row = Csr(columns[:2] * count, columns, x[:, 0])
     if not (Product(row, x)(x, add=x[:1]) == count + 1).all():
-        raise ArithmeticError("it gave a wrong result")
+        raise ArithmeticError("a test product gave a wrong result")
 
 
 def _launch(pieces: _Pieces, *operands: object) -> None:

@@ -14,10 +14,10 @@ def select(
     excluded: SparseMatrix | None,
     allowed: Tensor | None,
 ) -> tuple[Tensor, Tensor]:
-    """The best ``k`` (scores, items) of each row of ``tile``, which it overwrites.
+    """Return the best ``k`` (scores, items) of each row of ``tile``, which is overwritten.
 
-    ``excluded`` has a row for each of the tile's. NaN comes first, and an item that is not eligible
-    last, scored ``-inf``.
+    ``excluded`` has one row for each row of ``tile``. NaN scores sort first. Items that are not
+    eligible sort last, with the score ``-inf``.
     """
     if allowed is not None:
         tile.masked_fill_(~(allowed if candidates is None else allowed[candidates]), -torch.inf)
@@ -28,15 +28,15 @@ def select(
         rows = torch.arange(len(tile), device=tile.device)[:, None]
         tile.masked_fill_(excluded.contains(rows, candidates), -torch.inf)
 
-    # One more than k shows whether a tie runs over the end of a list. Few do.
+    # Taking k + 1 shows which lists end in a tie. Only those few rows are searched again.
     scores, slots = tile.topk(min(k + 1, tile.size(1)))
     best = _in_order(scores, slots if candidates is None else candidates.gather(1, slots), k)
     if scores.size(1) > k:
         tied = ((scores[:, k] == scores[:, k - 1]) & (scores[:, k] > -torch.inf)).nonzero()[:, 0]
         if len(tied):
-            contested = tile[tied]
-            depth = int((~(contested < scores[tied, k, None])).sum(1).max())
-            scores, slots = contested.topk(depth)
+            tied_scores = tile[tied]
+            depth = int((~(tied_scores < scores[tied, k, None])).sum(1).max())
+            scores, slots = tied_scores.topk(depth)
             items = slots if candidates is None else candidates[tied].gather(1, slots)
             best[0][tied], best[1][tied] = _in_order(scores, items, k)
     return best
@@ -49,7 +49,7 @@ def _in_order(scores: Tensor, items: Tensor, k: int) -> tuple[Tensor, Tensor]:
 
 
 def _tie_ranks(items: Tensor) -> Tensor:
-    """In the order of ``cpu_topk.tie_rank``. torch has no arithmetic on unsigned integers."""
+    """Return keys that sort as ``cpu_topk.tie_rank`` does. torch has no unsigned arithmetic."""
     mixed = (items + 1) * (0x9E3779B97F4A7C15 - 2**64)
     mixed = (mixed ^ ((mixed >> 31) & (2**33 - 1))) * (0xBF58476D1CE4E5B9 - 2**64)
     return mixed ^ ((mixed >> 29) & (2**35 - 1)) ^ -(2**63)

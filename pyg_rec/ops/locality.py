@@ -10,9 +10,10 @@ _BITS, _ROUNDS = 16, 6
 
 
 def renumbered(matrix: SparseMatrix) -> tuple[SparseMatrix, Tensor]:
-    """The matrix with alike rows together and alike columns together; and each column's place.
+    """Reorder the matrix so that similar rows, and similar columns, are adjacent.
 
-    Noise that is averaged along the edges a few times has the same signs across a community.
+    Returns the new matrix and each column's new index. Nodes are sorted by the signs of random
+    noise that was averaged along the edges a few times, which tend to agree within a community.
     """
     generator = torch.Generator().manual_seed(0)
     noise = torch.randn(matrix.shape[1], _BITS, generator=generator, dtype=torch.float32)

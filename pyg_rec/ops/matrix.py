@@ -1,4 +1,4 @@
-"""A constant sparse matrix that keeps its transpose, which is its backward pass."""
+"""A constant sparse matrix that caches its transpose, which the backward pass multiplies by."""
 
 import warnings
 from typing import NamedTuple, Self
@@ -43,7 +43,7 @@ class SparseMatrix:
     def from_entries(
         cls, indices: Tensor | tuple[Tensor, Tensor], values: Tensor | None, shape: tuple[int, int]
     ) -> Self:
-        """From (row, column) pairs in any order. Repeats are summed; ``None`` means ones."""
+        """Build from (row, column) pairs in any order. Repeats are summed; ``None`` means ones."""
         indices = plain_tensor(indices)  # An EdgeIndex's rows fail in arithmetic when empty.
         keys, values = _in_order(pair_keys(indices[0], indices[1], shape[1]), values)
         if (keys[1:] == keys[:-1]).any():
@@ -64,7 +64,7 @@ class SparseMatrix:
         return self.csr.values.device
 
     def to(self, device: torch.device | str) -> "SparseMatrix":
-        """On ``device``, with its transpose if that is built; itself if it is there already."""
+        """Return a copy on ``device``, with any cached transpose, or ``self`` if it is there."""
         csr = self.csr.to(device)
         if csr.values is self.csr.values:
             return self
@@ -92,7 +92,7 @@ class SparseMatrix:
         if not self.csr.values.is_cpu:
             return _among_keys(self, rows, columns)
         pointers, own_columns, _ = self.csr
-        starts = pointers[:-1][rows]  # Refuses a row that is out of range, as no kernel would.
+        starts = pointers[:-1][rows]  # Raises if a row is out of range. The kernel does not check.
         after = search_rows(own_columns, pointers, rows, columns)
         return (after > starts) & (own_columns[after - 1] == columns)
 
@@ -129,9 +129,9 @@ class SparseMatrix:
         return csr_array((values, columns, pointers), self.shape)
 
     def to_torch(self, *, own_memory: bool = False) -> Tensor:
-        """A torch CSR tensor, which leads back to this matrix for free until it is written to.
+        """Return a torch CSR tensor. Converting it back is free until it is written to.
 
-        It shares our memory, so one that users get must have its ``own_memory``.
+        By default the tensor shares this matrix's memory, so pass ``own_memory`` if users get it.
         """
         with torch.inference_mode(False):
             pointers, columns, values = map(Tensor.clone, self.csr) if own_memory else self.csr
@@ -143,7 +143,7 @@ class SparseMatrix:
 
 
 def _among_keys(matrix: SparseMatrix, rows: Tensor, columns: Tensor) -> Tensor:
-    """``contains`` on any device, by one search of all entries."""
+    """Implement ``contains`` on any device, by one binary search over all entries."""
     width = matrix.shape[1]
     entries, asked = matrix.indices(), rows * width + columns
     keys = pair_keys(entries[0], entries[1], width)

@@ -1,4 +1,4 @@
-"""Keep what was derived from a tensor for as long as that tensor lives unchanged."""
+"""Cache results that are computed from a tensor, until the tensor is freed or written to."""
 
 from collections.abc import Callable, Hashable
 from threading import RLock
@@ -22,11 +22,11 @@ def memoized(owner: Tensor, key: Hashable, build: Callable[[], T], *others: Tens
     Writes are seen as autograd sees them, so not through ``.data`` or NumPy. The result must not
     refer to ``owner``, or it would keep it alive.
     """
-    if is_traced():  # What it builds now is a stand-in, of no use afterwards.
+    if is_traced():  # A trace builds placeholder tensors, which must not be cached.
         return build()
     sources = [tensor for tensor in (owner, *others) if tensor is not None]
     if any(tensor.is_inference() for tensor in sources):
-        return build()  # These count no writes.
+        return build()  # Inference tensors have no version counter.
     state = [(id(tensor), tensor._version) for tensor in sources]
     results: dict[Hashable, Any] = _derived.setdefault(owner, {})
     kept = results.get(key)
@@ -38,7 +38,7 @@ def memoized(owner: Tensor, key: Hashable, build: Callable[[], T], *others: Tens
 
 
 def forget(owner: Tensor) -> None:
-    """Drop what was derived from ``owner``, which may have been written to unseen."""
+    """Drop the results cached for ``owner``, after a write that autograd may not have seen."""
     _derived.pop(owner, None)
 
 

@@ -1,4 +1,4 @@
-"""How much memory is free, and the refusal of a job that needs more."""
+"""Measure free memory, and refuse a job that needs more."""
 
 import sys
 
@@ -13,7 +13,7 @@ GIB = 2**30
 def require_memory(needed: int, job: str, advice: str, device: torch.device | str = "cpu") -> None:
     """Refuse a ``job`` that will take ``needed`` bytes, if ``device`` has fewer free.
 
-    ``needed`` should err low: there is no way round a refusal.
+    ``needed`` should be an underestimate, since the user cannot override a refusal.
     """
     device = torch.device(device)
     if device.type not in ("cpu", "cuda"):
@@ -27,7 +27,7 @@ def require_memory(needed: int, job: str, advice: str, device: torch.device | st
 
 
 def free_memory(device: torch.device | str = "cpu") -> int:
-    """The most bytes that this process could still take. In doubt it errs high."""
+    """Return the most bytes that this process could still allocate. In doubt, overestimate."""
     if torch.device(device).type == "cuda":
         idle = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return torch.cuda.mem_get_info(device)[0] + idle

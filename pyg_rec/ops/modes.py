@@ -1,4 +1,4 @@
-"""Results that do not depend on the mode that the caller has put torch in."""
+"""Context managers that make results independent of the caller's autocast and grad modes."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,9 +8,9 @@ import torch
 
 @contextmanager
 def full_precision() -> Iterator[None]:
-    """Leave the caller's autocast, under which scores tie and training reads stale weights."""
+    """Turn off autocast, under which scores tie and training reads stale cached weights."""
     if not (torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda")):
-        yield  # Quicker, which a single request would notice.
+        yield  # Entering autocast would add noticeably to the latency of a single request.
         return
     with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
         yield
@@ -18,6 +18,6 @@ def full_precision() -> Iterator[None]:
 
 @contextmanager
 def training_mode() -> Iterator[None]:
-    """Also leave ``no_grad`` and ``inference_mode``."""
+    """Turn off autocast, ``no_grad`` and ``inference_mode``."""
     with torch.inference_mode(False), torch.enable_grad(), full_precision():
         yield

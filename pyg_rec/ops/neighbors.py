@@ -23,12 +23,12 @@ def nearest_columns(
     norms: tuple[Tensor, Tensor] | None = None,
     others: SparseMatrix | None = None,
 ) -> SparseMatrix:
-    """Return [columns, columns], with the ``k`` largest similarities of each row to the others.
+    """Return a [columns, columns] matrix whose row i holds the ``k`` columns most similar to i.
 
-    That of i to j is their dot product over ``norms[0][i] * norms[1][j] + shrinkage``. By default
-    the norms are the columns' lengths, which makes it a shrunk cosine. The matrix must have no
-    negative entry. With ``others``, j is a column of that. Ties fall in the fixed order that
-    lists use.
+    The similarity of i to j is their dot product divided by
+    ``norms[0][i] * norms[1][j] + shrinkage``. By default the norms are the columns' lengths, which
+    gives a shrunk cosine. The matrix must have no negative entry. With ``others``, j is a column
+    of that matrix. Ties are broken by ``tie_rank``, as in top-k lists.
     """
     (_, columns, values), size = matrix.csr, matrix.shape[1]
     if norms is None:
@@ -95,7 +95,7 @@ def _select_neighbors(
 
 @njit(no_cpython_wrapper=True)
 def _kth_largest(keys: Array, k: int) -> np.uint64:
-    """Quickselect, which reorders ``keys``. Unlike Numba's, it does not branch on them."""
+    """Quickselect, which reorders ``keys``. Unlike Numba's version, its loop is branchless."""
     low, high = 0, len(keys) - 1
     while True:
         middle = (low + high) // 2

@@ -8,14 +8,14 @@ from typing import Any
 from torch import Tensor
 
 _HUGE_PAGE = 1 << 21
-_MIN_BYTES = 2 * _HUGE_PAGE  # Less may not hold one whole page.
+_MIN_BYTES = 2 * _HUGE_PAGE  # A smaller tensor may not span one whole aligned page.
 
 
 def on_huge_pages(fresh: Tensor) -> Tensor:
-    """Ask that a contiguous tensor, not yet written to, gets 2 MiB pages. Returns it.
+    """Ask Linux for 2 MiB pages for a contiguous tensor that is not yet written to, and return it.
 
-    With 4 KiB pages, filling a table costs a fault for every few rows, and gathering from it a
-    walk of the page table for each. NumPy asks the same for its large arrays; torch does not.
+    With 4 KiB pages, filling a table costs a page fault for every few rows, and gathering from it
+    costs a page-table walk for each row. NumPy does the same for its large arrays; torch does not.
     """
     if fresh.nbytes >= _MIN_BYTES and fresh.is_cpu and hasattr(mmap, "MADV_HUGEPAGE"):
         skipped = -fresh.data_ptr() % _HUGE_PAGE

@@ -34,7 +34,7 @@ class _PairDots(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
-        """The gradient is a sparse [queries, table] matrix. Our kernels allow its repeats."""
+        """The gradient is a sparse [queries, table] matrix. Our kernels allow repeated columns."""
         queries, table, rows = ctx.saved_tensors
         pointers = torch.arange(len(rows) + 1, dtype=torch.int32) * rows.size(1)
         csr = Csr(pointers, rows.flatten(), grad.contiguous().flatten())

@@ -38,13 +38,13 @@ class _Product(torch.autograd.Function):
 
 
 def is_tuned(matrix: SparseMatrix, x: Tensor) -> bool:
-    """Whether our CPU kernel takes these operands."""
+    """Return whether our CPU kernel supports these operands."""
     values = matrix.csr.values
     return x.is_cpu and values.is_cpu and x.dtype == values.dtype == torch.float32
 
 
 def is_tuned_on_gpu(matrix: SparseMatrix, x: Tensor) -> bool:
-    """Whether our GPU kernel does. torch's product takes all that neither does."""
+    """Return whether our GPU kernel supports these operands. Without a kernel, torch multiplies."""
     values = matrix.csr.values
     on_one_gpu = x.is_cuda and x.device == values.device and fast_gpu_path()
     return on_one_gpu and x.dtype == values.dtype == torch.float32 and _kernel_works(x.device)
@@ -58,8 +58,8 @@ def _kernel_works(device: torch.device) -> bool:
         gpu_product.check_kernel(device)
     except Exception as error:  # Triton may be missing, or lack a C compiler, or refuse the card.
         warnings.warn(
-            f"sparse products on {device} are torch's, which are slower, because the Triton "
-            f"kernel failed with {error!r:.300}; set PYG_REC_FAST_GPU=0 to silence this",
+            f"the Triton kernel failed on {device} with {error!r:.300}, so torch's slower sparse "
+            "product is used instead; set PYG_REC_FAST_GPU=0 to silence this warning",
             stacklevel=1,
         )
         return False
@@ -67,11 +67,12 @@ def _kernel_works(device: torch.device) -> bool:
 
 
 def multiplier(matrix: SparseMatrix, like: Tensor) -> Callable[..., Tensor]:
-    """For many products with contiguous tensors like ``like``, with no checks and no autograd.
+    """Return a function that multiplies ``matrix`` by contiguous tensors shaped as ``like``.
 
-    It takes ``x``, ``alpha``, ``add`` and ``beta`` as :func:`product` does. Two masks let our GPU
-    kernel skip work with no change of shape: rows of the result that are not ``wanted`` may hold
-    anything, and rows of ``x`` that are not ``nonzero`` must hold zeros.
+    The function has no checks and no autograd, and takes ``x``, ``alpha``, ``add`` and ``beta`` as
+    :func:`product` does. Two masks let our GPU kernel skip work with no change of shape: rows of
+    the result outside ``wanted`` may hold anything, and rows of ``x`` outside ``nonzero`` must
+    hold zeros.
     """
     if not is_tuned_on_gpu(matrix, like):
         return partial(_torch_product, matrix.to_torch())

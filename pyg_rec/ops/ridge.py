@@ -13,8 +13,8 @@ from pyg_rec.ops.simd import claim, peek, prefetch
 from pyg_rec.ops.threads import run_kernel
 
 _ROWS_PER_TASK = 16
-_LOOKAHEAD = 8  # Entries.
-_TOLERANCE = 1e-6  # Of the residual, as a share of the right-hand side. float32 holds no more.
+_LOOKAHEAD = 8  # How many entries ahead to prefetch.
+_TOLERANCE = 1e-6  # The residual relative to the right-hand side. float32 resolves no less.
 _f32 = np.float32
 
 

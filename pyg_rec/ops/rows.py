@@ -12,7 +12,7 @@ from pyg_rec.ops.tracing import is_traced
 
 Pair = tuple[Tensor, Tensor]  # (users, items)
 
-_MANY_ROWS = 512  # Below it, the call of a Python function costs more than the sort.
+_MANY_ROWS = 512  # With fewer rows, a custom autograd function costs more than torch's sort.
 
 
 def take_rows(table: Tensor, rows: Tensor) -> Tensor:
@@ -24,7 +24,10 @@ def take_rows(table: Tensor, rows: Tensor) -> Tensor:
 
 
 def are_few(rows: Sequence[Tensor], sizes: Sequence[int]) -> bool:
-    """Whether it pays to compute only these rows of each table. A batch's are the longest."""
+    """Return whether computing only these rows of each table is faster than computing all.
+
+    They must be under a third of all rows, since a batch favours the nodes with the most edges.
+    """
     return 3 * sum(map(len, rows)) < sum(sizes)
 
 

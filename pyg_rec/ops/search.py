@@ -8,10 +8,10 @@ from pyg_rec.ops.compiling import kernel
 
 
 def search_rows(keys: Tensor, pointers: Tensor, rows: Tensor, points: Tensor) -> Tensor:
-    """The position in ``keys`` after each row's last key that is at most its point.
+    """Do ``searchsorted(right=True)`` for each point within its row. Return positions in ``keys``.
 
     Row ``r`` is the sorted ``keys[pointers[r]:pointers[r + 1]]``, and ``rows`` must be in range.
-    One row is short and stays in cache, which a search of all keys at once would not.
+    One row is short and stays in cache, unlike a search over all keys.
     """
     flat = (
         tensor.long().flatten().contiguous().numpy() for tensor in (rows.expand_as(points), points)

@@ -15,15 +15,15 @@ from pyg_rec.ops.product import is_tuned, product
 from pyg_rec.ops.rows import Pair, add_rows_
 from pyg_rec.ops.threads import run_kernel
 
-_CPU_GROUPS_PER_THREAD = 16  # In one pass, whose negatives' gradients wait in a buffer.
+_CPU_GROUPS_PER_THREAD = 16  # For each pass. It bounds the buffer of the negatives' gradients.
 _MIN_PASS_LOGITS = 1 << 26
 _PASS_LOGITS_PER_USER = 256
 
 
 class Groups(NamedTuple):
-    """User ``u`` has the row ``(u + offset) // size`` of ``negatives``.
+    """Groups of users that share negatives. User ``u`` has ``negatives[(u + offset) // size]``.
 
-    Every row has a user, and is in ascending order.
+    Every row of ``negatives`` has at least one user, and is sorted in ascending order.
     """
 
     negatives: Tensor
@@ -37,13 +37,13 @@ def shared_softmax(
     r""":math:`\sum_{u,i} P_{ui} (\mathrm{logsumexp}_j \, s_{uj} - s_{ui})`.
 
     Here :math:`s` is ``scale`` times the dot product, and :math:`j` runs over the negatives of the
-    user's group, less the user's own positives. If that leaves none, the logsumexp counts as 0.
+    user's group, except the user's own positives. If none is left, the logsumexp counts as 0.
     """
     return _SharedSoftmax.apply(z_user, z_item, positives, groups, scale)
 
 
 class _SharedSoftmax(torch.autograd.Function):
-    """It finds its gradient on the way forward, so that no logit is kept."""
+    """Computes the gradient in the forward pass, so that no logits are saved."""
 
     @staticmethod
     def forward(
@@ -73,7 +73,7 @@ class _SharedSoftmax(torch.autograd.Function):
 def _by_kernel(
     z: Pair, positives: SparseMatrix, groups: Groups, scale: float, grads: Pair
 ) -> Tensor:
-    """The negatives' part of the loss. Its gradient, over ``scale``, is added to ``grads``."""
+    """Return the logsumexp term, and add its gradient, divided by ``scale``, to ``grads``."""
     (num_users, width), negatives = z[0].shape, groups.negatives.contiguous()
     if extra := -width % LANES:
         wide = [F.pad(part, (0, extra)) for part in (*z, *grads)]
@@ -105,7 +105,7 @@ def _by_kernel(
 def _in_batches(
     z: Pair, positives: SparseMatrix, groups: Groups, scale: float, grads: Pair
 ) -> Tensor:
-    """The same in batched products, whose shapes are fixed and which never wait for a GPU.
+    """Do what ``_by_kernel`` does, in batched products of fixed shapes, with no GPU sync.
 
     A pass holds a bounded number of logits for each user, so the number of passes does not grow
     with the users.
@@ -132,35 +132,35 @@ def _in_batches(
     grad_users, losses = torch.empty_like(users), torch.empty_like(layout.shares)
     passes = min(-(-count // _PASS_LOGITS_PER_USER), -(-size * len(keys) // _MIN_PASS_LOGITS))
     per_pass = -(-num_groups // passes)
-    # The last cell takes the marks of the positives that are not among a pass's negatives.
+    # A positive that is not among a pass's negatives masks the spare last cell instead.
     cells = users.new_empty(per_pass * size * count + 1)
     wholes = negatives, copies.log_().view(-1, 1, count), users, layout.shares, grad_users, losses
     parts = zip(*(whole.split(per_pass) for whole in wholes), strict=True)
     for done, (drawn, log_copies, queries, shares, grad, loss) in enumerate(parts):
-        rivals = F.embedding(drawn, z_item)
+        z_negative = F.embedding(drawn, z_item)
         logits = cells.as_strided((len(drawn), size, count), (size * count, count, 1))
-        torch.baddbmm(log_copies, queries, rivals.mT, alpha=scale, out=logits)
+        torch.baddbmm(log_copies, queries, z_negative.mT, alpha=scale, out=logits)
         marks = (own_cells - done * per_pass * size * count).clamp_(-1, len(cells) - 1)
         cells.index_fill_(0, marks, MASKED)
         peaks = logits.amax(2, keepdim=True)
         sums = logits.sub_(peaks).exp_().sum(2, keepdim=True)
         weights = shares * (peaks > MASKED)
         torch.mul(weights, peaks.add_(sums.log()), out=loss)
-        torch.bmm(logits, rivals, out=grad).mul_(weights.div_(sums))
-        grad_rivals = torch.bmm(logits.mT, queries * weights)
-        grads[1].index_add_(0, drawn.flatten(), grad_rivals.flatten(0, 1))
+        torch.bmm(logits, z_negative, out=grad).mul_(weights.div_(sums))
+        grad_negative = torch.bmm(logits.mT, queries * weights)
+        grads[1].index_add_(0, drawn.flatten(), grad_negative.flatten(0, 1))
     grads[0].add_(grad_users.flatten(0, 1)[offset : offset + len(z_user)])
     return losses.sum()
 
 
 class _Layout(NamedTuple):
-    """What stays the same while the negatives change. A key is a (group, item) pair, in order."""
+    """Tensors that are reused while the negatives change. A key encodes a (group, item) pair."""
 
     group_keys: Tensor
     ones: Tensor  # One for each negative.
     positive_keys: Tensor
-    positive_cells: Tensor  # Plus its negative's position among all, a positive's logit.
-    shares: Tensor  # Each user's, of the loss.
+    positive_cells: Tensor  # Add the matching negative's position to get the logit to mask.
+    shares: Tensor  # Each user's total weight in the loss.
 
 
 def _layout(positives: SparseMatrix, groups: Groups, dtype: torch.dtype) -> _Layout:

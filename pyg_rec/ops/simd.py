@@ -79,8 +79,8 @@ def multiply_add(_: Any, scalar: Any, vector: Any, total: Any) -> Any:
 
 
 @intrinsic
-def reaches(_: Any, vector: Any, bar: Any) -> Any:
-    """Whether any lane is at least ``bar``, or is NaN."""
+def reaches(_: Any, vector: Any, threshold: Any) -> Any:
+    """Whether any lane is at least ``threshold``, or is NaN."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         lanes = builder.fcmp_unordered(">=", args[0], _broadcast(builder, args[1], vector.lanes))

@@ -26,8 +26,8 @@ def pair_keys(rows: Tensor, columns: Tensor, width: int) -> Tensor:
 def sort_keys(keys: Array) -> tuple[Array, Array]:
     """A stable sort of int64 ``keys`` that are not negative, which it may overwrite.
 
-    Returns them in order, and where each came from. With its position in its low bits a key needs
-    no argsort, which is several times slower than NumPy's vectorised sort.
+    Returns the sorted keys and their original positions. Packing each position into its key's low
+    bits avoids an argsort, which is several times slower than NumPy's vectorised sort.
     """
     shift = len(keys).bit_length()
     room = _KEY_BITS - shift
@@ -84,13 +84,13 @@ def places_from_end(groups: Tensor, order: Tensor, num_groups: int) -> Tensor:
 
 @kernel()
 def _places_from_end(groups: Array, order: Array, num_groups: int) -> Array:
-    met, places = np.zeros(num_groups, np.int32), np.empty(len(groups), np.int32)
+    counts, places = np.zeros(num_groups, np.int32), np.empty(len(groups), np.int32)
     for end in range(len(order), 0, -_BLOCK):
         block = order[max(end - _BLOCK, 0) : end]
-        owners = groups[block]  # Gathered apart, so that the cache misses overlap.
+        owners = groups[block]  # A separate gather, so that the cache misses overlap.
         for slot in range(len(block) - 1, -1, -1):
-            met[owners[slot]] += 1
-            places[block[slot]] = met[owners[slot]]
+            counts[owners[slot]] += 1
+            places[block[slot]] = counts[owners[slot]]
     return places
 
 

@@ -11,8 +11,8 @@ from pyg_rec.ops.product import product
 from pyg_rec.ops.simd import claim
 from pyg_rec.ops.threads import run_kernel
 
-_ROWS_PER_TASK = 16  # Their sums fill a cache line of a transposed result, so threads share none.
-_SCATTER_COST = 64  # A sum at a random place costs about as much as this many in a dense product.
+_ROWS_PER_TASK = 16  # One cache line of a transposed result, so that threads share no line.
+_SCATTER_COST = 64  # One scattered addition costs about this many additions in a dense product.
 
 
 def dense_product(left: SparseMatrix, right: SparseMatrix) -> Tensor:

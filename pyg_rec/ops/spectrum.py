@@ -7,17 +7,17 @@ from pyg_rec.ops.cpu_dense import addmm_
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.ops.product import product
 
-_MIN_SPARE_VECTORS = 16  # The last ones of a block converge slowly, so a wider block is iterated.
+_MIN_SPARE_VECTORS = 16  # A block's last vectors converge slowly, so the block is made wider.
 _MIN_PIVOT = 1e-2
-_NEGLIGIBLE = 1e-6  # Of the largest squared singular value; float32 resolves no less.
+_NEGLIGIBLE = 1e-6  # Relative to the largest squared singular value; float32 resolves no less.
 
 
 def right_singular_vectors(
     matrix: SparseMatrix, count: int, rounds: int, generator: torch.Generator
 ) -> Tensor:
-    """[columns, at most ``count``], largest singular value first, by subspace iteration.
+    """Return [columns, ``count``] vectors, largest singular value first, by subspace iteration.
 
-    There are fewer if the matrix's rank is lower. ``generator`` is on the CPU.
+    There are fewer vectors if the matrix's rank is lower. ``generator`` is on the CPU.
     """
     width = min(count + max(count // 8, _MIN_SPARE_VECTORS), *matrix.shape)
     basis = torch.randn(matrix.shape[1], width, generator=generator, dtype=torch.float32)
@@ -32,7 +32,7 @@ def right_singular_vectors(
 
 
 def _nearly_orthonormal(basis: Tensor) -> Tensor:
-    """By Cholesky's factor, which is much quicker than QR, unless the columns are too alike."""
+    """Orthonormalise by Cholesky, which is much faster than QR, or by QR if ill-conditioned."""
     factor, failed = torch.linalg.cholesky_ex((basis.T @ basis).double())
     if failed or factor.diagonal().min() < _MIN_PIVOT * factor.diagonal().max():
         return torch.linalg.qr(basis).Q

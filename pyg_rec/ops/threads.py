@@ -1,4 +1,7 @@
-"""Run a GIL-free kernel on as many threads as torch uses."""
+"""Run a GIL-free kernel on as many threads as torch uses.
+
+A "team" is OpenMP's name for the pool of threads that runs a parallel region.
+"""
 
 import ctypes
 import os
@@ -13,7 +16,7 @@ import torch
 
 from pyg_rec.ops.cgroups import cpu_quota
 
-# In multiply-adds. Below it, waking a thread costs more than the thread saves.
+# In multiply-adds. With less work, waking a thread costs more than the thread saves.
 _MIN_THREADED_WORK = 1 << 20
 _Task = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _RELEASE = "omp_pause_resource_all"
@@ -31,16 +34,16 @@ def run_kernel(kernel: Callable[..., None], *args: Any, work: int) -> None:
     if _torch_team() is not None:
         _on_torch_team(lambda: kernel(counter, *args), threads)
         return
-    helpers = [
+    futures = [
         _pool(os.getpid(), threads - 1).submit(kernel, counter, *args) for _ in range(threads - 1)
     ]
     kernel(counter, *args)
-    for helper in helpers:
-        helper.result()
+    for future in futures:
+        future.result()
 
 
 def _on_torch_team(task: Callable[[], None], threads: int) -> None:
-    """torch's workers spin between operations: threads of our own would compete with them."""
+    """Run ``task`` on torch's threads, which spin when idle and would compete with another pool."""
     errors: list[BaseException] = []
 
     def guarded(_: int) -> None:
@@ -56,9 +59,9 @@ def _on_torch_team(task: Callable[[], None], threads: int) -> None:
 
 @cache
 def _torch_team() -> Any:
-    """The entry to a parallel region of the OpenMP runtime that torch links, if it has one.
+    """Return the function that starts a parallel region in torch's OpenMP runtime, or ``None``.
 
-    A team that cannot be let go before a fork is not used, since a child would wait for it.
+    A runtime that cannot release its threads before a fork is not used, since a child would hang.
     """
     enter = _openmp(_RELEASE) and _openmp("GOMP_parallel")
     if enter is not None:
@@ -78,17 +81,17 @@ def _pool(process: int, workers: int) -> ThreadPoolExecutor:
 
 @cache
 def release_team_before_fork(library: str) -> None:
-    """For the OpenMP runtime that the shared ``library`` links.
+    """Release the threads of the OpenMP runtime that ``library`` links, before every fork.
 
-    A forked child would wait for ever for its parent's team, in any parallel operation. So the
-    team is let go first, and each process starts another when it needs one.
+    Otherwise a forked child would hang in any parallel operation, waiting for its parent's threads.
+    Each process starts new threads when it needs them.
     """
     if hasattr(os, "register_at_fork") and (release := _openmp(_RELEASE, library)):
         os.register_at_fork(before=partial(release, _PAUSE_SOFT))
 
 
 def _keep_to_cpu_quota() -> None:
-    """torch starts a thread for each of the host's cores, and a container then throttles all."""
+    """Limit torch's threads to a container's CPU quota. One for each host core gets throttled."""
     if (quota := cpu_quota()) is None or any(map(os.environ.get, _THREAD_VARIABLES)):
         return
     usable, threads = len(psutil.Process().cpu_affinity()), torch.get_num_threads()

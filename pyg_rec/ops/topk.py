@@ -17,9 +17,10 @@ _GPU_TILE_SCORES = 1 << 25
 
 
 class TopK(NamedTuple):
-    """[users, k], best first. A short list ends in the item ``PADDING``, scored ``-inf``.
+    """Scores and items of shape [users, k], best first.
 
-    Lists are made where the scores are, and returned on the device of the ``users`` asked for.
+    A short list is filled with the item ``PADDING``, scored ``-inf``. Lists are computed on the
+    device of the scores, and returned on the device of ``users``.
     """
 
     scores: Tensor
@@ -28,10 +29,10 @@ class TopK(NamedTuple):
 
 @dataclass(frozen=True)
 class Eligible:
-    """Which items may enter a list: those ``allowed``, less the user's row of ``excluded``.
+    """Which items may enter a list: those ``allowed``, except the user's row of ``excluded``.
 
     ``caps`` is [items, 2], with each item's group and that group's limit. It is only a hint: a
-    search may keep just the best few of each group, as that of dot products on the CPU does.
+    search may keep just the best few of each group, as ``top_k_dot`` does on the CPU.
     """
 
     excluded: SparseMatrix | None = None
@@ -46,7 +47,7 @@ class Eligible:
         return _array(users.long()), _array(pointers), _array(columns), allowed
 
     def on(self, device: torch.device, users: Tensor) -> tuple[SparseMatrix | None, Tensor | None]:
-        """Only these users' rows are moved."""
+        """Return these users' rows of ``excluded``, and ``allowed``, on ``device``."""
         allowed = None if self.allowed is None else self.allowed.to(device)
         if self.excluded is None:
             return None, allowed
@@ -70,7 +71,7 @@ class Catalogue:
 def top_k_scores(
     scores: Tensor, k: int, users: Tensor, eligible: Eligible, candidates: Tensor | None = None
 ) -> TopK:
-    """From ``scores`` of all items, or of ``candidates`` of the same shape."""
+    """Select from ``scores`` of all items, or of the ``candidates``, which have the same shape."""
     dtype = torch.promote_types(scores.dtype, torch.float32)
     if not scores.is_cpu:
         own = scores.detach().to(dtype, copy=True, memory_format=torch.contiguous_format)
@@ -134,13 +135,14 @@ def _empty_lists(num_users: int, k: int, dtype: np.dtype) -> cpu_topk.Lists:
 
 
 def _finished(lists: cpu_topk.Lists, users: Tensor) -> TopK:
-    scores, items, met_nan = lists
-    _refuse_nan(met_nan, users)
+    scores, items, has_nan = lists
+    _refuse_nan(has_nan, users)
     return TopK(torch.from_numpy(scores).to(users.device), torch.from_numpy(items).to(users.device))
 
 
-def _refuse_nan(met_nan: np.ndarray, users: Tensor) -> None:
-    if met_nan.any():
+def _refuse_nan(has_nan: np.ndarray, users: Tensor) -> None:
+    if has_nan.any():
         raise ValueError(
-            f"the model gives NaN scores, first at user index {users[met_nan.argmax()]}"
+            f"the model gives NaN scores, first at user index {users[has_nan.argmax()]}; check its "
+            "weights and input features for NaN, or train it with a lower learning rate"
         )

@@ -1,10 +1,10 @@
-"""Whether torch is following the code, and so needs it in torch's own operators."""
+"""Detect tracing, under which code must use torch's own operators instead of our kernels."""
 
 import torch
 
 
 def is_traced() -> bool:
-    """By ``torch.compile``, ``torch.jit.trace``, or a transform of ``torch.func``."""
+    """Return whether ``torch.compile``, ``torch.jit.trace`` or a ``torch.func`` transform runs."""
     return (
         torch.compiler.is_compiling()
         or torch.jit.is_tracing()
