@@ -1,4 +1,5 @@
 import re
+import runpy
 import shlex
 from pathlib import Path
 
@@ -13,6 +14,14 @@ from tests.helpers import rng
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SKIPPED = ("# needs the dataset", *([] if WITH_TORCH_SPARSE else ["# needs the sparse extra"]))
+SHOP_SCRIPT = "examples/shop_data.py"
+SHOP_PAGE = ROOT / "docs" / "shop.md"  # test_shop_page.py runs it, exactly as it is written.
+
+
+def shell_lines(page):
+    """The commands in the page's shell blocks, with continued lines joined."""
+    blocks = re.findall(r"^```sh\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
+    return "".join(blocks).replace("\\\n", "").splitlines()
 
 
 def python_blocks(page):
@@ -21,15 +30,18 @@ def python_blocks(page):
 
 
 def commands(page):
-    """But those on a dataset, which would be downloaded."""
-    lines = re.findall(r"^pyg-rec (.*)", page.read_text("utf-8"), re.MULTILINE)
-    return [words for line in lines if "." in (words := shlex.split(line, comments=True))[1]]
+    """The page's `pyg-rec` lines on local files. A dataset would download; `serve` never ends."""
+    lines = [line for line in shell_lines(page) if line.startswith("pyg-rec ")]
+    split = [shlex.split(line, comments=True)[1:] for line in lines]
+    return [words for words in split if "." in "".join(words[1:2]) and words[0] != "serve"]
 
 
 @pytest.fixture
-def shop(tmp_path, monkeypatch, own_registry):
-    """A working folder with the files that the pages name."""
+def shop(page, tmp_path, monkeypatch, own_registry):
+    """A working folder with a few orders, and the example shop if the page names its script."""
     monkeypatch.chdir(tmp_path)
+    if SHOP_SCRIPT in page.read_text("utf-8"):
+        runpy.run_path(str(ROOT / SHOP_SCRIPT))["write_shop"](tmp_path)
     skus = torch.rand(30, 40, generator=rng()).argsort()[:, :8].tolist()
     rows = [
         (f"c{customer}", f"sku{sku}", pd.Timestamp("2024-01-10") + pd.Timedelta(days=9 * visit))
@@ -46,7 +58,11 @@ def shop(tmp_path, monkeypatch, own_registry):
 
 
 @pytest.mark.usefixtures("shop")
-@pytest.mark.parametrize("page", list(filter(commands, PAGES)), ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if commands(page) and page != SHOP_PAGE],
+    ids=lambda page: page.name,
+)
 def test_a_pages_commands_run_in_order(page, capsys):
     for words in commands(page):
         brief = ["--epochs", "2"] * (words[0] in ("fit", "compare"))

@@ -1,6 +1,7 @@
 import runpy
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import torch
 
@@ -8,7 +9,8 @@ from pyg_rec.nn import LightGCN
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 # The demo takes a minute, and `make demo` runs it.
-SHORT = sorted({path.stem for path in EXAMPLES.glob("*.py")} - {"demo", "ncf_models", "simgcl"})
+TESTED_APART = {"demo", "ncf_models", "shop_data", "simgcl"}
+SHORT = sorted({path.stem for path in EXAMPLES.glob("*.py")} - TESTED_APART)
 
 
 @pytest.fixture
@@ -39,3 +41,21 @@ def test_simgcl_is_lightgcn_without_layer_zero_and_its_contrast_is_trained_on(ru
     assert recall.shape == (3, 2)
     assert (recall > 0.4).all(axis=None)
     assert (recall["simgcl"] != recall["without contrast"]).all()
+
+
+def test_the_example_shop_is_reproducible_and_its_files_do_not_leak_the_future(run, tmp_path):
+    def written():
+        run("shop_data")
+        return {file.stem: file.read_bytes() for file in (tmp_path / "shop").iterdir()}
+
+    first = written()
+    assert written() == first
+    shop = {name: pd.read_csv(tmp_path / "shop" / f"{name}.csv") for name in first}
+    past, last_week, today = shop["events"], shop["last-week"], shop["today"]
+    assert past.time.max() < last_week.time.min() < last_week.time.max() < today.time.min()
+    purchases = past[past.event == "purchase"]
+    assert set(past.event) == {"view", "cart", "purchase"}
+    assert purchases.duplicated(["customer", "sku"]).mean() > 0.2
+    assert set(shop["current"].sku) <= set(purchases.sku)
+    assert set(past.sku) < {*past.sku, *last_week.sku, *today.sku} <= set(shop["products"].sku)
+    assert set(shop["new-products"].sku).isdisjoint(shop["products"].sku)
