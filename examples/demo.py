@@ -1,4 +1,4 @@
-"""Train LightGCN on synthetic communities, measure it beside popularity, and recommend."""
+"""Train LightGCN on synthetic communities, compare it with popularity, and recommend items."""
 
 import pyg_rec
 from pyg_rec.datasets import SyntheticCommunities

@@ -1,4 +1,4 @@
-"""Any encoder goes with any decoder: LightGCN's embeddings, scored by NeuMF."""
+"""Combine an encoder and a decoder from different papers: LightGCN and NeuMF."""
 
 import torch
 

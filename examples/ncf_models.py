@@ -1,4 +1,4 @@
-"""The four models of Neural Collaborative Filtering, each item ranked against 99 others."""
+"""Compare the four Neural Collaborative Filtering models, ranking each test item against 99."""
 
 import pyg_rec
 from pyg_rec.datasets import SyntheticCommunities
@@ -8,7 +8,7 @@ result = pyg_rec.compare(
     ["popularity", "ncf-mf", "gmf", "mlp", "neumf"],
     protocol="sampled",
     seeds=2,
-    # Fewer and larger steps than the recipes' own, to finish in seconds.
+    # These give fewer and larger steps than the defaults, so that the script takes seconds.
     epochs=8,
     batch_size=1024,
     lr=0.01,

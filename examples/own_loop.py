@@ -1,4 +1,4 @@
-"""LightGCN from three layers, in a training loop of your own."""
+"""Build LightGCN from its layers, and train it in your own loop."""
 
 import torch
 from torch_geometric.nn import HeteroConv
@@ -14,7 +14,7 @@ from pyg_rec.transforms import RandomSplit
 class Diffusion(torch.nn.Module):
     def __init__(self, graph, width, depth):
         super().__init__()
-        # It must be the training graph. To use this in fit or compare, build it in a factory.
+        # Pass only the training graph, or test edges leak. For fit or compare, use a factory.
         self.adjacency = normalized_adjacency(graph)
         self.tables = torch.nn.ParameterDict(
             {side: 0.1 * torch.randn(graph[side].num_nodes, width) for side in ("user", "item")}

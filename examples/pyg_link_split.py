@@ -1,4 +1,4 @@
-"""Train NGCF on a graph that PyG's own ``RandomLinkSplit`` has split, with its negatives."""
+"""Train NGCF on a split from PyG's ``RandomLinkSplit``, using that split's negatives."""
 
 from torch_geometric import seed_everything
 from torch_geometric.transforms import RandomLinkSplit
@@ -24,7 +24,7 @@ model = pyg_rec.fit(
     Model(NGCF(500, 400, embedding_dim=16, num_layers=2), DotDecoder()),
     val=val,
     loss=binary_loss,
-    sampler=NegativeSampler(by="pair", use_labels=True),  # The split's own pairs labelled 0.
+    sampler=NegativeSampler(by="pair", use_labels=True),  # Use the pairs labelled 0.
     epochs=6,
     lr=0.01,
 )

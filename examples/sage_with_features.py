@@ -1,4 +1,4 @@
-"""An encoder of PyG's ``SAGEConv`` and our ``LightGCNConv``, on items that have features."""
+"""Train an encoder of PyG's ``SAGEConv`` and our ``LightGCNConv`` on items with features."""
 
 import torch
 import torch.nn.functional as F

@@ -1,4 +1,4 @@
-"""A sequence encoder of your own: a small SASRec (arxiv.org/abs/1808.09781)."""
+"""Write your own sequence encoder: a small SASRec (arxiv.org/abs/1808.09781)."""
 
 from dataclasses import dataclass
 
@@ -23,7 +23,7 @@ class SASRec(SequenceEncoder):
     def encode(self, windows):
         padding = windows.items < 0
         x = (self.items(windows.items.clamp(min=0)) + self.positions.weight) * ~padding[..., None]
-        padding[:, -1] = False  # Attention needs one place, even for an empty history.
+        padding[:, -1] = False  # Attention needs one unmasked position, even in an empty history.
         return self.layer(x, src_key_padding_mask=padding)[:, -1]
 
     def item_embeddings(self):
@@ -42,7 +42,7 @@ class SASRecRecipe(SequenceRecipe):
         return Model(encoder, DotDecoder())
 
 
-# Anonymous sessions, each of which walks onwards through a ring of 400 items.
+# Synthetic sessions over 400 items. Each item is 1 to 3 places after the previous one.
 draw = np.random.default_rng(0)
 walks = (draw.integers(400, size=(500, 1)) + draw.integers(1, 4, (500, 10)).cumsum(1)) % 400
 rows = pd.DataFrame({"session": np.arange(500).repeat(10), "item": walks.flatten()})

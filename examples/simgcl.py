@@ -1,4 +1,4 @@
-"""A paper's model from public parts: SimGCL (arxiv.org/abs/2112.08679), compared over seeds."""
+"""Implement SimGCL (arxiv.org/abs/2112.08679), and compare it with an ablation over seeds."""
 
 import torch
 import torch.nn.functional as F
@@ -10,7 +10,7 @@ from pyg_rec.nn import DotDecoder, LightGCNConv, Model, Shallow
 
 
 class SimGCL(torch.nn.Module):
-    """LightGCN without layer 0 in its mean. A view adds noise of length ``eps`` at each layer."""
+    """Average LightGCN's layers 1 to K, adding noise of length ``eps`` to each layer."""
 
     def __init__(self, num_users, num_items, embedding_dim=32, num_layers=2):
         super().__init__()
@@ -28,7 +28,7 @@ class SimGCL(torch.nn.Module):
 
 
 def contrast(model, graph, batch, weight=0.02, eps=0.1, temperature=0.2):
-    """InfoNCE between two views of the batch's users, and of its items."""
+    """Return the InfoNCE loss between two noisy views of the batch's users and items."""
     views, loss = (model.encoder(graph, eps), model.encoder(graph, eps)), 0
     for side, nodes in enumerate((batch.users.unique(), batch.positives.unique())):
         one, other = (F.normalize(view[side][nodes]) for view in views)
@@ -37,7 +37,7 @@ def contrast(model, graph, batch, weight=0.02, eps=0.1, temperature=0.2):
 
 
 def build(graph):
-    """A factory. compare calls it for each seed, with the training graph alone."""
+    """Return a new model. ``compare`` calls this with the training graph, once per seed."""
     return Model(SimGCL(graph["user"].num_nodes, graph["item"].num_nodes), DotDecoder())
 
 
