@@ -151,7 +151,8 @@ def _blocks(matrix: SparseMatrix, width: int) -> tuple[Tensor, ...]:
 
 def _unsolvable(l2: float) -> ValueError:
     return ValueError(
-        f"l2={l2:g} is too small for these weights to be solved; raise it, or use their logarithm"
+        f"l2={l2:g} is too small for these weights: EASE's matrix is singular at this precision; "
+        "raise l2, or use the logarithm of the interactions' weights"
     )
 
 

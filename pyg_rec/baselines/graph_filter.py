@@ -124,9 +124,10 @@ class GraphFilter(LinearScorer):
 
 
 def plateau_coefficients(order: int, flatness: float) -> list[float]:
-    """A low-pass that falls from 1 to 0, and lingers at a half for longer the flatter it is.
+    """Return a low-pass filter from 1 to 0, whose plateau at 0.5 widens with ``flatness``.
 
-    As in the authors' code, it is sampled at Chebyshev's extrema and fitted at his roots.
+    As in the authors' code, it is sampled at the Chebyshev extrema and fitted at the Chebyshev
+    roots.
     """
     extrema = -np.cos(np.arange(order + 1) * np.pi / order).round(3)
     response = 0.5 - 0.5 * np.sign(extrema) * np.abs(extrema) ** flatness

@@ -78,6 +78,6 @@ def stored_matrix(name: str, state: Tree, shape: tuple[int, int]) -> SparseMatri
     check_indices(f"{name}' pointers", pointers, columns.numel() + 1)
     spans_all = pointers.shape == (shape[0] + 1,) and columns.shape == (int(pointers[-1]),)
     if not spans_all or pointers[0] != 0 or (pointers.diff() < 0).any():
-        raise ValueError(f"{name}' pointers do not divide them among the rows")
+        raise ValueError(f"{name}' pointers are not valid CSR row pointers")
     values = checked_floats(f"{name}' values", state["values"], (len(columns),), torch.float32)
     return SparseMatrix(Csr(pointers, columns, values), shape)

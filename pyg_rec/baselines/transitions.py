@@ -18,15 +18,15 @@ _LARGEST_BASKET = 2_000  # Its pairs would cost more than all others, and say ne
 def transition_matrix(
     log: Log, window: int, num_neighbors: int, kind: int | None = None
 ) -> SparseMatrix:
-    """Return [items, items]: how often a target came within ``window`` baskets after a row.
+    """Return [items, items]: how often a target event came within ``window`` baskets of an event.
 
-    With ``kind``, only the rows of that kind lead. With no order, or a ``window`` of 0, a target
-    follows all of its user's rows.
+    With ``kind``, only events of that type count as the earlier one. With no order, or a ``window``
+    of 0, a target event counts as following all of its user's events.
     """
     log = log.to(CPU)
     count = min(num_neighbors, log.num_items)
     needed = _ENTRY_BYTES * max(window, 1) * len(log.items) + _SLOT_BYTES * count * log.num_items
-    require_memory(needed, f"the transitions of {len(log.items):,} rows", "lower window")
+    require_memory(needed, f"counting transitions in {len(log.items):,} events", "lower window")
     leads, follows = log.weights(kind=kind) > 0, log.is_target()
     if log.ordered and window:
         is_first = log.basket_starts() == torch.arange(len(log.items))

@@ -21,24 +21,31 @@ from pyg_rec.training.loop import Run
 if TYPE_CHECKING:
     from torch_geometric.data import HeteroData
 
-# Narrow and soft, so that it leans on popularity where it has learned little.
+# Small embeddings and a high temperature, so that popularity decides where little was learned.
 _FOR_LITTLE_DATA = SoftmaxRecipe(embedding_dim=32, temperature=0.26, popularity=2.0, max_epochs=30)
 
 
 @register
 @dataclass(frozen=True, kw_only=True)
 class AutoRecipe(Recipe):
-    """Tries the recipes that can win on data of this size, and their blend, and takes the best.
+    """Try the recipes that suit the data, and keep the best on validation data.
 
-    The fitted model's ``recipe`` is the winner's, and its ``history`` says what was tried.
+    This is the default recipe. The fitted model's ``recipe`` is the winner, with its settings. Its
+    ``history`` has a row for each candidate, with the validation metric or the reason why the
+    candidate was not tried.
 
     Args:
-        time_budget: Seconds to aim for, the refit included. Without it, a seed gives one result.
-        recency: Whether the blend reads the order of a user's interactions. By default it does
-            if they have one, unless the graph was split at random.
-        epochs: For the embeddings, in place of its own choice.
-        max_memory: GiB that EASE may take.
-        text_model: A sentence-transformers model for the texts of the tables, as for ``content``.
+        time_budget: The seconds to aim for, including the final refit. ``None`` plans the search
+            from the size of the data and never reads a clock, so a seed always gives one result.
+        recency: Whether to try the models that read the order of each user's interactions. ``None``
+            tries them if the interactions have an order, unless the graph was split at random.
+        epochs: The number of epochs for ``lightgcn-softmax``. ``None`` chooses it on validation
+            data.
+        max_memory: The most memory, in GiB, that ``ease`` may use. If it needs more, it is not
+            tried.
+        text_model: A sentence-transformers model, by its name on the Hugging Face Hub or its
+            folder, that compares the text columns of the item and user tables by meaning. ``None``
+            compares them by their words alone.
     """
 
     name: ClassVar[str] = "auto"
@@ -69,10 +76,10 @@ class AutoRecipe(Recipe):
         if run.validation is not None:
             return self._select(graph, run, refits=False)
         recipe: Recipe = replace(_FOR_LITTLE_DATA, epochs=self.epochs)
-        if has_features(graph, ITEM):  # They say more than so few interactions can.
+        if has_features(graph, ITEM):  # Features say more than so few interactions can.
             recipe = ContentRecipe(text_model=self.text_model)
         fitted = recipe.fit(graph, run)
-        note = "there were too few interactions, beyond each user's first, to choose on"
+        note = "the default for small data: there were too few interactions for a validation split"
         row = {"candidate": fitted.recipe.name, "chosen": True, "note": note}
         return replace(fitted, history=[row])
 
@@ -88,16 +95,16 @@ class AutoRecipe(Recipe):
     def _select(self, graph: HeteroData, run: Run, *, refits: bool) -> Fitted:
         if self.time_budget is not None and run.checkpoint is not None:
             raise ValueError(
-                "a fit with a time_budget does not repeat, so it cannot resume from a checkpoint; "
-                "leave one of the two out"
+                "a fit with a time_budget is not reproducible, so it cannot resume from a "
+                "checkpoint; leave out either time_budget or checkpoint"
             )
         check_order(graph, recency := self._reads_order(graph))
         selection = Selection(graph, run, self.time_budget, refits=refits, ordered=recency)
         shared: Settings = {"epochs": self.epochs, "max_memory": self.max_memory}
         shared |= {"recency": recency, "text_model": self.text_model}
-        # A subclass does not inherit a cost, since a plug-in would then change the default unasked.
+        # An inherited `cost` does not count, or installing a plug-in could change what auto tries.
         kinds = [kind for kind in registered("recipe").values() if "cost" in vars(kind)]
-        for kind in sorted(kinds, key=lambda kind: (kind.turn, kind.name)):
+        for kind in sorted(kinds, key=lambda kind: (kind.auto_order, kind.name)):
             recipe = kind()
             given = {k: v for k, v in shared.items() if v is not None and k in recipe.settings()}
             if recipe.cost(selection.data) is not None:

@@ -1,4 +1,4 @@
-"""What every recipe is, and how its open choices get made."""
+"""The base class of all recipes, and the validation split and refit that every fit shares."""
 
 from __future__ import annotations
 
@@ -28,10 +28,12 @@ if TYPE_CHECKING:
 Space = dict[str, Any]  # A list holds a setting's choices, and a tuple is a (low, high) range.
 
 _RESERVED = ("custom", "factory")
+# The metadata of an inherited field that a recipe does not use, so that `fit` refuses it.
+NOT_A_SETTING = {"is_setting": False}
 
 
 class Statistics(NamedTuple):
-    """The size of a graph. ``item_pairs`` is the sum of the squares of the users' degrees."""
+    """Describe a graph's size. ``item_pairs`` is the sum of the squares of the users' degrees."""
 
     users: int
     items: int
@@ -77,60 +79,108 @@ class Fitted:
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe(ABC):
-    """A named way from a graph to a fitted model. Its fields are the keywords of ``fit``.
+    """Name a model and hold its settings, which are the dataclass fields that ``fit`` accepts.
 
-    Derive a frozen dataclass from ``GradientRecipe`` or ``SolvedRecipe``, give it a ``name``, and
-    pass it to ``pyg_rec.register``.
+    A fitted model's ``recipe`` is one of these, with the settings that were used, and ``fit`` takes
+    it in place of a name. To write your own, derive a dataclass from ``GradientRecipe`` or
+    ``SolvedRecipe``, give it a ``name``, and pass it to ``pyg_rec.register``. Describe its fields
+    in an ``Args:`` section of its docstring, and ``pyg-rec recipes NAME`` prints those
+    descriptions.
 
     Attributes:
-        name: Its name in ``fit``, on the command line and in a model file.
-        collaborative: Whether its only evidence about a user comes from users with the same
-            items. Set it to ``False`` if it reads features, or else a user who shares no item
-            gets popular ones.
+        name: The recipe's name in ``fit``, on the command line and in a model file.
+        collaborative: Whether the model learns about a user only from other users with the same
+            items. If so, a user who shares no item with anyone gets popular items. Set it to
+            ``False`` in a recipe that reads features.
+
+    Example:
+        >>> import pyg_rec
+        >>> from pyg_rec.datasets import SyntheticCommunities
+        >>> graph = SyntheticCommunities(num_users=40, num_items=60)[0]
+        >>> recipe = pyg_rec.fit(graph, "ease", l2=50.0, progress=False).recipe
+        >>> recipe.name, recipe.l2
+        ('ease', 50.0)
+        >>> pyg_rec.fit(graph, recipe, progress=False).recipe == recipe
+        True
     """
 
     name: ClassVar[str]
     collaborative: ClassVar[bool] = True
     can_distribute: ClassVar[bool] = False  # Over the ranks of a torch.distributed job.
     holds_model: ClassVar[bool] = False
-    own_meanings: ClassVar[tuple[str, ...]] = ()  # Settings that `compare` shares with no other.
-    signal: ClassVar[str] = ""  # What two-stage's ranker can use it as.
-    turn: ClassVar[int] = 50  # `auto` tries lower ones first, which matters when time is short.
+    own_meanings: ClassVar[tuple[str, ...]] = ()  # `compare` will not share these between recipes.
+    signal: ClassVar[str] = ""  # Its role in two-stage: linear, embeddings, sequence or content.
+    auto_order: ClassVar[int] = 50  # `auto` tries lower ones first, in case time runs out.
 
     def __init_subclass__(cls) -> None:
         for setting in fields(cls):  # The constructor would put the inherited default back.
             if setting.name in vars(cls).keys() - inspect.get_annotations(cls).keys():
                 raise TypeError(
-                    f"{cls.__name__}.{setting.name} needs a type to become the default, as in "
+                    f"{cls.__name__}.{setting.name} needs a type annotation, as in "
                     f"{setting.name}: {type(getattr(cls, setting.name)).__name__} = ..."
                 )
 
     @abstractmethod
     def fit(self, graph: HeteroData, run: Run) -> Fitted:
-        """Fit to all of ``graph``, making open choices on ``run.validation`` or by default."""
+        """Fit to all of ``graph``. Choose unset settings on ``run.validation``, or use defaults."""
 
     def settings(self) -> dict[str, Any]:
-        """Return the keywords of ``fit`` that it has, with their values."""
-        return {one.name: getattr(self, one.name) for one in fields(self)}
+        """Return the settings that ``fit`` accepts for this recipe, with their values."""
+        names = (one.name for one in fields(self) if one.metadata != NOT_A_SETTING)
+        return {name: getattr(self, name) for name in names}
 
     def with_settings(self, **settings: Any) -> Self:
         """Return a copy with these settings in place of its own."""
         return replace(self, **settings)
 
     def search_space(self, graph: HeteroData) -> Space:
-        """Return what ``tune`` searches unless it is given a space."""
+        """Return the hyperparameter ranges that ``tune`` searches if it is given no ``space``.
+
+        Args:
+            graph: The training graph, for ranges that depend on the data.
+
+        Returns:
+            A dict from each setting's name to a list of choices, or to a ``(low, high)`` range.
+
+        Example:
+            >>> import pyg_rec
+            >>> from pyg_rec.datasets import SyntheticCommunities
+            >>> graph = SyntheticCommunities(num_users=40, num_items=60)[0]
+            >>> model = pyg_rec.fit(graph, "itemknn", num_neighbors=9, shrinkage=0, progress=False)
+            >>> model.recipe.search_space(graph)["num_neighbors"]
+            (5, 1000)
+        """
         return {}
 
     def cost(self, data: Statistics) -> tuple[float, float] | None:
-        """Estimate the seconds of one fit, and of one user's list, on two cores.
+        """Estimate the recipe's running time, so that ``auto`` can try it within its time budget.
 
-        ``data`` has the numbers of ``users``, ``items`` and ``edges``. ``auto`` tries a registered
-        recipe only if its own class defines this.
+        ``auto`` tries a registered recipe only if the recipe's own class defines this method.
+
+        Args:
+            data: The size of the training graph, in the attributes ``users``, ``items`` and
+                ``edges``.
+
+        Returns:
+            The seconds that one fit takes on two CPU cores, and the seconds that one user's
+            recommendations take. With ``None``, ``auto`` does not try the recipe on this data.
+
+        Example:
+            >>> from types import SimpleNamespace
+            >>> from pyg_rec.recipes import SolvedRecipe
+            >>> class Quick(SolvedRecipe):
+            ...     def solve(self, seen): ...
+            ...
+            ...     def cost(self, data):
+            ...         return data.edges / 1e6, data.items / 1e6
+            >>> Quick().cost(SimpleNamespace(users=5_000, items=1_000, edges=200_000))
+            (0.2, 0.001)
         """
         return None
 
     @property
     def has_open_choices(self) -> bool:
+        """Whether a setting, or the number of epochs, is left for validation data to choose."""
         return False
 
     @property
@@ -140,7 +190,7 @@ class Recipe(ABC):
 
     @property
     def reads_tables(self) -> bool:
-        """Whether its model places users and items by their rows in a table."""
+        """Whether the model reads the feature tables of users and items."""
         return self.signal == "content"
 
     @property
@@ -149,16 +199,18 @@ class Recipe(ABC):
         return False
 
     def unused_arguments(self, has_val: bool) -> dict[str, str]:
-        """The arguments of ``fit`` that would have no effect, each with the reason."""
+        """Return the arguments of ``fit`` that would have no effect, each with the reason."""
         if hasattr(self, "epochs"):
             return {}
-        unused = dict.fromkeys(("callback", "checkpoint"), "it has no epochs")
+        unused = dict.fromkeys(("callback", "checkpoint"), "it is not trained in epochs")
         if not self.has_open_choices:
-            unused |= dict.fromkeys(("val", "metric"), "it has no setting left to choose")
+            unused |= dict.fromkeys(
+                ("val", "metric"), "it has no setting left for validation to choose"
+            )
         return unused
 
     def unused_for(self, graph: HeteroData) -> dict[str, str]:
-        """The settings that would have no effect on this graph, each with the reason."""
+        """Return the settings that would have no effect on this graph, each with the reason."""
         return {}
 
     @property
@@ -167,48 +219,51 @@ class Recipe(ABC):
         return None
 
     def with_model(self, model: Model | None) -> Self:
-        """With ``model`` in place of its ``own_model``, if it has one."""
+        """Return the recipe with ``model`` in place of its ``own_model``, if it has one."""
         return self
 
     def with_factory(self, factory: Callable[..., Model]) -> Recipe:
-        """With the function that builds its model, which a file cannot hold."""
-        raise ValueError(f"module= is a factory, but {self.name} was not fitted with one")
+        """Return the recipe with the function that builds its model, which a file cannot hold."""
+        raise ValueError(
+            f"module= is a function that builds a model, but this {self.name} model was not fitted "
+            "with such a function; leave module= out"
+        )
 
     def restarted(self, seed: int) -> Self:
-        """A recipe whose fit is independent of any other fit of this one."""
+        """Return a recipe whose fit shares no weights with any other fit of this one."""
         return self
 
     def rebuild(self, graph: HeteroData) -> Model | None:
-        """A new model from the user's own code, if the recipe has any."""
+        """Build a new model from the user's own code, or return ``None`` if the recipe has none."""
         return None
 
     def for_refit(self, scorer: BaseScorer) -> Recipe:
-        """With what ``scorer`` learned from held-out pairs, beyond its settings."""
+        """Return the recipe for a refit, with what else ``scorer`` learned from held-out pairs."""
         return self
 
     def check_memory(self, graph: HeteroData, run: Run) -> None:  # noqa: B027
         """Raise ``MemoryError`` if the fit could not finish."""
 
     def validation_split(self, graph: HeteroData, seed: int) -> tuple[HeteroData, HeldOut] | None:
-        """A smaller graph for ``choose``, and the pairs that it lacks, unless those are too few."""
+        """Return a training graph for ``choose`` and held-out pairs, or ``None`` if too few."""
         return validation_split(graph, seed)
 
     def choose(self, graph: HeteroData, run: Run) -> Fitted:
-        """A fit whose only purpose is its recipe and its history.
+        """Fit only to choose the settings, for a refit on all the data.
 
-        ``run.validation`` was split from the training data, so it may be learned from.
+        ``run.validation`` was split from the training data, so the fit may learn from it.
         """
         return self.fit(graph, run)
 
     def update(
         self, fitted: Fitted, before: HeteroData, after: HeteroData, run: Run, epochs: int | None
     ) -> Fitted:
-        """A fit to ``after``, which extends the graph ``before``. ``fitted`` stays as it is.
+        """Return a fit to ``after``, which extends the graph ``before``. ``fitted`` is not changed.
 
-        Unless ``has_new_rows(before, after)``, only tables have changed, and nothing is trained.
+        Unless ``has_new_rows(before, after)``, only feature tables changed, and nothing is trained.
         """
         if epochs is not None:
-            raise ValueError(f"epochs={epochs} does not apply: {self.name} is solved, not trained")
+            raise ValueError(f"epochs={epochs} does not apply: {self.name} has no training loop")
         if self.collaborative and not has_new_rows(before, after):
             scorer = fitted.scorer.with_new_nodes(seen_matrix(after))
             if scorer is not None:
@@ -242,7 +297,7 @@ def has_new_rows(before: HeteroData, after: HeteroData) -> bool:
 
 
 def warn_of_unused(recipe: Recipe, given: Collection[str], *, has_val: bool) -> None:
-    """``given`` names the arguments that the user set."""
+    """Warn of each argument in ``given``, the ones that the user set, that will have no effect."""
     for name, reason in recipe.unused_arguments(has_val).items():
         if name in given:
             warnings.warn(f"{recipe.name} ignores {name}, since {reason}", stacklevel=3)
@@ -250,7 +305,7 @@ def warn_of_unused(recipe: Recipe, given: Collection[str], *, has_val: bool) -> 
 
 @training_mode()
 def fit_recipe(recipe: Recipe, graph: HeteroData, run: Run, metric: str) -> Fitted:
-    """Where choices are open and there is no validation data, split some off, and then refit."""
+    """Fit a recipe. If it needs validation data and has none, split some off and then refit."""
     if graph[EDGE].edge_index.is_inference():  # Its matrices would be built again in every step.
         graph = graph.clone()
     recipe.check_memory(graph, run)
@@ -268,8 +323,8 @@ def fit_recipe(recipe: Recipe, graph: HeteroData, run: Run, metric: str) -> Fitt
     split = recipe.validation_split(graph, run.seed)
     if split is None:
         warnings.warn(
-            "there are too few interactions, beyond each user's first, for a validation split, "
-            "so the recipe's settings are its defaults",
+            "there are too few interactions for a validation split, which leaves each user at "
+            "least one to train on, so the recipe uses its default settings",
             stacklevel=4,
         )
         return recipe.fit(graph, run)

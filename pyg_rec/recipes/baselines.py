@@ -1,4 +1,4 @@
-"""Popularity, nearest items and EASE, as recipes."""
+"""The recipes ``popularity``, ``itemknn`` and ``ease``."""
 
 from __future__ import annotations
 
@@ -25,11 +25,11 @@ if TYPE_CHECKING:
 @register
 @dataclass(frozen=True, kw_only=True)
 class PopularityRecipe(Recipe):
-    """The items with the most users."""
+    """Recommend the items with the most users, in the same order for everyone."""
 
     name: ClassVar[str] = "popularity"
     collaborative: ClassVar[bool] = False
-    turn: ClassVar[int] = 0
+    auto_order: ClassVar[int] = 0
 
     @property
     def uses_weights(self) -> bool:
@@ -45,11 +45,20 @@ class PopularityRecipe(Recipe):
 @register
 @dataclass(frozen=True, kw_only=True)
 class ItemKNNRecipe(SolvedRecipe):
-    """Each of a user's items votes for its nearest items, by cosine."""
+    """Recommend the nearest neighbours of a user's items, by cosine similarity (ItemKNN).
+
+    The paper is Deshpande and Karypis, *Item-Based Top-N Recommendation Algorithms*, TOIS 2004.
+
+    Args:
+        num_neighbors: How many of its most similar items each item keeps. ``None`` chooses it on
+            validation data.
+        shrinkage: A number added to the cosine's denominator, which lowers the similarity of items
+            that have few users. ``None`` chooses it on validation data.
+    """
 
     name: ClassVar[str] = "itemknn"
     signal: ClassVar[str] = "linear"
-    turn: ClassVar[int] = 10
+    auto_order: ClassVar[int] = 10
     num_neighbors: int | None = None
     shrinkage: float | None = None
 
@@ -72,14 +81,20 @@ class ItemKNNRecipe(SolvedRecipe):
 @register
 @dataclass(frozen=True, kw_only=True)
 class EASERecipe(SolvedRecipe):
-    """EASE (Steck 2019), a dense item-to-item regression.
+    """Predict each item from the user's other items by a closed-form regression (EASE).
 
-    It is refused if it needs more memory than is free, or than ``max_memory`` GiB.
+    The paper is Steck, *Embarrassingly Shallow Autoencoders for Sparse Data*, WWW 2019. Memory
+    grows with the square of the number of users or of items, whichever is smaller.
+
+    Args:
+        l2: The ridge penalty on the item-to-item weights. ``None`` chooses it on validation data.
+        max_memory: The most memory to use, in GiB. A fit that needs more than this, or more than is
+            free, raises ``MemoryError``. With ``None``, only the free memory limits it.
     """
 
     name: ClassVar[str] = "ease"
     signal: ClassVar[str] = "linear"
-    turn: ClassVar[int] = 20
+    auto_order: ClassVar[int] = 20
     own_meanings: ClassVar[tuple[str, ...]] = ("l2",)
     l2: float | None = None
     max_memory: float | None = None

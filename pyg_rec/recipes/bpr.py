@@ -1,4 +1,4 @@
-"""The encoders that were published with a dot product and BPR."""
+"""The recipes that train an encoder and a dot product with the BPR loss."""
 
 from __future__ import annotations
 
@@ -21,7 +21,16 @@ WIDTHS = [32, 64, 128, 256]
 @register
 @dataclass(frozen=True, kw_only=True)
 class MFRecipe(GradientRecipe):
-    """Matrix factorisation with BPR."""
+    """Train matrix factorisation with the BPR ranking loss.
+
+    The paper is Rendle et al., *BPR: Bayesian Personalized Ranking from Implicit Feedback*, UAI
+    2009. For the training settings, run ``pyg-rec recipes mf``.
+
+    Args:
+        embedding_dim: The size of each user's and each item's embedding.
+        init_std: The standard deviation of the initial embeddings. ``None`` uses Xavier
+            initialisation.
+    """
 
     name: ClassVar[str] = "mf"
     embedding_dim: int = 64
@@ -39,7 +48,19 @@ class MFRecipe(GradientRecipe):
 @register
 @dataclass(frozen=True, kw_only=True)
 class LightGCNRecipe(GradientRecipe):
-    """LightGCN with the settings of He et al. (2020)."""
+    """Train LightGCN, which smooths embeddings over the graph, with its paper's settings.
+
+    The paper is He et al., *LightGCN: Simplifying and Powering Graph Convolution Network for
+    Recommendation*, SIGIR 2020. For the training settings, run ``pyg-rec recipes lightgcn``.
+
+    Args:
+        embedding_dim: The size of each user's and each item's embedding.
+        num_layers: The number of propagation layers. With 0, the model is matrix factorisation.
+        alpha: The weight of each layer in the final embedding: ``num_layers + 1`` numbers that
+            start with layer 0, or one number for all layers. ``None`` takes the mean of the layers.
+        init_std: The standard deviation of the initial embeddings. ``None`` uses Xavier
+            initialisation.
+    """
 
     name: ClassVar[str] = "lightgcn"
     embedding_dim: int = 64
@@ -58,7 +79,24 @@ class LightGCNRecipe(GradientRecipe):
 @register
 @dataclass(frozen=True, kw_only=True)
 class NGCFRecipe(GradientRecipe):
-    """NGCF with the settings of Wang et al. (2019), and their code's bias and normalisation."""
+    """Train NGCF, a graph network with learned layers, with its paper's settings.
+
+    The paper is Wang et al., *Neural Graph Collaborative Filtering*, SIGIR 2019. ``bias`` and
+    ``normalize_output`` are on, as in the authors' code, which gave the published figures. For the
+    training settings, run ``pyg-rec recipes ngcf``.
+
+    Args:
+        embedding_dim: The size of the embeddings in each layer. The output concatenates all layers.
+        num_layers: The number of propagation layers.
+        negative_slope: The slope of each layer's LeakyReLU for negative inputs.
+        bias: Whether the layers' linear maps have a bias.
+        normalize_output: Whether each layer is scaled to unit length before it joins the output.
+        message_dropout: The dropout rate on each layer's output.
+        node_dropout: The share of nodes whose outgoing messages are dropped in each layer during
+            training.
+        init_std: The standard deviation of the initial embeddings. ``None`` uses Xavier
+            initialisation.
+    """
 
     name: ClassVar[str] = "ngcf"
     embedding_dim: int = 64
@@ -96,7 +134,16 @@ class NGCFRecipe(GradientRecipe):
 @register
 @dataclass(frozen=True, kw_only=True)
 class MeanGNNRecipe(GradientRecipe):
-    """The generic mean GNN, trained as LightGCN is."""
+    """Train a generic graph network that averages each node's neighbours, with BPR.
+
+    Its training settings are those of ``lightgcn``. To see them, run ``pyg-rec recipes mean-gnn``.
+
+    Args:
+        embedding_dim: The size of the embeddings in each layer. The output is the last layer.
+        num_layers: The number of message-passing layers.
+        init_std: The standard deviation of the initial embeddings. ``None`` uses Xavier
+            initialisation.
+    """
 
     name: ClassVar[str] = "mean-gnn"
     embedding_dim: int = 64
@@ -112,5 +159,5 @@ class MeanGNNRecipe(GradientRecipe):
 
 
 def depths(alpha: object) -> Space:
-    """The numbers of layers to search, unless a weight for each layer has fixed it."""
+    """Return the range of ``num_layers`` to search, unless a list of layer weights fixes it."""
     return {} if isinstance(alpha, Sized) else {"num_layers": (1, 4)}

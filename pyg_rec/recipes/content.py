@@ -1,4 +1,4 @@
-"""The recipe that reads the tables of items and users."""
+"""The ``content`` recipe, which reads the feature tables of items and users."""
 
 from __future__ import annotations
 
@@ -50,22 +50,27 @@ _EVIDENCE = 2.0
 @register
 @dataclass(frozen=True, kw_only=True)
 class ContentRecipe(Recipe):
-    """Recommends by the tables of items and users, so new ones need no interactions.
+    """Recommend from item and user features, which also serves cold-start items and users.
 
-    It is a ridge regression from an item's features to its users. Settings that are ``None`` are
-    chosen on ``val``, or else on a fifth of the items, which are hidden whole.
+    The model is a ridge regression of each user's interest on the items' features. Settings that
+    are ``None`` are chosen on ``val``. With no ``val``, all interactions of a fifth of the items
+    are held out to choose them on.
 
     Args:
         text_model: A sentence-transformers model, by its name on the Hugging Face Hub or its
-            folder, with which texts are also compared by meaning. It needs the ``text`` extra.
-        l2: The ridge penalty. An item's features have unit length.
-        hop: The share of a history's weight that moves to the other items of the same users.
+            folder, that compares text columns by meaning. It needs the ``text`` extra. ``None``
+            compares them by their words alone.
+        l2: The ridge penalty. Each item's feature vector has unit length. ``None`` chooses it on
+            validation data.
+        hop: The share of a history's weight that is passed on, before the regression, to other
+            items of the users who share its items. It is at least 0 and below 1. ``None`` chooses
+            it on validation data.
     """
 
     name: ClassVar[str] = "content"
     collaborative: ClassVar[bool] = False
     signal: ClassVar[str] = "content"
-    turn: ClassVar[int] = 20
+    auto_order: ClassVar[int] = 20
     own_meanings: ClassVar[tuple[str, ...]] = ("l2",)
     text_model: str | None = None
     l2: float | None = None
@@ -103,11 +108,11 @@ class ContentRecipe(Recipe):
 
     def fit(self, graph: HeteroData, run: Run) -> Fitted:
         solver = _Solver(graph, self._encodings(graph, run), run.device)
-        settled, history = self._settled(solver.scorer, run.validation, run.seed)
-        return Fitted(solver.scorer(settled), settled, history)
+        chosen, history = self._choose_settings(solver.scorer, run.validation, run.seed)
+        return Fitted(solver.scorer(chosen), chosen, history)
 
     def choose(self, graph: HeteroData, run: Run) -> Fitted:
-        """Rank hidden items among themselves, since the usual split has few new ones or none."""
+        """Choose the settings on held-out items, since the usual split has few cold-start ones."""
         assert run.validation is not None
         targets = seen_matrix(graph)
         hidden = torch.rand(targets.shape[1], generator=generator_for(run.seed)) < _HIDDEN_SHARE
@@ -118,18 +123,18 @@ class ContentRecipe(Recipe):
         nothing = pair_matrix(truth[:, :0], targets.shape)
         held_out = HeldOut(pair_matrix(truth, targets.shape), nothing, nothing)
         solver = _Solver(graph, self._encodings(graph, run), run.device, hidden)
-        settled, history = self._settled(
-            lambda recipe: _Among(solver.scorer(recipe), hidden),
+        chosen, history = self._choose_settings(
+            lambda recipe: _MaskedScorer(solver.scorer(recipe), hidden),
             replace(run.validation, held_out=held_out),
             run.seed,
         )
-        return Fitted(solver.scorer(settled), settled, history)
+        return Fitted(solver.scorer(chosen), chosen, history)
 
     def update(
         self, fitted: Fitted, before: HeteroData, after: HeteroData, run: Run, epochs: int | None
     ) -> Fitted:
         if epochs is not None:
-            return super().update(fitted, before, after, run, epochs)  # Which refuses them.
+            return super().update(fitted, before, after, run, epochs)  # This raises the error.
         old: Any = fitted.scorer
         earlier = {ITEM: old.items.columns, USER: old.users.columns if old.users else []}
         embed = self._embedder(run)
@@ -138,13 +143,16 @@ class ContentRecipe(Recipe):
             for side, table in _tables(after).items()
         }
         solver = _Solver(after, encodings, run.device)
-        settled = self._settled(solver.scorer, None, run.seed)[0]
-        return Fitted(solver.scorer(settled), settled)
+        chosen = self._choose_settings(solver.scorer, None, run.seed)[0]
+        return Fitted(solver.scorer(chosen), chosen)
 
-    def _settled(
+    def _choose_settings(
         self, scorer_of: Callable[[Self], Scorer], validation: Validation | None, seed: int
     ) -> tuple[Self, list[Settings]]:
-        """Return the recipe with no open setting, and the trials. Only a clear gain counts."""
+        """Return the recipe with a value for every setting, and the trials that chose them.
+
+        A default is replaced only for a gain of ``_EVIDENCE`` paired standard errors.
+        """
         grid = {name: values for name, values in _GRID.items() if getattr(self, name) is None}
         if validation is None or not grid:
             return self.with_settings(**{name: values[0] for name, values in grid.items()}), []
@@ -170,7 +178,7 @@ class ContentRecipe(Recipe):
 
 
 class _Solver:
-    """What the settings share. The ``hidden`` items are taken to have no interactions."""
+    """Hold the work that all trials share. ``hidden`` items count as having no interactions."""
 
     def __init__(
         self,
@@ -202,8 +210,8 @@ class _Solver:
         return scorer_on(scorer, self._device)
 
 
-class _Among:
-    """Ranks only the items of a mask."""
+class _MaskedScorer:
+    """Wrap a scorer so that only the items of a mask can be ranked."""
 
     def __init__(self, scorer: ContentScorer, wanted: Tensor) -> None:
         self._scorer, self._others = scorer, ~wanted.to(scorer.device)
@@ -219,7 +227,7 @@ def _tables(graph: HeteroData) -> dict[str, Attributes]:
     if found := {side: table for side, table in tables.items() if table and table.roles}:
         return found
     raise ValueError(
-        "content needs a table of the items or of the users, with a column to learn from, and the "
+        "content needs a table of item or user features, with at least one feature column, and the "
         f"graph has none; read the interactions with {argument('items')} or {argument('users')}"
     )
 

@@ -50,7 +50,7 @@ class _UsersRecipe(GradientRecipe):
 @register
 @dataclass(frozen=True, kw_only=True)
 class Custom(_UsersRecipe):
-    """The user's own model, trained in place from the weights that it has."""
+    """Train the user's own model in place, starting from its current weights."""
 
     name: ClassVar[str] = "custom"
     holds_model: ClassVar[bool] = True
@@ -89,7 +89,7 @@ class Custom(_UsersRecipe):
         return fitted
 
     def restarted(self, seed: int) -> Self:
-        """Its copy is reset, except where only the constructor knows how the weights start."""
+        """Copy the model and reset it, except where only its constructor can initialise it."""
         model = copy.deepcopy(self.model)
         with seeded(seed, module_device(model)):
             model.reset_parameters()
@@ -101,16 +101,19 @@ class Custom(_UsersRecipe):
             if hasattr(given, "reset_parameters") or any(
                 map(trained_weights.__contains__, given.parameters())
             ):
-                outcome = "is reset for each seed, and starts unlike the weights that it has"
+                outcome = (
+                    "is reset for each seed, and the reset draws its weights from another "
+                    "distribution than the ones that it has now"
+                )
             else:
                 fresh.load_state_dict(given.state_dict())
                 outcome = (
-                    "has no reset_parameters, so every seed starts from the weights that it has, "
+                    "has no reset_parameters, so every seed starts from its current weights, "
                     "which must not have been trained on the test data"
                 )
             warnings.warn(
                 f"the {role} {name_of(given)} {outcome}; pass a function that builds the model "
-                "from a graph, and each seed gets a new one",
+                "from a graph, so that each seed gets a new model",
                 stacklevel=4,
             )
         return replace(self, model=model)
@@ -119,7 +122,7 @@ class Custom(_UsersRecipe):
 @register
 @dataclass(frozen=True, kw_only=True)
 class Factory(_UsersRecipe):
-    """A function that builds the model. Its keywords are settings, beside those of training."""
+    """Train the model that a function builds. The function's keywords become settings."""
 
     name: ClassVar[str] = "factory"
     factory: Callable[..., Model]
@@ -127,12 +130,12 @@ class Factory(_UsersRecipe):
 
     @classmethod
     def of(cls, factory: Callable[..., Model]) -> Self:
-        """Its plain defaults are kept, so that a later change of one changes no saved model."""
+        """Store the factory's scalar defaults, so that editing one changes no saved model."""
         keywords = _keywords(factory)
         if taken := keywords.keys() & {one.name for one in fields(cls)}:
             raise ValueError(
                 f"{name_of(factory)} has the argument {min(taken)!r}, which is also a keyword of "
-                "fit, so it would never be given it; rename it"
+                "fit, so fit would not pass it on; rename the argument"
             )
         return cls(
             factory=factory, arguments=tuple((k, v) for k, v in keywords.items() if is_scalar(v))
@@ -177,12 +180,12 @@ class Factory(_UsersRecipe):
 
 
 def is_factory(value: object) -> TypeGuard[Callable[..., Model]]:
-    """An encoder or a layer is callable too, but builds nothing."""
+    """Return whether this is a function that builds a model. Modules are callable, but are not."""
     return callable(value) and not isinstance(value, nn.Module)
 
 
 def _keywords(factory: Callable[..., Model]) -> dict[str, Any]:
-    """Those after the graph, with their defaults."""
+    """Return the factory's arguments after the graph, with their defaults."""
     parameters = list(inspect.signature(factory).parameters.values())
     if not parameters or parameters[0].kind in (
         inspect.Parameter.KEYWORD_ONLY,
@@ -197,7 +200,7 @@ def _keywords(factory: Callable[..., Model]) -> dict[str, Any]:
 def _have_one_distribution(given: Tensor, fresh: Tensor) -> bool:
     if nn.parameter.is_lazy(given) or given.equal(fresh):
         return True
-    if not given.any():  # Too few zeros for the test, as in a bias, were still chosen.
+    if not given.any():  # All zeros, as in a bias, is deliberate, even if too few to test.
         return False
     step = max(given.numel() // _SAMPLE, 1)
     one, other = (part.flatten()[::step].float().cpu().sort().values for part in (given, fresh))

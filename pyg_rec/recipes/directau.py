@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -13,10 +13,11 @@ from pyg_rec._checks import check_number
 from pyg_rec._registry import register
 from pyg_rec.data.graph import graph_size
 from pyg_rec.nn import DotDecoder, LightGCN, Model, l2_loss
-from pyg_rec.recipes.base import Space
+from pyg_rec.recipes.base import NOT_A_SETTING, Space
 from pyg_rec.recipes.gradient import GradientRecipe
 from pyg_rec.sampling import Batch, NegativeSampler
 from pyg_rec.sampling.base import Sampler
+from pyg_rec.training.settings import Loss
 
 if TYPE_CHECKING:
     from torch_geometric.data import HeteroData
@@ -28,14 +29,22 @@ _CPU_BLOCK_ROWS = 256  # A block of cosines stays in cache.
 @register
 @dataclass(frozen=True, kw_only=True)
 class DirectAURecipe(GradientRecipe):
-    """LightGCN, trained to bring a pair's directions together and to keep all others apart.
+    """Train LightGCN for alignment and uniformity, with no negative samples (DirectAU).
 
-    It draws no negatives. Items are ranked by the dot product of the unnormalised vectors, and
-    ``l2`` acts on the outputs of the batch's users and positives, both as in SELFRec.
+    The paper is Wang et al., *Towards Representation Alignment and Uniformity in Collaborative
+    Filtering*, KDD 2022. Alignment pulls each user towards their items, and uniformity spreads the
+    embeddings over the unit sphere. As in SELFRec, items are ranked by the dot product of the
+    unnormalised embeddings. For the training settings, run ``pyg-rec recipes directau``.
 
     Args:
-        num_layers: With 0, the encoder is matrix factorisation.
-        gamma: The weight of uniformity.
+        embedding_dim: The size of each user's and each item's embedding.
+        num_layers: The number of propagation layers. With 0, the encoder is matrix factorisation.
+        gamma: The weight of the uniformity loss, where the alignment loss has weight 1.
+        init_std: The standard deviation of the initial embeddings. ``None`` uses Xavier
+            initialisation.
+        sampler: The sampler that draws the batches. Only its positive pairs are used.
+        l2: The weight of the L2 penalty on the output embeddings of a batch's users and positive
+            items, as in SELFRec.
     """
 
     name: ClassVar[str] = "directau"
@@ -45,14 +54,11 @@ class DirectAURecipe(GradientRecipe):
     gamma: float = 2.0
     init_std: float | None = None
     sampler: Sampler | None = _SAMPLER
+    loss: str | Loss = field(default=GradientRecipe.loss, repr=False, metadata=NOT_A_SETTING)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_number("gamma", self.gamma, zero=True)
-
-    def settings(self) -> dict[str, Any]:
-        """Leave out the keyword that the objective replaces, so that it is refused."""
-        return {name: value for name, value in super().settings().items() if name != "loss"}
 
     def search_space(self, graph: HeteroData) -> Space:
         return {"gamma": (0.1, 10.0), "num_layers": (0, 3), "lr": (1e-4, 3e-2)}

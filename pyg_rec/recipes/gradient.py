@@ -42,17 +42,58 @@ trained_weights = WeakIdKeyDictionary()  # The parameters of users' models that 
 
 @dataclass(frozen=True, kw_only=True)
 class GradientRecipe(TrainingSettings, Recipe):
-    """A recipe that builds a ``Model`` and trains it, with the training keywords of ``fit``.
+    """Define a recipe that builds a ``Model`` and trains it by gradient descent.
 
-    A subclass writes ``build``. It may also write ``objective(model, graph, batch)``, which returns
-    the whole loss of a batch, and ``scorer``.
+    A subclass implements ``build``, and inherits the training settings of ``fit``, such as
+    ``loss``, ``lr`` and ``epochs``. It may also implement ``scorer``, and
+    ``objective(model, graph, batch)``, which returns the whole loss of a batch in place of the
+    ``loss`` and ``l2`` terms.
+
+    Example:
+        >>> from dataclasses import dataclass
+        >>> import pyg_rec
+        >>> from pyg_rec.datasets import SyntheticCommunities
+        >>> from pyg_rec.nn import CosineDecoder, Model, Shallow
+        >>> from pyg_rec.recipes import GradientRecipe
+        >>> @pyg_rec.register
+        ... @dataclass(frozen=True, kw_only=True)
+        ... class CosineMF(GradientRecipe):
+        ...     name = "cosine-mf"
+        ...     embedding_dim: int = 8
+        ...
+        ...     def build(self, graph):
+        ...         size = graph["user"].num_nodes, graph["item"].num_nodes
+        ...         return Model(Shallow(*size, self.embedding_dim), CosineDecoder())
+        >>> graph = SyntheticCommunities(num_users=40, num_items=60)[0]
+        >>> model = pyg_rec.fit(graph, "cosine-mf", embedding_dim=4, epochs=2, progress=False)
+        >>> model.num_parameters
+        400
     """
 
     can_distribute: ClassVar[bool] = True
 
     @abstractmethod
     def build(self, graph: "HeteroData") -> Model:
-        """Return a new, untrained model for the training graph. The seed has been set."""
+        """Build a new, untrained model. It is called for each fit, with torch's seed already set.
+
+        Args:
+            graph: The training graph, which has no held-out edges.
+
+        Returns:
+            A ``pyg_rec.nn.Model`` that shares no trainable weights with an earlier one.
+
+        Example:
+            >>> from pyg_rec.datasets import SyntheticCommunities
+            >>> from pyg_rec.nn import DotDecoder, Model, Shallow
+            >>> from pyg_rec.recipes import GradientRecipe
+            >>> class SmallMF(GradientRecipe):
+            ...     def build(self, graph):
+            ...         size = graph["user"].num_nodes, graph["item"].num_nodes
+            ...         return Model(Shallow(*size, embedding_dim=8), DotDecoder())
+            >>> graph = SyntheticCommunities(num_users=40, num_items=60)[0]
+            >>> [list(z.shape) for z in SmallMF().build(graph).encoder(graph)]
+            [[40, 8], [60, 8]]
+        """
 
     def search_space(self, graph: "HeteroData") -> Space:
         return {"lr": (1e-4, 3e-2), "l2": (1e-6, 1e-1)}
@@ -139,12 +180,12 @@ class GradientRecipe(TrainingSettings, Recipe):
     ) -> Fitted:
         if fitted.model is None:
             raise ValueError(
-                "update needs the trained module, but this model was loaded without it; "
+                "update needs the trained torch module, but this model was loaded without it; "
                 "supply it with pyg_rec.load(path, module=...)"
             )
         if trains := has_new_rows(before, after):
             replace(self, epochs=1).check_memory(after, run)
-        # The user's own code may have kept the old graph, so it builds anew wherever it can.
+        # The user's own code may have kept the old graph, so rebuild the model where possible.
         if (model := self.rebuild(after)) is not None:
             as_built = self.untrained(before, derived_seed(run.seed, 1))
             carry_weights(fitted.model, as_built, before, model, after)
@@ -157,10 +198,10 @@ class GradientRecipe(TrainingSettings, Recipe):
             return Fitted(scorer, recipe.with_model(model), fitted.history, model)
         epochs = epochs or max(int(_UPDATE_SHARE * (self.epochs or _UNVALIDATED_EPOCHS)), 1)
         if self.optimizer == "sgd":
-            # SGD would hardly move a newcomer's vector, and Adam would undo a gently tuned decoder.
-            with _decoder_held(model):
-                brisk = replace(recipe, optimizer="adam", lr=_UPDATE_LR)
-                updated = brisk._fine_tune(model, after, run, epochs)
+            # SGD would hardly move a new node's embedding, and Adam would undo a tuned decoder.
+            with _frozen_decoder(model):
+                with_adam = replace(recipe, optimizer="adam", lr=_UPDATE_LR)
+                updated = with_adam._fine_tune(model, after, run, epochs)
         else:
             updated = recipe._fine_tune(model, after, run, epochs)
         return replace(updated, recipe=recipe.with_model(model))
@@ -170,13 +211,13 @@ class GradientRecipe(TrainingSettings, Recipe):
         return scorer if self.collaborative else describing(scorer, described_nodes(model, graph))
 
     def _fine_tune(self, model: Model, graph: "HeteroData", run: Run, epochs: int) -> Fitted:
-        """Half of the epochs place the newcomers, and half, in smaller steps, let all settle."""
-        placing = replace(self, epochs=(epochs + 1) // 2)
+        """Train at the full rate for half of the epochs, and at a quarter of it for the rest."""
+        first_half = replace(self, epochs=(epochs + 1) // 2)
         if epochs == 1:
-            return placing.train(model, graph, run)
-        history, done = train(model, graph, placing, run)
-        settling = replace(placing, epochs=epochs // 2, lr=placing.lr / 4)
-        fitted = settling.train(model, graph, replace(run, seed=derived_seed(run.seed, done)))
+            return first_half.train(model, graph, run)
+        history, done = train(model, graph, first_half, run)
+        second_half = replace(first_half, epochs=epochs // 2, lr=first_half.lr / 4)
+        fitted = second_half.train(model, graph, replace(run, seed=derived_seed(run.seed, done)))
         before = {name: history[-1][name] for name in ("epoch", "seconds")}
         history += [
             row | {name: row[name] + before[name] for name in before} for row in fitted.history
@@ -189,37 +230,37 @@ class GradientRecipe(TrainingSettings, Recipe):
 
 
 def _make_independent(model: Model) -> None:
-    """Training must reach nothing outside it, or one seed would start where another ended."""
+    """Give the model its own copy of its weights, or one seed would start where another ended."""
     for name, weight in model.named_parameters():
         if not weight.requires_grad:
             continue
         if weight in trained_weights:
             raise ValueError(
-                f"an earlier fit has trained {name}; build must make a new model on each call, or "
-                "else copy or freeze what it reuses"
+                f"the parameter {name} was already trained by an earlier fit; build must make a "
+                "new model on each call, or else copy or freeze the weights that it reuses"
             )
         weight.data = weight.data.clone()  # `from_pretrained` shares its caller's memory.
 
 
 def _check_last_step(scorer: Scorer, graph: "HeteroData", lr: float) -> None:
-    """A step that diverges shows in the next one's loss, and the last has none after it."""
+    """Check that the last step did not diverge. For earlier steps, the next loss shows that."""
     edges = graph[EDGE].edge_index
     users, items = edges[:, :: max(edges.size(1) // _CHECKED_PAIRS, 1)].long().contiguous()
     if not scorer.scores(users, items[:, None]).isfinite().all():
         raise FloatingPointError(
             f"the trained model's scores are not finite; lower lr (now {lr:g}), or check the loss, "
-            "the weights and the features"
+            "the interactions' weights and the features"
         )
 
 
 @contextmanager
-def _decoder_held(model: Model) -> Iterator[None]:
-    """Unless the decoder is all that the model can train."""
-    held = [parameter for parameter in model.decoder.parameters() if parameter.requires_grad]
+def _frozen_decoder(model: Model) -> Iterator[None]:
+    """Freeze the decoder, unless it is all that the model can train."""
+    frozen = [parameter for parameter in model.decoder.parameters() if parameter.requires_grad]
     if not any(parameter.requires_grad for parameter in model.encoder.parameters()):
-        held = []
-    for parameter in held:
+        frozen = []
+    for parameter in frozen:
         parameter.requires_grad_(False)
     yield
-    for parameter in held:
+    for parameter in frozen:
         parameter.requires_grad_(True)

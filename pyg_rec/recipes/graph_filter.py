@@ -26,21 +26,35 @@ _VECTORS = (512, 256, 128, 64, 32, 16, 8, 4, 2, 1)
 # Scoring one user passes over every edge, so a trial's users are limited to this many edges in all.
 _TRIAL_EDGES = 10**9
 _MIN_TRIAL_USERS = 500
-_EVIDENCE = 2.0
+_EVIDENCE = 2.0  # The gain, in paired standard errors, that replaces a default.
 
 
 @register
 @dataclass(frozen=True, kw_only=True)
 class GraphFilterRecipe(SolvedRecipe):
-    """ChebyCF (Kim et al. 2025), a filter on the graph that needs no training.
+    """Filter each user's history over the graph, with no training (ChebyCF).
 
-    Settings that are ``None`` start from the paper's for Gowalla, and leave them only for others
-    that are clearly better on validation.
+    The paper is Kim et al., *Graph Spectral Filtering with Chebyshev Interpolation for
+    Recommendation*, SIGIR 2025. The search for settings that are ``None`` starts from the paper's
+    values for Gowalla, and keeps them unless others are clearly better on validation data.
+
+    Args:
+        order: The degree of the filter's Chebyshev polynomial, from 1 to 64. Scoring a user takes
+            this many passes over the graph.
+        flatness: The shape of the low-pass filter. With 1 its response falls in a straight line,
+            and larger values give it a wider plateau in the middle. ``None`` chooses it on
+            validation data.
+        alpha: The weight of an added projection onto the graph's leading singular vectors. 0 leaves
+            the projection out. ``None`` chooses it on validation data.
+        beta: The power of the items' degrees by which a history is divided and the scores are
+            multiplied. Larger values favour popular items. ``None`` chooses it on validation data.
+        num_vectors: The number of singular vectors in that projection. ``None`` chooses it on
+            validation data.
     """
 
     name: ClassVar[str] = "graph-filter"
     signal: ClassVar[str] = "linear"
-    turn: ClassVar[int] = 40
+    auto_order: ClassVar[int] = 40
     own_meanings: ClassVar[tuple[str, ...]] = ("alpha",)
     order: int = 8
     flatness: float | None = None
@@ -72,9 +86,9 @@ class GraphFilterRecipe(SolvedRecipe):
     def unused_arguments(self, has_val: bool) -> dict[str, str]:
         unused = super().unused_arguments(has_val)
         if self.alpha == 0:
-            unused["num_vectors"] = "alpha, which is their weight, is 0"
+            unused["num_vectors"] = "alpha, the weight of the singular vectors, is 0"
         elif self.num_vectors == 0:
-            unused["alpha"] = "it weighs the singular vectors, and num_vectors is 0"
+            unused["alpha"] = "alpha is the weight of the singular vectors, and num_vectors is 0"
         return unused
 
     def check_memory(self, graph: HeteroData, run: Run) -> None:

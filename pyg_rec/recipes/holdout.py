@@ -1,4 +1,4 @@
-"""Hold part of a graph out, in the way that suits it."""
+"""Hold out part of a graph for validation, by time or at random as suits the data."""
 
 from __future__ import annotations
 
@@ -31,9 +31,11 @@ _MAX_VALIDATION_USERS = 100_000
 
 
 def hold_out_share(graph: HeteroData, share: float, seed: int) -> tuple[HeteroData, HeteroData]:
-    """(train, held out): each user's latest edges if the future is the aim, else random ones.
+    """Return (train, held out), with each user's latest edges or else random ones held out.
 
-    A log is judged on what comes next, so it holds out the end of each user's, whatever ``share``.
+    The latest are held out if the task is to predict the future. A graph that keeps its event log
+    is measured on what comes next, so the end of each user's log is held out, whatever ``share``
+    is.
     """
     from pyg_rec.transforms import LeaveOneOutSplit, RandomSplit, TimeSplit
     from pyg_rec.transforms.log_split import split_before_last_target
@@ -50,12 +52,12 @@ def hold_out_share(graph: HeteroData, share: float, seed: int) -> tuple[HeteroDa
 
 
 def has_leading_events(graph: HeteroData) -> bool:
-    """Whether rows of other kinds, such as views, come before the targets to predict."""
+    """Return whether events that are not targets, such as views, come before the targets."""
     return predicts_future(graph) and not all(Task.of(graph).target_flags)
 
 
 def validation_split(graph: HeteroData, seed: int) -> tuple[HeteroData, HeldOut] | None:
-    """A smaller training graph and what it lacks, or ``None`` if that is too little to judge by."""
+    """Return a smaller training graph and the held-out pairs, or ``None`` if those are too few."""
     size = graph_size(graph)
     train, held = hold_out_share(without_labels(graph), VALIDATION_SHARE, seed)
     pairs = positive_pairs(held)

@@ -89,18 +89,20 @@ class IALSScorer(DotScorer):
 @register
 @dataclass(frozen=True, kw_only=True)
 class IALSRecipe(SolvedRecipe):
-    r"""Matrix factorisation of all pairs, seen and unseen, by weighted least squares.
+    r"""Factorise the interaction matrix by implicit alternating least squares (iALS).
 
-    It minimises :math:`\sum_{u,i} (1 + \alpha w_{ui}) (p_{ui} - x_u^\top y_i)^2` plus ``l2`` times
-    the squares of all vectors, where :math:`p` is 1 for a seen pair, and :math:`w` is its weight.
-
-    Settings that are ``None`` are chosen on validation data.
+    The paper is Hu, Koren and Volinsky, *Collaborative Filtering for Implicit Feedback Datasets*,
+    ICDM 2008. It minimises :math:`\sum_{u,i} (1 + \alpha w_{ui}) (p_{ui} - x_u^\top y_i)^2` plus
+    ``l2`` times the squares of all embeddings, where :math:`p` is 1 for an observed pair and 0 for
+    any other, and :math:`w` is the pair's weight.
 
     Args:
-        embedding_dim: The width of the vectors.
-        alpha: The confidence that each unit of weight adds to a pair.
-        l2: The weight of the ridge term.
-        iterations: How many times the users and the items are solved for in turn.
+        embedding_dim: The size of each user's and each item's embedding. ``None`` chooses it on
+            validation data.
+        alpha: The extra confidence in an interaction: it counts ``1 + alpha * weight`` times as
+            much as an unobserved pair. ``None`` chooses it on validation data.
+        l2: The ridge penalty on the embeddings. ``None`` chooses it on validation data.
+        iterations: The number of rounds, each of which updates all users and then all items.
     """
 
     name: ClassVar[str] = "ials"
@@ -166,14 +168,14 @@ class IALSRecipe(SolvedRecipe):
 
     def _require_memory(self, size: tuple[int, int], num_edges: int, device: torch.device) -> None:
         width = self.embedding_dim or _WIDTHS[0]
-        job = f"{self.name} of width {width:,} on {size[0]:,} users and {size[1]:,} items"
+        job = f"{self.name} with {width:,} factors on {size[0]:,} users and {size[1]:,} items"
         needed = 8 * width * sum(size) + 16 * width**2 + 8 * num_edges
-        require_memory(needed, job, "give a lower embedding_dim", device)
+        require_memory(needed, job, "lower embedding_dim", device)
 
 
 def _check_finite(values: Tensor, alpha: float | None, l2: float) -> None:
     if not values.isfinite().all():
         raise FloatingPointError(
-            f"the vectors are not finite; lower alpha (now {alpha:g}), raise l2 (now {l2:g}), or "
-            "use the logarithm of the weights"
+            f"the embeddings of ials are not finite; lower alpha (now {alpha:g}), raise l2 (now "
+            f"{l2:g}), or use the logarithm of the weights"
         )

@@ -1,4 +1,4 @@
-"""Whether a model has kept held-out pairs from the graph that it was built with."""
+"""Detect a model that has kept held-out pairs from the graph that it was built with."""
 
 from collections.abc import Iterator, Mapping
 from itertools import combinations
@@ -18,7 +18,7 @@ _TORCHS_OWN = set(vars(nn.Module()))
 
 
 def leak_in(model: nn.Module, held_out: SparseMatrix, name: str) -> str | None:
-    """A message, if an attribute of ``model`` has most of the pairs. A closure cannot be seen."""
+    """Return a message if an attribute of ``model`` holds most pairs. Closures are not searched."""
     if held_out.num_entries < _MIN_PAIRS:
         return None
     users, items = held_out.indices()[:, :: max(held_out.num_entries // _SAMPLE, 1)].cpu()
@@ -41,8 +41,8 @@ def leak_in(model: nn.Module, held_out: SparseMatrix, name: str) -> str | None:
                 ):
                     return (
                         f"model.{path}{'.' * bool(path)}{attribute} holds the {name} pairs, so "
-                        "the model sees what it is measured on; read the edges from the graph "
-                        "that forward is given, or pass a function that builds the model from "
+                        "held-out data leaks into training; read the edges from the graph that "
+                        "is passed to forward, or pass a function that builds the model from "
                         "the training graph"
                     )
     return None

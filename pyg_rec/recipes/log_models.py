@@ -1,4 +1,4 @@
-"""Two models that read the log itself: a user's own items, and what tends to follow what."""
+"""The recipes ``frequent`` and ``transitions``, which count the events of a log."""
 
 from __future__ import annotations
 
@@ -33,16 +33,17 @@ from pyg_rec.training.loop import Run
 if TYPE_CHECKING:
     from torch_geometric.data import HeteroData
 
-_TIE_BREAK = 1e-3  # The share that being the bestseller adds to an item's score.
+_TIE_BREAK = 1e-3  # The bestseller's score is raised by this share, and others' by less.
 _MAX_WINDOW = 100
 
 
 @register
 class LogScorer(BaseScorer):
-    """Each row of a user's log votes: for its own item, or for those that follow it in ``matrix``.
+    """Score items by the votes of the events in a user's log.
 
-    A vote is multiplied by ``memory`` for each later basket, and by ``other_events`` if its kind is
-    not one to predict. An item's votes are multiplied by its ``scale``.
+    An event votes for its own item or, if there is a ``matrix``, for the items that follow that
+    item. A vote is multiplied by ``memory`` for each later basket, and by ``other_events`` if its
+    event type is not a target. An item's total is multiplied by its ``scale``.
     """
 
     kind: ClassVar[str] = "log"
@@ -125,7 +126,7 @@ class LogScorer(BaseScorer):
 
 @dataclass(frozen=True, kw_only=True)
 class _LogRecipe(Recipe):
-    """Settings that are ``None`` are chosen on validation, where they can matter."""
+    """Fit a ``LogScorer``, and choose on validation data the ``None`` settings that affect it."""
 
     memory: float | None = None
     other_events: float | None = None
@@ -150,9 +151,9 @@ class _LogRecipe(Recipe):
     def unused_for(self, graph: HeteroData) -> dict[str, str]:
         task, unused = Task.of(graph), {}
         if task.kinds == task.targets:
-            unused["other_events"] = "every row is of a kind to predict"
+            unused["other_events"] = "every event in the data is a target event"
         if not is_ordered(graph):
-            unused |= dict.fromkeys(("memory", "window"), "the rows have no order")
+            unused |= dict.fromkeys(("memory", "window"), "the interactions have no order")
         return unused
 
     def search_space(self, graph: HeteroData) -> Space:
@@ -191,15 +192,20 @@ class _LogRecipe(Recipe):
 @register
 @dataclass(frozen=True, kw_only=True)
 class FrequentRecipe(_LogRecipe):
-    """The user's own items, by how often and how lately they were had; and then bestsellers.
+    """Recommend a user's own most frequent and most recent items, then bestsellers.
+
+    It is the baseline for repeat purchases, and for items that were viewed but not yet bought. Read
+    the log with ``repeats=True`` or ``event=``; otherwise it can only list bestsellers.
 
     Args:
-        memory: The share of a row's weight that is left after each later basket.
-        other_events: The weight of a row, such as a view, whose kind is not one to predict.
+        memory: The decay of old events: an event's weight is multiplied by this for each later
+            basket, so 1 forgets nothing. ``None`` chooses it on validation data.
+        other_events: The weight of an event that is not a target, such as a view, where a target
+            event has weight 1. ``None`` chooses it on validation data.
     """
 
     name: ClassVar[str] = "frequent"
-    turn: ClassVar[int] = 5
+    auto_order: ClassVar[int] = 5
 
     def cost(self, data: Statistics) -> Cost | None:
         return Cost(1e-6 * data.edges, 2e-8 * data.items) if data.has_log else None
@@ -207,9 +213,11 @@ class FrequentRecipe(_LogRecipe):
     def unused_for(self, graph: HeteroData) -> dict[str, str]:
         if has_log(graph):
             return super().unused_for(graph)
-        advice = f"read the rows with {argument('repeats', True)}"
-        idle = *self.settings(), "val", "metric"
-        return dict.fromkeys(idle, f"a user's own items are never listed; {advice}")
+        reason = (
+            "it can only list bestsellers while users' own items are left out of their lists; to "
+            f"recommend repeat purchases, read the interactions with {argument('repeats', True)}"
+        )
+        return dict.fromkeys([*self.settings(), "val", "metric"], reason)
 
     def _grid(self) -> dict[str, Sequence[float]]:
         return {
@@ -224,19 +232,23 @@ class FrequentRecipe(_LogRecipe):
 @register
 @dataclass(frozen=True, kw_only=True)
 class TransitionsRecipe(_LogRecipe):
-    """Each of a user's latest items votes for the items that tend to follow it.
+    """Recommend the items that most often follow a user's latest items.
 
-    A log with no order is one basket for each user, and an item then votes for those beside it.
+    If the interactions have no order, it recommends the items that share users with the user's
+    items.
 
     Args:
-        memory: The share of a row's weight that is left after each later basket.
-        other_events: The weight of a row, such as a view, whose kind is not one to predict.
-        window: How many baskets later an item still counts as following.
-        num_neighbors: How many followers an item keeps.
+        memory: The decay of old events: an event's weight is multiplied by this for each later
+            basket, so 1 forgets nothing. ``None`` chooses it on validation data.
+        other_events: The weight of an event that is not a target, such as a view, where a target
+            event has weight 1. ``None`` chooses it on validation data.
+        window: The largest gap, in baskets, at which one item still counts as following another,
+            from 1 to 100. ``None`` chooses it on validation data.
+        num_neighbors: How many of the items that follow it each item keeps.
     """
 
     name: ClassVar[str] = "transitions"
-    turn: ClassVar[int] = 15
+    auto_order: ClassVar[int] = 15
     window: int | None = None
     num_neighbors: int = 200
 
@@ -266,5 +278,5 @@ class TransitionsRecipe(_LogRecipe):
 def _check_votes(memory: float, other_events: float) -> None:
     check_number("memory", memory)
     if memory > 1:
-        raise ValueError(f"memory is a share, above 0 and at most 1, got {memory!r}")
+        raise ValueError(f"memory must be above 0 and at most 1, got {memory!r}")
     check_number("other_events", other_events, zero=True)

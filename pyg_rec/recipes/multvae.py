@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, cast
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, cast
 
 import torch
 import torch.nn.functional as F
@@ -22,7 +22,7 @@ from pyg_rec.ops.memory import require_memory
 from pyg_rec.ops.pages import on_huge_pages
 from pyg_rec.ops.product import product, spmm
 from pyg_rec.ops.rows import Pair
-from pyg_rec.recipes.base import Space
+from pyg_rec.recipes.base import NOT_A_SETTING, Space
 from pyg_rec.recipes.gradient import GradientRecipe
 from pyg_rec.sampling.base import Sampler
 from pyg_rec.sampling.users import UserBatch, UserSampler
@@ -32,6 +32,7 @@ from pyg_rec.scoring.histories import Histories
 from pyg_rec.storage.tree import Tree
 from pyg_rec.storage.values import checked_floats
 from pyg_rec.training.loop import Run
+from pyg_rec.training.settings import Loss
 
 if TYPE_CHECKING:
     from torch_geometric.data import HeteroData
@@ -87,7 +88,7 @@ class MultVAE(Encoder):
         return F.pad(self.encode(rows)[0], (0, 1), value=1), z_item
 
     def encode(self, rows: SparseMatrix) -> Pair:
-        """Return each history's last hidden layer, and its code's divergence from the prior."""
+        """Return each history's last hidden layer, and the KL divergence of its latent code."""
         inputs = _unit_rows(rows)
         inputs = inputs.with_values(F.dropout(inputs.csr.values, self.dropout, self.training))
         hidden = (spmm(inputs, self.item_in) + self.hidden_bias).tanh()
@@ -99,7 +100,7 @@ class MultVAE(Encoder):
 
 
 class Layers(NamedTuple):
-    """The way from a history to its vector. With no noise, the two middle layers are one."""
+    """Map a history to its embedding. Without sampling noise, the two middle layers merge."""
 
     first: Tensor
     first_bias: Tensor
@@ -154,13 +155,21 @@ class MultVAEScorer(DotScorer):
 @register
 @dataclass(frozen=True, kw_only=True)
 class MultVAERecipe(GradientRecipe):
-    """A variational autoencoder with a softmax over all items. A batch is ``batch_size`` users.
+    """Train Mult-VAE, a variational autoencoder of each user's history.
+
+    The paper is Liang et al., *Variational Autoencoders for Collaborative Filtering*, WWW 2018. Its
+    loss is a softmax over all items, so there is no ``loss`` or ``l2`` to set. For the training
+    settings, run ``pyg-rec recipes multvae``.
 
     Args:
-        embedding_dim: The width of the two hidden layers.
-        latent_dim: The width of the code between them.
-        dropout: The share of a history's items that each step hides from the encoder.
-        beta: The weight of the code's divergence from the prior. It is constant.
+        embedding_dim: The size of the hidden layer of the encoder, and of the decoder.
+        latent_dim: The size of the latent code between the encoder and the decoder.
+        dropout: The share of a history's items that each training step hides from the encoder.
+        beta: The weight of the KL divergence in the loss. It is constant, while the paper raises it
+            from 0 during training.
+        sampler: The sampler that draws the batches. It must yield whole histories, as
+            ``UserSampler`` does.
+        batch_size: The number of users in a step. ``None`` takes all users in each step.
     """
 
     name: ClassVar[str] = "multvae"
@@ -173,6 +182,8 @@ class MultVAERecipe(GradientRecipe):
     sampler: Sampler | None = _SAMPLER
     batch_size: int | None = 500
     max_epochs: int = 200
+    loss: str | Loss = field(default=GradientRecipe.loss, repr=False, metadata=NOT_A_SETTING)
+    l2: float = field(default=GradientRecipe.l2, repr=False, metadata=NOT_A_SETTING)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -180,10 +191,6 @@ class MultVAERecipe(GradientRecipe):
         check_count("latent_dim", self.latent_dim)
         check_number("dropout", self.dropout, zero=True, below=1)
         check_number("beta", self.beta, zero=True)
-
-    def settings(self) -> dict[str, Any]:
-        """Leave out the two keywords that the objective replaces, so that they are refused."""
-        return {name: v for name, v in super().settings().items() if name not in ("loss", "l2")}
 
     def search_space(self, graph: HeteroData) -> Space:
         return {"lr": (3e-4, 1e-2), "dropout": (0.0, 0.8), "beta": (0.0, 1.0)}
@@ -206,8 +213,8 @@ class MultVAERecipe(GradientRecipe):
         hidden, divergence = vae.encode(seen_matrix_on(graph, users.device).take_rows(users))
         csr = Csr(wanted.crow_indices(), wanted.col_indices(), wanted.values())
         targets = SparseMatrix(csr, (len(users), wanted.size(1)))
-        misfit = full_softmax(hidden, vae.item_out, vae.item_bias, targets)
-        return misfit / len(users) + self.beta * divergence.mean()
+        reconstruction = full_softmax(hidden, vae.item_out, vae.item_bias, targets)
+        return reconstruction / len(users) + self.beta * divergence.mean()
 
     @torch.no_grad()
     def scorer(self, model: Model, graph: HeteroData) -> MultVAEScorer:

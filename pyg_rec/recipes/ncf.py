@@ -28,6 +28,13 @@ _WIDTHS, _TOWERS = [8, 16, 32, 64], [(32, 16, 8), (64, 32, 16), (128, 64, 32)]
 
 @dataclass(frozen=True, kw_only=True)
 class _NCFRecipe(GradientRecipe):
+    """Hold the training settings of the paper, which all of its models share.
+
+    Args:
+        init_std: The standard deviation of the initial embeddings. ``None`` uses Xavier
+            initialisation.
+    """
+
     loss: str | Loss = "ncf"
     l2: float = 0.0
     batch_size: int | None = 256
@@ -46,7 +53,14 @@ class _NCFRecipe(GradientRecipe):
 @register
 @dataclass(frozen=True, kw_only=True)
 class NCFMFRecipe(_NCFRecipe):
-    """A dot product, trained as gmf, mlp and neumf are."""
+    """Train matrix factorisation with the loss and sampler of gmf, mlp and neumf.
+
+    It is the dot-product baseline for the models of He et al., *Neural Collaborative Filtering*,
+    WWW 2017. For the training settings, run ``pyg-rec recipes ncf-mf``.
+
+    Args:
+        embedding_dim: The size of each user's and each item's embedding.
+    """
 
     name: ClassVar[str] = "ncf-mf"
     embedding_dim: int = 16
@@ -58,7 +72,14 @@ class NCFMFRecipe(_NCFRecipe):
 @register
 @dataclass(frozen=True, kw_only=True)
 class GMFRecipe(_NCFRecipe):
-    """Generalised matrix factorisation (He et al. 2017), a dot product with learned weights."""
+    """Train generalised matrix factorisation (GMF), a dot product with learned weights.
+
+    The paper is He et al., *Neural Collaborative Filtering*, WWW 2017. For the training settings,
+    run ``pyg-rec recipes gmf``.
+
+    Args:
+        embedding_dim: The size of each user's and each item's embedding.
+    """
 
     name: ClassVar[str] = "gmf"
     embedding_dim: int = 16
@@ -70,7 +91,16 @@ class GMFRecipe(_NCFRecipe):
 @register
 @dataclass(frozen=True, kw_only=True)
 class MLPRecipe(_NCFRecipe):
-    """An MLP over the user's and the item's embeddings (He et al. 2017)."""
+    """Train a multilayer perceptron that scores a user's and an item's embeddings.
+
+    The paper is He et al., *Neural Collaborative Filtering*, WWW 2017. For the training settings,
+    run ``pyg-rec recipes mlp``.
+
+    Args:
+        embedding_dim: The size of each user's and each item's embedding.
+        hidden_dims: The sizes of the MLP's hidden layers.
+        dropout: The dropout rate on the input of each hidden layer.
+    """
 
     name: ClassVar[str] = "mlp"
     embedding_dim: int = 32
@@ -85,7 +115,17 @@ class MLPRecipe(_NCFRecipe):
 @register
 @dataclass(frozen=True, kw_only=True)
 class NeuMFRecipe(_NCFRecipe):
-    """NeuMF (He et al. 2017), which joins GMF and an MLP."""
+    """Train NeuMF, which joins a GMF branch and an MLP branch in one output layer.
+
+    The paper is He et al., *Neural Collaborative Filtering*, WWW 2017. For the training settings,
+    run ``pyg-rec recipes neumf``.
+
+    Args:
+        gmf_dim: The size of the embeddings of the GMF branch.
+        mlp_dim: The size of the embeddings of the MLP branch.
+        hidden_dims: The sizes of the MLP's hidden layers.
+        dropout: The dropout rate on the input of each hidden layer.
+    """
 
     name: ClassVar[str] = "neumf"
     gmf_dim: int = 16
@@ -101,9 +141,18 @@ class NeuMFRecipe(_NCFRecipe):
 @register
 @dataclass(frozen=True, kw_only=True)
 class PretrainedNeuMFRecipe(NeuMFRecipe):
-    """GMF and an MLP trained apart with Adam, mixed by ``alpha``, and fine-tuned with SGD.
+    """Pre-train GMF and an MLP separately, then join them as NeuMF and fine-tune it.
 
-    Each branch trains for ``pretrain_epochs``, by default as many as ``epochs``.
+    The paper is He et al., *Neural Collaborative Filtering*, WWW 2017. For the settings that it
+    shares with ``neumf``, run ``pyg-rec recipes neumf-pretrained``.
+
+    Args:
+        optimizer: The optimizer for fine-tuning, as a name, such as ``"sgd"`` or ``"adam"``, or as
+            a class. Pre-training always uses Adam.
+        alpha: The weight of GMF's logit when the two models are joined, from 0 to 1. The MLP's
+            logit gets the rest.
+        pretrain_epochs: The number of epochs for which each of the two models is pre-trained.
+            ``None`` uses ``epochs``, or 15 if that is ``None`` too.
     """
 
     name: ClassVar[str] = "neumf-pretrained"
@@ -141,14 +190,14 @@ class PretrainedNeuMFRecipe(NeuMFRecipe):
                 **shared,
             ),
         )
-        apart = replace(run, validation=None, callback=None, best=BestSoFar())
+        pretraining = replace(run, validation=None, callback=None, best=BestSoFar())
         trained: list[Any] = []
         for stage, branch in enumerate(branches):
             with restoring_losses(branch):
                 seed = derived_seed(run.seed, stage)
-                trained.append(branch.fit(graph, replace(apart, seed=seed)).model)
+                trained.append(branch.fit(graph, replace(pretraining, seed=seed)).model)
         gmf, mlp = trained
-        with seeded(run.seed):  # They put the global generator back, which another fit may have.
+        with seeded(run.seed):  # Both constructors touch the global random generator.
             model = Model(
                 Shallow.concat(gmf.encoder, mlp.encoder),
                 NeuMFDecoder.from_pretrained(gmf.decoder, mlp.decoder, self.alpha),

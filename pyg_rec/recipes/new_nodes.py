@@ -1,4 +1,4 @@
-"""A trained model, with rows for the users and items that have arrived since."""
+"""Extend a trained model with rows for the users and items that an update adds."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def grown_model(model: Model, before: HeteroData, after: HeteroData) -> Model:
     It is on the CPU, where a table that is too short raises an error that can be caught.
     """
     model, size = copy.deepcopy(model).cpu(), graph_size(before)
-    _score_last_pair(model, before)  # One that was loaded without its own code says so here.
+    _score_last_pair(model, before)  # Raises if the model was loaded without its own code.
     old, new = seen_matrix(before), seen_matrix(after)
     starts = _Start(old, new), _Start(old.t(), new.t())
     grown: dict[Tensor, nn.Parameter] = {}  # A table that two modules share stays shared.
@@ -59,10 +59,10 @@ def grown_model(model: Model, before: HeteroData, after: HeteroData) -> Model:
 def carry_weights(
     model: Model, as_built: Model, before: HeteroData, fresh: Model, after: HeteroData
 ) -> None:
-    """Give ``fresh``, which was built for ``after``, what ``model`` has learned or drawn.
+    """Copy the learned and the random tensors of ``model`` into ``fresh``, built for ``after``.
 
-    ``as_built`` is a second build for ``before``. A tensor that it shares with ``model``, such as
-    an adjacency or features, comes from the graph, so ``fresh`` keeps its own.
+    ``as_built`` is a second, untrained build for ``before``. A tensor that is equal in it and in
+    ``model``, such as an adjacency or features, comes from the graph, so ``fresh`` keeps its own.
     """
     old, new = seen_matrix(before), seen_matrix(after)
     starts, declared = (_Start(old, new), _Start(old.t(), new.t())), declared_tables(fresh.cpu())
@@ -74,9 +74,9 @@ def carry_weights(
                 table = _extended(name, table, len(weight), starts, declared.get(weight))
             if table is None or table.shape != weight.shape:
                 raise ValueError(
-                    f"{name} is built as {list(weight.shape)} for the new rows, unlike the trained "
-                    "one, so update cannot carry it over; give it a row for each user or item, or "
-                    "fit afresh"
+                    f"the parameter {name} has the shape {list(weight.shape)} when the model is "
+                    "built for the updated graph, so update cannot copy its trained values; give "
+                    "it one row for each user or item, or call fit on all the data"
                 )
         elif table is None or (name in unlearned and are_equal(table, unlearned[name])):
             continue
@@ -178,8 +178,9 @@ def _side_by_name(path: str) -> int:
     named = [side for side, word in enumerate((USER, ITEM)) if word in path.lower()]
     if len(named) != 1:
         raise ValueError(
-            f"there are as many users as items, so update cannot tell whose rows {path!r} holds; "
-            "put 'user' or 'item' in its name, or name it in the encoder's node_tables()"
+            f"there are as many users as items, so update cannot tell which of them the parameter "
+            f"{path!r} has rows for; put 'user' or 'item' in its name, or list it in the encoder's "
+            "node_tables()"
         )
     return named[0]
 
@@ -195,5 +196,6 @@ def _check_runs(model: Model, graph: HeteroData) -> None:
     except (IndexError, RuntimeError, ValueError) as error:
         raise ValueError(
             f"update could not make room in the model for new users and items ({error}); keep "
-            "their vectors in a pyg_rec.nn.Shallow, or in one nn.Embedding for each, or fit afresh"
+            "their embeddings in a pyg_rec.nn.Shallow, or in one nn.Embedding for users and one "
+            "for items, or call fit on all the data"
         ) from error

@@ -1,4 +1,4 @@
-"""A recipe in a file: its name and every setting, so that a new default changes no saved model."""
+"""Store a recipe as its name and every setting, so that a new default changes no saved model."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
@@ -28,17 +28,17 @@ def recipe_record(recipe: Recipe) -> Tree:
 
 
 def settings_record(owner: Any) -> Tree:
-    """The fields of a recipe or a sampler. The user's own model has a record of its own."""
+    """Return the fields of a recipe or a sampler. The user's own model is stored separately."""
     skipped = "model" if getattr(owner, "holds_model", False) else None
     names = (one.name for one in fields(owner) if one.name != skipped)
     values = {name: getattr(owner, name) for name in names}
-    if is_ours(owner):  # Ours, such as the layers' weights, are lists whatever they came as.
+    if is_ours(owner):  # Store our settings as lists, even if given as arrays or tuples.
         values = {name: v if name == "arguments" else _listed(v) for name, v in values.items()}
     return {name: _setting_record(value) for name, value in values.items()}
 
 
 def restore_recipe(record: Tree, supplied: Mapping[str, Any]) -> Recipe:
-    """``supplied`` settings take the place of the file's."""
+    """Rebuild a stored recipe, with the ``supplied`` settings in place of the file's."""
     name = record["name"]
     kind = find("user's recipe", name) if name in ("custom", "factory") else look_up("recipe", name)
     known = {one.name for one in fields(kind)}

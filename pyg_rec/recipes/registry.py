@@ -1,5 +1,8 @@
-"""A recipe from whatever names one."""
+"""Make a recipe from a name, a class, a model or a factory, and describe its settings."""
 
+import inspect
+import re
+import textwrap
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
@@ -14,9 +17,14 @@ DEFAULT_RECIPE = "auto"
 
 RecipeLike: TypeAlias = str | Model | Recipe | Callable[..., Model]
 
+# In a Google-style docstring: the indented lines under a heading, and one `name (type): text`
+# entry among them, with the lines that continue it.
+_SECTION = re.compile(r"^(?:Args|Attributes):\n((?:(?:[ \t].*)?\n)+)", re.MULTILINE)
+_ENTRY = re.compile(r"^(\w+(?:, \w+)*)(?: \(.*?\))?:(.*(?:\n+[ \t].*)*)", re.MULTILINE)
+
 
 def make_recipe(recipe: RecipeLike | None, settings: Mapping[str, Any]) -> Recipe:
-    """With ``settings`` in place of its own."""
+    """Return the recipe, with ``settings`` in place of its own values."""
     recipe = unwrap_compiled(recipe)
     if isinstance(recipe, type) and issubclass(recipe, Recipe):
         recipe = with_copied_losses(recipe())  # A default would be shared by all fits.
@@ -44,3 +52,35 @@ def make_recipe(recipe: RecipeLike | None, settings: Mapping[str, Any]) -> Recip
 
 def setting_names(recipe: Recipe) -> list[str]:
     return list(recipe.settings())
+
+
+def summary_of(recipe: Recipe) -> str:
+    """Return the first line of the docstring of the recipe's own class, as plain text."""
+    summary = _docstring(type(recipe)).partition("\n")[0]
+    # A dataclass with no docstring is given its signature as one.
+    return "" if summary.startswith(f"{type(recipe).__name__}(") else _plain_text(summary)
+
+
+def setting_descriptions(recipe: Recipe) -> dict[str, str]:
+    """Return each setting's description, from the nearest class whose docstring has one.
+
+    The settings that the recipe's own class declares come first. One that no docstring describes
+    gets an empty string.
+    """
+    bases, found = type(recipe).__mro__, dict[str, str]()
+    for base in reversed(bases):
+        for section in _SECTION.findall(_docstring(base) + "\n"):
+            for names, text in _ENTRY.findall(textwrap.dedent(section)):
+                found |= dict.fromkeys(names.split(", "), _plain_text(text))
+    settings = recipe.settings()
+    declared = [name for base in bases for name in inspect.get_annotations(base)]
+    return {name: found.get(name, "") for name in (*declared, *settings) if name in settings}
+
+
+def _docstring(cls: type) -> str:
+    return inspect.cleandoc(cls.__doc__ or "")
+
+
+def _plain_text(text: str) -> str:
+    """Join the lines, and remove reStructuredText's backticks and roles such as ``:func:``."""
+    return " ".join(re.sub(r"(?::\w+:)?`+~?", "", text).split())

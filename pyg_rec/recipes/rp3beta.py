@@ -33,16 +33,20 @@ _MAX_EXPONENT = 3  # Larger powers of small probabilities would vanish in float3
 @register
 @dataclass(frozen=True, kw_only=True)
 class RP3BetaRecipe(SolvedRecipe):
-    r"""Each of a user's items votes for the items that a random walk from it reaches.
+    r"""Rank items by a three-step random walk that penalises popular items (RP3beta).
 
-    Item :math:`i` gives item :math:`j` the vote
+    The paper is Paudel et al., *Updatable, Accurate, Diverse, and Scalable Recommendations for
+    Interactive Applications*, TiiS 2016. The similarity of item :math:`i` to item :math:`j` is
     :math:`\sum_u (P_{iu} P_{uj})^\alpha / n_j^\beta`, where a step :math:`P` follows an edge in
     proportion to its weight, and :math:`n_j` counts the users of :math:`j`.
 
     Args:
-        num_neighbors: How many of its largest votes an item keeps.
-        alpha: The power of each step's probability.
-        beta: How strongly popular items are held back. With 0, the model is P3alpha.
+        num_neighbors: How many of its most similar items each item keeps. ``None`` chooses it on
+            validation data.
+        alpha: The power to which each step's probability is raised. ``None`` chooses it on
+            validation data.
+        beta: The strength of the penalty on popular items. With 0, the model is P3alpha. ``None``
+            chooses it on validation data.
     """
 
     name: ClassVar[str] = "rp3beta"

@@ -1,4 +1,4 @@
-"""Choosing among settings with few fits, and telling a real gain from chance."""
+"""Search a grid of settings with few fits, and tell a real gain from chance."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -30,12 +30,13 @@ def standard_error(differences: Tensor) -> float:
 
 def climb(
     grid: Mapping[str, Sequence[Any]],
-    judge: Callable[[Settings], Tensor],
+    evaluate: Callable[[Settings], Tensor],
     should_stop: Callable[[], bool] = lambda: False,
 ) -> list[Trial]:
-    """From each setting's first value, step to a neighbouring one for as long as that gains.
+    """Hill-climb a grid: from each setting's first value, step on while the metric improves.
 
-    Returns the trials in the order that they were made.
+    ``evaluate`` gives each validation user's metric. The trials are returned in the order in which
+    they ran.
     """
     trials: dict[tuple[Any, ...], Trial] = {}
 
@@ -44,7 +45,7 @@ def climb(
         if key not in trials:
             if trials and should_stop():
                 return -torch.inf
-            trials[key] = settings, judge(settings)
+            trials[key] = settings, evaluate(settings)
         return float(trials[key][1].mean())
 
     best = {name: values[0] for name, values in grid.items()}
@@ -63,7 +64,7 @@ def climb(
 
 
 def best_of(trials: Sequence[Trial], evidence: float = 0.0) -> Trial:
-    """The best, if it beats the first by ``evidence`` paired standard errors; else the first."""
+    """Return the best trial, or the first if it is within ``evidence`` paired standard errors."""
     best = max(trials, key=lambda trial: float(trial[1].mean()))
     gains = best[1] - trials[0][1]
     return trials[0] if evidence and gains.mean() <= evidence * standard_error(gains) else best

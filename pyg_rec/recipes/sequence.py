@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, cast
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self, cast
 
 import torch
 import torch.nn.functional as F
@@ -17,7 +17,7 @@ from pyg_rec.data.graph import graph_size, has_log
 from pyg_rec.data.log import Log, Windows
 from pyg_rec.nn import DotDecoder, Model
 from pyg_rec.nn.encoders.sequence import PooledSequence, SequenceEncoder, encode_log
-from pyg_rec.recipes.base import Cost, Space, Statistics
+from pyg_rec.recipes.base import NOT_A_SETTING, Cost, Space, Statistics
 from pyg_rec.recipes.gradient import GradientRecipe
 from pyg_rec.recipes.search import per_user
 from pyg_rec.recipes.selection import Entry, Selection
@@ -28,6 +28,7 @@ from pyg_rec.scoring.histories import Histories
 from pyg_rec.storage.tree import Tree
 from pyg_rec.training.loop import Run
 from pyg_rec.training.optimizers import OptimizerChoice
+from pyg_rec.training.settings import BatchLoss, Loss
 from pyg_rec.training.stopping import BestSoFar
 
 if TYPE_CHECKING:
@@ -42,17 +43,17 @@ _DENSE = 50  # Rows for each item. With more, there is little to overfit.
 
 
 class _Batch(NamedTuple):
-    """Each row's history and item; and the shared negatives, with the logs of their chances."""
+    """Hold each event's history and item, and the shared negatives with their log probabilities."""
 
     windows: Windows
     positives: Tensor
     negatives: Tensor
-    log_chances: Tensor
+    log_probabilities: Tensor
 
 
 @dataclass(frozen=True)
 class _RowSampler(BaseSampler):
-    """Takes each target that has an earlier basket once in an epoch."""
+    """Yield, once in an epoch, each target event that has an earlier basket."""
 
     max_length: int
     num_negatives: int
@@ -67,13 +68,13 @@ class _RowSampler(BaseSampler):
         rows = (is_target & (ends > log.pointers[log.owners])).nonzero()[:, 0]
         if len(rows) == 0:  # No row follows another, so all that can be learned is popularity.
             rows = is_target.nonzero()[:, 0]
-        chances = (1 + log.item_sums(is_target.float())) ** _POPULARITY_POWER
-        bounds, log_chances = chances.double().cumsum(0), (chances / chances.sum()).log()
+        weights = (1 + log.item_sums(is_target.float())) ** _POPULARITY_POWER
+        bounds, log_probabilities = weights.double().cumsum(0), (weights / weights.sum()).log()
         for block in rows[torch.randperm(len(rows), generator=generator)].split(batch_size):
             draws = torch.rand(self.num_negatives, generator=generator, dtype=torch.float64)
             negatives = torch.searchsorted(bounds, draws * bounds[-1])
             windows = log.windows(log.owners[block], ends[block], self.max_length)
-            yield _Batch(windows, log.items[block], negatives, log_chances[negatives])
+            yield _Batch(windows, log.items[block], negatives, log_probabilities[negatives])
 
     def _traits(self) -> Traits:
         return Traits(has_negatives=False, uses_weights=False)
@@ -121,20 +122,37 @@ class SequenceScorer(DotScorer):
 @register
 @dataclass(frozen=True, kw_only=True)
 class SequenceRecipe(GradientRecipe):
-    """An encoder of a user's latest rows, trained to predict the next by a sampled softmax.
+    """Train an encoder of each user's latest events to predict the next item.
 
-    For another encoder, derive a recipe whose ``build`` has a ``SequenceEncoder`` of your own.
+    The loss is a sampled softmax, so there is no ``loss``, ``l2``, ``sampler`` or ``extra_loss`` to
+    set. To train another architecture in the same way, derive a recipe whose ``build`` returns a
+    ``Model`` with your own ``pyg_rec.nn.SequenceEncoder``. For the training settings, run
+    ``pyg-rec recipes sequence``.
 
     Args:
-        max_length: How many of a user's latest rows are read.
-        num_negatives: How many negatives all rows of a batch share.
+        embedding_dim: The size of each item's embedding.
+        max_length: How many of a user's latest events the encoder reads.
+        dropout: The dropout rate inside the encoder.
+        temperature: The number by which the cosine of a history and an item is divided.
+        num_negatives: The number of negative items that each batch draws and shares.
+        batch_size: The number of events to predict in a step.
+
+    Example:
+        >>> import pyg_rec
+        >>> from pyg_rec.datasets import SyntheticCommunities
+        >>> from pyg_rec.recipes import SequenceRecipe
+        >>> graph = SyntheticCommunities(num_users=40, num_items=60)[0]
+        >>> recipe = SequenceRecipe(embedding_dim=8, max_length=5, num_negatives=16, epochs=1)
+        >>> model = pyg_rec.fit(graph, recipe, progress=False)
+        >>> model.recommend_from_history({"guest": [3, 4]}, k=3)["rank"].tolist()
+        [1, 2, 3]
     """
 
     name: ClassVar[str] = "sequence"
     can_distribute: ClassVar[bool] = False
     own_meanings: ClassVar[tuple[str, ...]] = ("dropout",)
     signal: ClassVar[str] = "sequence"
-    turn: ClassVar[int] = 16
+    auto_order: ClassVar[int] = 16
     embedding_dim: int = 128
     max_length: int = 50
     dropout: float = 0.3
@@ -146,10 +164,14 @@ class SequenceRecipe(GradientRecipe):
     anneal: float = 0.9
     batch_size: int | None = 2048
     max_epochs: int = 12
+    loss: str | Loss = field(default=GradientRecipe.loss, repr=False, metadata=NOT_A_SETTING)
+    l2: float = field(default=GradientRecipe.l2, repr=False, metadata=NOT_A_SETTING)
+    sampler: Sampler | None = field(default=None, repr=False, metadata=NOT_A_SETTING)
+    extra_loss: BatchLoss | None = field(default=None, repr=False, metadata=NOT_A_SETTING)
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        cls.signal = ""  # A file of two-stage can rebuild no encoder but ours.
+        cls.signal = ""  # A saved two-stage model can rebuild only our encoder.
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -158,11 +180,6 @@ class SequenceRecipe(GradientRecipe):
     @property
     def uses_weights(self) -> bool:
         return False
-
-    def settings(self) -> dict[str, Any]:
-        """Leave out the keywords that the objective replaces, so that they are refused."""
-        replaced = "loss", "l2", "sampler", "extra_loss"
-        return {name: value for name, value in super().settings().items() if name not in replaced}
 
     def search_space(self, graph: HeteroData) -> Space:
         return {"lr": (1e-3, 2e-2), "dropout": (0.0, 0.6), "temperature": (0.05, 0.3)}
@@ -188,7 +205,7 @@ class SequenceRecipe(GradientRecipe):
         trial = cost.fit + cost.per_user * selection.num_users
         selection.require_time(selection.with_refit(trial, cost.fit))
         with selection.budget.spending(trial):
-            fitted = recipe.fit(selection.graph, in_support(selection.run_for(trial)))
+            fitted = recipe.fit(selection.graph, auxiliary_run(selection.run_for(trial)))
             values = per_user(selection.validation, fitted.scorer)
         return Entry(fitted, values, cost.fit, {"epochs": recipe.epochs})
 
@@ -201,19 +218,46 @@ class SequenceRecipe(GradientRecipe):
         return Model(PooledSequence(users, items, *options), DotDecoder())
 
     def objective(self, model: Model, graph: HeteroData, batch: _Batch) -> Tensor:
-        """Return the sampled softmax loss of each row's item, given the rows before it."""
+        """Compute the sampled softmax loss of each event's item, given the user's earlier baskets.
+
+        Args:
+            model: The model that ``build`` returned.
+            graph: The training graph.
+            batch: A batch of the recipe's own sampler. Its form may change between releases.
+
+        Returns:
+            The mean loss, as a scalar tensor.
+
+        Example:
+            >>> import pyg_rec
+            >>> from pyg_rec.datasets import SyntheticCommunities
+            >>> from pyg_rec.recipes import SequenceRecipe
+            >>> class Penalised(SequenceRecipe):
+            ...     name = "penalised"
+            ...
+            ...     def objective(self, model, graph, batch):
+            ...         penalty = model.encoder.item_embeddings().square().mean()
+            ...         return super().objective(model, graph, batch) + 0.1 * penalty
+            >>> graph = SyntheticCommunities(num_users=40, num_items=60)[0]
+            >>> model = pyg_rec.fit(graph, Penalised, embedding_dim=8, epochs=2, progress=False)
+            >>> model.history["epoch"].tolist()
+            [1, 2]
+        """
         encoder = cast(SequenceEncoder, model.encoder)
         if getattr(encoder, "max_length", None) != self.max_length:
-            raise ValueError("build must give a SequenceEncoder that has the recipe's max_length")
+            raise ValueError(
+                "build must return a Model whose encoder is a SequenceEncoder with the recipe's "
+                f"max_length={self.max_length}"
+            )
         queries = encoder.encode(batch.windows)
         items = encoder.embed_items(torch.cat([batch.positives, batch.negatives]))
-        own, rivals = items.split([len(queries), len(batch.negatives)])
-        # One product gives each rival's logit less the positive's, after a first column of zeros.
-        queries = torch.column_stack([queries, (queries * own).sum(1)])
-        rivals = F.pad(F.pad(rivals, (0, 1), value=-1), (0, 0, 1, 0))
+        positives, negatives = items.split([len(queries), len(batch.negatives)])
+        # One product gives each negative's logit less the positive's, after a column of zeros.
+        queries = torch.column_stack([queries, (queries * positives).sum(1)])
+        negatives = F.pad(F.pad(negatives, (0, 1), value=-1), (0, 0, 1, 0))
         # With this shift, the negatives' sum estimates that of all other items.
-        shift = batch.log_chances.to(queries) + math.log(len(batch.negatives))
-        logits = torch.addmm(F.pad(-shift, (1, 0)), queries, rivals.T)
+        shift = batch.log_probabilities.to(queries) + math.log(len(batch.negatives))
+        logits = torch.addmm(F.pad(-shift, (1, 0)), queries, negatives.T)
         # A masked logit has no gradient anyway, so autograd need not copy the rest to mask it.
         logits.detach()[:, 1:].masked_fill_(batch.negatives == batch.positives[:, None], -1e4)
         return F.cross_entropy(logits, torch.zeros_like(batch.positives))
@@ -223,6 +267,6 @@ class SequenceRecipe(GradientRecipe):
         return SequenceScorer(z_user.clone(), z_item.clone(), has_log(graph))
 
 
-def in_support(run: Run) -> Run:
-    """Return the run of a second model, which neither a callback nor Ctrl-C should be given."""
+def auxiliary_run(run: Run) -> Run:
+    """Return a run for a supporting model: no validation, no callback, and not kept on Ctrl-C."""
     return replace(run, validation=None, callback=None, best=BestSoFar())

@@ -24,23 +24,87 @@ from pyg_rec.training.loop import Run
 if TYPE_CHECKING:
     from torch_geometric.data import HeteroData
 
-_SMALL_GRID = 16  # Settings. Up to here, all are tried.
+_SMALL_GRID = 16  # A grid of up to this many points is tried in full.
 
 
 @dataclass(frozen=True, kw_only=True)
 class SolvedRecipe(Recipe):
-    """A recipe that computes its scorer from the interactions, with no training loop.
+    """Define a recipe that computes its scorer directly, with no training loop.
 
-    A subclass writes ``solve``. Its settings that are ``None`` are chosen on validation data from
-    its ``grid``.
+    A subclass implements ``solve``. If it also implements ``grid``, each setting that is left
+    ``None`` is chosen from that grid on validation data.
+
+    Example:
+        >>> from dataclasses import dataclass
+        >>> import torch
+        >>> import pyg_rec
+        >>> from pyg_rec.datasets import SyntheticCommunities
+        >>> from pyg_rec.recipes import DotScorer, SolvedRecipe
+        >>> @pyg_rec.register
+        ... @dataclass(frozen=True, kw_only=True)
+        ... class PureSVD(SolvedRecipe):
+        ...     name = "pure-svd"
+        ...     rank: int | None = None
+        ...
+        ...     def grid(self, seen):
+        ...         return {"rank": [4, 2, 8]}
+        ...
+        ...     def solve(self, seen):
+        ...         rows = torch.from_numpy(seen.to_scipy().toarray())
+        ...         z_item = torch.linalg.svd(rows).Vh[: self.rank].T
+        ...         return DotScorer(rows @ z_item, z_item)
+        >>> graph = SyntheticCommunities(num_users=40, num_items=60)[0]
+        >>> pyg_rec.fit(graph, "pure-svd", progress=False).history["rank"].tolist()
+        [4, 2, 8]
     """
 
     @abstractmethod
     def solve(self, seen: SparseMatrix) -> BaseScorer:
-        """Return the scorer. ``seen.to_scipy()`` has the weights, and torch's seed is set."""
+        """Compute the model from the training interactions. torch's seed is already set.
+
+        Args:
+            seen: The sparse [users, items] matrix of the interactions' weights. It has a ``shape``,
+                and ``to_scipy()`` returns it as a SciPy CSR array.
+
+        Returns:
+            A ``BaseScorer``, such as a ``DotScorer``, whose ``size`` is ``seen.shape``.
+
+        Example:
+            >>> import torch
+            >>> import pyg_rec
+            >>> from pyg_rec.data import from_edge_index
+            >>> from pyg_rec.recipes import DotScorer, SolvedRecipe
+            >>> class Cooccurrence(SolvedRecipe):
+            ...     name = "cooccurrence"
+            ...
+            ...     def solve(self, seen):
+            ...         rows = torch.from_numpy(seen.to_scipy().toarray())
+            ...         return DotScorer(rows, rows.T @ rows)
+            >>> graph = from_edge_index(torch.tensor([[0, 0, 1, 2], [0, 1, 0, 2]]))
+            >>> pyg_rec.fit(graph, Cooccurrence, progress=False).recommend(1, k=1)["item"].tolist()
+            [1]
+        """
 
     def grid(self, seen: SparseMatrix) -> dict[str, Sequence[Any]]:
-        """Return each setting's candidates. The first is the default."""
+        """Return the values to try on validation data for each setting that is left ``None``.
+
+        A grid of up to 16 points is tried in full. In a larger one, the search starts from the
+        defaults and steps to neighbouring values for as long as the metric improves.
+
+        Args:
+            seen: The training interactions, as for ``solve``, for values that depend on the data.
+
+        Returns:
+            A dict from each setting's name to its values. The first value is the default, which is
+            used if there are too few interactions for a validation split.
+
+        Example:
+            >>> import pyg_rec
+            >>> from pyg_rec.datasets import SyntheticCommunities
+            >>> graph = SyntheticCommunities(num_users=40, num_items=60)[0]
+            >>> pyg_rec.fit(graph, "ease", progress=False).history["l2"].tolist()  # Its grid.
+            [100.0, 3.0, 10.0, 30.0, 300.0, 1000.0, 3000.0]
+        """
         return {}
 
     @property
@@ -57,20 +121,20 @@ class SolvedRecipe(Recipe):
     def search(
         self, seen: SparseMatrix, validation: Validation, run: Run
     ) -> tuple[Settings, list[Trial]]:
-        """The settings to take, and all that were tried. A large grid is climbed."""
+        """Return the best settings and all trials. A large grid is searched by hill climbing."""
         grid = self.open_grid(seen)
         with progress_bar(run.progress, desc=self.name, unit="setting") as bar:
             # Only the metrics are kept, since two solutions may not fit in memory together.
-            def judge(settings: Settings) -> Tensor:
+            def evaluate(settings: Settings) -> Tensor:
                 bar.update()
                 return per_user(validation, replace(self, **settings)._solved(seen, run))
 
-            # By the whole grid, so that fixing one setting does not change how others are found.
+            # Count the whole grid, so that fixing one setting does not change the search method.
             if math.prod(map(len, self.grid(seen).values())) > _SMALL_GRID:
-                trials = climb(grid, judge)
+                trials = climb(grid, evaluate)
             else:
                 points = [dict(zip(grid, one, strict=True)) for one in product(*grid.values())]
-                trials = [(settings, judge(settings)) for settings in points]
+                trials = [(settings, evaluate(settings)) for settings in points]
         return best_of(trials)[0], trials
 
     def fit(self, graph: HeteroData, run: Run) -> Fitted:
@@ -80,8 +144,8 @@ class SolvedRecipe(Recipe):
         if best and run.validation is not None:
             best, trials = self.search(seen, run.validation, run)
             history = [tried | {run.validation.metric: float(x.mean())} for tried, x in trials]
-        settled = replace(self, **best)
-        return Fitted(settled._solved(seen, run), settled, history)
+        chosen = replace(self, **best)
+        return Fitted(chosen._solved(seen, run), chosen, history)
 
     def _solved(self, seen: SparseMatrix, run: Run) -> BaseScorer:
         with seeded(run.seed, run.device):
@@ -94,13 +158,13 @@ class SolvedRecipe(Recipe):
 
 
 def weight_scaled(seen: SparseMatrix, *values: float) -> list[float]:
-    """Settings that are added to sums of squared weights follow the scale of those."""
+    """Scale ``values`` by the mean squared weight, for settings that are added to such squares."""
     scale = float(seen.csr.values.double().square().mean()) or 1.0
     return [scale * value for value in values]
 
 
 def _around(values: Sequence[Any]) -> Any:
-    """A range past both ends of a grid of reals. Other choices stay as they are."""
+    """Return a range that extends past both ends of a grid of floats, or else the grid's values."""
     if not all(isinstance(value, int | float) for value in values):
         return list(values)
     positive = sorted(value for value in values if value > 0)

@@ -1,4 +1,4 @@
-"""The memory that training takes, worked out before any is taken. See docs/scale.md.
+"""Estimate the memory that training needs, before any is allocated. See docs/scale.md.
 
 Every term errs low, so that only a job that cannot fit is refused.
 """
@@ -32,7 +32,7 @@ _ADVICE = {
     "weights": "narrow the vectors (embedding_dim), filter with {k}, or use more machines",
     "layers": "lower num_layers or embedding_dim, or use a SubgraphSampler",
     "edges": "filter with {k}, or keep only the latest interactions",
-    "the validation split": "give {epochs} or {val}",
+    "the validation split": "pass {epochs} or {val}, so that no split is needed",
     "a batch": "lower batch_size or the number of negatives",
 }
 
@@ -60,7 +60,7 @@ def check_training_memory(
 def training_needs(
     model: Model, graph: HeteroData, settings: TrainingSettings, run: Run
 ) -> dict[torch.device, Needs]:
-    """What one process will take on each device, beyond the graph and its seen pairs."""
+    """Return the bytes that one process needs on each device, beyond the graph and seen pairs."""
     weights = [weight for weight in model.parameters() if not nn.parameter.is_lazy(weight)]
     trained = sum(weight.nbytes for weight in weights if weight.requires_grad)
     arriving = sum(weight.nbytes for weight in weights if weight.device != run.device)

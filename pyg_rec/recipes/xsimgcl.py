@@ -32,16 +32,27 @@ _CPU_BLOCK_ROWS, _CPU_NOISE_ROWS = 256, 4096
 @register
 @dataclass(frozen=True, kw_only=True)
 class XSimGCLRecipe(GradientRecipe):
-    """The mean of LightGCN's layers 1 to K, each of which gets noise during training.
+    """Train LightGCN with noise in its layers and a contrastive loss (XSimGCL).
 
-    One noisy pass feeds both the ranking loss and InfoNCE between its output and one of its layers.
-    As in the authors' code, ``l2`` acts on the outputs of the batch's users and positives.
+    The paper is Yu et al., *XSimGCL: Towards Extremely Simple Graph Contrastive Learning for
+    Recommendation*, TKDE 2023. One noisy forward pass feeds both the ranking loss and an InfoNCE
+    loss between the output and one layer. For the training settings, run
+    ``pyg-rec recipes xsimgcl``.
 
     Args:
-        eps: The length of the noise.
-        temperature: InfoNCE's.
-        contrast_weight: The weight of InfoNCE, which the paper calls lambda.
-        contrast_layer: The layer that is contrasted with the output. 0 is the embedding tables.
+        embedding_dim: The size of each user's and each item's embedding.
+        num_layers: The number of propagation layers. The output is their mean, without layer 0.
+        eps: The length of the random noise that training adds to each embedding in each layer.
+        temperature: The temperature of the InfoNCE loss.
+        contrast_weight: The weight of the InfoNCE loss, which the paper calls lambda.
+        contrast_layer: The layer that is contrasted with the output. Layer 0 is the embedding
+            tables.
+        init_std: The standard deviation of the initial embeddings. ``None`` uses Xavier
+            initialisation.
+        sampler: The sampler that draws the batches. It must give each positive its own negatives,
+            with no ``hardest_of`` and no subgraph.
+        l2: The weight of the L2 penalty on the output embeddings of a batch's users and positive
+            items, as in the authors' code.
     """
 
     name: ClassVar[str] = "xsimgcl"
@@ -114,7 +125,7 @@ class XSimGCLRecipe(GradientRecipe):
 def _add_noise_(x: Tensor, eps: float) -> None:
     """Move each row by ``eps``, in a random direction that has the signs of the row."""
     for rows in x.split(_CPU_NOISE_ROWS if x.is_cpu else len(x)):
-        # A draw gives eight uniform bytes. With torch.rand, the noise would outlast the products.
+        # A draw gives eight uniform bytes. torch.rand would be slower than the propagation.
         draws = x.new_empty(-(-rows.numel() // 8), dtype=torch.int64).random_(-(2**63), None)
         noise = draws.view(torch.uint8)[: rows.numel()].view(rows.shape).to(x.dtype).add_(0.5)
         rows.addcmul_(noise.div_(noise.norm(dim=1, keepdim=True)), rows.sign(), value=eps)

@@ -1,6 +1,7 @@
 """``--plugin``, and the list of recipes."""
 
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -24,10 +25,20 @@ class Tiny(GradientRecipe):
     """Factors of a tiny width.
 
     This line is not shown.
+
+    Args:
+        width (int): The size of the ``factors``. This text goes on
+            like so: over a second line.
+        l2, anneal: Its own meaning.
+
+    Note:
+        bias: This is not in the right section.
     """
 
     name = "tiny"
     width: int = 3
+    bias: bool = False
+    lr: float = 0.5
 
     def build(self, graph):
         size = graph["user"].num_nodes, graph["item"].num_nodes
@@ -73,7 +84,7 @@ def test_every_command_that_fits_or_loads_takes_a_plugin(capsys, forget):
     assert (status, "'tiny'" in err, "--plugin" in err) == (1, True, True)
 
 
-def test_recipes_lists_a_module_of_the_working_directory(capsys, monkeypatch):
+def test_recipes_lists_a_plugin_from_the_working_directory(capsys, monkeypatch):
     monkeypatch.chdir("own")
     assert "tiny" not in json.loads(run(capsys, "recipes", "--json")[1])
     lines = run(capsys, "recipes", "--plugin", "tiny_plugin")[1].splitlines()
@@ -81,8 +92,32 @@ def test_recipes_lists_a_module_of_the_working_directory(capsys, monkeypatch):
     assert summaries["tiny"] == "Factors of a tiny width."
     assert {"auto", "ease", "lightgcn"} < summaries.keys()
     assert [name for name, summary in summaries.items() if not summary] == []
-    assert "\n  width=3\n" in run(capsys, "recipes", "tiny")[1]
     assert "did you mean 'tiny'" in run(capsys, "recipes", "tinny")[2]
+
+
+def test_recipes_describes_a_plugins_settings_from_its_own_and_its_bases_docstrings(capsys):
+    command = "recipes", "tiny", "--plugin", "own/tiny_plugin.py"
+    entry = json.loads(run(capsys, *command, "--json")[1])["tiny"]
+    described = entry["descriptions"]
+    assert (entry["settings"]["lr"], described.keys()) == (0.5, entry["settings"].keys())
+    assert (
+        described["width"]
+        == "The size of the factors. This text goes on like so: over a second line."
+    )
+    assert described["l2"] == described["anneal"] == "Its own meaning."
+    assert described["bias"] == ""
+    assert "learning rate" in described["lr"]
+    text = " ".join(run(capsys, *command)[1].split())
+    assert text.startswith(
+        f"tiny Factors of a tiny width. width=3 {described['width']} bias=False "
+        f"lr=0.5 {described['lr']} "
+    )
+
+
+def test_recipes_describes_every_setting_of_every_built_in_recipe_in_plain_text(capsys):
+    for name, entry in json.loads(run(capsys, "recipes", "--json")[1]).items():
+        for setting in entry["settings"] if not name.startswith("plugin-") else ():
+            assert re.fullmatch(r"[^`\n]+\.", entry["descriptions"][setting]), (name, setting)
 
 
 @pytest.mark.parametrize(
@@ -100,7 +135,7 @@ def test_recipes_lists_a_module_of_the_working_directory(capsys, monkeypatch):
         ("m.py", "", "--out 'm.py' is a file that this command reads"),
     ],
 )
-def test_a_plugin_that_cannot_be_used_is_one_line(capsys, plugin, text, cause):
+def test_an_unusable_plugin_gives_a_one_line_error(capsys, plugin, text, cause):
     if text is not None:
         Path(plugin).write_text(text)
     status, out, err = run(capsys, "fit", "log.csv", "--plugin", plugin, "--out", "m.py")

@@ -2,6 +2,7 @@
 
 import logging
 import random
+from dataclasses import fields
 from functools import cache
 
 import numpy as np
@@ -43,7 +44,7 @@ def trained(name):
     return fit_with(TRAIN, name, val=VAL, epochs=20, lr=0.02, batch_size=540, **dropouts)
 
 
-def test_it_finds_the_planted_communities_unless_it_is_popularity(name):
+def test_personalised_recipes_find_the_planted_communities(name):
     recall = evaluate(trained(name), TEST, k=10)["recall@10"]
     assert recall < 1.5 * CHANCE if name in IMPERSONAL else recall > 3 * CHANCE
 
@@ -71,12 +72,12 @@ def test_evaluate_measures_the_lists_that_are_recommended(name):
     assert evaluate(trained(name), VAL, k=5)["precision@5"] == pytest.approx(len(hits) / (90 * 5))
 
 
-def test_its_settled_recipe_gives_it_again_without_validation(name):
+def test_refitting_the_fitted_recipe_reproduces_the_model_without_validation(name):
     chosen = fit_with(TRAIN, name, val=VAL, epochs=3)
     pd.testing.assert_frame_equal(quiet_fit(TRAIN, chosen.recipe).recommend(), chosen.recommend())
 
 
-def test_the_seed_decides_and_the_callers_state_is_left_alone(name):
+def test_the_seed_fixes_the_result_and_global_state_is_unchanged(name):
     def state():
         generators = (
             torch.get_rng_state().tolist(),
@@ -106,7 +107,7 @@ def test_weights_and_nodes_without_edges_give_finite_scores(name):
 
 
 @pytest.mark.filterwarnings("ignore:there are too few interactions")
-def test_the_smallest_graph(name):
+def test_a_graph_with_one_interaction_can_be_fitted(name):
     model = fit_with(graph_of(torch.eye(1, 2)), name, epochs=1)
     assert model.recommend().item.tolist() == [1]
 
@@ -120,6 +121,12 @@ def test_torchs_default_dtype_may_be_double(name):
     finally:
         torch.set_default_dtype(torch.float32)
     assert np.isfinite([*pd.concat(lists).score, *parts.contribution]).all()
+
+
+def test_a_printed_recipe_shows_exactly_its_settings(name):
+    recipe = make_recipe(name, {})
+    shown = [one.name for one in fields(recipe) if one.repr]
+    assert shown == setting_names(recipe)
 
 
 def test_an_unknown_keyword_is_refused(name):

@@ -46,9 +46,9 @@ class EncodedColumn:
     """One way to read one column.
 
     Attributes:
-        rows: [nodes, WIDTH], with no negative value. A gap is an empty row.
+        rows: [nodes, WIDTH], with no negative value. A missing value is an empty row.
         basis: The knots or the landmarks, if the method has any.
-        digests: Of each cell, by which a later table is matched to these rows.
+        digests: A hash of each cell, by which a later table is matched to these rows.
     """
 
     name: str
@@ -106,7 +106,7 @@ def _encode(
     if earlier is None or (fit is not None and len(earlier.basis) < 2):  # It had no two values.
         nothing = csr_array((0, WIDTH), dtype=np.float32)
         earlier = EncodedColumn(name, method, nothing, torch.zeros(0, 0), digests[:0])
-    # Each cell's first equal: among the earlier rows, or else in this table.
+    # Find the first cell that equals each cell: among the earlier rows, or else in this table.
     count = len(earlier.digests)
     codes = pd.factorize(np.concatenate([earlier.digests, digests]))[0]
     first = np.unique(codes, return_index=True)[1][codes[count:]]
@@ -142,7 +142,7 @@ def _inputs(cells: pa.Array, name: str, method: str, embed: Embedder | None) -> 
 
 
 def _values(cells: pa.Array) -> list[Any]:
-    """Return Python's values, with dates as seconds and ``None`` for any kind of gap."""
+    """Return Python's values, with dates as seconds and ``None`` for any missing value."""
     if pa.types.is_timestamp(cells.type):
         ticks = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}[cells.type.unit]
         cells = pa.array(cells.cast(pa.int64()).to_numpy(zero_copy_only=False) / ticks)
@@ -159,14 +159,14 @@ def _vectors(cells: pa.Array, name: str) -> list[Any]:
     ]
     if len(widths := sorted({len(one) for one in vectors if one is not None})) > 1:
         raise ValueError(
-            f"the vectors of the column {name!r} must have one length, got {widths[0]} and "
-            f"{widths[-1]}"
+            f"the vectors of the column {name!r} must all have the same length, got "
+            f"{widths[0]} and {widths[-1]}"
         )
     return vectors
 
 
 def _digests(values: list[Any]) -> np.ndarray:
-    """Return 64 bits for each value, and 0 for a gap."""
+    """Return 64 bits for each value, and 0 for a missing one."""
 
     def digest(value: Any) -> bytes:
         data = value.tobytes() if isinstance(value, np.ndarray) else repr(value).encode()

@@ -1,4 +1,4 @@
-"""Encoded columns joined into one matrix, each weighed by what it says about interactions."""
+"""Join encoded columns into one matrix, weighting each by how well it predicts interactions."""
 
 from collections.abc import Sequence
 
@@ -33,10 +33,11 @@ def feature_matrix(columns: Sequence[EncodedColumn], links: SparseMatrix) -> Spa
 
 
 def block_weights(blocks: Sequence[csr_array], links: csr_array) -> np.ndarray:
-    """Return how well each block tells two nodes that share a neighbour from any two.
+    """Weight each block by how well it tells two nodes that share a neighbour from a random pair.
 
-    That is the slope of a regression of the one on the other, less a margin for chance, so a column
-    of noise gets 0. If no block passes, as on very little data, all count alike.
+    The weight is the slope of a regression of that label on the block's similarity, less a margin
+    for chance, so a column of noise gets 0. If no block passes, as on very little data, all get
+    equal weight.
     """
     draw = np.random.default_rng(0)
     linked = np.flatnonzero(np.diff(links.indptr))

@@ -29,7 +29,7 @@ from pyg_rec.storage.tree import Tree
 
 _BLOCK_USERS = 64  # On a CPU, a block's [items, users] signal should stay in cache.
 _USER_POWER, _ITEM_POWER = -0.75, -0.5  # A walk prefers users and items with few interactions.
-_OTHER_EVENTS = 0.3  # The weight of a pair that has only rows, such as views, that are no targets.
+_OTHER_EVENTS = 0.3  # The weight of a pair that has only non-target events, such as views.
 _TIE_BREAK = 1e-3
 
 
@@ -166,7 +166,7 @@ class ContentScorer(LinearScorer):
         return (self.items.ridge.features.row_lengths() > 0).cpu()
 
     def _similarity(self, items: Tensor, rows: SparseMatrix) -> tuple[Scorer, Fallback]:
-        alike = _Alike(rows.to(self.device), self.items.ridge.features, self._walk)
+        alike = _FeatureCosine(rows.to(self.device), self.items.ridge.features, self._walk)
         return alike, Fallback(self.context.seen, False, rows)
 
     def _user_scores(self, users: Tensor) -> Tensor:
@@ -234,7 +234,7 @@ class _Walk:
         return product(self._out.t(), product(self._back, x), alpha=share, add=kept)
 
 
-class _Alike(LinearScorer):
+class _FeatureCosine(LinearScorer):
     """The cosine of two items' features. Shared users break ties, as within one category."""
 
     can_be_negative = False

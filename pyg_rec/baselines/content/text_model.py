@@ -1,4 +1,4 @@
-"""A pretrained model of sentences, loaded with no code and no pickle of its own."""
+"""Load a pretrained sentence encoder, without running its code or unpickling its files."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -59,7 +59,10 @@ def _refuse_pickles(folder: Path) -> None:
     """``use_safetensors`` reaches only the transformer, and not the layers that follow it."""
     for path in folder.rglob("pytorch_model.bin"):
         if not path.with_name("model.safetensors").exists():
-            raise ValueError(f"{path} is a pickle, with no model.safetensors beside it")
+            raise ValueError(
+                f"{path} is a pickle, which is unsafe to load, and its folder has no "
+                "model.safetensors"
+            )
 
 
 @contextmanager

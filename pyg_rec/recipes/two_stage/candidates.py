@@ -1,4 +1,4 @@
-"""One shortlist from the proposals of several signals."""
+"""Merge the proposals of several signals into one list of candidates."""
 
 import math
 from collections.abc import Iterable
@@ -14,11 +14,12 @@ _SMALLEST = 1e-30
 
 
 class Proposal(NamedTuple):
-    """[users, items] of scores, which are at most 0 for an item that is not proposed.
+    """Hold one signal's proposed candidates.
 
     Attributes:
-        votes: Its weight in the fusion.
-        share: The most of a shortlist that it may fill.
+        scores: [users, items]. An item whose score is 0 or less is not proposed.
+        votes: The proposal's weight in the rank fusion.
+        share: The largest share of a user's candidates that it may propose.
     """
 
     scores: Tensor
@@ -48,6 +49,6 @@ def fused(
 
 
 def without_ties(scores: Tensor) -> Tensor:
-    """Return scores whose zeros fall slightly, since a search weighs every tie with its worst."""
+    """Break the ties between zero scores, since top-k is slow when many tie with the k-th."""
     steps = torch.arange(1, scores.size(1) + 1, dtype=scores.dtype, device=scores.device)
     return torch.sub(scores, steps, alpha=_SMALLEST).contiguous()

@@ -1,4 +1,4 @@
-"""The signal of the catalogue, and the validation split that teaches a ranker about new items."""
+"""The ranker's content features, and a validation split that simulates cold-start items."""
 
 import math
 from dataclasses import replace
@@ -40,18 +40,18 @@ if TYPE_CHECKING:
 _HIDDEN_SHARE = 0.1
 _FEW_VIEWERS = 10
 _MEMORIES = (0.2, 0.7)
-_NEW_ITEM_PLACES = 8.0, 0.12  # Many votes for a few places, as no other signal proposes them.
-_NEW_ITEM_START = -3.0  # What an untrained ranker gives a new item: well below a list's first 20.
+_NEW_ITEM_PLACES = 8.0, 0.12  # `Proposal.votes` and `share`. Nothing else proposes new items.
+_NEW_ITEM_START = -3.0  # An untrained ranker's score for a new item, well below the top 20.
 # Beyond this share of the known items, most unsold ones are dead stock and not new arrivals.
 _MOST_NEW_ITEMS = 0.25
 
 
 class ContentSignal:
-    """The regression's score, and how alike the item's features are to those of the user's items.
+    """Give the content model's score, and the item's feature similarity to the user's items.
 
     Attributes:
-        is_unsold: A mask of the items that no user has as a target.
-        is_new: A mask of those that also have next to no rows of another kind.
+        is_unsold: A mask of the items that have no target event.
+        is_new: A mask of the unsold items that also have almost no other events, such as views.
     """
 
     def __init__(self, model: ContentScorer, targets: SparseMatrix, *, recency: bool) -> None:
@@ -83,18 +83,18 @@ class ContentSignal:
         return proposals
 
     def priors(self, features: Tensor) -> Tensor:
-        """Return what is added to new items' logits, so that many share the demand of a few."""
+        """Return the offset of new items' logits, which is negative if they are very many."""
         return self._prior * features[..., -self.num_features]
 
     def without_evidence(self, columns: list[Tensor], users: Users, items: Tensor) -> list[Tensor]:
-        """Return other signals' features with fixed values for new items, where they are noise."""
+        """Replace the other signals' features by constants for new items, where they are noise."""
         is_new = self._are_new(self._rows(users), items)
         fills = [_NEW_ITEM_START] + [0.0] * len(columns)
         pairs = zip(columns, fills, strict=False)
         return [torch.where(is_new, fill, column) for column, fill in pairs]
 
     def _are_new(self, rows: SparseMatrix, items: Tensor) -> Tensor:
-        """An item is not new to a user who has viewed it, since that row says far more."""
+        """Mark the new items, except those that the user has viewed, since a view says far more."""
         return self.is_new[items] & (dense_rows(rows).gather(1, items) == 0)
 
     def _rows(self, users: Users) -> SparseMatrix:
@@ -114,10 +114,11 @@ class ContentSignal:
 def with_hidden_items(
     train: "HeteroData", held_out: HeldOut, seed: int
 ) -> tuple["HeteroData", HeldOut]:
-    """Take every training row of some items out of a validation split, and mark them ``is_hidden``.
+    """Remove some items' training events from a validation split, and mark them ``is_hidden``.
 
-    Those rows are dropped and not held out. So a hidden item is in the held-out pairs as often as a
-    known one, and a ranker learns what a new item's features are worth against past sales.
+    Those events are dropped, and are not added to the held-out pairs. So a hidden item is held out
+    as often as a known one, and the ranker learns how to weigh a new item's features against past
+    sales.
     """
     table, log = Attributes.of(train, ITEM), Log.of(train)
     assert table is not None

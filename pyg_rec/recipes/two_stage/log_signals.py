@@ -1,4 +1,4 @@
-"""The signals of a log: a user's own rows, what follows them, and what sells."""
+"""The ranker's features of an event log: a user's own events, item transitions and sales."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -22,20 +22,23 @@ from pyg_rec.storage.tree import Tree
 _MEMORIES = (0.2, 0.7, 0.9)
 _NEIGHBORS, _WINDOW = 200, 10
 _RETRIEVER_SHARE = 0.1
-_OWN_VOTES = 8.0  # Most of what is bought was viewed or bought before, so all of that is ranked.
+_OWN_VOTES = 8.0  # Most purchases were viewed or bought before, so all such items are candidates.
 _SATURATION = 300.0  # Above about its reciprocal, a follower's weight counts by its logarithm.
-_PRIOR_ROWS = 10  # At the mean rate, for an item's rate of conversion.
+_PRIOR_ROWS = 10  # Each item's conversion rate is smoothed with this many average events.
 
 
 @dataclass(frozen=True)
 class LogModel:
-    """The training log, and the item-to-item graphs that were counted from it.
+    """Hold the training log, and the item-to-item matrices that were counted from it.
 
     Attributes:
-        is_whole: Whether the graph kept its log. If not, the rows are its pairs, in order.
-        repeats: Whether a user's own items may be had again.
-        followers: What comes in the next basket, and in the next few, if the log has an order.
-        companions: For each kind of a whole log, the targets of the users who have a row of it.
+        is_whole: Whether the graph kept every event. If not, the log is its distinct pairs, in
+            order.
+        repeats: Whether repeat purchases are predicted, so that a user's own items may be listed.
+        followers: If the log is ordered, the items that follow each item in the next basket, and in
+            the next few.
+        companions: For each event type of a whole log, the target items of the users who have such
+            an event with each item.
     """
 
     log: Log
@@ -68,7 +71,7 @@ class LogModel:
             for key in ("followers", "companions")
         )
         if (len(followers), len(companions)) != (2 * log.ordered, len(log.targets) * is_whole):
-            raise ValueError("its item-to-item graphs are not those of its log")
+            raise ValueError("its number of item-to-item matrices does not match its event log")
         return cls(log, is_whole, bool(state["repeats"]), followers, companions)
 
     def signals(self) -> list[Signal]:
@@ -95,7 +98,7 @@ class LogModel:
 
 
 class StartSignal:
-    """What an untrained ranker orders by: the user's own latest items, and then the embeddings."""
+    """Give an untrained ranker's score, which puts the user's own recent items first."""
 
     num_features = 1
 
@@ -109,7 +112,7 @@ class StartSignal:
 
 
 class OwnSignal:
-    """How often, and how lately, the user had the item in each kind of event."""
+    """Give the frequency and recency of the user's own events with the item, by event type."""
 
     def __init__(self, known: Log) -> None:
         self._kinds = range(len(known.targets))
@@ -137,7 +140,7 @@ class OwnSignal:
 
 
 class SalesSignal:
-    """The item's number of events of each kind, its latest sales, and its rate of repeats."""
+    """Give the item's number of events of each type, its recent sales, and its repeat rate."""
 
     def __init__(self, known: Log) -> None:
         is_target = known.is_target().float()
@@ -159,7 +162,7 @@ class SalesSignal:
 
 
 class ConversionSignal:
-    """For each kind that is no target, how often it goes with a target, by item and by user."""
+    """Give the conversion rate of each event type that is not a target, by item and by user."""
 
     def __init__(self, known: Log) -> None:
         self._kinds = [kind for kind, is_target in enumerate(known.targets) if not is_target]
@@ -178,13 +181,13 @@ class ConversionSignal:
         return [rate[items] for rate in self._rates] + shares
 
     def _rows(self, log: Log, targets: SparseMatrix) -> list[tuple[Tensor, Tensor]]:
-        """For each kind, 1 for its rows, and 1 for those of them whose pair is a target."""
+        """Return two 0/1 masks for each event type: its events, and those on a target pair."""
         is_converted = targets.contains(log.owners, log.items)
         return [(rows := log.weights(kind=kind), rows * is_converted) for kind in self._kinds]
 
 
 class VoteSignal:
-    """The votes of the user's rows for their neighbours in ``matrix``, and against the best."""
+    """Give the votes of a user's events for their neighbours in ``matrix``, raw and relative."""
 
     num_features = 2
 

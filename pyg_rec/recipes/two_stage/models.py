@@ -1,4 +1,4 @@
-"""The fitted models under the ranker, and the signals that they give."""
+"""The fitted base models of ``two-stage``, and the signals that are built from them."""
 
 from typing import Any, NamedTuple
 
@@ -32,12 +32,12 @@ from pyg_rec.storage.values import checked_floats
 
 
 class Models(NamedTuple):
-    """What the signals are built from.
+    """Hold the base models that the signals are built from.
 
     Attributes:
-        retriever: Its last column is its popularity term.
-        linear: A second model of the same interactions.
-        ages: As in ``Users``, if the ranker reads order.
+        retriever: The embeddings. Their last column is the popularity term.
+        linear: A linear model of the same interactions.
+        ages: As in ``Users``, if the ranker reads the order of interactions.
     """
 
     retriever: DotScorer
@@ -55,7 +55,7 @@ class Models(NamedTuple):
 
     @property
     def retriever_votes(self) -> float:
-        """It leads the fusion where neither a sequence model nor the user's own rows do."""
+        """The retriever's weight in rank fusion: higher with no sequence model or whole log."""
         return 3.0 if self.log and not self.log.is_whole and self.sequence is None else 1.0
 
     def users(self) -> Users:
@@ -79,7 +79,7 @@ class Models(NamedTuple):
         return signals
 
     def content_signal(self) -> ContentSignal | None:
-        """Its features follow all others. A table of users alone gives none."""
+        """Return the signal of item features, if there are any. The ranker reads it last."""
         if self.content is None or not self.content.items.columns:
             return None
         return ContentSignal(self.content, self.linear.seen, recency=self.ages is not None)
@@ -98,17 +98,19 @@ class Models(NamedTuple):
     def from_state(cls, state: Tree, context: Context) -> "Models":
         stages: Any = [restore_scorer(state[key], context) for key in ("retriever", "linear")]
         if not (hasattr(stages[0], "with_users") and hasattr(stages[1], "row_scores")):
-            raise ValueError("its ranker does not rest on embeddings and a linear model")
+            raise ValueError("its ranker's base models are not embeddings and a linear model")
         seen, ages, log, sequence = context.seen, state["ages"], None, None
         if ages is not None:
             checked_floats("its order", ages, (seen.num_entries,), torch.float32)
             if not entry_ages(seen, seen.indices()[:, (-ages).argsort()]).equal(ages):
-                raise ValueError("its order does not give each of a user's items one place")
+                raise ValueError(
+                    "its order of interactions does not give each item of a user one position"
+                )
         if "log" in state:
             log = LogModel.from_state(state["log"], seen.shape)
             if "sequence" in state:
                 sequence = SequenceModel.from_state(state["sequence"], seen.shape)
         content: Any = restore_scorer(state["content"], context) if "content" in state else None
         if content is not None and not hasattr(content, "user_scores"):
-            raise ValueError("its ranker's model of content is of another kind")
+            raise ValueError("its ranker's content model is not of the type 'content'")
         return cls(stages[0], stages[1], ages, log, sequence, content)

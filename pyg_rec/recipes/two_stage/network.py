@@ -1,4 +1,4 @@
-"""From features to a score."""
+"""The ranker's network, which maps a pair's features to its score."""
 
 import torch
 import torch.nn.functional as F
@@ -9,10 +9,10 @@ _HIDDEN = 32
 
 
 class Network(nn.Module):
-    """A few small perceptrons, each of which corrects the first feature. New, they change nothing.
+    """Add the mean of a few small MLPs to the first feature. Untrained, they add zero.
 
-    Features are held to the range that was learned from. So beyond it, as for an item far down
-    the retriever's list, the correction stops changing and the retriever's order stands.
+    Features are clamped to the range that training saw. Beyond it, as for an item far down the
+    retriever's list, the correction stops changing, so the retriever's order is kept.
     """
 
     low: Tensor
@@ -32,13 +32,13 @@ class Network(nn.Module):
         self.float()  # Whatever torch's default is.
 
     def calibrate(self, features: Tensor) -> None:
-        """To ``features`` [pairs, features]."""
+        """Set the clamping range and the standardisation from ``features`` [pairs, features]."""
         self.low, self.high = features.aminmax(dim=0)
         deviation, self.centre = torch.std_mean(features, dim=0, correction=0)
         self.spread = deviation.clamp(min=1e-3)
 
     def members(self, features: Tensor, which: slice = slice(None)) -> Tensor:
-        """[members, pairs], each from its own of ``features`` [members or 1, pairs, features]."""
+        """Return each member's scores [members, pairs], from [members or 1, pairs, features]."""
         weights = self.hidden, self.bias, self.output, self.direct
         first, bias, output, direct = (weight[which].mT for weight in weights)
         x = features.clamp(self.low, self.high).sub_(self.centre).div_(self.spread)

@@ -1,4 +1,4 @@
-"""The signal of order: what a user had lately, and what tends to come next."""
+"""The ranker's features of order: a user's recent items, and what tends to come next."""
 
 import torch
 import torch.nn.functional as F
@@ -9,14 +9,14 @@ from pyg_rec.ops.pair_dots import pair_dots
 from pyg_rec.recipes.two_stage.signals import GraphSignal
 from pyg_rec.recipes.two_stage.users import Users
 
-_MEMORIES = (0.3, 0.75, 0.93)  # How much of an item's weight is left after one more.
+_MEMORIES = (0.3, 0.75, 0.93)  # An item's weight decays by this for each later item.
 _RECENT = 0.8
 _HORIZON = 24  # Older items weigh under a two-hundredth of the latest.
 _WINDOW, _WINDOW_DECAY = 5, 0.7
 
 
 class OrderSignal:
-    """A ranker that has no log, as in a file of format 1, also counts its followers here."""
+    """Give recency features. With no log, as in format 1 files, also count item transitions."""
 
     def __init__(self, known: Users, directions: Tensor, graph: GraphSignal) -> None:
         assert known.ages is not None
@@ -57,7 +57,7 @@ class OrderSignal:
 
 
 def _followers(known: Users, degrees: Tensor) -> SparseMatrix:
-    """[items, items]: how often the column came soon after the row, less their popularity."""
+    """Return [items, items]: how often the column item soon follows the row, popularity damped."""
     assert known.ages is not None
     sequence = torch.empty_like(known.items)
     sequence[known.rows.csr.pointers[known.owners + 1] - 1 - known.ages.long()] = known.items

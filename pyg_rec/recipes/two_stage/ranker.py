@@ -40,12 +40,12 @@ _VARIANTS_AT_ONCE = 64
 
 @register
 class Ranker(BaseScorer):
-    """A network scores a pair from its signals, some of which also propose its candidates.
+    """Retrieve candidates, and score each with a network over the signals' features.
 
-    With a model of content, that alone serves a user who has no item that anyone else has had.
+    If there is a content model, it alone serves the users who have no items, or only new items.
 
     Args:
-        network: Without one, the retriever's order stands.
+        network: The trained network. With ``None``, the ranker keeps the retriever's order.
     """
 
     kind: ClassVar[str] = "two-stage"
@@ -66,13 +66,13 @@ class Ranker(BaseScorer):
             network = Network(self.num_features, generator_for(0)).requires_grad_(False)
         elif len(network.low) != self.num_features:
             raise ValueError(
-                "the ranker was trained on other signals than this graph gives; read both graphs "
-                "with the same times, kinds of event and tables"
+                "the ranker of two-stage was trained on other signals than this graph provides; "
+                "read both graphs with the same time column, event types and feature tables"
             )
         self.network = copy.deepcopy(network).to(self.device)
         learned = [*network.parameters(), *getattr(models.sequence, "weights", {}).values()]
         self.num_parameters = self.linear.num_parameters + sum(map(torch.numel, learned))
-        self._index: BaseScorer | None = None  # It retrieves in place of an exact search.
+        self._index: BaseScorer | None = None  # An approximate index that replaces exact search.
 
     @torch.no_grad()
     def scores(self, users: Tensor, items: Tensor | None = None) -> Tensor:
@@ -87,7 +87,7 @@ class Ranker(BaseScorer):
         return scores
 
     def feature_blocks(self, users: Tensor, items: Tensor) -> Iterator[Tensor]:
-        """[some users, M, features], in the order of ``users``."""
+        """Yield [block of users, M, features], in the order of ``users``."""
         users, items = users.to(self.device), items.to(self.device)
         size = max(min(self._block_size(), 2 * TILE_CANDIDATES // max(items.size(1), 1)), 1)
         for start in range(0, len(users) if items.numel() else 0, size):
@@ -129,9 +129,10 @@ class Ranker(BaseScorer):
         return joined(lists)
 
     def for_lists(self, users: Tensor, lists: TopK, eligible: Eligible) -> "Ranker":
-        """With ``users`` as its only ones, for whom it has retrieved these lists.
+        """Return a ranker for only ``users``, whose retrieved candidates are ``lists``.
 
-        Exact lists of all their unseen items spare it a second search of the catalogue.
+        If those are the exact top scores among all unseen items, they are reused, which saves a
+        second search of the catalogue.
         """
         some = self.users.take(users.to(self.device))
         excluded, allowed = eligible.on(self.device, users)
@@ -172,7 +173,7 @@ class Ranker(BaseScorer):
         return ranker
 
     def explain(self, user: int, item: int) -> Explanation:
-        """An item's term is what the score would lose without it, so the terms may overlap."""
+        """Credit each item with the score that is lost without it. These terms may overlap."""
         if self.content is not None and self._needs_content[user]:
             return self.content.explain(user, item)
         score = self._score_of(user, item)
@@ -185,10 +186,10 @@ class Ranker(BaseScorer):
             rows = SparseMatrix.from_entries(pairs, one.rows.csr.values[kept], shape)
             ages = None if one.ages is None else one.ages[kept]
             log = one.log and one.log.without_each(left_out)
-            lesser = self._for_users(
+            ablated = self._for_users(
                 self._unseen_users(rows, self._folded(rows) + offset, ages, log)
             )
-            scores = lesser.scores(torch.arange(shape[0]), torch.full((shape[0], 1), item))
+            scores = ablated.scores(torch.arange(shape[0]), torch.full((shape[0], 1), item))
             terms.append(score - scores[:, 0].cpu())
         remainders = {"unexplained": score - float(torch.cat(terms).double().sum())}
         return Explanation(score, items, torch.cat(terms), remainders, exact=False)
@@ -213,7 +214,10 @@ class Ranker(BaseScorer):
         return torch.where(is_new, F.normalize(predicted), vectors)
 
     def similar_items(self, items: Tensor, k: int, allowed: Tensor | None) -> Served:
-        """A sold item's neighbours are sold ones, if any may be listed. Others go by features."""
+        """Use the embeddings among sold items, and the content features for unsold ones.
+
+        A sold item also uses the features if ``allowed`` has no sold item.
+        """
         if self.content_signal is None or self.models.content is None:
             return self.retriever.similar_items(items, k, allowed)
         is_old = ~self.content_signal.is_unsold.cpu()

@@ -1,4 +1,4 @@
-"""How the two stages are fitted."""
+"""The ``two-stage`` recipe: fitting the base models, and then the ranker that combines them."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ from pyg_rec.recipes.graph_filter import GraphFilterRecipe
 from pyg_rec.recipes.holdout import validation_split
 from pyg_rec.recipes.search import Settings, on_few_users, per_user
 from pyg_rec.recipes.selection import RANKER_USERS, Entry, NotTried, Selection
-from pyg_rec.recipes.sequence import SequenceRecipe, in_support
+from pyg_rec.recipes.sequence import SequenceRecipe, auxiliary_run
 from pyg_rec.recipes.softmax import SoftmaxRecipe
 from pyg_rec.recipes.two_stage.content_signal import with_hidden_items
 from pyg_rec.recipes.two_stage.log_signals import LogModel
@@ -52,7 +52,7 @@ _QUICK_FILTER = GraphFilterRecipe(order=3, flatness=1.5, alpha=0.2, beta=0.4, nu
 
 
 class Stages(NamedTuple):
-    """The models under the ranker, fitted to one graph."""
+    """Hold the base models whose scores the ranker reads, all fitted to one graph."""
 
     retriever: Fitted
     linear: Fitted
@@ -61,7 +61,7 @@ class Stages(NamedTuple):
 
 
 class Trained(NamedTuple):
-    """A ranker's network, and how it read the log, which other data must not change."""
+    """Hold a ranker's network and how it read the log, so that a refit gives the same features."""
 
     network: Network
     reads_log: bool
@@ -76,25 +76,33 @@ class Trained(NamedTuple):
 @register
 @dataclass(frozen=True, kw_only=True)
 class TwoStageRecipe(SoftmaxRecipe):
-    """``lightgcn-softmax`` retrieves, and a ranker that also reads a linear model orders.
+    """Retrieve candidates with several models, then rerank them with a small network.
 
-    The ranker always learns from a split of the training graph, and ``val`` is only reported.
+    ``lightgcn-softmax`` retrieves the candidates. The ranker also reads a linear model and, if the
+    data has them, the order of events, event types and features. It always learns from its own
+    split of the training graph, so ``val`` is only reported. The settings of ``lightgcn-softmax``
+    apply to the retriever; to see them, run ``pyg-rec recipes two-stage``.
 
     Args:
-        linear: The name of a linear recipe, such as ``"ease"``, whose settings validation then
-            chooses; or such a recipe. By default, a graph filter of low order.
-        num_candidates: How many items the ranker orders for a user, or ``k`` if that is more.
-        recency: Whether the ranker also reads the order of each user's interactions.
-        sequence: Whether, with ``recency``, it also trains a small ``sequence`` model, and learns
-            above all what comes next.
-        content: Whether it reads the tables of items and users, if the graph has any; or the
-            ``content`` recipe to read them with.
-        text_model: As for ``content``.
+        linear: The linear model that the ranker reads. A name (``"ease"``, ``"itemknn"``,
+            ``"rp3beta"`` or ``"graph-filter"``) has its settings chosen on validation data. A
+            recipe object keeps the settings that it has. The default is a fast graph filter.
+        num_candidates: How many items are retrieved and reranked for each user, or ``k`` if that is
+            more.
+        recency: Whether the ranker reads the order of each user's interactions, to predict what
+            comes next. The data must have times, or be read with ``ordered=True``.
+        sequence: Whether to train a small ``sequence`` model for the ranker too. It needs
+            ``recency=True``, and can triple the time of a fit.
+        content: Whether the ranker reads the item and user feature tables, if the graph has any. It
+            may also be a ``content`` recipe object, with the settings to use.
+        text_model: A sentence-transformers model, by its name on the Hugging Face Hub or its
+            folder, that compares the text columns of those tables by meaning. ``None`` compares
+            them by their words alone.
     """
 
     name: ClassVar[str] = "two-stage"
     signal: ClassVar[str] = ""
-    turn: ClassVar[int] = 100
+    auto_order: ClassVar[int] = 100
     linear: str | Recipe = _QUICK_FILTER
     num_candidates: int = 200
     recency: bool = False
@@ -112,10 +120,13 @@ class TwoStageRecipe(SoftmaxRecipe):
         for name in ("recency", "sequence"):
             if not isinstance(value := getattr(self, name), bool):
                 raise ValueError(f"{name} must be True or False, got {value!r}")
-        if cast(object, self.content) == ContentRecipe.name:  # As a command spells a recipe.
+        if cast(object, self.content) == ContentRecipe.name:  # The command line's spelling.
             object.__setattr__(self, "content", True)
         if not isinstance(self.content, bool) and getattr(self.content, "signal", "") != "content":
-            raise ValueError(f"content must be True, False or its recipe, got {self.content!r}")
+            raise ValueError(
+                f"content must be True, False or a fitted content model's recipe, got "
+                f"{self.content!r}"
+            )
         object.__setattr__(self, "text_model", ContentRecipe(text_model=self.text_model).text_model)
 
     @property
@@ -124,7 +135,7 @@ class TwoStageRecipe(SoftmaxRecipe):
 
     @property
     def reads_tables(self) -> bool:
-        return not isinstance(self.content, bool)  # A fit that read tables has their recipe here.
+        return not isinstance(self.content, bool)  # A fit that read tables stores a recipe here.
 
     @property
     def has_open_choices(self) -> bool:
@@ -178,11 +189,11 @@ class TwoStageRecipe(SoftmaxRecipe):
         return super().search_space(graph) | {"num_candidates": (50, 500)}
 
     def cost(self, data: Statistics) -> Cost:
-        """Of the ranker alone, since ``auto`` has fitted the models under it."""
-        each = 1.2e-9 * data.edges + 2e-8 * data.items + 1e-5 * data.edges / data.users + 3e-4
-        each += (5e-4 + 6e-8 * data.items) * (data.has_log or data.ordered)
-        each += (2e-4 + 8e-8 * data.items) * data.has_features
-        return Cost(min(0.5 + 5e-4 * data.users, 5.0), each)
+        """Estimate the ranker's time alone, since ``auto`` has already fitted the base models."""
+        listing = 1.2e-9 * data.edges + 2e-8 * data.items + 1e-5 * data.edges / data.users + 3e-4
+        listing += (5e-4 + 6e-8 * data.items) * (data.has_log or data.ordered)
+        listing += (2e-4 + 8e-8 * data.items) * data.has_features
+        return Cost(min(0.5 + 5e-4 * data.users, 5.0), listing)
 
     def for_refit(self, scorer: BaseScorer) -> _WithRanker:
         return _WithRanker(recipe=self, trained=Trained.of(scorer))
@@ -218,25 +229,27 @@ class TwoStageRecipe(SoftmaxRecipe):
 
     def search_within(self, selection: Selection) -> Entry:
         if not {"embeddings", "linear"} <= selection.signals.keys():
-            raise NotTried("it needs the embeddings and a linear model")
+            raise NotTried("it needs lightgcn-softmax and a linear model, and one was not tried")
         embeddings, linear = selection.signals["embeddings"], selection.signals["linear"]
         stages, refit = Stages(embeddings.fitted, linear.fitted), embeddings.refit + linear.refit
-        if selection.sequence_leads():  # Or else it is not worth training again for the refit.
+        if selection.sequence_leads():  # Otherwise the sequence model is not worth its refit.
             sequence = selection.signals["sequence"]
             stages, refit = stages._replace(sequence=sequence.fitted), refit + sequence.refit
         if content := selection.signals.get("content"):
             stages, refit = stages._replace(content=content.fitted), refit + content.refit
         own, users = self.cost(selection.data), len(selection.ranker_validation.held_out.users)
-        selection.require_quick_lists(own)
+        selection.require_fast_serving(own)
         cost = self.cost(selection.data._replace(users=users)).fit
         cost += users * (selection.cost_of(linear.fitted.recipe).per_user + own.per_user)
         data = selection.data
-        # The usual budget counts pairs, and no other candidate can read all else that there is.
+        # The default budget does not apply if only this recipe can use all of the data's signals.
         if selection.budget.is_timed or not (data.has_log or data.ordered or data.has_features):
             selection.require_time(cost + refit - selection.budget.reserved)
         own_recipe = replace(self, content=content is not None or not data.has_features)
         with selection.budget.spending(cost):
-            fitted, values = own_recipe._over(stages)._validated(selection, stages, cost)
+            fitted, values = own_recipe._with_settings_of(stages)._train_and_validate(
+                selection, stages, cost
+            )
         shown = {"linear": linear.fitted.recipe.name, "recency": self.recency}
         shown |= {"sequence": stages.sequence is not None} if self.recency else {}
         return Entry(fitted, values, refit, shown)
@@ -244,7 +257,7 @@ class TwoStageRecipe(SoftmaxRecipe):
     def with_new_ranker(
         self, graph: HeteroData, stages: Stages, validation: Validation, seed: int
     ) -> tuple[Fitted, Tensor]:
-        """The fit; and each user's metric, from a ranker that never saw them."""
+        """Train a ranker. Return the fit, and each validation user's out-of-fold metric."""
         fitted = self.assemble(graph, stages, None)
         depth = max(self.num_candidates, cutoff_of(validation.metric))
         is_hidden = graph[ITEM].get("is_hidden")
@@ -253,9 +266,9 @@ class TwoStageRecipe(SoftmaxRecipe):
         return fitted, validation.as_served(values, fitted.scorer)
 
     def assemble(self, graph: HeteroData, stages: Stages, trained: Trained | None) -> Fitted:
-        """With no ``trained`` ranker, the retriever's order stands."""
+        """Join the base models and the ranker. An untrained ranker keeps the retriever's order."""
         z: Any = stages.retriever.scorer.embeddings()
-        if z.items.size(1) == self.embedding_dim:  # Its popularity is 0.
+        if z.items.size(1) == self.embedding_dim:  # It has no popularity column yet.
             z = with_popularity(z, graph, 0.0).embeddings()
         ages, log = None, None
         usual = None, self.recency or has_log(graph), self.recency or predicts_future(graph)
@@ -274,12 +287,12 @@ class TwoStageRecipe(SoftmaxRecipe):
         models = Models(retriever, linear, ages, log, sequence, content)
         history = [dict(row) for row in stages.retriever.history]
         ranker = Ranker(models, network, self.num_candidates)
-        return Fitted(ranker, self._over(stages), history, stages.retriever.model)
+        return Fitted(ranker, self._with_settings_of(stages), history, stages.retriever.model)
 
     def update(
         self, fitted: Fitted, before: HeteroData, after: HeteroData, run: Run, epochs: int | None
     ) -> Fitted:
-        """The ranker keeps the signals that it was trained on, whatever the recipe would add."""
+        """Update the base models, and keep the ranker with the signals that it was trained on."""
         ranker = cast(Ranker, fitted.scorer)
         retriever = self.retriever.update(fitted, before, after, run, epochs)
         linear = Fitted(ranker.linear, self.linear_recipe)
@@ -297,15 +310,16 @@ class TwoStageRecipe(SoftmaxRecipe):
         check_order(graph, self.recency)
         content, sequence = None, None
         if self.content is not False and has_tables(graph):  # First, as a text model may not load.
-            content = _on_one_rank(self.content_recipe, graph, in_support(run))
+            content = _on_one_rank(self.content_recipe, graph, auxiliary_run(run))
         retriever = self.retriever.fit(graph, run)
         linear = _on_one_rank(self.linear_recipe, graph, run)
         if self.recency and self.sequence:
             recipe = SequenceRecipe().small(Statistics.of(graph))
-            sequence = _on_one_rank(recipe, graph, in_support(run))
+            sequence = _on_one_rank(recipe, graph, auxiliary_run(run))
         return Stages(retriever, linear, sequence, content)
 
-    def _over(self, stages: Stages) -> TwoStageRecipe:
+    def _with_settings_of(self, stages: Stages) -> TwoStageRecipe:
+        """Return this recipe with the settings that the fitted base models used."""
         settings = _retriever_settings(stages.retriever.recipe)
         settings |= {"sequence": stages.sequence is not None} if self.recency else {}
         if stages.content is not None:
@@ -314,9 +328,10 @@ class TwoStageRecipe(SoftmaxRecipe):
             settings["content"] = True
         return replace(self, **settings, linear=stages.linear.recipe)
 
-    def _validated(
+    def _train_and_validate(
         self, selection: Selection, stages: Stages, cost: float
     ) -> tuple[Fitted, Tensor]:
+        """Train a ranker for ``auto``. Return the fit, and each validation user's metric."""
         graph, seed, validation = selection.graph, selection.run.seed, selection.validation
         if selection.refits:
             more = selection.ranker_validation
@@ -324,7 +339,7 @@ class TwoStageRecipe(SoftmaxRecipe):
             return fitted, values[
                 torch.searchsorted(more.held_out.users, validation.held_out.users)
             ]
-        # The user's validation pairs may be judged on, but not learned from.
+        # The user's own validation data only measures the ranker, which trains on an inner split.
         if (inner := self.validation_split(graph, seed)) is None:
             raise NotTried("there are too few interactions to train its ranker")
         run = replace(selection.run_for(cost), validation=replace(validation, held_out=inner[1]))
@@ -335,7 +350,7 @@ class TwoStageRecipe(SoftmaxRecipe):
 
 @dataclass(frozen=True, kw_only=True)
 class _WithRanker(Recipe):
-    """``two-stage`` with a trained ranker, for a refit of the models under it."""
+    """Refit the base models of ``two-stage``, and keep a ranker that is already trained."""
 
     name: ClassVar[str] = TwoStageRecipe.name
     recipe: TwoStageRecipe
@@ -351,15 +366,16 @@ def check_order(graph: HeteroData, recency: bool) -> None:
     if recency and not is_ordered(graph):
         raise ValueError(
             "recency=True needs the order of the interactions; name their time column when you "
-            f"read them, or say {argument('ordered', True)} if the rows are in order"
+            f"read them, or pass {argument('ordered', True)} if the rows are in order"
         )
 
 
 def _on_one_rank(recipe: Recipe, graph: HeteroData, run: Run) -> Fitted:
+    """Fit a recipe. In a distributed job, rank 0 fits it and sends it to the others."""
     if run.group is None:
         return recipe.fit(graph, run)
 
-    def solved() -> Fitted:  # On the CPU, or else all ranks would get it on rank 0's card.
+    def solved() -> Fitted:  # On the CPU, or else every rank would get it on rank 0's GPU.
         own = recipe.fit(graph, replace(run, group=None, checkpoint=None))
         return replace(own, scorer=scorer_on(own.scorer, CPU), model=own.model and own.model.cpu())
 

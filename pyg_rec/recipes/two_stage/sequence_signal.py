@@ -24,7 +24,7 @@ _VOTES = 3.0
 
 @dataclass(frozen=True)
 class SequenceModel:
-    """The vectors that a ``PooledSequence`` gave, and what rebuilds it for other histories."""
+    """Hold a trained ``PooledSequence``'s embeddings, and its weights for new histories."""
 
     z_user: Tensor
     z_item: Tensor
@@ -40,7 +40,7 @@ class SequenceModel:
 
     @derived
     def encoder(self) -> PooledSequence:
-        # Its layer would import PyG below, where PyG's own tensors would have no values.
+        # Import PyG first. On the meta device, the tensors that it creates would have no values.
         import_module("torch_geometric")
         with torch.device("meta"):  # Shapes alone, and no draw from the caller's generator.
             encoder = PooledSequence(len(self.z_user), len(self.z_item), **self.config)
@@ -69,7 +69,7 @@ class SequenceModel:
 
 
 class SequenceSignal:
-    """The encoder's score, against the user's best and as the logarithm of a probability."""
+    """Give the sequence model's score, relative to the user's best and as a log probability."""
 
     num_features = 2
 

@@ -1,4 +1,4 @@
-"""What the ranker reads about a (user, item) pair.
+"""The features that the ranker reads for a (user, item) pair, grouped into signals.
 
 No feature depends on which other items are being scored, so neither does a score.
 """
@@ -19,25 +19,25 @@ from pyg_rec.scoring.dot import DotScorer
 
 REFERENCE_DEPTH = 20  # Scores are read against the mean of a user's best few unseen items.
 _TILE_PAIRS = 1 << 18
-# (how much of an item's weight is left after one more, the softness of the maximum)
+# (the decay of an item's weight for each later item, the temperature of the soft maximum)
 _POOLS, _RECENT_POOLS = [(1.0, 0.03), (1.0, 0.15)], [(0.6, 0.1), (0.9, 0.1)]
 
 
 class Signal(Protocol):
-    """One kind of evidence. It is built from the training users, and then reads any users.
+    """Compute one group of features for any users, from statistics of the training users.
 
-    One that proposes candidates also has ``proposals(users)``, which returns a list of
+    A signal that also proposes candidates has ``proposals(users)``, which returns a list of
     ``Proposal``.
     """
 
     num_features: int
 
     def features(self, users: Users, items: Tensor) -> list[Tensor]:
-        """Each is [users, M] for the users' own ``items`` [users, M], or [users, 1]."""
+        """Return a [users, M] or [users, 1] tensor for each feature. ``items`` is [users, M]."""
 
 
 class EmbeddingSignal:
-    """The retriever's score, against the user's best and as it is."""
+    """Give the retriever's score, both relative to the user's top scores and unchanged."""
 
     num_features = 2
 
@@ -55,7 +55,7 @@ class EmbeddingSignal:
 
 
 class LinearSignal:
-    """A linear model's score, against the user's best."""
+    """Give a linear model's score, relative to the user's top scores."""
 
     num_features = 3
 
@@ -93,7 +93,7 @@ class GraphSignal:
         ]
 
     def two_hops(self, users: Users, weights: Tensor, items: Tensor) -> Tensor:
-        """How strongly those who share a user's items have each of ``items``."""
+        """Return how much the users who share a user's items interact with each of ``items``."""
         sent = users.rows.with_values(weights * self._damping[users.items])
         distinct, slots = items.unique(return_inverse=True)
         reached = product(self._matrix.t(), product_of_rows(self._matrix, sent), rows=distinct)
@@ -101,7 +101,7 @@ class GraphSignal:
 
 
 class NearnessSignal:
-    """Soft maxima of the cosines between an item and the user's own, or their latest."""
+    """Give soft maxima of the cosines between an item and the user's items, all or recent."""
 
     def __init__(self, directions: Tensor, *, recency: bool) -> None:
         self._directions, self._pools = directions, _POOLS + _RECENT_POOLS * recency

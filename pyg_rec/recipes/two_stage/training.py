@@ -1,4 +1,4 @@
-"""Training the ranker, on pairs that the models under it have not seen."""
+"""Train the ranker, on held-out pairs that the base models have not seen."""
 
 import copy
 import math
@@ -18,7 +18,7 @@ from pyg_rec.recipes.two_stage.ranker import Ranker
 
 _MIN_STEPS, _MAX_STEPS = 40, 400
 _USERS_PER_STEP = 3
-_CHECKS = (0, 0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.75, 1)  # As shares of the steps.
+_CHECKS = (0, 0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.75, 1)  # Validate at these shares of the steps.
 _MIN_BATCH_LISTS, _MAX_BATCH_LISTS = 24, 96
 _BATCHES_PER_PASS = 50
 _SCORED_LISTS = 256
@@ -30,7 +30,7 @@ _MOST_FULL_FLOATS = 1 << 28
 
 
 class Lists(NamedTuple):
-    """Validation users' candidates, of which each has at least one hit."""
+    """Hold the candidate lists of the validation users who have a held-out item among them."""
 
     features: Tensor  # [users, candidates, features]
     hits: Tensor  # A mask, or weights that sum to at most `num_held_out`.
@@ -45,9 +45,9 @@ class Lists(NamedTuple):
 def train_ranker(
     ranker: Ranker, validation: Validation, depth: int, seed: int, is_hidden: Tensor | None = None
 ) -> Tensor:
-    """Give it a new network, and return each user's metric in ``train_network``'s order.
+    """Train a new network for ``ranker``, and return each validation user's out-of-fold metric.
 
-    Of the new items, it learns only from those that were hidden. The others have no hit to find.
+    Among new items, only the hidden ones are candidates, since no other can be a held-out item.
     """
     held_out, allowed = validation.held_out, None
     if is_hidden is not None and ranker.content_signal is not None:
@@ -71,10 +71,10 @@ def train_ranker(
 
 
 def soonest_first(log: Log, truth: SparseMatrix) -> SparseMatrix:
-    """Return a weight for each held-out pair, which falls with its distance from the training rows.
+    """Weight each held-out pair by how soon it follows the user's training events.
 
-    With equal weights, a ranker is poor at the very next item. With that item alone, it is poor at
-    all that follow.
+    With equal weights, the ranker predicts the very next item poorly. With only the next item, it
+    predicts the later ones poorly.
     """
     rows = truth.contains(log.owners, log.items)
     owners, ages = log.owners[rows], log.ages[rows]
@@ -95,7 +95,7 @@ def _features(ranker: Ranker, items: Tensor) -> Tensor:
     """Return [users, candidates, features], in half precision if they would fill much memory."""
     shape = *items.shape, ranker.num_features
     dtype = torch.float32 if math.prod(shape) <= _MOST_FULL_FLOATS else torch.float16
-    job = f"the ranker's {shape[2]} features of {items.numel():,} pairs"
+    job = f"training two-stage's ranker on {items.numel():,} candidates with {shape[2]} features"
     require_memory(math.prod(shape) * dtype.itemsize, job, "lower num_candidates")
     features, start = torch.empty(shape, dtype=dtype, device=ranker.device), 0
     for block in ranker.feature_blocks(torch.arange(len(items)), items):
@@ -104,9 +104,10 @@ def _features(ranker: Ranker, items: Tensor) -> Tensor:
 
 
 def train_network(lists: Lists, k: int, seed: int) -> tuple[Network, Tensor]:
-    """Return the network, and each list's best ``k`` positions by a member that never saw it.
+    """Return the trained network, and the positions of each list's out-of-fold top ``k``.
 
-    Those users also say how long to train, so with few of them the network stays near its start.
+    The out-of-fold loss also decides when to stop, so with few users the network stays near its
+    start.
     """
     generator, device = generator_for(seed), lists.features.device
     network = Network(lists.features.size(2), generator).to(device)
@@ -117,24 +118,24 @@ def train_network(lists: Lists, k: int, seed: int) -> tuple[Network, Tensor]:
     if len(order) >= 2 * MEMBERS:
         network = _trained(network, lists, folds, generator)
     network.requires_grad_(False)
-    positions = _unseen_scores(network, lists, folds).topk(k).indices
+    positions = _out_of_fold_scores(network, lists, folds).topk(k).indices
     return network, positions[torch.cat(folds).argsort()].cpu()
 
 
 def _trained(
     network: Network, lists: Lists, folds: list[Tensor], generator: torch.Generator
 ) -> Network:
-    """Each member trains on all folds but its own. Only the checks wait for a GPU."""
+    """Train each ensemble member on all folds but its own. Only the checks wait for a GPU."""
     checked = [fold[:_CHECKED_LISTS] for fold in folds]
     optimizer = torch.optim.AdamW(network.parameters(), _LR, weight_decay=_WEIGHT_DECAY, fused=True)
     best, least, best_step = network, torch.inf, 0
-    # With no copy of the features.
-    judged = lists._replace(features=lists.hits).take(torch.cat(checked))
+    # The loss reads no features, so `hits` stands in for them, which saves a copy.
+    checked_lists = lists._replace(features=lists.hits).take(torch.cat(checked))
     steps = min(max(len(lists.hits) // _USERS_PER_STEP, _MIN_STEPS), _MAX_STEPS)
     checks = {round(share * steps) for share in _CHECKS}
     for step, drawn in enumerate(_batches(folds, steps + 1, generator)):
         if step in checks:
-            loss = float(_loss(_unseen_scores(network, lists, checked), judged))
+            loss = float(_loss(_out_of_fold_scores(network, lists, checked), checked_lists))
             if loss < least:
                 best, least, best_step = copy.deepcopy(network), loss, step
             elif step >= max(4 * best_step, _MIN_STEPS):
@@ -150,7 +151,7 @@ def _trained(
 
 
 def _batches(folds: list[Tensor], steps: int, generator: torch.Generator) -> Tensor:
-    """[steps, members, lists] of users. A member passes over all of its own before any repeats."""
+    """Draw [steps, members, lists] of users. A member sees all of its users before any repeats."""
     pools = [torch.cat(folds[:member] + folds[member + 1 :]) for member in range(MEMBERS)]
     fewest = min(map(len, pools))
     size = min(max(fewest // _BATCHES_PER_PASS, _MIN_BATCH_LISTS), _MAX_BATCH_LISTS, fewest)
@@ -163,14 +164,14 @@ def _batches(folds: list[Tensor], steps: int, generator: torch.Generator) -> Ten
 
 
 def _loss(scores: Tensor, lists: Lists) -> Tensor:
-    """A softmax over each list. Every user weighs the same, as they do in the metrics."""
-    log_chances = scores.masked_fill(~lists.present, -1e4).log_softmax(-1)
-    return -((log_chances * lists.hits).sum(-1) / lists.num_held_out).mean()
+    """Return the softmax loss over each list. Every user has equal weight, as in the metrics."""
+    log_probabilities = scores.masked_fill(~lists.present, -1e4).log_softmax(-1)
+    return -((log_probabilities * lists.hits).sum(-1) / lists.num_held_out).mean()
 
 
 @torch.no_grad()
-def _unseen_scores(network: Network, lists: Lists, folds: list[Tensor]) -> Tensor:
-    """The scores of the folds' users in turn, each by the member that does not train on them."""
+def _out_of_fold_scores(network: Network, lists: Lists, folds: list[Tensor]) -> Tensor:
+    """Score each fold's users with the ensemble member that was not trained on them."""
     blocks = []
     for member, fold in enumerate(folds):
         for block in fold.split(_SCORED_LISTS):

@@ -1,4 +1,4 @@
-"""What the ranker knows about the users that it ranks for."""
+"""The inputs that the ranker has for a batch of users."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,15 +13,15 @@ from pyg_rec.ops.product import product
 
 @dataclass(frozen=True)
 class Users:
-    """Histories and embeddings of a batch of users, trained or new.
+    """Hold the histories and embeddings of a batch of users, trained or new.
 
     Args:
-        rows: [users, items] of interactions.
-        vectors: [users, width], their vectors in the retriever.
-        ages: For each entry of ``rows``, how many of that user's came later.
-        best: The retriever's best scores of each one's unseen items, if they are known already.
-        log: Their rows of every kind, if the ranker reads those.
-        sequence_vectors: Their vectors in the sequence model, if there is one.
+        rows: The [users, items] matrix of their interactions.
+        vectors: Their [users, width] embeddings in the retriever.
+        ages: For each entry of ``rows``, the number of that user's interactions that came later.
+        best: The retriever's top scores among each user's unseen items, if already computed.
+        log: Their events of every type, if the ranker reads the event log.
+        sequence_vectors: Their embeddings in the sequence model, if there is one.
     """
 
     rows: SparseMatrix
@@ -74,7 +74,7 @@ class Users:
         return Users(self.rows.to(device), self.vectors.to(device), ages, best, log, sequences)
 
     def decayed(self, memory: float) -> Tensor:
-        """A weight for each entry, of which the share ``memory`` is left after each later one."""
+        """Return each entry's weight, which is multiplied by ``memory`` for each later entry."""
         if memory == 1:
             return torch.ones_like(self.rows.csr.values)
         assert self.ages is not None
@@ -90,9 +90,9 @@ class Users:
 
 
 def entry_ages(rows: SparseMatrix, pairs: Tensor) -> Tensor:
-    """``Users.ages``, from ``pairs`` that run from earliest to latest.
+    """Compute ``Users.ages`` from ``pairs``, which are ordered from earliest to latest.
 
-    A repeated pair has its last place, and an entry that is not among them counts as latest.
+    A repeated pair takes its last position. An entry that is not in ``pairs`` counts as the latest.
     """
     owners, items = rows.indices()
     slots = torch.searchsorted(owners * rows.shape[1] + items, pairs[0] * rows.shape[1] + pairs[1])
@@ -105,5 +105,5 @@ def entry_ages(rows: SparseMatrix, pairs: Tensor) -> Tensor:
 
 
 def target_order(log: Log) -> Tensor:
-    """Return the pairs of the rows that are predicted, with each user's from earliest to latest."""
+    """Return the (user, item) pairs of the target events, from each user's earliest to latest."""
     return torch.stack([log.owners, log.items])[:, log.is_target()]
