@@ -35,14 +35,16 @@ def assert_scores_are_linear(scorer, x, weights):
 
 
 @given(st.integers(1, 12), st.integers(1, 12), st.sampled_from([0.5, 30]), st.integers(0, 99))
-def test_ease_is_the_closed_form_from_either_side(num_users, num_items, l2, seed):
+def test_ease_matches_the_closed_form_on_the_user_side_and_the_item_side(
+    num_users, num_items, l2, seed
+):
     x = interactions(num_users, num_items, seed)
     scorer = fit_ease(matrix_of(x), l2, None)
     assert_scores_are_linear(scorer, x, ease_weights(x, l2))
 
 
 @pytest.mark.parametrize("shape", [(9, 30), (30, 9)])
-def test_ease_in_tiles_and_single_precision(shape, monkeypatch):
+def test_ease_matches_the_closed_form_in_tiles_and_float32(shape, monkeypatch):
     for module in (ease, ranking):
         monkeypatch.setattr(module, "TILE_SCORES", 20)
     monkeypatch.setattr(ease, "_MAX_DOUBLE_SIDE", 0)
@@ -53,7 +55,7 @@ def test_ease_in_tiles_and_single_precision(shape, monkeypatch):
 
 
 @pytest.mark.parametrize(("shape", "count"), [((9, 30), 100), ((30, 9), 1e5)])
-def test_ease_with_one_large_play_count(shape, count):
+def test_ease_stays_accurate_with_one_very_large_weight(shape, count):
     x = interactions(*shape)
     x[0, 0] = count
     scores, unseen = fit_ease(matrix_of(x), 10.0, None).scores(torch.arange(len(x))), x == 0
@@ -83,7 +85,7 @@ def test_item_knn_keeps_each_items_nearest_by_shrunk_cosine(num_items, k, shrink
     assert_scores_are_linear(ItemKNN.fit(matrix_of(x), k, shrinkage), x, weights)
 
 
-def test_item_knn_without_shrinkage_on_an_item_that_nobody_has():
+def test_item_knn_without_shrinkage_scores_zero_for_an_item_with_no_users():
     scorer = ItemKNN.fit(matrix_of(torch.tensor([[1, 1, 0], [1, 0, 0]])), 5, 0)
     assert scorer.scores(torch.tensor([1]))[0].tolist() == pytest.approx([0, 0.5**0.5, 0])
 
@@ -103,6 +105,6 @@ def test_popularity_counts_users_and_not_weights():
         (lambda seen: ItemKNN.fit(seen, 1, -1), "shrinkage"),
     ],
 )
-def test_bad_settings(solve, cause):
+def test_bad_settings_are_refused(solve, cause):
     with pytest.raises(ValueError, match=cause):
         solve(matrix_of(torch.ones(4, 4)))

@@ -49,4 +49,5 @@ def fit(graph, **settings):
 
 
 def at_home(frame):
+    """Return the share of a frame's rows whose first two ids are of the same department."""
     return (frame.iloc[:, 0] % 4 == frame.iloc[:, 1] % 4).mean()

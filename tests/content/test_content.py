@@ -29,7 +29,7 @@ TITLES = {"text": cells("text")}
 
 
 @pytest.mark.parametrize("role", ROLES)
-def test_each_kind_of_column_places_new_items_despite_gaps(role, tmp_path):
+def test_each_column_role_serves_cold_start_items_despite_missing_values(role, tmp_path):
     column = pd.Series(cells(role)).where(~np.isin(ITEMS, [0, 1, 2, 3, 95]), None)
     fit(read({role: column})).save(tmp_path / "model.rec")
     model = pyg_rec.load(tmp_path / "model.rec")
@@ -48,7 +48,7 @@ def test_each_kind_of_column_places_new_items_despite_gaps(role, tmp_path):
     ("role", "extremes"),
     [("number", [1.7e308, -1.7e308, 1e-320, 0.0]), ("vector", [[3e38, 2.0], [-3e38, 2.0]])],
 )
-def test_extreme_values_leave_the_other_rows_their_places(role, extremes):
+def test_extreme_feature_values_do_not_affect_other_items(role, extremes):
     model = fit(read({role: [*cells(role)[: -len(extremes)], *extremes]}))
     assert np.isfinite(model.recommend().score).all()
     assert at_home(model.similar_items(NEW[:8], 3, among=OLD)) > 0.9
@@ -72,7 +72,7 @@ def test_columns_of_noise_change_no_list():
     assert_frame_equal(fit(read(TITLES | noise)).recommend(), fit(read(TITLES)).recommend())
 
 
-def test_two_columns_that_each_tell_half_combine():
+def test_two_partly_informative_columns_are_combined():
     halves = {"category_a": (ITEMS % 2).astype(str), "number_b": ITEMS % 4 // 2}
     assert at_home(fit(read(halves)).recommend(BUYERS, 4, items=NEW)) == 1
 
@@ -87,7 +87,7 @@ def test_words_match_across_case_accents_endings_and_scripts(asked, found):
 
 
 @pytest.mark.parametrize("with_items", [False, True])
-def test_a_user_with_only_attributes_gets_a_list_of_their_own(with_items, tmp_path):
+def test_a_user_with_only_features_gets_a_personal_list(with_items, tmp_path):
     segments = [*cells("category", USERS)[:-1], None]
     fit(read(TITLES if with_items else None, {"category": segments})).save(tmp_path / "model.rec")
     model = pyg_rec.load(tmp_path / "model.rec")
@@ -100,7 +100,7 @@ def test_a_user_with_only_attributes_gets_a_list_of_their_own(with_items, tmp_pa
     assert parts.sum() == pytest.approx(model.score(120, 0)[0])
 
 
-def test_an_items_scores_are_the_same_from_either_side():
+def test_scores_are_equal_whether_computed_by_user_or_by_item():
     segments = [*cells("category", USERS)[:-1], None]
     model = fit(read(TITLES, {"category": segments}))
     by_user = np.stack([model.score(user, ITEMS) for user in USERS])
@@ -110,7 +110,7 @@ def test_an_items_scores_are_the_same_from_either_side():
 
 
 @pytest.mark.parametrize("role", ROLES)
-def test_update_places_new_rows_and_moves_changed_ones(role, tmp_path):
+def test_update_uses_the_features_of_new_and_changed_items(role, tmp_path):
     fit(read({role: cells(role)})).save(tmp_path / "model.rec")
     old = pyg_rec.load(tmp_path / "model.rec")
     # The item 80 moves to the department 1.
@@ -128,7 +128,7 @@ def test_a_category_that_first_comes_with_an_update_is_learned():
     assert model.recommend_from_history({"guest": [200]}, 1)["item"].tolist() == [201]
 
 
-def test_views_count_in_a_log(tmp_path):
+def test_view_events_count_towards_a_users_content_scores(tmp_path):
     views = pd.DataFrame({"user": 501, "item": [1, 5, 5], "type": "view"})
     rows = pd.concat([ROWS.assign(type="buy"), views])
     graph = read(TITLES, rows=rows, event="type", target="buy", repeats=True)
@@ -149,7 +149,7 @@ def test_settings_are_chosen_on_hidden_items():
     assert_frame_equal(quiet_fit(graph, model.recipe).recommend(), model.recommend())
 
 
-def test_auto_tries_it_only_with_a_table():
+def test_auto_tries_content_only_with_a_feature_table():
     train, val, _ = ColdStartSplit(val=0.2)(read(TITLES))
     tried = quiet_fit(train, val=val, epochs=1).history.set_index("candidate")["ndcg@20"]
     assert tried["content"] > 2 * tried["ease"]
@@ -175,7 +175,7 @@ def test_a_text_model_with_no_text_is_warned_of():
         fit(read({"tags": cells("tags")}), text_model="never/loaded")
 
 
-def test_a_loaded_model_serves_with_no_encoder_imported(tmp_path, monkeypatch):
+def test_a_loaded_model_serves_without_importing_sklearn(tmp_path, monkeypatch):
     fit(read(TITLES)).save(tmp_path / "model.rec")
     for name in [name for name in sys.modules if name.partition(".")[0] == "sklearn"]:
         monkeypatch.setitem(sys.modules, name, None)

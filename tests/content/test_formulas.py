@@ -28,7 +28,7 @@ def test_the_polynomial_is_near_the_ridge_regression(l2, steps, error):
     assert (found - exact).norm() < error * exact.norm()
 
 
-def test_scores_are_a_walk_and_then_the_regression():
+def test_scores_match_a_dense_random_walk_followed_by_ridge_regression():
     seen = random_mask(9, 30, 0.4, seed=1) * KNOWN * (randn(9, 30).abs() + 0.5)
     known = seen.any(0)
     ridge = FeatureRidge.fit(matrix_of(FEATURES), known, 1.0, 3)

@@ -35,7 +35,7 @@ def with_features():
 
 
 @pytest.mark.parametrize("decoder", [DotDecoder, lambda: MLPDecoder(8, [16])])
-def test_nodes_with_only_features_get_the_models_own_lists(decoder, tmp_path):
+def test_cold_start_nodes_with_features_are_ranked_by_the_model_not_the_fallback(decoder, tmp_path):
     torch.manual_seed(0)
     model = quiet_fit(with_features(), Model(FromFeatures(), decoder()), **QUICK)
     model.save(tmp_path / "model.rec")
@@ -52,7 +52,7 @@ def test_nodes_with_only_features_get_the_models_own_lists(decoder, tmp_path):
         assert not one.explain(NEWCOMERS[0], NEW[0]).attrs["fallback"]
 
 
-def test_tags_place_new_nodes_in_a_hetero_encoder():
+def test_a_hetero_encoder_serves_cold_start_nodes_by_their_tags():
     torch.manual_seed(0)
     graph = read({"category": cells("category")}, {"category": cells("category", USERS)})
     encoder = HeteroEncoder(graph, [SAGEConv(8, 8)], 8)

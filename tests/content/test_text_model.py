@@ -15,7 +15,7 @@ MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 UNHEARD = ["A pot for brewing green leaves", "Mountain bike", "String quartet", "Camping gear"]
 
 
-def test_a_text_model_places_titles_that_share_no_word(tmp_path, capfd):
+def test_a_text_model_matches_titles_that_share_no_word(tmp_path, capfd):
     pytest.importorskip("sentence_transformers")
     graph = read({"text": [*cells("text")[:-4], *UNHEARD]})
     assert fit(graph).similar_items(NEW[-4:], 1).fallback.all()

@@ -31,7 +31,7 @@ def fitted(recipe, events=False):
     return quiet_fit((BROWSING if events else GROCERIES)[0], recipe, **SMALL.get(recipe, {}))
 
 
-def test_frequent_is_a_sum_over_the_users_rows():
+def test_frequent_scores_are_decayed_sums_of_a_users_events():
     rows = browsing().assign(age=lambda rows: 9 - rows.time)
     graph = read(rows, time="time", event="type", target="buy")
     model = quiet_fit(graph, "frequent", memory=0.5, other_events=0.25)
@@ -43,7 +43,7 @@ def test_frequent_is_a_sum_over_the_users_rows():
     assert lists.fallback.tolist() == [False] * 10 + [True] * 2
 
 
-def test_transitions_are_scaled_counts_of_what_came_later():
+def test_transitions_scores_match_dense_normalised_transition_counts():
     rows = groceries(30, 12, 5)
     baskets = np.zeros((30, 5, 12))
     baskets[rows.user, rows.time, rows["item"]] = 1
@@ -67,7 +67,7 @@ def test_a_sequence_is_trained_on_the_baskets_before_each_row():
     assert dict(parts) == {1: [-1, 0], 2: [-1, 0], 3: [1, 2], 4: [1, 2]}
 
 
-def test_the_sampled_softmax_estimates_the_whole_one():
+def test_the_sampled_softmax_approximates_the_full_softmax():
     recipe = SequenceRecipe(embedding_dim=8, temperature=0.3, num_negatives=20_000)
     model = recipe.untrained(GROCERIES[0], 0).eval()
     batch = next(recipe.batch_sampler()(GROCERIES[0], 50, torch.Generator()))
@@ -76,7 +76,7 @@ def test_the_sampled_softmax_estimates_the_whole_one():
     assert recipe.objective(model, None, batch).item() == pytest.approx(expected.item(), abs=0.02)
 
 
-def test_a_sequence_learns_which_way_a_walk_goes():
+def test_sequence_learns_the_direction_of_a_walk():
     train, _, test = LeaveOneOutSplit(val=False)(walks())
     model = quiet_fit(train, "sequence", **SMALL["sequence"] | {"epochs": 20})
     assert pyg_rec.evaluate(model, test, 1)["recall@1"] > 0.9
@@ -84,7 +84,7 @@ def test_a_sequence_learns_which_way_a_walk_goes():
     assert model.recommend_from_history(histories, k=1)["item"].tolist() == [14, 19]
 
 
-def test_the_default_finds_both_the_staples_and_what_comes_next():
+def test_auto_predicts_both_repeat_purchases_and_new_items():
     model = quiet_fit(GROCERIES[0], epochs=3)
     ours, counts = (pyg_rec.evaluate(one, GROCERIES[1], 8) for one in (model, fitted("frequent")))
     assert model.recipe.name == "two-stage"
@@ -99,7 +99,7 @@ def test_an_abandoned_cart_is_recommended_and_a_purchase_is_not():
     assert model.recommend(k=20).merge(bought).empty
 
 
-def test_metrics_are_those_of_the_lists_also_for_repeats_and_new_items_apart():
+def test_overall_repeat_and_new_recall_match_the_recommended_lists():
     past, future = (groceries().query(when) for when in ("time < 7", "time == 7"))
     model = fitted("two-stage")
     future = future.merge(model.recommend(k=5), how="left").assign(hit=lambda f: f["rank"].notna())
@@ -131,7 +131,7 @@ def test_exclude_seen_follows_the_data_unless_it_is_given():
 
 
 @pytest.mark.parametrize("recipe", ["frequent", "transitions", "sequence"])
-def test_a_known_users_rows_as_a_history_get_that_users_list(recipe):
+def test_a_known_users_events_passed_as_a_history_reproduce_their_list(recipe):
     model, rows = fitted(recipe, events=True), browsing().query("user < 3 and time < 9")
     histories = read(rows.iloc[::-1], time="time", event="type")
     lists = model.recommend_from_history(histories).sort_values(["user", "rank"], ignore_index=True)
@@ -173,7 +173,7 @@ def test_an_update_equals_a_fit_to_the_whole_log():
         updated.update(read(late.replace("cart", "share"), time="time", event="type"))
 
 
-def test_an_explanation_says_how_often_and_how_lately():
+def test_an_explanations_detail_gives_frequency_and_recency():
     rows = pd.DataFrame({"user": 0, "item": list("aabac"), "time": [1, 2, 2, 3, 5]})
     model = quiet_fit(
         read(rows, time="time", repeats=True), "frequent", memory=1, other_events=None
@@ -185,7 +185,9 @@ def test_an_explanation_says_how_often_and_how_lately():
     }
 
 
-def test_the_commands_read_later_tables_as_the_first(tmp_path, monkeypatch, capsys):
+def test_update_and_recommend_commands_reuse_the_reading_options_of_fit(
+    tmp_path, monkeypatch, capsys
+):
     monkeypatch.chdir(tmp_path)
     browsing().to_csv("log.csv", index=False)
     pd.DataFrame({"user": 999, "item": [7], "type": "cart", "time": 11}).to_csv(
@@ -205,7 +207,7 @@ def test_the_commands_read_later_tables_as_the_first(tmp_path, monkeypatch, caps
         )
 
 
-def test_a_cut_at_a_date_counts_the_later_repeats_that_it_leaves_out(tmp_path, capsys):
+def test_a_date_split_reports_how_many_repeats_it_leaves_out(tmp_path, capsys):
     rows = groceries().assign(time=lambda rows: 20240101 + rows.time)
     rows.to_csv(path := tmp_path / "log.csv", index=False)
     flags = "--time", "time", "--test-from", "2024-01-08", "--recipe", "popularity"
@@ -217,7 +219,7 @@ def test_a_cut_at_a_date_counts_the_later_repeats_that_it_leaves_out(tmp_path, c
 
 
 @pytest.mark.parametrize("blank", [None, " "])
-def test_a_model_with_weights_takes_views_that_have_no_quantity(blank):
+def test_a_weighted_model_accepts_view_events_with_no_weight(blank):
     rows = browsing(40).assign(weight=lambda rows: np.where(rows.type == "buy", 2, np.nan))
     model = quiet_fit(read(rows, event="type", target="buy", weight="weight"), "itemknn")
     views = pd.DataFrame({"user": [0, 99], "item": rows["item"][:2], "type": "view"})

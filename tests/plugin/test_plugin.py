@@ -41,7 +41,7 @@ def python(tmp_path_factory):
     return run
 
 
-def test_its_recipes_pass_the_suites_that_run_over_every_recipe(python):
+def test_plugin_recipes_pass_the_suites_that_run_over_every_recipe(python):
     suites = (f"tests/{suite}" for suite in SUITES)
     report = python(
         "pytest", "-v", "--tb=short", "-p", "no:cacheprovider", "-k", "plugin-", *suites
@@ -51,7 +51,7 @@ def test_its_recipes_pass_the_suites_that_run_over_every_recipe(python):
             assert re.search(rf"{suite}::.*{recipe}.* PASSED", report), (suite, recipe)
 
 
-def test_the_command_finds_it_with_no_flag(python, tmp_path):
+def test_commands_find_an_installed_plugin_without_the_plugin_flag(python, tmp_path):
     path = tmp_path / "model.rec"
     settings = "--recipe", "plugin-smoothing", "--epochs", 1, "--set", "share=0.25"
     python("pyg_rec", "fit", "synthetic", *settings, "--out", path)

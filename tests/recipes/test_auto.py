@@ -33,7 +33,7 @@ def with_val():
     return quiet_fit(TRAIN, val=VAL, epochs=5)
 
 
-def test_it_is_the_default_and_says_what_it_tried_and_why():
+def test_auto_is_the_default_and_its_history_lists_each_candidate_with_a_note():
     history = default_fit().history.set_index("candidate")
     assert history.index.tolist() == CANDIDATES
     winner = history["ndcg@20"].idxmax()
@@ -41,7 +41,7 @@ def test_it_is_the_default_and_says_what_it_tried_and_why():
     assert history.note.drop(winner).str.startswith("behind by").all()
 
 
-def test_it_reads_order_where_that_wins_and_refits_on_everything():
+def test_auto_chooses_recency_when_it_wins_and_refits_on_all_the_data():
     model = default_fit()
     assert model.recipe.recency
     assert pyg_rec.evaluate(model, VAL, k=1)["recall@1"] > 0.9
@@ -56,13 +56,13 @@ def test_a_sequence_model_that_is_far_ahead_shortens_the_search_of_the_others(mo
     assert "sequence=True" in history.settings["two-stage"]
 
 
-def test_order_is_not_read_after_a_random_split_or_when_refused():
+def test_recency_is_off_after_a_random_split_or_when_set_to_false():
     for graph, settings in ((RandomSplit()(walks())[0], {}), (TRAIN, {"recency": False})):
         history = quiet_fit(graph, epochs=2, **settings).history
         assert "recency=False" in history.settings.iloc[-1]
 
 
-def test_with_val_the_winners_metric_is_the_models_own():
+def test_with_val_the_winners_reported_metric_equals_evaluate():
     model = with_val()
     metric = pyg_rec.evaluate(model, VAL)["ndcg@20"]
     assert model.history["ndcg@20"].max() == pytest.approx(metric)
@@ -74,32 +74,32 @@ def test_without_a_budget_a_slow_clock_changes_nothing(monkeypatch):
     assert_frame_equal(quiet_fit(TRAIN, epochs=10).recommend(), expected)
 
 
-def test_a_spent_budget_leaves_what_there_was_time_for():
+def test_an_exhausted_time_budget_returns_the_first_candidate():
     model = quiet_fit(TRAIN, time_budget=1e-9)
     assert model.recipe.name == "popularity"
     assert model.history.note[1:].str.startswith("not tried").all()
 
 
-def test_ease_is_passed_over_above_its_memory_cap(capsys):
+def test_ease_is_skipped_above_max_memory(capsys):
     pyg_rec.fit(planted()[0], epochs=1, max_memory=1e-9)
     assert "ease             not tried: EASE on 90 users" in capsys.readouterr().err
 
 
-def test_twenty_rows_are_too_few_to_choose_on():
+def test_too_few_interactions_for_validation_warn_and_fit_a_default():
     with pytest.warns(UserWarning, match="too few interactions"):
         model = quiet_fit(graph_of(random_mask(6, 8)))
     assert "too few" in model.history.note[0]
     assert len(model.recommend(k=1)) == 6
 
 
-def test_epochs_that_were_asked_for_are_not_passed_over(monkeypatch):
+def test_explicit_epochs_are_trained_even_beyond_the_default_budget(monkeypatch):
     monkeypatch.setattr(
         SoftmaxRecipe, "cost", lambda self, data: Cost(1000.0 * (self.epochs or 1), 0)
     )
     assert quiet_fit(planted()[0], epochs=1).history["ndcg@20"].notna().all()
 
 
-def test_short_of_time_it_narrows_the_embeddings_before_it_drops_them(monkeypatch):
+def test_a_tight_budget_lowers_embedding_dim_before_it_skips_the_embeddings(monkeypatch):
     def cost(recipe, data):
         return Cost((8 + (recipe.epochs or 1)) * recipe.embedding_dim / 44, 0)
 
@@ -133,7 +133,7 @@ def search_embeddings(monkeypatch):
     ("peak", "deviation", "lengths"),
     [(80, 0, [80, 80]), (40, 0, [80, 40, 40]), (20, 0, [80, 40, 20]), (20, 9, [80, 80])],
 )
-def test_only_the_best_short_trial_goes_on_unless_that_clearly_does_harm(
+def test_the_best_short_trial_is_trained_in_full_unless_that_is_clearly_worse(
     peak, deviation, lengths, search_embeddings
 ):
     def metric(recipe):
@@ -153,7 +153,7 @@ def test_with_many_users_the_next_lower_temperature_is_trained_to_the_end_too(
     assert search_embeddings(metric) == [(80, 0.19), (80, 0.14), (80, 0.14)]
 
 
-def test_a_long_trial_that_does_not_fit_leaves_the_best_short_one(search_embeddings):
+def test_a_long_trial_that_runs_out_of_memory_keeps_the_best_short_one(search_embeddings):
     def metric(recipe):
         if recipe.epochs > 20:
             raise MemoryError
@@ -162,7 +162,7 @@ def test_a_long_trial_that_does_not_fit_leaves_the_best_short_one(search_embeddi
     assert search_embeddings(metric)[-1] == (20, 0.19)
 
 
-def test_a_later_trial_that_does_not_fit_leaves_the_earlier_ones(monkeypatch):
+def test_a_trial_that_runs_out_of_memory_keeps_the_earlier_trials(monkeypatch):
     def solve_once(recipe, seen):
         if recipe.l2 != 100:
             raise MemoryError
@@ -174,7 +174,7 @@ def test_a_later_trial_that_does_not_fit_leaves_the_earlier_ones(monkeypatch):
     assert history.settings["ease"] == "l2=100"
 
 
-def test_ctrl_c_in_the_blend_keeps_the_embeddings_that_won(monkeypatch):
+def test_ctrl_c_during_two_stage_returns_the_best_embedding_model(monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
@@ -190,7 +190,7 @@ def test_a_budget_and_a_checkpoint_exclude_each_other(tmp_path):
         quiet_fit(TRAIN, time_budget=5, checkpoint=tmp_path / "fit.ckpt")
 
 
-def test_a_climb_finds_the_peak_of_a_hill_without_visiting_all_of_it():
+def test_hill_climbing_finds_the_peak_without_trying_the_whole_grid():
     def height(settings):
         return torch.tensor([-((settings["x"] - 2.0) ** 2) - (settings["y"] - 8) ** 2])
 
@@ -199,7 +199,7 @@ def test_a_climb_finds_the_peak_of_a_hill_without_visiting_all_of_it():
     assert len(trials) < 15
 
 
-def test_a_gain_within_the_noise_is_not_evidence():
+def test_a_gain_within_two_standard_errors_keeps_the_default():
     first, noisy, steady = torch.zeros(4), torch.tensor([1.0, -1, 1, -0.6]), torch.full((4,), 0.1)
     assert best_of([("first", first), ("noisy", noisy)], evidence=2)[0] == "first"
     assert best_of([("first", first), ("steady", steady)], evidence=2)[0] == "steady"

@@ -53,7 +53,7 @@ def ials_systems(weights, fixed):
     return systems, (confidence * (weights > 0)) @ fixed
 
 
-def test_ials_ends_where_the_gradient_of_its_loss_is_zero():
+def test_ials_converges_to_a_stationary_point_of_its_loss():
     scorer = quiet_fit(GRAPH, "ials", **IALS, iterations=300)._scorer
     x, y = (z.clone().requires_grad_() for z in (scorer.z_user, scorer.z_item))
     misfit = ((1 + IALS["alpha"] * WEIGHTS) * (SEEN.float() - x @ y.T).square()).sum()
@@ -64,7 +64,7 @@ def test_ials_ends_where_the_gradient_of_its_loss_is_zero():
     assert max(grad.abs().max() for grad in torch.autograd.grad(loss, (x, y))) < 1e-2
 
 
-def test_ials_solves_exactly_for_its_users_however_early_it_stops():
+def test_ials_user_embeddings_are_exact_solutions_even_after_one_iteration():
     scorer = quiet_fit(GRAPH, "ials", **IALS, iterations=1)._scorer
     expected = torch.linalg.solve(*ials_systems(WEIGHTS, scorer.z_item))
     torch.testing.assert_close(scorer.z_user, expected, atol=1e-4, rtol=1e-4)
@@ -79,12 +79,12 @@ def test_ials_explains_by_confidence_times_weighted_similarity():
     assert model.explain(3, 7).attrs["exact"]
 
 
-def test_ials_starts_from_the_seed():
+def test_ials_initialisation_depends_on_the_seed():
     first, other = (quiet_fit(GRAPH, "ials", **IALS, iterations=1, seed=seed) for seed in (0, 1))
     assert not torch.allclose(all_scores(first), all_scores(other), atol=1e-3)
 
 
-def test_ials_says_when_its_vectors_overflow():
+def test_ials_raises_when_its_embeddings_overflow():
     with pytest.raises(FloatingPointError, match=r"lower alpha \(now 1e\+30\)"):
         quiet_fit(GRAPH, "ials", alpha=1e30, l2=1.0)
     with pytest.raises(FloatingPointError, match="logarithm of the weights"):
@@ -92,7 +92,7 @@ def test_ials_says_when_its_vectors_overflow():
 
 
 @pytest.mark.filterwarnings("ignore:there are too few interactions")
-def test_the_default_ridge_of_ials_leaves_a_tiny_graph_its_scores():
+def test_ials_default_l2_does_not_shrink_a_tiny_graphs_scores_to_zero():
     model = quiet_fit(from_edge_index(torch.tensor([[0, 0, 1], [0, 1, 1]])), "ials")
     assert model.score(0, 1)[0] > 0.5
 
@@ -109,7 +109,7 @@ def test_rp3beta_keeps_the_largest_votes_of_a_random_walk(num_neighbors):
 @pytest.mark.filterwarnings("ignore:there are too few interactions")
 @pytest.mark.parametrize("scale", [1e-9, 1e9])
 @pytest.mark.parametrize("name", SETTINGS)
-def test_the_unit_of_the_weights_changes_no_list(name, scale):
+def test_scaling_all_weights_does_not_change_the_recommendations(name, scale):
     settings = {"embedding_dim": 5} if name == "ials" else SETTINGS[name]
     usual, scaled = (quiet_fit(weighted(WEIGHTS * s), name, **settings) for s in (1, scale))
     assert scaled.recommend(range(20), k=3).item.equals(usual.recommend(range(20), k=3).item)
@@ -122,7 +122,7 @@ def dense_multvae(vae, inputs, noise=0):
     return last @ vae.item_out.T + vae.item_bias, kl_divergence(posterior, Normal(0, 1)).sum(1)
 
 
-def test_multvaes_loss_is_the_evidence_bound_with_a_weighted_divergence():
+def test_multvae_loss_is_the_elbo_with_a_weighted_kl_term():
     recipe = MultVAERecipe(embedding_dim=12, latent_dim=4, dropout=0.4, beta=0.3)
     model, batch = recipe.untrained(GRAPH, 0).train(), next(iter(UserSampler()(GRAPH, 9, rng())))
     with torch.random.fork_rng():
@@ -152,7 +152,7 @@ def test_multvae_scores_with_the_mean_code_and_explains_by_integrated_gradients(
 
 
 @pytest.mark.parametrize("name", SETTINGS)
-def test_a_loaded_model_gives_a_users_history_that_users_own_scores(name, tmp_path):
+def test_fold_in_of_a_known_users_history_reproduces_their_scores_after_loading(name, tmp_path):
     model = quiet_fit(GRAPH, name, **SETTINGS[name])
     model.save(tmp_path / "model.rec")
     lists = pyg_rec.load(tmp_path / "model.rec").recommend_from_history(weighted(WEIGHTS[:9]), 3)

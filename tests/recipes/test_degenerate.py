@@ -23,7 +23,7 @@ def test_a_complete_graph_leaves_nothing_to_recommend(size):
 
 @pytest.mark.filterwarnings("ignore:skipping 1 of the users")
 @pytest.mark.parametrize("recipe", ["itemknn", "ease", "graph-filter", "lightgcn"])
-def test_a_user_with_everything_and_an_item_that_everyone_has(recipe):
+def test_a_user_with_every_item_and_an_item_with_every_user_give_finite_scores(recipe):
     seen = random_mask(6, 5)
     seen[0], seen[:, 0] = True, True
     settings = {"epochs": 1} if recipe == "lightgcn" else {}

@@ -43,7 +43,7 @@ def test_scores_are_those_of_the_dense_spectral_formula(seed):
     np.testing.assert_allclose(scores, by_eigenvectors(rows, **settings), atol=2e-4)
 
 
-def test_the_response_falls_from_one_to_zero_through_a_half():
+def test_the_filter_response_falls_from_one_through_a_half_to_zero():
     ends = chebyshev.chebval(chebyshev.chebpts1(9)[[0, 4, 8]], plateau_coefficients(8, 1.5))
     np.testing.assert_allclose(ends, [1, 0.5, 0], atol=1e-9)
 
@@ -57,7 +57,7 @@ def test_singular_vectors_span_the_top_subspace_and_stop_at_the_rank():
     assert right_singular_vectors(rank_one, 3, 2, torch.Generator()).shape == (4, 1)
 
 
-def test_only_open_settings_are_searched_and_the_search_starts_from_the_papers():
+def test_only_unset_settings_are_searched_starting_from_the_papers_values():
     train, val, _ = planted()
     history = quiet_fit(train, "graph-filter", val=val, num_vectors=3).history
     assert set(history) == {*PUBLISHED, "ndcg@20"}
@@ -68,6 +68,6 @@ def test_only_open_settings_are_searched_and_the_search_starts_from_the_papers()
 @pytest.mark.parametrize(
     "setting", [{"order": 0}, {"order": 999}, {"flatness": 0}, {"beta": -1}, {"num_vectors": 1.5}]
 )
-def test_a_bad_setting_is_named(setting):
+def test_a_bad_setting_is_refused_by_name(setting):
     with pytest.raises(ValueError, match=next(iter(setting))):
         quiet_fit(planted()[0], "graph-filter", **setting)

@@ -25,7 +25,7 @@ def test_validation_ranks_a_bounded_number_of_users_with_all_their_pairs(monkeyp
     assert few.users.equal(holdout.validation_split(graph, seed=1)[1].users)
 
 
-def test_the_graphs_own_supervision_loses_only_the_validation_pairs():
+def test_the_validation_split_removes_only_its_own_pairs_from_the_edge_labels():
     mask = random_mask(*SIZE)
     graph = graph_of(mask)
     ones, zeros = graph[EDGE].edge_index[:, ::2], (~mask).nonzero().T[:, :9]
@@ -59,7 +59,7 @@ def test_a_validation_split_imitates_the_split_that_the_graph_came_from(splits, 
     assert predicts_future(whole)
 
 
-def test_a_ranker_learns_most_from_what_comes_soonest():
+def test_earlier_held_out_items_get_larger_ranker_weights():
     edges = torch.ones(*SIZE).nonzero().T
     graph = from_edge_index(edges, *SIZE, time=-edges[1])
     weights = TwoStageRecipe(recency=True).validation_split(graph, 0)[1].weights

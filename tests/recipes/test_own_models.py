@@ -69,7 +69,7 @@ def test_a_factory_is_tuned_and_compared():
     assert rows == list(zip(runs.recipe, runs.seed, strict=True))
 
 
-def test_a_factorys_model_serves_without_it_and_is_built_anew_for_an_update(tmp_path):
+def test_a_factory_model_loads_without_the_factory_but_needs_it_for_update(tmp_path):
     model = quiet_fit(TRAIN, build, share=0.1, epochs=2)
     model.save(path := tmp_path / "model.rec")
     bare = pyg_rec.load(path)
@@ -85,7 +85,7 @@ def test_a_factorys_model_serves_without_it_and_is_built_anew_for_an_update(tmp_
     torch.testing.assert_close(new, old, atol=0.01, rtol=0)
 
 
-def test_a_factorys_tensors_are_saved_and_its_functions_must_be_bound_again(tmp_path):
+def test_a_factorys_tensor_arguments_are_saved_and_function_arguments_are_not(tmp_path):
     def configured(graph, features=None, total=None):
         return Model(KeepsItsEdges(graph, float(total(features.float()))), DotDecoder())
 
@@ -122,7 +122,7 @@ def with_features(graph, value=1.0):
     return graph
 
 
-def test_what_comes_from_the_graph_is_built_anew_and_all_else_is_kept(tmp_path):
+def test_update_rebuilds_graph_derived_tensors_and_keeps_learned_and_random_ones(tmp_path):
     def factory(graph):
         model = Model(Projected(graph), DotDecoder())
         model.scale = nn.Parameter(torch.rand(()))
@@ -191,7 +191,7 @@ class Xavier(nn.Module):
         return self.users.weight, self.items.weight
 
 
-def test_compare_keeps_a_start_that_only_the_constructor_knows():
+def test_compare_keeps_the_initial_weights_of_a_module_without_reset_parameters():
     model = Model(Xavier(), DotDecoder())
     with pytest.warns(UserWarning, match="Xavier has no reset_parameters.*pass a function"):
         result = pyg_rec.compare(TRAIN, {"mine": model}, seeds=1, test=VAL, epochs=5, **QUIET)
@@ -202,7 +202,7 @@ def test_compare_keeps_a_start_that_only_the_constructor_knows():
         pyg_rec.compare(WHOLE, {"mine": model}, seeds=1, epochs=1, **QUIET)
 
 
-def test_compare_warns_of_a_reset_only_where_it_changes_the_start():
+def test_compare_warns_only_if_a_reset_changes_the_initial_distribution():
     model = Model(LightGCN(*SIZE, 16, 1), DotDecoder())
     compare = partial(pyg_rec.compare, TRAIN, {"mine": model}, seeds=2, epochs=1, **QUIET)
     with warnings.catch_warnings(action="error"):
@@ -228,7 +228,7 @@ def joint(graph):
         lambda graph: normalized_adjacency(graph)[EDGE].to_dense(),
     ],
 )
-def test_held_out_pairs_that_a_model_keeps_are_found(kept):
+def test_leakage_of_held_out_pairs_into_a_model_attribute_is_detected(kept):
     def keeping(graph):
         model = Model(Shallow(*SIZE, 4), DotDecoder())
         model.encoder.kept = kept(graph)
@@ -266,7 +266,7 @@ def test_a_checkpoint_of_own_code_with_other_settings_is_refused(keywords, setti
     assert_frame_equal(again.recommend(), first.recommend())
 
 
-def test_a_checkpoint_of_an_own_module_warns_that_it_cannot_tell(tmp_path):
+def test_resuming_a_custom_module_warns_that_changes_to_it_cannot_be_detected(tmp_path):
     fit = partial(quiet_fit, TRAIN, epochs=1, checkpoint=tmp_path / "fit.ckpt")
     with warnings.catch_warnings(action="error"):
         fit(build(TRAIN, 0.25))
@@ -274,7 +274,7 @@ def test_a_checkpoint_of_an_own_module_warns_that_it_cannot_tell(tmp_path):
         fit(build(TRAIN, 0.75))
 
 
-def test_ctrl_c_puts_a_factorys_best_weights_on_the_whole_graph():
+def test_ctrl_c_rebuilds_a_factory_model_on_the_whole_graph_with_its_best_weights():
     def factory(graph):
         return Model(Projected(graph), DotDecoder())
 
@@ -311,7 +311,7 @@ class Mine(GradientRecipe):
         return Model(KeepsItsEdges(graph, self.share), Biased(graph["item"].num_nodes))
 
 
-def test_a_recipe_is_fitted_unregistered_and_is_named_and_saved_once_registered(tmp_path):
+def test_a_recipe_fits_unregistered_but_needs_registration_to_be_named_or_saved(tmp_path):
     model, path = quiet_fit(TRAIN, Mine, share=0.2, epochs=2), tmp_path / "model.rec"
     with pytest.raises(TypeError, match=r"Mine a name and pass it to pyg_rec\.register"):
         model.save(path)
@@ -327,7 +327,7 @@ def test_a_recipe_is_fitted_unregistered_and_is_named_and_saved_once_registered(
         pyg_rec.load(path)
 
 
-def test_a_recipes_own_scorer_judges_each_epoch_and_serves():
+def test_a_recipes_own_scorer_is_used_for_validation_and_serving():
     @dataclass(frozen=True, kw_only=True)
     class Backwards(Mine):
         def scorer(self, model, graph):
@@ -359,7 +359,7 @@ class Scaled(nn.Module):
         return hinge(self.scale * pos, self.scale * neg)
 
 
-def test_code_among_a_recipes_defaults_is_neither_shared_nor_asked_for(tmp_path):
+def test_callable_defaults_are_not_shared_between_fits_or_required_by_load(tmp_path):
     @pyg_rec.register
     @dataclass(frozen=True, kw_only=True)
     class Compiled(GradientRecipe):
@@ -431,7 +431,7 @@ def subclass(base, **attributes):
         (lambda: build, "register takes a subclass"),
     ],
 )
-def test_a_class_that_would_not_work_as_it_reads_is_refused(define, message):
+def test_register_refuses_a_badly_defined_class(define, message):
     with pytest.raises((TypeError, ValueError), match=message):
         pyg_rec.register(define())
 

@@ -25,7 +25,7 @@ NCF = {"loss": "ncf", "lr": 1e-3, "batch_size": 256, "epochs": 15, "init_std": 0
         ("neumf-pretrained", 48 * NODES + TOWER + 25, NCF | {"optimizer": "sgd", "alpha": 0.5}),
     ],
 )
-def test_sizes_and_settings(name, parameters, settings):
+def test_parameter_counts_and_defaults_match_the_papers(name, parameters, settings):
     recipe = make_recipe(name, {})
     assert {key: getattr(recipe, key) for key in settings} == settings
     assert quiet_fit(small_graph(), name, epochs=1).num_parameters == parameters

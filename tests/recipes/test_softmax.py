@@ -16,7 +16,7 @@ TRAIN, VAL, _ = RandomSplit(per_user=True)(SyntheticCommunities(200, 80, 4, popu
 SMALL = {"embedding_dim": 8, "epochs": 10}
 
 
-def test_a_score_is_the_cosine_of_diffused_vectors_plus_popularity():
+def test_score_is_the_cosine_of_propagated_embeddings_plus_popularity():
     settings = {"temperature": 0.2, "popularity": 0.7, "alpha": (1.0, 2.0), "num_layers": 1}
     model = quiet_fit(TRAIN, "lightgcn-softmax", **SMALL, **settings)
     table, rows = model.module.encoder.embedding, dense_graph(TRAIN)
@@ -46,7 +46,7 @@ def test_popularity_is_left_out_of_training():
         Model(Shallow(200, 80, 4), MLPDecoder(4), popularity=1)
 
 
-def test_validation_chooses_the_popularity_and_its_figure_is_the_models():
+def test_validation_chooses_popularity_and_history_reports_the_final_metric():
     chosen = quiet_fit(TRAIN, "lightgcn-softmax", val=VAL, **SMALL)
     figure = evaluate(chosen, VAL)["ndcg@20"]
     assert chosen.history["ndcg@20"].iloc[-1] == pytest.approx(figure)
@@ -55,7 +55,7 @@ def test_validation_chooses_the_popularity_and_its_figure_is_the_models():
         assert evaluate(other, VAL)["ndcg@20"] < figure
 
 
-def test_only_patience_validates_every_epoch():
+def test_every_epoch_is_validated_only_with_patience():
     train, val, _ = planted()
     assert len(quiet_fit(train, "lightgcn-softmax", val=val, max_epochs=12).history) == 12
     patient = quiet_fit(train, "lightgcn-softmax", val=val, patience=2)
@@ -64,7 +64,7 @@ def test_only_patience_validates_every_epoch():
     assert quiet_fit(train, patient.recipe).recommend().equals(patient.recommend())
 
 
-def test_a_new_users_vector_is_as_long_as_a_known_users():
+def test_a_new_users_embedding_has_the_same_norm_as_a_known_users():
     model = quiet_fit(TRAIN, "lightgcn-softmax", temperature=0.25, popularity=0.5, **SMALL)
     rows = model._seen.take_rows(torch.arange(5))
     vectors = model._scorer.for_histories(Histories(rows)).z_user

@@ -77,7 +77,7 @@ class PeakOfTensors(TorchDispatchMode):
         ("lightgcn-softmax", {"sampler": SharedSampler(8), "batch_size": 40}),
     ],
 )
-def test_the_estimate_is_a_little_under_what_a_fit_takes(name, settings):
+def test_the_memory_estimate_is_slightly_below_the_measured_peak(name, settings):
     graph, settings = thin_graph(), {"batch_size": 32, "epochs": 2} | settings
     estimate = needs_of(name, graph, **settings)[CPU].total()
     with PeakOfTensors() as tensors:
@@ -85,7 +85,7 @@ def test_the_estimate_is_a_little_under_what_a_fit_takes(name, settings):
     assert 0.75 * tensors.peak < estimate <= tensors.peak
 
 
-def test_the_terms_are_those_of_the_manual():
+def test_the_memory_estimates_terms_match_the_documented_formulas():
     graph = graph_of(random_mask(50, 60))
     table, edges = 110 * 64 * 4, graph.num_edges // 2
     batch = 2048 * 3 * 16
@@ -109,14 +109,14 @@ def test_the_terms_are_those_of_the_manual():
         ({"sampler": NegativeSampler(10**12)}, "number of negatives"),
     ],
 )
-def test_a_fit_that_no_machine_holds_is_refused_before_its_carve(settings, advice, monkeypatch):
+def test_an_oversized_fit_is_refused_before_the_validation_split(settings, advice, monkeypatch):
     monkeypatch.setattr(base, "validation_split", None)
     message = rf"training on 7 users, 11 items and \d+ interactions needs at least .*{advice}"
     with pytest.raises(MemoryError, match=message):
         quiet_fit(small_graph(), "lightgcn", **settings)
 
 
-def test_a_model_of_ones_own_needs_no_room_for_its_weights(set_free):
+def test_a_custom_models_allocated_weights_are_not_counted_again(set_free):
     set_free(cpu=int(4.5 * TABLE))
     with pytest.raises(MemoryError):
         quiet_fit(thin_graph(), "lightgcn", epochs=1)
@@ -124,7 +124,7 @@ def test_a_model_of_ones_own_needs_no_room_for_its_weights(set_free):
     assert len(quiet_fit(thin_graph(), model, epochs=1).history) == 1
 
 
-def test_a_gpu_is_held_to_its_own_memory(set_free):
+def test_a_gpu_fit_is_checked_against_free_gpu_memory(set_free):
     recipe, run = make_recipe("lightgcn", {"epochs": 1}), Run(device=GPU)
     set_free(cpu=TABLE, cuda=6 * TABLE)
     recipe.check_memory(thin_graph(), run)
@@ -133,7 +133,7 @@ def test_a_gpu_is_held_to_its_own_memory(set_free):
         recipe.check_memory(thin_graph(), run)
 
 
-def test_ranks_divide_columns_share_their_machine_and_refuse_together(set_free, monkeypatch):
+def test_distributed_ranks_share_memory_and_all_raise_if_one_lacks_it(set_free, monkeypatch):
     def run(*others):
         return Run(group=SimpleNamespace(size=2, all_gather=lambda own: [own, *others]))
 
@@ -150,7 +150,7 @@ def test_ranks_divide_columns_share_their_machine_and_refuse_together(set_free, 
         recipe.check_memory(graph, run(None))
 
 
-def test_building_and_splitting_are_refused_too(set_free):
+def test_building_or_splitting_a_graph_is_refused_without_enough_memory(set_free):
     edges = random_mask(50, 60).nonzero().T
     graph, count = from_edge_index(edges), edges.size(1)
     assert edge_bytes(graph) == 40 * count
@@ -162,7 +162,7 @@ def test_building_and_splitting_are_refused_too(set_free):
         RandomSplit()(graph)
 
 
-def test_so_are_loading_updating_and_the_linear_models(set_free, tmp_path):
+def test_load_update_and_linear_models_are_refused_without_enough_memory(set_free, tmp_path):
     graph = graph_of(random_mask(50, 60))
     model = quiet_fit(graph, "mf", epochs=1, embedding_dim=4)
     model.save(tmp_path / "a")
@@ -182,7 +182,7 @@ def test_so_are_loading_updating_and_the_linear_models(set_free, tmp_path):
         wide.update(graph, progress=False)
 
 
-def test_ids_that_were_taken_for_indices_are_refused():
+def test_huge_ids_passed_as_indices_are_refused():
     message = re.escape("num_items=9,780,141,036,145 needs") + ".*read_interactions"
     with pytest.raises(MemoryError, match=message):
         from_edge_index(torch.tensor([[0], [9780141036144]]))

@@ -29,13 +29,13 @@ def fitted(recency):
     return quiet_fit(TRAIN, "two-stage", **order, **SMALL)
 
 
-def test_only_recency_tells_which_way_a_walk_goes():
+def test_recency_learns_the_direction_of_a_walk_and_the_unordered_model_does_not():
     plain, ordered = (pyg_rec.evaluate(fitted(r), VAL, k=1)["recall@1"] for r in (False, True))
     assert plain < 0.6
     assert ordered > 0.9
 
 
-def test_a_history_runs_from_old_to_new_in_a_mapping_and_by_time_in_a_table():
+def test_a_history_is_ordered_by_position_in_a_dict_and_by_time_in_a_table():
     histories = {"nobody": ["?"], "up": [13, 10, 11, 12, 13], "down": [23, 22, 21, 20]}
     best = fitted(True).recommend_from_history(histories, k=1).set_index("user")["item"]
     assert best[["up", "down"]].tolist() == [14, 19]
@@ -44,7 +44,7 @@ def test_a_history_runs_from_old_to_new_in_a_mapping_and_by_time_in_a_table():
     assert fitted(True).recommend_from_history(graph, k=1)["item"].tolist() == [19]
 
 
-def test_a_score_depends_on_neither_k_nor_the_filters_nor_the_company():
+def test_scores_do_not_depend_on_k_filters_or_the_other_users_in_a_request():
     model = fitted(True)
     everything = model.recommend(range(70), k=99).set_index(["user", "item"]).score
     for some in (model.recommend(3, k=2), model.recommend([69, 3], k=5, items=range(0, 40, 7))):
@@ -54,7 +54,7 @@ def test_a_score_depends_on_neither_k_nor_the_filters_nor_the_company():
 
 
 @pytest.mark.parametrize("filters", [{}, {"exclude_seen": False}, {"exclude": [3, 4]}])
-def test_the_retrievers_lists_are_reused_only_where_they_are_of_all_unseen_items(filters):
+def test_retrieved_scores_are_reused_only_without_filters(filters):
     model = fitted(False)
     with patch.object(signals, "top_k_dot", wraps=signals.top_k_dot) as second_search:
         lists = model.recommend(range(0, 200, 3), k=5, **filters)
@@ -69,7 +69,7 @@ def test_the_ranker_never_learns_from_val():
     assert with_val.history["ndcg@20"].iloc[-1] == pytest.approx(metric)
 
 
-def test_order_survives_a_file_and_an_update(tmp_path):
+def test_interaction_order_survives_save_load_and_update(tmp_path):
     fitted(True).save(path := tmp_path / "model.rec")
     loaded = pyg_rec.load(path)
     assert_frame_equal(loaded.recommend(k=3), fitted(True).recommend(k=3))
@@ -97,14 +97,14 @@ def test_a_damaged_ranker_is_refused(tmp_path, part, damage, message):
         pyg_rec.load(path)
 
 
-def test_a_recipe_carries_nothing_that_the_ranker_learned_to_other_data():
+def test_fitting_a_fitted_recipe_trains_a_new_ranker():
     shuffled = walks()
     shuffled[EDGE].time = torch.randperm(shuffled[EDGE].num_edges, generator=rng())
     recipe = quiet_fit(shuffled, "two-stage", recency=True, **SMALL).recipe
     assert pyg_rec.evaluate(quiet_fit(TRAIN, recipe), VAL, k=1)["recall@1"] > 0.9
 
 
-def test_with_too_little_to_learn_from_the_retrievers_order_stands():
+def test_the_retrievers_order_is_kept_with_too_few_interactions_for_a_ranker():
     graph, settings = graph_of(randn(4, 9) > 0.5), {"epochs": 2, "popularity": 0.5}
     with pytest.warns(UserWarning, match="too few"):
         lists = quiet_fit(graph, "two-stage", **settings).recommend()
@@ -112,7 +112,7 @@ def test_with_too_little_to_learn_from_the_retrievers_order_stands():
     assert lists["item"].tolist() == expected["item"].tolist()
 
 
-def test_the_sequence_model_encodes_a_known_history_as_it_did_when_it_was_fitted(tmp_path):
+def test_a_loaded_sequence_encoder_reproduces_the_stored_user_embeddings(tmp_path):
     fitted(True).save(path := tmp_path / "model.rec")
     models = pyg_rec.load(path)._scorer.models
     torch.testing.assert_close(models.sequence.encode(models.log.log), models.sequence.z_user)
@@ -120,7 +120,7 @@ def test_the_sequence_model_encodes_a_known_history_as_it_did_when_it_was_fitted
     assert alone._scorer.models.sequence is None
 
 
-def test_fusion_keeps_what_one_signal_alone_proposes_and_nothing_that_is_excluded():
+def test_rank_fusion_weights_proposals_by_votes_and_drops_excluded_items():
     retrieved, scores = torch.tensor([[0, 1, 2]]), torch.tensor([[0.0, 0, 0, 0, 0, 3, 2, 1]])
     eligible = Eligible(SparseMatrix.from_entries(torch.tensor([[0], [5]]), None, (1, 8)))
     weak, strong = (
@@ -132,7 +132,7 @@ def test_fusion_keeps_what_one_signal_alone_proposes_and_nothing_that_is_exclude
     assert (weak, strong) == ([[0, 6, 1]], [[6, 7, 0]])
 
 
-def test_two_hops_are_the_dense_product():
+def test_the_two_hop_feature_matches_the_dense_formula():
     ranker, users = fitted(False)._scorer, torch.tensor([7, 2, 7])
     items, rows = torch.tensor([[0, 5, 5], [9, 1, 30], [3, 2, 1]]), dense_graph(TRAIN)
     scale, some = rows.sum(0).sqrt(), ranker.users.take(users)
@@ -148,7 +148,7 @@ def test_ages_count_a_users_later_items():
 
 
 @pytest.mark.parametrize("informative", [True, False])
-def test_the_rankers_own_metric_rewards_a_signal_and_not_its_memory(informative):
+def test_the_rankers_out_of_fold_metric_is_high_only_with_informative_features(informative):
     features = randn(200, 20, 6)
     best = features[..., 3].argmax(1) if informative else torch.randint(20, (200,), generator=rng())
     hits = torch.nn.functional.one_hot(best, 20).bool()
@@ -165,6 +165,6 @@ def test_the_rankers_own_metric_rewards_a_signal_and_not_its_memory(informative)
         ({"linear": "mf"}, "unknown linear"),
     ],
 )
-def test_a_bad_setting_is_named(settings, message):
+def test_a_bad_setting_is_refused_by_name(settings, message):
     with pytest.raises(ValueError, match=message):
         quiet_fit(planted()[0], "two-stage", **settings)

@@ -55,7 +55,7 @@ def in_own_group(lists, owner="user", listed="item"):
 
 
 @pytest.mark.parametrize("with_events", [False, True])
-def test_new_items_reach_the_lists_of_the_users_whom_they_suit(with_events):
+def test_cold_start_items_are_recommended_to_matching_users(with_events):
     # A user has 12 known items and 4 new ones left in their group.
     lists = fitted(with_events).recommend(range(USERS), k=16)
     assert (lists["item"] >= SOLD).mean() > 0.15
@@ -65,13 +65,13 @@ def test_new_items_reach_the_lists_of_the_users_whom_they_suit(with_events):
     np.testing.assert_allclose(scores, lists.score[:64], atol=1e-4)
 
 
-def test_without_content_no_new_item_is_placed():
+def test_cold_start_items_are_rarely_recommended_with_content_false():
     lists = quiet_fit(shop(), "two-stage", content=False, **SMALL).recommend(range(USERS), k=16)
     assert (lists["item"] >= SOLD).mean() < 0.05
 
 
 @pytest.mark.parametrize("with_events", [False, True])
-def test_a_user_with_only_attributes_or_only_new_items_gets_their_own_list(with_events):
+def test_a_user_with_only_features_or_only_new_items_gets_a_personal_list(with_events):
     model = fitted(with_events)
     lists = model.recommend([USERS + 3, 5, USERS + 1, 2], k=5)
     assert lists.user.unique().tolist() == [USERS + 3, 5, USERS + 1, 2]
@@ -83,7 +83,9 @@ def test_a_user_with_only_attributes_or_only_new_items_gets_their_own_list(with_
 
 
 @pytest.mark.parametrize("with_events", [False, True])
-def test_a_product_that_is_added_after_loading_is_served_in_every_way(with_events, tmp_path):
+def test_an_item_added_by_update_works_in_recommend_similar_audience_and_explain(
+    with_events, tmp_path
+):
     fitted(with_events).save(path := tmp_path / "model.rec")
     loaded = pyg_rec.load(path)
     assert_frame_equal(loaded.recommend(range(20)), fitted(with_events).recommend(range(20)))
@@ -96,7 +98,7 @@ def test_a_product_that_is_added_after_loading_is_served_in_every_way(with_event
     assert len(model.recommend(2, k=5, diversity=0.3)) == 5
 
 
-def test_dead_stock_does_not_crowd_out_what_sells():
+def test_many_unsold_items_do_not_crowd_out_the_sold_ones():
     stock = np.arange(800, 4000)
     table = pd.DataFrame({"item": stock, "shelf": [f"shelf {n % GROUPS}" for n in stock]})
     lists = fitted(False).update(items=table, progress=False).recommend(range(40), k=8)
@@ -104,7 +106,7 @@ def test_dead_stock_does_not_crowd_out_what_sells():
 
 
 @pytest.mark.parametrize("with_events", [False, True])
-def test_a_hidden_item_has_no_training_row_and_no_more_than_its_share_of_pairs(with_events):
+def test_hidden_items_leave_training_and_keep_their_share_of_held_out_pairs(with_events):
     train, held_out = TwoStageRecipe().validation_split(shop(with_events), seed=0)
     is_hidden = train["item"].is_hidden
     assert not is_hidden[torch.cat([Log.of(train).items, train[EDGE].edge_index[1]])].any()
@@ -128,7 +130,7 @@ def test_a_text_model_with_no_text_is_warned_of(recipe):
         quiet_fit(graph, recipe, text_model="any", epochs=1)
 
 
-def test_a_few_views_neither_hide_a_new_item_nor_spoil_its_neighbours():
+def test_an_item_with_only_a_few_views_is_still_treated_as_cold_start():
     views = pd.DataFrame({"user": 0, "item": range(SOLD, ITEMS), "type": "view", "day": 9})
     rows = pyg_rec.read_interactions(views, event="type", time="day", verbose=False)
     model = fitted(True).update(rows, epochs=1, progress=False)
@@ -137,7 +139,7 @@ def test_a_few_views_neither_hide_a_new_item_nor_spoil_its_neighbours():
         assert in_own_group(model.similar_items(items, k=3, among=among), "item", "similar") == 1
 
 
-def test_an_audience_leads_with_users_who_have_done_something():
+def test_audience_ranks_users_with_interactions_above_cold_start_users():
     assert (fitted(False).audience(range(GROUPS), k=5).user < USERS).all()
 
 
