@@ -77,7 +77,7 @@ def live_matrices():
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("fused", [True, False])
 @pytest.mark.parametrize("kind", ["plain", "weighted", "repeats", "unnormalised"])
-def test_every_form_gives_the_equation(make, form, fused, kind):
+def test_layer_matches_its_equation_for_every_adjacency_format(make, form, fused, kind):
     edges, x, conv = small_edges(), features(), make(normalize=kind != "unnormalised")
     conv.fuse = fused
     if kind == "repeats":
@@ -91,7 +91,7 @@ def test_every_form_gives_the_equation(make, form, fused, kind):
 
 @each_layer
 @pytest.mark.parametrize("form", FORMS)
-def test_learnable_weights(make, form):
+def test_gradients_reach_edge_weights_in_every_adjacency_format(make, form):
     edges, x, conv = small_edges(), features(), make()
     weight = weights_for(edges).requires_grad_()
     expected = equation(conv, x, normalized(dense(edges, weight=weight)))
@@ -100,7 +100,7 @@ def test_learnable_weights(make, form):
 
 @each_layer
 @pytest.mark.parametrize("weighted", [False, True])
-def test_normalized_adjacency_in_both_directions(make, weighted):
+def test_normalized_adjacency_matches_the_dense_matrix_in_both_directions(make, weighted):
     graph, x, conv = small_graph(weighted), features(), make(normalize=False)
     adjacency, matrix = normalized_adjacency(graph), normalized(dense_graph(graph))
     torch.testing.assert_close(adjacency[REV_EDGE].to_dense(), matrix)
@@ -117,7 +117,7 @@ def test_weights_multiply_a_sparse_matrix_in_row_major_order():
 
 
 @pytest.mark.parametrize("weighted", [False, True])
-def test_lightgcn_equals_pygs_lgconv_on_one_id_space(weighted):
+def test_lightgcn_conv_equals_lgconv_on_the_undirected_homogeneous_graph(weighted):
     edges, x = small_edges(), features()
     weight = weights_for(edges) if weighted else None
     offset = edges + torch.tensor([[0], [USERS]])
@@ -130,7 +130,7 @@ def test_lightgcn_equals_pygs_lgconv_on_one_id_space(weighted):
 
 @each_layer
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_second_derivatives(make, dtype):
+def test_second_derivatives_match_the_dense_equation(make, dtype):
     edges, x, conv = small_edges(), features(dtype), make().to(dtype)
 
     def slope(out):
@@ -144,7 +144,7 @@ def test_second_derivatives(make, dtype):
 @each_layer
 @pytest.mark.parametrize("fused", [True, False])
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
-def test_half_precision_and_autocast(make, fused, dtype):
+def test_half_precision_and_autocast_are_close_to_float32(make, fused, dtype):
     edges, x, conv = small_edges(), features(), make()
     conv.fuse = fused
     expected, rough = conv(x, edges), {"atol": 0.1, "rtol": 0.05}
@@ -158,7 +158,7 @@ def test_half_precision_and_autocast(make, fused, dtype):
 
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_inference_mode_before_training(form, dtype):
+def test_gradients_work_after_a_call_in_inference_mode(form, dtype):
     edges, x, conv = small_edges(), features(dtype), LightGCNConv()
     arguments, expected = FORMS[form](edges, None), normalized(dense(edges).to(dtype)).T @ x[0]
     with torch.inference_mode():
@@ -168,7 +168,7 @@ def test_inference_mode_before_training(form, dtype):
 
 
 @pytest.mark.parametrize("fused", [True, False])
-def test_the_number_of_targets_from_whatever_knows_it(fused):
+def test_number_of_targets_is_read_from_size_or_the_adjacency(fused):
     edges, x, conv = small_edges(), features(), LightGCNConv()
     conv.fuse = fused
     for out in (
@@ -182,14 +182,14 @@ def test_the_number_of_targets_from_whatever_knows_it(fused):
 
 
 @pytest.mark.parametrize("fused", [True, False])
-def test_no_edges_and_zero_weights(fused):
+def test_no_edges_or_zero_weights_give_zeros(fused):
     edges, x, conv = small_edges(), features(), LightGCNConv()
     conv.fuse = fused
     assert conv(x, edges[:, :0]).equal(torch.zeros(ITEMS, WIDTH))
     assert conv(x, edges, torch.zeros(edges.size(1))).equal(torch.zeros(ITEMS, WIDTH))
 
 
-def test_a_million_nodes_a_side_with_ten_edges():
+def test_a_sparse_graph_with_a_million_nodes_needs_no_dense_matrix():
     edges = torch.arange(10).expand(2, -1) * 111_111
     adjacency = normalized_adjacency(from_edge_index(edges, 10**6, 10**6))
     out = LightGCNConv(normalize=False)(torch.ones(10**6, 1), adjacency[EDGE])
@@ -197,7 +197,7 @@ def test_a_million_nodes_a_side_with_ten_edges():
 
 
 @pytest.mark.parametrize("wrap", [lambda edges: edges, EdgeIndex])
-def test_writes_to_edges_and_weights_are_noticed(wrap):
+def test_writing_to_edges_or_weights_invalidates_the_cached_matrix(wrap):
     edges, x, conv = small_edges(), features(), LightGCNConv()
     edge_index, weight = wrap(edges.clone()), weights_for(edges)
     conv(x, edge_index, weight)
@@ -219,7 +219,7 @@ def test_writes_to_edges_and_weights_are_noticed(wrap):
     ],
     ids=["scaled", "values", "indices", "emptied"],
 )
-def test_a_write_to_a_normalized_adjacency_is_noticed_and_goes_no_further(write):
+def test_writing_to_a_normalized_adjacency_takes_effect_and_leaves_the_graph_unchanged(write):
     graph, x, conv = small_graph(), features(), LightGCNConv(normalize=False)
     adjacency = normalized_adjacency(graph)[EDGE]
     conv(x, adjacency)
@@ -267,7 +267,7 @@ def test_message_hooks_and_overrides_take_effect():
         torch.testing.assert_close(conv(x, edges), 2 * LightGCNConv()(x, edges))
 
 
-def test_a_message_of_your_own_can_read_the_target():
+def test_an_overridden_message_can_read_target_features():
     class Gated(LightGCNConv):
         def message(self, x_i, x_j, edge_weight):
             return x_i * super().message(x_j, edge_weight)
@@ -287,7 +287,7 @@ def test_message_passing_keywords_act_as_in_lgconv(options):
 
 
 @each_layer
-def test_the_reverse_flow_and_a_stack_of_features(make):
+def test_layers_support_reverse_flow_and_batched_features(make):
     edges, x, conv, back = small_edges(), features(), make(), make(flow="target_to_source")
     back.load_state_dict(conv.state_dict())
     torch.testing.assert_close(back(x[1], edges), conv(x[1], edges.flip(0)))
@@ -297,12 +297,12 @@ def test_the_reverse_flow_and_a_stack_of_features(make):
     torch.testing.assert_close(stacked[1], conv((-x[0], -x[1]), edges))
 
 
-def test_a_width_is_not_taken_for_normalize():
+def test_a_channel_count_passed_as_normalize_is_refused():
     with pytest.raises(TypeError, match="normalize must be True or False, got 64"):
         LightGCNConv(64)
 
 
-def test_ngcf_options():
+def test_ngcf_conv_applies_its_bias_and_negative_slope():
     conv, x, edges = NGCFConv(WIDTH, 3, negative_slope=0.5, bias=True), features(), small_edges()
     torch.nn.init.ones_(conv.lin1.bias), torch.nn.init.normal_(conv.lin2.bias)
     sums = normalized(dense(edges)).T @ x[0]
@@ -335,14 +335,14 @@ def test_ngcf_options():
         (lambda conv, x, e: conv((None, x[1]), e), "sources' features"),
     ],
 )
-def test_bad_input(call, cause, fused):
+def test_bad_input_raises_an_error_that_names_the_cause(call, cause, fused):
     conv = LightGCNConv()
     conv.fuse = fused
     with pytest.raises(ValueError, match=cause):
         call(conv, features(), small_edges())
 
 
-def test_on_a_directed_graph_each_end_has_its_own_degree_unlike_lgconv():
+def test_directed_graph_is_normalised_by_out_degree_and_in_degree_unlike_lgconv():
     x, edges = torch.tensor([[1.0], [2], [4], [8]]), torch.tensor([[0, 1, 2, 3], [0, 0, 1, 1]])
     # Every node sends one edge, and nodes 0 and 1 each receive two.
     expected = torch.tensor([[3.0], [12], [0], [0]]) / 2**0.5
@@ -376,6 +376,6 @@ def test_ngcf_takes_paired_and_lazy_widths(lazy, targets):
 
 
 @pytest.mark.parametrize("in_channels", [0, -2, (4, 0), (4, 4, 4), 2.5])
-def test_ngcf_refuses_a_width_that_is_none(in_channels):
+def test_ngcf_conv_refuses_invalid_in_channels(in_channels):
     with pytest.raises(ValueError, match="in_channels"):
         NGCFConv(in_channels, 3)

@@ -86,7 +86,7 @@ def test_logits_follow_the_equation(name):
 
 
 @pytest.mark.parametrize("name", DECODERS)
-def test_a_model_is_its_decoder_on_its_encoder(name):
+def test_model_output_equals_the_decoder_applied_to_the_encoder(name):
     graph, model = small_graph(), scrambled(Model(LightGCN(USERS, ITEMS, 6), DECODERS[name]()))
     for pairs in (PAIRS, PAIRS[:, [5, 5, 40]].int()):
         expected = model.decoder(*model.encoder(graph), pairs).flatten()
@@ -110,7 +110,7 @@ def test_a_scorer_is_a_snapshot_of_the_logits_at_any_tile_size(name, tile, monke
     assert model.training
 
 
-def test_a_forward_that_would_never_run_is_refused():
+def test_a_model_subclass_that_overrides_forward_is_refused():
     class Shifted(Model):
         def forward(self, graph, pairs):
             return super().forward(graph, pairs) + pairs[1]
@@ -121,7 +121,7 @@ def test_a_forward_that_would_never_run_is_refused():
             call(model, small_graph())
 
 
-def test_neumf_ranks_a_catalogue_without_a_hidden_layer_for_every_pair():
+def test_neumf_ranks_a_catalogue_in_bounded_memory():
     class Largest(TorchDispatchMode):
         size = 0
 
@@ -150,7 +150,7 @@ def test_pretrained_neumf_starts_as_the_mix_of_its_branches(alpha):
     assert all(parameter.requires_grad for parameter in neumf.parameters())
 
 
-def test_default_sizes():
+def test_default_layer_sizes_of_gmf_mlp_and_neumf():
     def layers(decoder):
         return [tuple(lin.weight.T.shape) for lin in decoder.modules() if type(lin) is nn.Linear]
 
@@ -161,7 +161,7 @@ def test_default_sizes():
 
 
 @pytest.mark.parametrize("name", list(DECODERS)[:5])
-def test_reset_reaches_both_parts(name):
+def test_reset_parameters_resets_the_encoder_and_the_decoder(name):
     models = [scrambled(Model(Shallow(USERS, ITEMS, 6), DECODERS[name]())) for _ in range(2)]
     for model in models:
         torch.manual_seed(1)
@@ -181,7 +181,7 @@ def test_a_hook_on_a_decoder_changes_training_and_ranking_alike(name):
 
 
 @pytest.mark.parametrize("name", OURS[1:])
-def test_so_does_a_hook_inside_a_decoder(name):
+def test_a_hook_on_a_decoders_submodule_also_changes_ranking(name):
     graph, model = small_graph(), scrambled(Model(Shallow(USERS, ITEMS, 6), DECODERS[name]()))
     model.decoder.lin.register_forward_hook(lambda _, __, logits: -logits)
     scores = model_scorer(model, graph).scores(torch.arange(USERS))
@@ -189,7 +189,7 @@ def test_so_does_a_hook_inside_a_decoder(name):
 
 
 @pytest.mark.parametrize("name", OURS)
-def test_bad_input(name):
+def test_bad_input_raises_an_error_that_names_the_cause(name):
     decoder, z_user, z_item = DECODERS[name](), randn(USERS, 6), randn(ITEMS, 6)
     with pytest.raises(ValueError, match="width 6"):
         decoder(z_user, z_item[:, :1], PAIRS)
@@ -201,7 +201,7 @@ def test_bad_input(name):
         decoder(z_user, z_item, PAIRS - 1)
 
 
-def test_parts_that_break_the_contract_are_named():
+def test_an_encoder_or_decoder_with_the_wrong_type_or_output_is_refused():
     class Returning(nn.Module):
         def __init__(self, result):
             super().__init__()
@@ -224,7 +224,7 @@ def test_parts_that_break_the_contract_are_named():
 @pytest.mark.parametrize(
     "make", [lambda **p: MLPDecoder(4, **p), lambda **p: NeuMFDecoder(1, 3, **p)]
 )
-def test_dropout_acts_on_each_layers_input_and_in_training_alone(make):
+def test_dropout_acts_on_each_layers_input_only_in_training(make):
     decoder, plain, z = make(dropout=0.5), make(), (randn(500, 4), randn(500, 4, seed=1))
     plain.load_state_dict(decoder.state_dict())
     torch.testing.assert_close(decoder.eval().logits(*z), plain.logits(*z))

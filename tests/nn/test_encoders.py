@@ -69,7 +69,7 @@ def test_lightgcn_is_the_weighted_sum_of_its_layers(alpha, weighted, fused):
 
 
 @pytest.mark.parametrize("alpha", [None, 0.7])
-def test_lightgcn_equals_pygs_model(alpha):
+def test_lightgcn_equals_torch_geometric_lightgcn(alpha):
     graph, ours = small_graph(), LightGCN(*SHAPE, alpha=alpha)
     theirs = PygLightGCN(USERS + ITEMS, 6, 3, alpha=alpha)
     theirs.embedding.weight.data = torch.cat(tables(ours)).detach()
@@ -107,7 +107,7 @@ def test_the_mean_gnn_is_a_stack_of_sage_layers():
     assert_same_with_gradients(encoder(graph), h, tables(encoder))
 
 
-def test_weights_weight_the_mean():
+def test_mean_gnn_takes_a_weighted_mean_on_a_weighted_graph():
     graph, encoder = small_graph(weighted=True), MeanGNN(*SHAPE, 1)
     users, items = tables(encoder)
     means = F.normalize(dense_graph(graph), p=1) @ items
@@ -127,7 +127,7 @@ def test_weights_weight_the_mean():
     ],
     ids=["few", "int32", "many", "no users"],
 )
-def test_nodes_are_rows_of_the_whole_result(name, dtype, nodes):
+def test_nodes_argument_selects_rows_of_the_full_output(name, dtype, nodes):
     graph, encoder = larger_graph(), ENCODERS[name](LARGER).to(dtype)
     expected = [z[rows] for z, rows in zip(encoder(graph), nodes, strict=True)]
     actual = encoder(graph, nodes=nodes)
@@ -149,7 +149,7 @@ def test_second_derivatives_are_the_same_fused_or_not(name):
 
 @pytest.mark.parametrize("name", ["shallow", "lightgcn", "ngcf"])
 @pytest.mark.parametrize("bad", [-1, LARGER[1]])
-def test_nodes_out_of_range(name, bad):
+def test_node_indices_out_of_range_are_refused(name, bad):
     with pytest.raises(ValueError, match=f"items holds the index {bad}"):
         ENCODERS[name](LARGER)(larger_graph(), nodes=(NODES[0], torch.tensor([0, bad])))
 
@@ -180,7 +180,7 @@ def test_a_hook_on_any_layer_is_called_and_changes_nothing(name, hook):
         assert calls
 
 
-def test_lightgcn_calls_no_layer_while_none_is_watched(monkeypatch):
+def test_lightgcn_fuses_its_layers_unless_a_hook_is_registered(monkeypatch):
     calls, propagate = [], nn.Module.__call__
     monkeypatch.setattr(
         MessagePassing, "__call__", lambda *a, **k: calls.append(1) or propagate(*a, **k)
@@ -207,14 +207,14 @@ def test_gradients_reach_learnable_edge_weights(name):
 
 @pytest.mark.parametrize("name", ENCODERS)
 class TestEveryEncoder:
-    def test_nodes_without_edges_are_finite(self, name):
+    def test_isolated_nodes_have_finite_embeddings_and_gradients(self, name):
         encoder = ENCODERS[name]()
         z = torch.cat(encoder(small_graph()))
         z.square().sum().backward()
         assert z.isfinite().all()
         assert all(parameter.grad.isfinite().all() for parameter in encoder.parameters())
 
-    def test_copies_agree_and_stand_alone(self, name):
+    def test_copies_give_the_same_output_and_share_no_weights(self, name):
         graph, encoder, loaded = small_graph(), ENCODERS[name](), ENCODERS[name]()
         expected = [z.detach().clone() for z in encoder(graph)]
         loaded.load_state_dict(encoder.state_dict())
@@ -225,7 +225,7 @@ class TestEveryEncoder:
             torch.testing.assert_close(other(graph), expected)
             assert len([*other.parameters()]) == len([*encoder.parameters()])
 
-    def test_reset_forgets_everything_learned(self, name):
+    def test_reset_parameters_resets_every_weight(self, name):
         trained, fresh = ENCODERS[name](), ENCODERS[name]()
         for parameter in trained.parameters():
             nn.init.constant_(parameter, 7)
@@ -234,7 +234,7 @@ class TestEveryEncoder:
             encoder.reset_parameters()
         assert same_weights(trained, fresh)
 
-    def test_it_follows_the_graph_that_it_is_given(self, name):
+    def test_output_follows_in_place_changes_to_the_graph(self, name):
         graph, encoder = small_graph(weighted=True), ENCODERS[name]()
         encoder(graph)
         graph[EDGE].edge_index[1, 0] = ITEMS - 1
@@ -243,13 +243,13 @@ class TestEveryEncoder:
         torch.testing.assert_close(encoder(graph), encoder(graph.clone()))
 
     @pytest.mark.parametrize("convert", [torch.Tensor.int, EdgeIndex])
-    def test_other_kinds_of_edge_index(self, name, convert):
+    def test_int32_and_edge_index_class_give_the_same_output(self, name, convert):
         graph, other, encoder = small_graph(), small_graph(), ENCODERS[name]()
         for edge_type in (EDGE, REV_EDGE):
             other[edge_type].edge_index = convert(graph[edge_type].edge_index)
         assert_same_with_gradients(encoder(other), encoder(graph), [*encoder.parameters()])
 
-    def test_inference_mode_and_autocast(self, name):
+    def test_autocast_training_works_after_inference_mode(self, name):
         graph, encoder = small_graph(weighted=True), ENCODERS[name]()
         with torch.inference_mode():
             expected = torch.cat(encoder(graph))
@@ -264,7 +264,7 @@ class TestEveryEncoder:
 
 
 @pytest.mark.parametrize("option", ["message_dropout", "node_dropout"])
-def test_ngcf_drops_only_in_training(option):
+def test_ngcf_dropout_acts_only_in_training(option):
     graph, plain, dropping = larger_graph(), NGCF(*LARGER, 6), NGCF(*LARGER, 6, **{option: 0.5})
     dropping.load_state_dict(plain.state_dict())
     for rows in (None, NODES):
@@ -273,7 +273,7 @@ def test_ngcf_drops_only_in_training(option):
 
 
 @pytest.mark.parametrize("rows", [None, (torch.arange(80), torch.arange(3))])
-def test_message_dropout_drops_its_share_and_scales_the_rest(rows):
+def test_message_dropout_drops_the_given_fraction_and_rescales_the_rest(rows):
     graph = graph_of(random_mask(200, 100, 0.1))
     encoder = NGCF(200, 100, 64, 1, message_dropout=0.25)
     dropped, whole = (encoder.train(mode)(graph, rows)[0][:, 64:] for mode in (True, False))
@@ -281,7 +281,7 @@ def test_message_dropout_drops_its_share_and_scales_the_rest(rows):
     torch.testing.assert_close(dropped, whole / 0.75 * (dropped != 0), **LOOSE)
 
 
-def test_parameter_counts_at_scale():
+def test_parameter_counts_for_ten_million_users():
     with torch.device("meta"):
         shallow, ngcf = Shallow(10**7, 10**6), NGCF(10**7, 10**6)
         lightgcn = LightGCN(10**7, 10**6)
@@ -305,14 +305,14 @@ def test_parameter_counts_at_scale():
         (lambda: MeanGNN(*SHAPE, -1), "num_layers"),
     ],
 )
-def test_bad_arguments(build, cause):
+def test_invalid_constructor_arguments_are_refused(build, cause):
     with pytest.raises(ValueError, match=cause):
         build()
 
 
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("name", ENCODERS)
-def test_an_edge_index_stands_for_its_graph(name, weighted):
+def test_an_edge_index_gives_the_same_output_as_its_graph(name, weighted):
     graph, encoder = small_graph(weighted), ENCODERS[name]()
     edges, weight = graph[EDGE].edge_index, graph[EDGE].get("edge_weight")
     for z in (encoder(edges, weight), encoder(edges.int(), edge_weight=weight)):
@@ -320,7 +320,7 @@ def test_an_edge_index_stands_for_its_graph(name, weighted):
 
 
 @pytest.mark.parametrize("name", ["lightgcn", "ngcf", "mean"])
-def test_an_edge_index_keeps_its_matrices_between_calls(name, monkeypatch):
+def test_the_matrices_of_an_edge_index_are_cached_between_calls(name, monkeypatch):
     store, encoder = small_graph(weighted=True)[EDGE], ENCODERS[name]()
     first = encoder(store.edge_index, store.edge_weight)
     monkeypatch.setattr(SparseMatrix, "from_entries", pytest.fail)
@@ -329,8 +329,8 @@ def test_an_edge_index_keeps_its_matrices_between_calls(name, monkeypatch):
     torch.testing.assert_close(encoder(store.edge_index, store.edge_weight), first)
 
 
-def test_an_edge_index_takes_nodes_and_compiles():
-    graph, encoder = small_graph(weighted=True), LightGCN(*SHAPE)
+def test_edge_index_input_works_with_nodes_and_torch_compile():
+    graph, encoder = small_graph(weighted=True), LightGCN(*SHAPE, 1)
     edges, weight = graph[EDGE].edge_index, graph[EDGE].edge_weight
     torch.testing.assert_close(encoder(edges, NODES, weight), encoder(graph, NODES))
     compiled = torch.compile(encoder, backend="eager")
@@ -338,7 +338,7 @@ def test_an_edge_index_takes_nodes_and_compiles():
 
 
 @pytest.mark.parametrize("name", ENCODERS)
-def test_an_edge_index_that_is_not_of_users_and_items_is_refused(name):
+def test_an_invalid_edge_index_or_edge_weight_is_refused(name):
     graph, encoder = small_graph(), ENCODERS[name]()
     edges = graph[EDGE].edge_index
     with pytest.raises(ValueError, match="each numbered from 0"):

@@ -46,7 +46,7 @@ def test_activations_sit_between_layers_and_concat_keeps_every_depth():
         LightGCNConv,
     ],
 )
-def test_features_and_genres_reach_the_users(make):
+def test_user_embeddings_depend_on_item_features_and_genres(make):
     graph = with_genres()
     graph["item"].x.requires_grad_()
     encoder = HeteroEncoder(graph, [make(), make()], 4, act=None, readout="mean")
@@ -57,7 +57,7 @@ def test_features_and_genres_reach_the_users(make):
 
 
 @pytest.mark.parametrize("shape", [(ITEMS,), (ITEMS, 2, 3)])
-def test_features_of_any_shape(shape):
+def test_node_features_of_any_shape_are_flattened(shape):
     graph = small_graph()
     graph["item"].x = randn(*shape)
     encoder = HeteroEncoder(graph, [], 4)
@@ -65,13 +65,13 @@ def test_features_of_any_shape(shape):
     torch.testing.assert_close(encoder(graph)[1], expected)
 
 
-def test_a_side_that_no_layer_reaches_keeps_its_vectors():
+def test_a_node_type_with_no_incoming_messages_keeps_its_embeddings():
     graph = small_graph()
     encoder = HeteroEncoder(graph, [HeteroConv({EDGE: SAGEConv(4, 4)})], 4)
     assert encoder(graph)[0].equal(encoder.embedding.user)
 
 
-def test_a_graph_that_lacks_what_the_encoder_was_built_for_is_refused():
+def test_a_graph_with_a_missing_edge_type_or_missing_features_is_refused():
     encoder = HeteroEncoder(with_genres(), [SAGEConv(4, 4)], 4)
     graph = with_genres()
     del graph[HAS_GENRE]
@@ -83,7 +83,7 @@ def test_a_graph_that_lacks_what_the_encoder_was_built_for_is_refused():
         encoder(graph)
 
 
-def test_bad_arguments():
+def test_invalid_constructor_arguments_are_refused():
     with pytest.raises(ValueError, match="rates"):
         HeteroEncoder(small_graph(), [HeteroConv({("user", "rates", "item"): SAGEConv(4, 4)})])
     with pytest.raises(ValueError, match="readout"):

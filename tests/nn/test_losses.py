@@ -11,7 +11,7 @@ POS, NEG = torch.tensor([1.0, 4.0]), torch.tensor([-1.0, 2.0])
 RANKING = [bpr_loss, softmax_loss, warp_loss]
 
 
-def test_worked_values():
+def test_binary_and_bpr_losses_match_known_values():
     none = POS[:0]
     terms = [binary_loss(POS[:1], none), binary_loss(none, NEG[:1])]
     terms += [binary_loss(POS[1:], none), binary_loss(none, NEG[1:])]
@@ -28,7 +28,7 @@ def test_shifting_one_users_scores_changes_only_the_binary_loss():
     assert abs(binary_loss(POS + shift, neg + shift) - binary_loss(POS, neg)) > 0.5
 
 
-def test_bprs_gradient():
+def test_bpr_gradient_matches_the_closed_form():
     user, items = randn(1, 4).requires_grad_(), randn(2, 4, seed=1).requires_grad_()
     bpr_loss(*DotDecoder()(user, items, torch.tensor([[0, 0], [0, 1]])).split(1)).backward()
     u, (p, n) = user.detach()[0], items.detach()
@@ -37,7 +37,7 @@ def test_bprs_gradient():
     torch.testing.assert_close(items.grad, torch.stack([-pull * u, pull * u]))
 
 
-def test_against_torchs_losses():
+def test_losses_match_torch_functional():
     scores = randn(6, 5).requires_grad_()
     pos, neg, labels = scores[:, 0], scores[:, 1:], torch.eye(1, 5).expand(6, 5)
     for actual, expected in [
@@ -68,7 +68,7 @@ class TestEveryLoss:
         assert 1e3 < value < 1e5
         assert torch.autograd.grad(value, scores)[0].isfinite().all()
 
-    def test_nan_is_not_hidden(self, loss):
+    def test_a_nan_score_gives_a_nan_loss(self, loss):
         assert loss(POS, torch.tensor([[5.0, torch.nan], [0.0, 0.0]])).isnan()
 
     def test_negatives_masked_with_minus_infinity_have_no_gradient(self, loss):
@@ -88,7 +88,7 @@ def test_l2_is_half_the_squares_over_the_batch_size():
 @pytest.mark.parametrize(
     "shapes", [((3,), (4,)), ((3, 1), (3, 1)), ((0,), (0,)), ((3,), (3, 2, 2))]
 )
-def test_wrong_shapes(loss, shapes):
+def test_wrong_shapes_are_refused(loss, shapes):
     with pytest.raises(ValueError, match=r"pos must have shape \[B\]"):
         loss(*map(torch.zeros, shapes))
 
@@ -103,6 +103,6 @@ def test_wrong_shapes(loss, shapes):
         (lambda: l2_loss(POS, batch_size=-1), "batch_size"),
     ],
 )
-def test_bad_options(call, cause):
+def test_invalid_loss_options_are_refused(call, cause):
     with pytest.raises(ValueError, match=cause):
         call()

@@ -109,7 +109,7 @@ class Distance(Decoder):
         lambda: Model(Shifted(*SIZE, 2, shift=0.5), DotDecoder()),
     ],
 )
-def test_registered_classes_load_whole_and_update(build, path):
+def test_registered_classes_are_rebuilt_by_load_and_can_update(build, path):
     for cls in (Unnamed, FromGraph, Shifted, Distance):
         pyg_rec.register(cls)
     model, state = quiet_fit(GRAPH, build(), epochs=2, lr=0.1), torch.get_rng_state()
@@ -156,7 +156,7 @@ def test_wrong_node_tables_are_refused(tables, message):
         quiet_fit(GRAPH, Model(encoder, DotDecoder()), epochs=1).update(NEW_ROWS, progress=False)
 
 
-def test_a_subgraph_must_reach_as_far_as_an_own_encoder_reads():
+def test_a_subgraph_with_fewer_hops_than_a_custom_encoder_is_refused():
     encoder, subgraph = FromGraph(GRAPH), GRAPH.clone()
     encoder.num_hops, subgraph.num_hops = 2, 1
     with pytest.raises(ValueError, match="2 layers, but num_neighbors reaches only 1"):
@@ -213,7 +213,7 @@ NO_LOOPS = {"add_self_loops": False}
         ),
     ],
 )
-def test_pygs_layers_are_rebuilt(conv, act):
+def test_pyg_layers_are_rebuilt_from_their_records(conv, act):
     model, record, encoder = rebuilt([conv(), conv()], act=act, readout="concat")
     assert record["type"] == "HeteroEncoder"
     torch.testing.assert_close(encoder(shop()), model.encoder(shop()), rtol=0, atol=0)
@@ -240,7 +240,7 @@ def hooked():
         (lambda: [pyg.SAGEConv(4, 4)], lambda x: x.abs()),
     ],
 )
-def test_layers_that_would_come_back_different_are_the_users_own(convs, act):
+def test_layers_that_cannot_be_rebuilt_exactly_are_recorded_as_custom_code(convs, act):
     assert rebuilt(convs(), act=act)[1] == {"own": "HeteroEncoder"}
 
 
@@ -263,7 +263,7 @@ def test_a_loaded_hetero_encoder_updates(path):
         ({"$layer": "Linear", "arguments": {"device": "cpu"}}, "unknown argument 'device'"),
     ],
 )
-def test_a_layer_that_is_not_known_is_not_built_and_the_file_still_serves(change, cause, path):
+def test_an_unknown_layer_is_not_built_and_the_file_still_serves(change, cause, path):
     model = quiet_fit(shop(), sage(), epochs=1)
     model.save(path)
     content = read_file(path, "model").content
@@ -275,7 +275,7 @@ def test_a_layer_that_is_not_known_is_not_built_and_the_file_still_serves(change
         assert type(loaded.module.encoder) is not HeteroEncoder
 
 
-def test_a_checkpoint_knows_the_layers_and_one_from_before_that_still_resumes(path):
+def test_a_checkpoint_detects_changed_layers_and_an_older_checkpoint_still_resumes(path):
     quiet_fit(shop(), sage(), epochs=1, checkpoint=path)
     with pytest.raises(ValueError, match="another fit, whose encoder's config"):
         quiet_fit(shop(), sage(bias=False), epochs=1, checkpoint=path)
@@ -286,7 +286,7 @@ def test_a_checkpoint_knows_the_layers_and_one_from_before_that_still_resumes(pa
     quiet_fit(shop(), sage(), epochs=1, checkpoint=path, callback=pytest.fail)
 
 
-def test_a_towers_dropout_is_recorded_only_where_it_is_set():
+def test_decoder_dropout_is_recorded_only_if_it_is_not_zero():
     """A checkpoint from before that argument must still match."""
     assert part_record("decoder", MLPDecoder(4, [3]))["arguments"] == {
         "embedding_dim": 4,
@@ -296,6 +296,6 @@ def test_a_towers_dropout_is_recorded_only_where_it_is_set():
 
 
 @pytest.mark.parametrize("recipe", ["mlp", "neumf", "neumf-pretrained"])
-def test_a_recipes_dropout_reaches_its_tower_and_its_file(recipe, path):
+def test_the_dropout_setting_reaches_the_decoder_and_survives_saving(recipe, path):
     model = quiet_fit(GRAPH, recipe, epochs=1, dropout=0.25)
     assert reloaded(model, path).module.decoder.tower.dropout == 0.25

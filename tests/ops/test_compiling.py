@@ -11,7 +11,7 @@ def double(number):
     return 2 * number
 
 
-def test_a_kernel_is_cached_where_it_can_be_and_runs_where_it_cannot(monkeypatch):
+def test_a_kernel_is_cached_on_disk_and_still_runs_without_a_writable_folder(monkeypatch):
     assert kernel()(double).stats.cache_path is not None
     monkeypatch.setattr(CacheImpl, "_locator_classes", [])  # As if no folder could be written to.
     compiled = kernel()(double)

@@ -11,7 +11,7 @@ from tests.helpers import matrix_of, randn, random_mask
 
 
 @given(st.integers(0, 200), st.integers(0, 40), st.sampled_from([7, 16, 48, 64, 80, 144]))
-def test_products_and_transposes_are_torchs(rows, depth, width):
+def test_dense_product_and_transpose_match_torch(rows, depth, width):
     out, left, right = randn(rows, width), randn(rows, depth, seed=1), randn(width, depth, seed=2).T
     expected = out + left @ right
     torch.testing.assert_close(addmm_(out, left, right), expected, atol=1e-4, rtol=1e-4)
@@ -24,7 +24,7 @@ def test_a_product_of_the_wrong_shape_is_refused():
 
 
 @given(st.integers(0, 999), st.sampled_from([1, 2, 30]), st.integers(1, 25))
-def test_nearest_columns_have_the_largest_cosines_however_many_tie(seed, rows, k):
+def test_nearest_columns_have_the_largest_cosines_even_with_ties(seed, rows, k):
     values = random_mask(rows, 20, 0.5, seed).float()
     norms = values.norm(dim=0)
     cosines = (values.T @ values / (norms[:, None] * norms + 1)).fill_diagonal_(0)

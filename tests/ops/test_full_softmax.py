@@ -6,7 +6,7 @@ from tests.helpers import assert_same_with_gradients, matrix_of, randn, random_m
 
 @pytest.mark.parametrize("tile_logits", [1, 40, 10**6])
 @pytest.mark.parametrize("scale", [1, 30])
-def test_the_loss_and_its_gradients_are_the_dense_ones(tile_logits, scale, monkeypatch):
+def test_loss_and_gradients_match_the_dense_formula(tile_logits, scale, monkeypatch):
     monkeypatch.setattr(module, "_CPU_TILE_LOGITS", tile_logits)
     weights = random_mask(9, 14) * randn(9, 14).abs()
     weights[3] = 0

@@ -22,7 +22,7 @@ def test_pair_dots_are_entries_of_the_dense_product(num_queries, each, num_rows,
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize("index_dtype", [torch.int32, torch.int64])
 @pytest.mark.parametrize("count", [5, 2000])
-def test_taken_rows_to_the_second_derivative(dtype, index_dtype, count):
+def test_take_rows_matches_indexing_up_to_the_second_derivative(dtype, index_dtype, count):
     table = randn(300, 7, dtype=dtype).requires_grad_()
     rows = torch.randint(300, (count,), generator=rng(), dtype=index_dtype)
     results = take_rows(table, rows), table[rows]

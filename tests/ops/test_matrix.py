@@ -9,7 +9,9 @@ from tests.helpers import dense, rng
 
 
 @given(st.integers(1, 9), st.integers(1, 9), st.integers(0, 40), st.integers(0, 99))
-def test_every_view_agrees_with_the_dense_matrix(height, width, count, seed):
+def test_conversions_transposes_and_row_selections_match_the_dense_matrix(
+    height, width, count, seed
+):
     generator, shape = rng(seed), (height, width)
     entries = torch.stack([torch.randint(size, (count,), generator=generator) for size in shape])
     values = torch.randint(1, 5, (count,), generator=generator).float()
@@ -29,7 +31,7 @@ def test_every_view_agrees_with_the_dense_matrix(height, width, count, seed):
     assert matrix.contains(torch.arange(height)[:, None], torch.arange(width)).equal(expected > 0)
 
 
-def test_padding_is_not_the_last_column_of_the_row_above():
+def test_contains_is_false_for_the_padding_index():
     matrix = SparseMatrix.from_entries(torch.tensor([[0], [2]]), None, (2, 3))
     assert not matrix.contains(torch.tensor([1]), torch.tensor([-1]))
 
@@ -43,7 +45,7 @@ def test_pair_keys_do_not_overflow(dtype):
     assert not matrix.contains(*entries.flip(0)).any()
 
 
-def test_moving_carries_the_transpose_and_staying_is_free():
+def test_to_moves_the_cached_transpose_and_returns_self_on_the_same_device():
     matrix = SparseMatrix.from_entries(torch.tensor([[0, 1], [2, 0]]), None, (2, 3))
     matrix.t()
     assert matrix.to("cpu") is matrix
@@ -53,7 +55,7 @@ def test_moving_carries_the_transpose_and_staying_is_free():
 
 
 @given(st.integers(1, 9), st.integers(1, 9), st.integers(1, 40), st.integers(0, 99))
-def test_the_search_for_other_devices_agrees_with_the_dense_matrix(height, width, count, seed):
+def test_contains_matches_the_dense_matrix_on_the_cpu_and_gpu_paths(height, width, count, seed):
     generator, shape = rng(seed), (height, width)
     entries = torch.stack([torch.randint(size, (count,), generator=generator) for size in shape])
     matrix = SparseMatrix.from_entries(entries, None, shape)
@@ -63,7 +65,7 @@ def test_the_search_for_other_devices_agrees_with_the_dense_matrix(height, width
     assert matrix.contains(rows, columns).equal(expected)
 
 
-def test_a_row_out_of_range_reaches_no_kernel():
+def test_contains_refuses_a_row_out_of_range():
     matrix = SparseMatrix.from_entries(torch.tensor([[0], [2]]), None, (2, 3))
     with pytest.raises(IndexError):
         matrix.contains(torch.tensor([2]), torch.tensor([0]))
@@ -71,7 +73,7 @@ def test_a_row_out_of_range_reaches_no_kernel():
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @pytest.mark.parametrize("weighted", [False, True])
-def test_a_matrix_on_a_gpu_has_the_same_views(weighted):
+def test_a_matrix_on_a_gpu_matches_the_dense_matrix(weighted):
     entries, shape = torch.randint(9, (2, 40), generator=rng()), (10, 12)
     values = torch.randint(1, 5, (40,), generator=rng()).float() if weighted else None
     expected, rows = dense(entries, shape, values).cuda(), torch.tensor([9, 3, 3, 0]).cuda()

@@ -19,7 +19,7 @@ def test_a_result_is_kept_until_a_source_is_written_or_replaced():
     assert [look(other), look(other.clone()), look(None)] == [2, 3, 4]
 
 
-def test_a_new_tensor_at_a_freed_address_is_not_the_old_one():
+def test_a_new_tensor_with_a_reused_id_misses_the_cache():
     owner = torch.zeros(1)
 
     def look(value):
@@ -37,7 +37,7 @@ def test_a_result_is_freed_with_its_owner():
     assert result() is None
 
 
-def test_inference_tensors_count_no_writes_and_so_keep_nothing():
+def test_nothing_is_cached_for_inference_tensors():
     with torch.inference_mode():
         owner = torch.zeros(1)
         assert memoized(owner, "key", owner.item) == 0

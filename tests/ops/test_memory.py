@@ -37,7 +37,7 @@ def cgroups(tmp_path, monkeypatch):
     ("line", "root", "names", "none"),
     [("0::/job/step", ".", V2, "max"), ("4:memory:/job/step", "memory", V1, 2**63 - 4096)],
 )
-def test_the_tightest_limit_above_the_process_counts(cgroups, line, root, names, none):
+def test_free_memory_respects_the_tightest_cgroup_limit(cgroups, line, root, names, none):
     assert free_memory() == 64 * GIB
     limits._MEMBERSHIP.write_text(f"9:name=systemd:/\n2:cpu,cpuacct:/job\n{line}\n")
     cgroups(f"{root}/job/step", names, none, GIB)
@@ -50,20 +50,20 @@ def test_the_tightest_limit_above_the_process_counts(cgroups, line, root, names,
 
 
 @on_linux
-def test_a_container_sees_its_own_group_as_the_root(cgroups):
+def test_the_root_cgroup_limit_applies_inside_a_container(cgroups):
     limits._MEMBERSHIP.write_text("4:memory:/docker/1f2e\n")
     cgroups("memory", V1, 3 * GIB, GIB)
     assert free_memory() == 2 * GIB
 
 
 @on_linux
-def test_a_limit_on_address_space_counts(cgroups, monkeypatch):
+def test_free_memory_respects_the_address_space_limit(cgroups, monkeypatch):
     monkeypatch.setattr(psutil.Process, "rlimit", lambda *_: (10 * GIB, 10 * GIB))
     monkeypatch.setattr(psutil.Process, "memory_info", lambda _: SimpleNamespace(vms=7 * GIB))
     assert free_memory() == 3 * GIB
 
 
-def test_a_gpu_also_has_what_torch_keeps_idle(monkeypatch):
+def test_free_gpu_memory_includes_the_unused_torch_cache(monkeypatch):
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (2 * GIB, 80 * GIB))
     monkeypatch.setattr(torch.cuda, "memory_reserved", lambda _: 5 * GIB)
     monkeypatch.setattr(torch.cuda, "memory_allocated", lambda _: 4 * GIB)
@@ -73,7 +73,7 @@ def test_a_gpu_also_has_what_torch_keeps_idle(monkeypatch):
         require_memory(int(3.5 * GIB), "this", "do less", "cuda:1")
 
 
-def test_this_machine_has_a_megabyte_and_no_petabyte():
+def test_require_memory_allows_a_megabyte_and_refuses_a_petabyte():
     require_memory(2**20, "this", "do less")
     with pytest.raises(MemoryError, match="at least 1,048,576 GiB"):
         require_memory(2**50, "this", "do less")

@@ -22,7 +22,7 @@ def polynomial(values, x, alpha):
     return (sum(powers) @ torch.cat(x)).split([height, width])
 
 
-def test_every_width_up_to_two_panels():
+def test_spmm_matches_the_dense_product_at_every_width_up_to_134():
     values = sparse_values(70, 23)
     matrix = matrix_of(values)
     for width in range(135):
@@ -31,7 +31,7 @@ def test_every_width_up_to_two_panels():
 
 
 @given(st.integers(1, 150), st.integers(1, 20), st.integers(1, 70), st.integers(0, 99))
-def test_rows_are_those_of_the_whole_product(height, inner, width, seed):
+def test_selected_rows_match_the_full_product(height, inner, width, seed):
     values = sparse_values(height, inner, seed)
     rows = torch.randperm(height, generator=rng(seed))[: seed % (height + 1)]
     x, add = randn(inner, width).requires_grad_(), randn(height, width, seed=1)
@@ -44,7 +44,7 @@ def test_rows_are_those_of_the_whole_product(height, inner, width, seed):
 @pytest.mark.parametrize(
     "x", [randn(5, 9).T, randn(9, 10)[:, ::2], randn(1, 5).expand(9, 5), randn(10, 5)[1:]]
 )
-def test_strided_inputs(x):
+def test_spmm_accepts_non_contiguous_input(x):
     values = sparse_values(6, 9)
     torch.testing.assert_close(spmm(matrix_of(values), x), values @ x)
 
@@ -55,7 +55,7 @@ def test_nan_reaches_only_the_rows_that_read_it():
     torch.testing.assert_close(out, torch.tensor([[torch.nan], [6], [0]]), equal_nan=True)
 
 
-def test_a_wrong_shape_never_reaches_the_kernel():
+def test_operands_of_the_wrong_shape_are_refused():
     matrix = matrix_of(sparse_values(6, 9))
     with pytest.raises(ValueError, match=r"\[9, width\]"):
         spmm(matrix, randn(6, 4))
@@ -68,7 +68,7 @@ def test_a_wrong_shape_never_reaches_the_kernel():
     st.none() | st.tuples(st.integers(0, 8), st.integers(0, 20)),
     st.integers(0, 99),
 )
-def test_diffusion_is_the_polynomial_to_the_second_derivative(alpha, counts, seed):
+def test_diffusion_matches_the_dense_polynomial_up_to_the_second_derivative(alpha, counts, seed):
     values = sparse_values(20, 33, seed) / 2
     x = randn(20, 5).requires_grad_(), randn(33, 5, seed=1).requires_grad_()
     expected, rows = polynomial(values, x, alpha), None

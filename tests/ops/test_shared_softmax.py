@@ -15,10 +15,11 @@ from tests.helpers import assert_same_with_gradients, matrix_of, randn, random_m
 def dense_loss(z_user, z_item, shares, groups, scale):
     logits, loss = scale * z_user @ z_item.T, 0
     for user, row in enumerate(logits):
-        rivals = groups.negatives[(user + groups.offset) // groups.size]
-        rivals = rivals[shares[user, rivals] == 0]
+        negatives = groups.negatives[(user + groups.offset) // groups.size]
+        negatives = negatives[shares[user, negatives] == 0]
         loss = (
-            loss + (shares[user] * ((row[rivals].logsumexp(0) if len(rivals) else 0) - row)).sum()
+            loss
+            + (shares[user] * ((row[negatives].logsumexp(0) if len(negatives) else 0) - row)).sum()
         )
     return loss
 
@@ -30,7 +31,7 @@ def dense_loss(z_user, z_item, shares, groups, scale):
     size=st.integers(1, 9),
     count=st.integers(1, 20),
 )
-def test_the_loss_and_its_gradients_are_the_dense_ones(dtype, seed, width, size, count):
+def test_loss_and_gradients_match_the_dense_formula(dtype, seed, width, size, count):
     owned = random_mask(23, 12, 0.3, seed)
     owned[0], owned[1] = True, False
     shares = owned * (0.5 + torch.rand(owned.shape, generator=rng(seed))) / 64

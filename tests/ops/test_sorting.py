@@ -34,7 +34,7 @@ def test_positions_sort_stably_by_their_values(values, dtype):
     assert found.tolist() == sorted(order.tolist(), key=values.__getitem__)
 
 
-def test_places_count_back_from_each_groups_end_across_blocks():
+def test_places_from_end_counts_backwards_within_each_group_across_blocks():
     count = sorting._BLOCK + 50
     groups = torch.randint(3, (count,), generator=rng())
     order = sorting.permutation(count, rng(1))

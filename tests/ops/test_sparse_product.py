@@ -16,7 +16,7 @@ def sparse(rows, columns, seed):
 
 @pytest.mark.parametrize("cost", [0, 10**9], ids=["scattered", "made dense"])
 @given(st.integers(0, 99), st.integers(0, 40), st.integers(1, 30), st.integers(1, 30))
-def test_both_products_equal_dense_ones(cost, seed, count, width, height):
+def test_sparse_times_sparse_matches_the_dense_product(cost, seed, count, width, height):
     rows, matrix = sparse(count, width, seed), sparse(height, width, seed + 1)
     with (
         patch.object(sparse_product, "_SCATTER_COST", cost),
@@ -28,6 +28,6 @@ def test_both_products_equal_dense_ones(cost, seed, count, width, height):
         torch.testing.assert_close(dense_product(matrix_of(rows), matrix_of(matrix.T)), out.T)
 
 
-def test_shapes_that_do_not_meet_are_refused():
+def test_mismatched_shapes_are_refused():
     with pytest.raises(ValueError, match=r"cannot multiply \[3, 4\] by \[5, 2\]"):
         dense_product(matrix_of(sparse(3, 4, 0)), matrix_of(sparse(5, 2, 0)))

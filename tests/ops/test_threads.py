@@ -16,8 +16,8 @@ from pyg_rec.ops.topk import Catalogue, Eligible, top_k_dot, top_k_scores
 from tests.helpers import exit_code_in_a_fork, matrix_of, randn, random_mask, thread_count
 
 
-@pytest.fixture(params=["torch's team", "plain threads"])
-def either_kind(request, monkeypatch):
+@pytest.fixture(params=["torch's OpenMP threads", "plain threads"])
+def each_thread_pool(request, monkeypatch):
     if request.param == "plain threads":
         monkeypatch.setattr(threads, "_torch_team", lambda: None)
 
@@ -28,7 +28,7 @@ def operands():
     return matrix_of(random_mask(500, 400, 0.2) * randn(500, 400).abs()), randn(400, 70)
 
 
-@pytest.mark.usefixtures("either_kind")
+@pytest.mark.usefixtures("each_thread_pool")
 def test_results_do_not_depend_on_the_thread_count(operands):
     matrix, x = operands
     users, tile, eligible = torch.arange(500), randn(500, 400), Eligible(matrix)
@@ -53,7 +53,7 @@ def test_results_do_not_depend_on_the_thread_count(operands):
         assert torch.get_num_threads() == 3
 
 
-@pytest.mark.usefixtures("either_kind")
+@pytest.mark.usefixtures("each_thread_pool")
 @pytest.mark.parametrize("count", [1, 3])
 def test_a_kernel_runs_on_as_many_threads_as_torch_has(count):
     together, met = threading.Barrier(count, timeout=30), set()
@@ -67,25 +67,25 @@ def test_a_kernel_runs_on_as_many_threads_as_torch_has(count):
     assert len(met) == count
 
 
-@pytest.mark.usefixtures("either_kind")
-def test_an_error_on_a_helper_thread_reaches_the_caller():
+@pytest.mark.usefixtures("each_thread_pool")
+def test_an_error_on_a_worker_thread_reaches_the_caller():
     caller = threading.get_ident()
 
     def kernel(_):
         if threading.get_ident() != caller:
-            raise ArithmeticError("from a helper")
+            raise ArithmeticError("from a worker")
 
-    with thread_count(2), pytest.raises(ArithmeticError, match="from a helper"):
+    with thread_count(2), pytest.raises(ArithmeticError, match="from a worker"):
         threads.run_kernel(kernel, work=10**9)
 
 
-def test_a_team_that_would_outlive_a_fork_is_not_used(monkeypatch):
+def test_openmp_is_not_used_if_its_threads_cannot_be_released_before_a_fork(monkeypatch):
     find = threads._openmp
     monkeypatch.setattr(threads, "_openmp", lambda name: None if "pause" in name else find(name))
     assert threads._torch_team.__wrapped__() is None
 
 
-def test_callers_on_several_threads(operands):
+def test_concurrent_callers_get_the_same_product(operands):
     expected = spmm(*operands)
     with thread_count(2), ThreadPoolExecutor(3) as pool:
         assert all(out.equal(expected) for out in pool.map(lambda _: spmm(*operands), range(6)))
@@ -93,8 +93,8 @@ def test_callers_on_several_threads(operands):
 
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-@pytest.mark.usefixtures("either_kind")
-def test_a_forked_child_still_gets_the_product(operands):
+@pytest.mark.usefixtures("each_thread_pool")
+def test_spmm_works_in_a_forked_child(operands):
     def in_child():
         assert np.array_equal(spmm(*operands).numpy(), expected)
 
