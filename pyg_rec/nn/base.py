@@ -1,4 +1,4 @@
-"""The optional base classes through which an encoder or a decoder describes itself."""
+"""Optional base classes that let ``load`` rebuild an encoder or a decoder from a model file."""
 
 import inspect
 from collections.abc import Callable
@@ -12,42 +12,84 @@ T = TypeVar("T")
 
 
 class Encoder(nn.Module):
-    """An optional base class for a module with ``z_user, z_item = encoder(graph)``.
+    """Compute user and item embeddings from a graph, as ``z_user, z_item = encoder(graph)``.
 
-    Any module can be trained as an encoder. A subclass of this one that is decorated with
-    :func:`pyg_rec.register` is also rebuilt by ``load``, as ``cls(num_users, num_items, **config)``
-    or, if its constructor's first argument is named ``graph``, as ``cls(graph, **config)``.
+    This base class is optional: any module with that call can be trained as an encoder. A subclass
+    that is decorated with :func:`pyg_rec.register` is also rebuilt by ``load``, as
+    ``cls(num_users, num_items, **config)``. If the constructor's first argument is named ``graph``,
+    it is rebuilt as ``cls(graph, **config)``.
 
     Attributes:
-        num_hops: How many edges away from a node its embedding reads, or ``None`` if that is not
-            known. A ``SubgraphSampler`` that reaches less far is refused.
-        uses_weights: Whether it reads the graph's ``edge_weight``. If it does not, ``fit`` warns
-            that a weighted graph's weights are ignored.
+        num_hops: How many hops of neighbours a node's embedding depends on, or ``None`` if that is
+            not known. ``fit`` refuses a ``SubgraphSampler`` that samples fewer hops.
+        uses_weights: Whether the encoder reads the graph's ``edge_weight``. If it does not,
+            ``fit`` warns that a weighted graph's weights are ignored.
+
+    Example:
+        >>> import torch
+        >>> from pyg_rec.data import from_edge_index
+        >>> from pyg_rec.nn import Encoder, Shallow
+        >>> class Bounded(Encoder):
+        ...     num_hops = 0
+        ...
+        ...     def __init__(self, num_users, num_items, width=8):
+        ...         super().__init__()
+        ...         self.width, self.embedding = width, Shallow(num_users, num_items, width)
+        ...
+        ...     def forward(self, graph):
+        ...         return tuple(z.tanh() for z in self.embedding(graph))
+        >>> graph = from_edge_index(torch.tensor([[0, 0, 1], [0, 1, 2]]))
+        >>> encoder = Bounded(2, 3, width=4)
+        >>> [z.shape for z in encoder(graph)]
+        [torch.Size([2, 4]), torch.Size([3, 4])]
+        >>> encoder.config()
+        {'width': 4}
     """
 
     num_hops: int | None = None
     uses_weights: bool = True
 
     def config(self) -> dict[str, Any]:
-        """Return the constructor's keyword arguments, other than the graph or its size.
+        """Return the keyword arguments with which ``load`` rebuilds this encoder.
 
-        By default, these are the arguments that are kept in attributes of the same names. A value
-        may be a number, a string, ``None``, or a list or a dictionary of those.
+        By default, these are the constructor's arguments that the encoder stores in attributes of
+        the same names. If you override this method, each value must be a number, a string,
+        ``None``, or a list or a dict of those.
+
+        Returns:
+            The arguments by name, without the graph and the numbers of users and items.
+
+        Example:
+            >>> from pyg_rec.nn import Shallow
+            >>> Shallow(2, 3, embedding_dim=8).config()
+            {'init_std': 0.1, 'embedding_dim': 8}
         """
         names = argument_names(type(self), leading=True)
         given = names[:1] if takes_graph(type(self)) else names[:2]
         return {name: value for name, value in kept_arguments(self).items() if name not in given}
 
     def node_tables(self) -> dict[str, str]:
-        """Return the node type of each parameter that has a row for every node, by its name.
+        """Name the parameters that have one row for each node, such as embedding tables.
 
-        ``update`` adds rows to the ``"user"`` and ``"item"`` tables, and leaves any other type's
-        alone. It recognises a table that is not named here by its number of rows.
+        ``update`` adds rows for new users and items to the ``"user"`` and ``"item"`` tables, and
+        leaves the tables of other node types alone. It recognises a table that is not named here by
+        its number of rows, so override this method where that number is ambiguous.
+
+        Returns:
+            A dict from each parameter's name, as in ``named_parameters()``, to its node type.
+
+        Example:
+            >>> from pyg_rec.nn import LightGCN
+            >>> LightGCN(2, 3).node_tables()
+            {'embedding.user': 'user', 'embedding.item': 'item'}
         """
         return {}
 
     def _step_memory(self) -> tuple[int, bool]:
-        """Return lower bounds on a step: its [nodes, width] tensors, and if it builds matrices."""
+        """Describe the least memory that a training step needs.
+
+        Returns how many [nodes, width] tensors it holds, and whether it builds adjacency matrices.
+        """
         return 1, False
 
     @classmethod
@@ -56,14 +98,39 @@ class Encoder(nn.Module):
 
 
 class Decoder(nn.Module):
-    """An optional base class for a module with ``logits = decoder(z_user, z_item, pairs)``.
+    """Score pairs from embeddings, as ``logits = decoder(z_user, z_item, edge_label_index)``.
 
-    Any module can be trained as a decoder. A subclass of this one that is decorated with
-    :func:`pyg_rec.register` is also rebuilt by ``load``, as ``cls(**config)``.
+    This base class is optional: any module with that call can be trained as a decoder. A subclass
+    that is decorated with :func:`pyg_rec.register` is also rebuilt by ``load``, as
+    ``cls(**config)``.
+
+    Example:
+        >>> import torch
+        >>> from pyg_rec.nn import Decoder
+        >>> class Distance(Decoder):
+        ...     def forward(self, z_user, z_item, edge_label_index):
+        ...         users, items = edge_label_index
+        ...         return -(z_user[users] - z_item[items]).norm(dim=1)
+        >>> z_user, z_item = torch.zeros(1, 2), torch.tensor([[3.0, 4.0], [0.0, 1.0]])
+        >>> Distance()(z_user, z_item, torch.tensor([[0, 0], [0, 1]]))
+        tensor([-5., -1.])
     """
 
     def config(self) -> dict[str, Any]:
-        """Return the constructor's keyword arguments, as :meth:`Encoder.config` does."""
+        """Return the keyword arguments with which ``load`` rebuilds this decoder.
+
+        By default, these are the constructor's arguments that the decoder stores in attributes of
+        the same names. If you override this method, each value must be a number, a string,
+        ``None``, or a list or a dict of those.
+
+        Returns:
+            The arguments by name.
+
+        Example:
+            >>> from pyg_rec.nn import CosineDecoder
+            >>> CosineDecoder(temperature=0.2).config()
+            {'temperature': 0.2}
+        """
         return kept_arguments(self)
 
     @classmethod
@@ -72,7 +139,7 @@ class Decoder(nn.Module):
 
 
 def tables_within(module: nn.Module) -> dict[str, str]:
-    """Return the ``node_tables`` of the encoders that are direct parts of ``module``."""
+    """Return the ``node_tables`` of the encoders that are direct children of ``module``."""
     return {
         f"{prefix}.{name}": node_type
         for prefix, part in module.named_children()

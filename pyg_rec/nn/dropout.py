@@ -9,10 +9,10 @@ _LEVELS = 1 << 16
 
 
 def dropout(x: Tensor, p: float, training: bool) -> Tensor:
-    """As ``F.dropout``, with ``p`` rounded to 16 bits.
+    """Apply ``F.dropout``, with ``p`` rounded to 16 bits.
 
-    On the CPU, torch spends a random number on each element, which takes longer than a layer's
-    sparse product. This gets four elements from each.
+    On the CPU, torch draws one random number for each element, which takes longer than a layer's
+    sparse product. This function draws one for every four elements.
     """
     if not training or p == 0:
         return x

@@ -1,4 +1,4 @@
-"""Which of a user's own items led to a score of LightGCN, exactly."""
+"""Split a LightGCN score exactly into the contributions of the user's own items."""
 
 from __future__ import annotations
 
@@ -31,14 +31,14 @@ class Messages:
     """
 
     matrix: SparseMatrix
-    sent: Tensor
+    sent: Tensor  # g: the vector that each item sends to its users.
     z_item: Tensor
     user_scale: Tensor  # What the decoder multiplies each user's vector by.
     popularity: float
 
     @classmethod
     def of(cls, model: Model, served: Tensor, graph: HeteroData) -> Messages | None:
-        """``None`` unless the ``served`` item vectors are a LightGCN's, under a linear decoder."""
+        """Return ``None`` unless ``served`` holds a LightGCN's items, under a linear decoder."""
         encoder, decoder = model.encoder, model.decoder
         # The formula holds for exactly these classes, and not for their subclasses.
         if type(encoder) is not LightGCN or type(decoder) not in _DECODERS:
@@ -53,7 +53,7 @@ class Messages:
         if type(decoder) is CosineDecoder:
             user_scale = 1 / (decoder.temperature * z_user.norm(dim=1).clamp(min=1e-12))
             z_item = F.normalize(z_item)
-        # Its owner may have trained the module further, or replaced a layer.
+        # The user may have trained the module further since the fit, or replaced a layer.
         if not torch.allclose(z_item, served[:, : z_item.size(1)], rtol=1e-3, atol=1e-5):
             return None
         sent = diffuse(matrix, x, alpha[1:])[1] if len(alpha) > 2 else alpha[1] * x[1]

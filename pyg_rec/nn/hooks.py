@@ -1,6 +1,7 @@
-"""Whether a module may be fused away, or something is watching it.
+"""Detect hooks and explain masks, which a fused shortcut would skip.
 
-These run for every layer at every step, so they name each hook and do not loop over names.
+A module that has either is called "watched". These checks run for every layer at every step, so
+they spell out each kind of hook instead of looping over names.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""A ``Model`` outside training: as a ``Scorer``, and run once for its lazy layers."""
+"""Run a ``Model`` outside training: turn it into a scorer, or initialise its lazy layers."""
 
 from __future__ import annotations
 
@@ -24,9 +24,9 @@ if TYPE_CHECKING:
 
 
 def model_scorer(model: Model, graph: HeteroData) -> BaseScorer:
-    """A snapshot of ``model`` in eval mode, with its embeddings propagated once, on its device."""
+    """Return a scorer on the model's device: a snapshot of its embeddings in eval mode."""
     _check_forward(model)
-    graph = _beside(model, graph)
+    graph = _on_model_device(model, graph)
     with _inference(model):
         z_user, z_item = (z.detach().clone() for z in encode(model, graph))
         scorer = decoder_scorer(model.decoder, z_user, z_item)
@@ -41,22 +41,25 @@ def model_scorer(model: Model, graph: HeteroData) -> BaseScorer:
 def call_scorer_hook(
     hook: Callable[[Model, HeteroData], BaseScorer], model: Model, graph: HeteroData
 ) -> BaseScorer:
-    """Call a recipe's ``scorer`` in eval mode and with no gradient, as the usual one works."""
-    graph = _beside(model, graph)
+    """Call a recipe's ``scorer`` method in eval mode and under ``no_grad``."""
+    graph = _on_model_device(model, graph)
     with _inference(model):
         scorer = hook(model, graph)
     if not isinstance(scorer, BaseScorer):
-        raise TypeError(f"scorer must return a pyg_rec.recipes.BaseScorer, got {scorer!r:.60}")
+        raise TypeError(
+            f"a recipe's scorer must return a pyg_rec.recipes.BaseScorer, got {scorer!r:.60}; "
+            "for embeddings, return DotScorer(z_user, z_item)"
+        )
     return scorer
 
 
 def described_nodes(model: Model, graph: HeteroData) -> dict[str, Tensor]:
-    """Return, by node type, the nodes with no interactions whose side information is read.
+    """Return, by node type, the cold-start nodes whose embeddings depend on side information.
 
-    Any module may be an encoder, so this finds out by trial: it withholds those nodes' ``x`` and
-    their other edges, and sees whose embeddings change.
+    Any module may be an encoder, so this is found by experiment: remove the features ``x`` and the
+    other edges of the nodes with no interactions, and see whose embeddings change.
     """
-    seen, bare, candidates = seen_matrix(graph), copy.copy(graph), {}
+    seen, masked, candidates = seen_matrix(graph), copy.copy(graph), {}
     for side, counts in ((USER, seen.row_lengths()), (ITEM, item_degrees(seen))):
         is_new, has_data = counts == 0, torch.zeros(len(counts), dtype=torch.bool)
         if not is_new.any():
@@ -64,11 +67,15 @@ def described_nodes(model: Model, graph: HeteroData) -> dict[str, Tensor]:
         x = graph[side].get("x")
         if isinstance(x, Tensor) and x.layout == torch.strided and len(x) == len(counts):
             has_data |= x.reshape(len(x), -1).ne(0).any(1)
-            bare[side].x = x.index_fill(0, is_new.nonzero()[:, 0], 0)
-        for way, store in bare.edge_items():
+            masked[side].x = x.index_fill(0, is_new.nonzero()[:, 0], 0)
+        for edge_type, store in masked.edge_items():
             for end in (0, 1):
-                if way[2 * end] == side and way not in (EDGE, REV_EDGE) and "edge_index" in store:
-                    # The edges go to a known node, since a layer may have a weight for each.
+                if (
+                    edge_type[2 * end] == side
+                    and edge_type not in (EDGE, REV_EDGE)
+                    and "edge_index" in store
+                ):
+                    # Redirect the edges and keep their number: a layer may have a weight for each.
                     edges = torch.stack([*store.edge_index])
                     has_data[edges[end]] = True
                     edges[end].masked_fill_(is_new[edges[end]], int(counts.argmax()))
@@ -79,7 +86,10 @@ def described_nodes(model: Model, graph: HeteroData) -> dict[str, Tensor]:
         return {}
     with _inference(model):
         # Copied, since an encoder may write each result over the last.
-        pairs = [[z.cpu().clone() for z in encode(model, _beside(model, g))] for g in (bare, graph)]
+        pairs = [
+            [z.cpu().clone() for z in encode(model, _on_model_device(model, g))]
+            for g in (masked, graph)
+        ]
     changed = {
         side: ~without.isclose(z).all(1)
         for side, without, z in zip((USER, ITEM), *pairs, strict=True)
@@ -89,7 +99,7 @@ def described_nodes(model: Model, graph: HeteroData) -> dict[str, Tensor]:
 
 
 def with_popularity(z: Embeddings, graph: HeteroData, weight: float) -> DotScorer:
-    """The term is one more column, so the scores stay a dot product."""
+    """Add the popularity term as one more column, so that the scores stay a dot product."""
     z_user = F.pad(z.users, (0, 1), value=weight)
     return DotScorer(z_user, torch.column_stack([z.items, log_degrees(graph).to(z_user)]))
 
@@ -98,7 +108,7 @@ def materialize(model: Model, graph: HeteroData) -> None:
     """Give lazy layers, such as ``SAGEConv(-1, 64)``, their shapes."""
     _check_forward(model)
     if any(map(nn.parameter.is_lazy, model.parameters())):
-        graph = _beside(model, graph)
+        graph = _on_model_device(model, graph)
         with _inference(model):
             model(graph, graph[EDGE].edge_index[:, :1].long())
 
@@ -107,12 +117,11 @@ def _check_forward(model: Model) -> None:
     if type(model).forward is not Model.forward:
         raise TypeError(
             f"{type(model).__name__}.forward would never run, since fit and evaluate call the "
-            "encoder and the decoder apart; move its work into one of those"
+            "encoder and the decoder separately; move that code into the encoder or the decoder"
         )
 
 
-def _beside(model: Model, graph: HeteroData) -> HeteroData:
-    """``graph``, on the device that ``model`` is on."""
+def _on_model_device(model: Model, graph: HeteroData) -> HeteroData:
     return graph_on(graph, module_device(model, graph[EDGE].edge_index.device))
 
 

@@ -1,6 +1,6 @@
-"""An encoder's arguments as plain data and back, including those that are PyG's or torch's layers.
+"""Convert an encoder's arguments to plain data and back, including PyG's and torch's layers.
 
-A layer's name in a file selects from the classes here, and is never imported.
+A layer's name in a file only selects among the classes listed here, and is never imported.
 """
 
 import inspect
@@ -26,7 +26,7 @@ _FUNCTIONS = {
 } | {f"torch_{name}": getattr(torch, name) for name in ("relu", "sigmoid", "tanh")}
 _HETERO_AGGRS = "sum", "mean", "min", "max", "cat", None  # HeteroConv calls torch's of that name.
 
-# What a constructor raises when it is given arguments that are not its own.
+# The errors that a constructor may raise when it is given wrong arguments.
 NOT_REBUILT = (
     ArithmeticError,
     AssertionError,
@@ -41,7 +41,11 @@ NOT_REBUILT = (
 
 @cache
 def _layers() -> dict[str, Any]:
-    """These take a pair of inputs, and no argument that a damaged file could make a long loop."""
+    """Return the layer classes that a model file may name.
+
+    Each conv accepts bipartite input. No class has an argument through which a damaged file could
+    cause a long loop.
+    """
     import torch_geometric.nn as pyg
 
     from pyg_rec.nn.conv import LightGCNConv, NGCFConv
@@ -85,7 +89,7 @@ def restore_value(record: Any) -> Any:
 
 
 def outline(module: nn.Module) -> dict[str, object]:
-    """Describe what differs if a module had a layer replaced, reconfigured, tied or hooked."""
+    """Summarise a module, to detect a layer that was replaced, reconfigured, tied or hooked."""
     layers = {
         f"layer {name or type(module).__name__}": (type(layer), _options(layer), is_watched(layer))
         for name, layer in module.named_modules()
@@ -99,7 +103,7 @@ def outline(module: nn.Module) -> dict[str, object]:
 
 
 def empty_weights(module: nn.Module) -> Tree:
-    """Return the shapes of the weights, which take no memory."""
+    """Return meta tensors with the weights' shapes and dtypes. They take no memory."""
     return {
         name: torch.empty(weight.shape, dtype=weight.dtype, device="meta")
         for name, weight in weights_of(module).items()
@@ -122,14 +126,20 @@ def _layer_record(layer: nn.Module) -> Tree:
         with suppress(*NOT_REBUILT):
             with torch.device("meta"):
                 rebuilt = restore_value(record)
-            load_weights(rebuilt, empty_weights(layer), assign=True)  # It shapes lazy layers.
+            load_weights(rebuilt, empty_weights(layer), assign=True)  # Initialises lazy layers.
             if outline(rebuilt) == outline(layer):
                 return record
-    raise ValueError(f"its {type(layer).__name__} differs from one that its arguments would build")
+    raise ValueError(
+        f"its {type(layer).__name__} layer cannot be rebuilt from its constructor's arguments; "
+        "it may have a hook, shared weights or a changed attribute"
+    )
 
 
 def _possible_arguments(layer: Any) -> Iterator[Tree]:
-    """Yield what ``layer`` may have been built from. Few layers keep a flag such as ``bias``."""
+    """Yield each set of arguments that may have built ``layer``.
+
+    Few layers store a flag such as ``bias``, so both values of such a flag are tried.
+    """
     import torch_geometric.nn as pyg
 
     if type(layer) is nn.Sequential:
@@ -162,12 +172,14 @@ def _layer(cls: Any, arguments: Tree) -> nn.Module:
     if arguments["aggr"] not in _HETERO_AGGRS:
         raise ValueError(f"its HeteroConv has the unknown aggr {arguments['aggr']!r}")
     convs = {tuple(edge_type): conv for edge_type, conv in arguments["convs"]}
-    with warnings.catch_warnings():  # It said this when the user built it.
+    with warnings.catch_warnings():  # PyG gave this warning when the user built the layer.
         warnings.filterwarnings("ignore", "There exist node types")
         return cls(convs, arguments["aggr"])
 
 
 def _select(choices: Mapping[str, Any], name: str) -> Any:
     if name not in choices:
-        raise ValueError(f"it has the layer {name!r}, which this release lacks; upgrade pyg-rec")
+        raise ValueError(
+            f"the file names the layer {name!r}, which this release does not know; upgrade pyg-rec"
+        )
     return choices[name]

@@ -1,16 +1,17 @@
-"""An encoder and a decoder."""
+"""``Model``, which joins an encoder and a decoder, and the helpers that call its parts."""
 
 from __future__ import annotations
 
 import copy
 import inspect
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from pyg_rec._checks import check_edge_shape, check_number
+from pyg_rec._hints import HeteroData
 from pyg_rec.data.graph import ITEM, graph_size, with_edge_index
 from pyg_rec.data.matrices import item_degrees, seen_matrix
 from pyg_rec.data.subgraphs import is_subgraph
@@ -19,19 +20,30 @@ from pyg_rec.nn.decoders.dot import DotDecoder
 from pyg_rec.nn.encoders.shallow import Pair, distinct_nodes, take_nodes
 from pyg_rec.ops.pair_dots import pair_dots
 
-if TYPE_CHECKING:
-    from torch_geometric.data import HeteroData
-
 
 class Model(nn.Module):
-    """Scores pairs with any encoder and any decoder.
+    """Score (user, item) pairs with any encoder and any decoder.
+
+    Pass the model to :func:`pyg_rec.fit`, or train it in your own loop.
 
     Args:
-        encoder: A module with ``z_user, z_item = encoder(graph)``. If its ``forward`` also takes
-            ``nodes=(users, items)``, it is asked for a batch's rows alone.
-        decoder: A module with ``logits = decoder(z_user, z_item, edge_label_index)``.
-        popularity: In eval mode, this times log(1 + an item's users) is added to its logits. It
-            needs a decoder that scores by a dot product or a cosine.
+        encoder: A module that is called as ``z_user, z_item = encoder(graph)``. If its ``forward``
+            also takes ``nodes=(users, items)``, it is asked for only the rows that a batch needs.
+        decoder: A module that is called as ``logits = decoder(z_user, z_item, edge_label_index)``.
+        popularity: The weight of a popularity bonus. In eval mode, each item's logits are raised by
+            ``popularity * log(1 + n)``, where ``n`` is the item's number of users. This needs a
+            :class:`DotDecoder` or a :class:`CosineDecoder`.
+
+    Example:
+        >>> import torch
+        >>> from pyg_rec.data import from_edge_index
+        >>> from pyg_rec.nn import DotDecoder, LightGCN, Model, bpr_loss
+        >>> graph = from_edge_index(torch.tensor([[0, 0, 1], [0, 1, 2]]))
+        >>> model = Model(LightGCN(num_users=2, num_items=3), DotDecoder())
+        >>> logits = model(graph, torch.tensor([[0, 0], [1, 2]]))  # User 0, with items 1 and 2.
+        >>> logits.shape
+        torch.Size([2])
+        >>> bpr_loss(logits[:1], logits[1:]).backward()
     """
 
     def __init__(self, encoder: nn.Module, decoder: nn.Module, *, popularity: float = 0.0) -> None:
@@ -45,14 +57,22 @@ class Model(nn.Module):
         self.encoder, self.decoder, self.popularity = encoder, decoder, popularity
 
     def reset_parameters(self) -> None:
-        """Reset the encoder and the decoder."""
+        """Reset all learnable parameters of the encoder and the decoder."""
         from torch_geometric.nn.inits import reset
 
         reset(self.encoder)
         reset(self.decoder)
 
     def forward(self, graph: HeteroData, edge_label_index: Tensor) -> Tensor:
-        """One logit for each (user, item) column of ``edge_label_index``."""
+        """Encode the graph, and score the given pairs.
+
+        Args:
+            graph: The interaction graph.
+            edge_label_index: The pairs, of shape ``[2, pairs]``: user indices above item indices.
+
+        Returns:
+            The logits, of shape ``[pairs]``.
+        """
         check_edge_shape("edge_label_index", edge_label_index)
         logits = score_items(self, graph, edge_label_index[0], edge_label_index[1])
         if self.training or not self.popularity:
@@ -61,9 +81,9 @@ class Model(nn.Module):
 
 
 def score_items(model: Model, graph: HeteroData, users: Tensor, items: Tensor) -> Tensor:
-    """Logits in the shape of ``items``: [B] or [B, M], for ``users`` [B]."""
+    """Return the logits of ``users`` [B] with ``items`` [B] or [B, M], shaped as ``items``."""
     decoder = model.decoder
-    # Another decoder may read the indices themselves, so it gets whole tables and true indices.
+    # A custom decoder may use the indices themselves, so it gets whole tables and global indices.
     if not (isinstance(decoder, PairDecoder) and is_plain(decoder)):
         pairs = pair_index(users, items)
         return call_decoder(decoder, *encode(model, graph), pairs).view(items.shape)
@@ -122,7 +142,8 @@ def log_degrees(graph: HeteroData) -> Tensor:
 
 def no_dot_product(decoder: nn.Module) -> ValueError:
     return ValueError(
-        f"popularity needs a DotDecoder or a CosineDecoder with no hook, got {decoder!r:.60}"
+        f"popularity needs a DotDecoder or a CosineDecoder with no hook, got {decoder!r:.60}; "
+        "use one of those decoders, or set popularity=0"
     )
 
 
@@ -140,7 +161,7 @@ def _checked(z: object, rows: tuple[int, int]) -> Pair:
         raise TypeError(f"an encoder must return (z_user, z_item), got {type(z).__name__}")
     if z[0].dim() != 2 or z[1].dim() != 2 or (z[0].size(0), z[1].size(0)) != rows:
         raise ValueError(
-            f"the encoder must return [{rows[0]}, width] for users and [{rows[1]}, width] for "
-            f"items, got {list(z[0].shape)} and {list(z[1].shape)}"
+            f"the encoder must return embeddings of shape [{rows[0]}, width] for users and "
+            f"[{rows[1]}, width] for items, got {list(z[0].shape)} and {list(z[1].shape)}"
         )
     return z[0], z[1]

@@ -1,4 +1,8 @@
-"""A ``Model`` as plain data and back: how to build its encoder and its decoder, and its weights."""
+"""Convert a ``Model`` to plain data and back.
+
+A record holds the class name and the constructor's arguments of the encoder and the decoder, and
+their weights. A part that cannot be rebuilt is recorded by name only, under the key "own".
+"""
 
 from __future__ import annotations
 
@@ -32,7 +36,8 @@ if TYPE_CHECKING:
     from torch_geometric.data import HeteroData
 
 _ROLES = ("encoder", "decoder")
-# Any other encoder is also recorded as "own", so that its file still serves where it is unknown.
+# Every release knows these encoders. Any other is also recorded as "own", so that its file can
+# still serve recommendations where the class is not registered.
 _FIRST_ENCODERS = ("Shallow", "LightGCN", "MeanGNN", "NGCF")
 _WEIGHTLESS_LAYERS = 100
 
@@ -49,7 +54,7 @@ def module_record(model: Model, graph: HeteroData) -> Tree:
 
 
 def attributes_record(module: nn.Module) -> Tree:
-    """A stand-in keeps those that it was loaded with, so that saving again loses nothing."""
+    """Record a module's tensor attributes, including those loaded for a ``MissingModule``."""
     attributes = vars(module).get("_stored_attributes") or tensor_attributes(module)
     return {"attributes": attributes} if attributes else {}
 
@@ -87,9 +92,10 @@ def restore_module(record: Tree, graph: HeteroData, supplied: Model | None) -> M
 
 
 def part_record(role: str, part: Any, graph: HeteroData | None = None) -> Tree:
-    """Return the type and arguments that are seen to rebuild ``part``, or else its name alone.
+    """Record an encoder or a decoder. An encoder needs its ``graph``.
 
-    An encoder needs its ``graph``.
+    The record has the class and its arguments if a trial shows that those rebuild ``part``.
+    Otherwise it has only the name.
     """
     if isinstance(part, MissingModule):
         return part.record
@@ -102,11 +108,12 @@ def part_record(role: str, part: Any, graph: HeteroData | None = None) -> Tree:
         actual = outline(part)
         rebuilt = outline(_build(type(part), role, record["arguments"], graph, weights))
         if differing := [key for key in actual | rebuilt if actual.get(key) != rebuilt.get(key)]:
-            raise ValueError(f"the rebuilt {differing[0]} is not the same")
+            raise ValueError(f"the rebuilt {differing[0]} differs from the original")
     except NOT_REBUILT as error:
-        if not is_ours(type(part)):  # One of ours that was altered is simply the user's own.
+        if not is_ours(type(part)):  # A modified built-in part counts as custom code.
             warnings.warn(
-                f"{name} cannot be rebuilt from its config(), so load will need module=: {error}",
+                f"{name} cannot be rebuilt from its config(): {error}; make config() return all "
+                "of the constructor's arguments, or pass the model as load(path, module=...)",
                 stacklevel=1,
             )
         return own
@@ -127,8 +134,8 @@ def _part_or_stand_in(role: str, module: Tree, graph: HeteroData) -> nn.Module:
             return restore_part(role, record, graph, weights)
         except NOT_REBUILT as error:  # Its class, or PyG, has changed. Serving needs neither.
             warnings.warn(
-                f"the {role} {record['own']} could not be rebuilt, so update will need "
-                f"load(path, module=...): {error}",
+                f"the {role} {record['own']} could not be rebuilt: {error}. The model can still "
+                "recommend; to update it, pass the model as load(path, module=...)",
                 stacklevel=1,
             )
     return MissingModule(role, record, weights, _under(role, module["trainable"]))
@@ -140,15 +147,15 @@ def _arguments_record(part: Any) -> Tree:
         # A subclass may inherit config(), and fix some of its parent's arguments.
         taken = argument_names(type(part))
         arguments = {name: value for name, value in arguments.items() if name in taken}
-    if isinstance(arguments.get("alpha"), Tensor):  # LightGCN's is among the weights.
+    if isinstance(arguments.get("alpha"), Tensor):  # LightGCN stores alpha with its weights.
         arguments["learned_alpha"] = isinstance(arguments.pop("alpha"), nn.Parameter)
     return value_record(arguments)
 
 
 def _build(cls: Any, role: str, record: Tree, graph: Any, weights: Tree) -> nn.Module:
-    """Build a part with these weights, in their type, and leave the random generators alone."""
+    """Build a part with these weights and their dtype, without changing the random state."""
     arguments = dict(record)
-    # Layers take time to build, even when they are empty.
+    # Even empty layers take time to build, so a damaged file must not ask for millions.
     most_layers = max(len(weights), weights.get("alpha", torch.empty(0)).numel())
     if is_ours(cls) and arguments.get("num_layers", 0) > most_layers + _WEIGHTLESS_LAYERS:
         raise ValueError(f"its {role} has more layers than weights")
@@ -158,11 +165,12 @@ def _build(cls: Any, role: str, record: Tree, graph: Any, weights: Tree) -> nn.M
         learned["alpha"] = nn.Parameter(torch.full(shape, 1 / shape.numel()))
     leading = () if role == "decoder" else (graph,) if takes_graph(cls) else graph_size(graph)
     if is_ours(cls):
-        with torch.device("meta"):  # Shapes alone, which take no memory.
+        with torch.device("meta"):  # Meta tensors have shapes and take no memory.
             part = cls(*leading, **restore_value(arguments), **learned)
         load_weights(part, weights, assign=True)
         return part
-    with seeded(0):  # Another constructor may compute, or tie weights that assigning would part.
+    # A custom constructor may compute with real tensors, or tie weights that assign would untie.
+    with seeded(0):
         part = cls(*leading, **restore_value(arguments), **learned)
     if len(dtypes := {one.dtype for one in weights.values() if one.is_floating_point()}) == 1:
         part.to(*dtypes)
@@ -176,14 +184,14 @@ def _under(role: str, by_name: Tree) -> Tree:
 
 
 def name_of(code: object) -> str:
-    """For messages and comparisons alone. It is never imported."""
+    """Return a name for messages and comparisons. It is never imported."""
     code = getattr(code, "func", code)
     return getattr(code, "__qualname__", type(code).__qualname__)
 
 
 def not_supplied(role: str, name: str, keyword: str) -> ImportError:
     return ImportError(
-        f"this needs the model's own {role}, {name}, and a model file holds no code; "
+        f"this operation needs the model's own {role}, {name}, but a model file holds no code; "
         f"supply it in Python with pyg_rec.load(path, {keyword}=...)"
     )
 
@@ -198,7 +206,7 @@ class MissingFunction:
 
 
 class MissingModule(nn.Module):
-    """Keeps the weights of an encoder or a decoder, so that saving again loses nothing."""
+    """A placeholder for a part whose code is missing. It keeps the weights for the next save."""
 
     def __init__(
         self, role: str, record: Tree, weights: dict[str, Tensor], parameters: Collection[str]
@@ -215,7 +223,7 @@ class MissingModule(nn.Module):
 
 
 def _hold_weights(module: nn.Module, weights: Tree, parameters: Collection[str]) -> None:
-    """Put weights that there is no code for into empty modules, under their names."""
+    """Store weights under their dotted names, adding an empty module for each missing parent."""
     for path, weight in weights.items():
         *parents, leaf = path.split(".")
         owner: Any = module

@@ -1,4 +1,4 @@
-"""A model that reads a batch's subgraph, and is still asked in the whole graph's indices."""
+"""Run a model on a batch's sampled subgraph, while callers use the whole graph's indices."""
 
 from __future__ import annotations
 
@@ -18,11 +18,11 @@ if TYPE_CHECKING:
 
 
 def on_subgraph(model: Model, subgraph: HeteroData) -> Model:
-    """Return a model with the same parameters, which is right for the batch's own nodes."""
+    """Return a model that shares ``model``'s parameters, and is valid for the batch's nodes."""
     for part in model.encoder.modules():
         if isinstance(part, Encoder) and part.num_hops is not None:
             _check_depth(part.num_hops, subgraph.num_hops)
-    declare_factors(subgraph)  # Again, since it may have been moved.
+    declare_factors(subgraph)  # A move to another device loses the factors.
     return Model(_SubgraphEncoder(model, subgraph), model.decoder)
 
 
@@ -41,22 +41,25 @@ class _SubgraphEncoder(nn.Module):
 
 
 def _positions(n_id: Tensor, nodes: Tensor) -> Tensor:
-    """Where each of ``nodes`` is in ``n_id``."""
+    """Return the position of each of ``nodes`` in ``n_id``."""
     ordered, order = n_id.sort()
     found = torch.searchsorted(ordered, nodes.contiguous()).clamp(max=len(n_id) - 1)
     if not ordered[found].equal(nodes.long()):
-        raise ValueError("the batch has nodes that its subgraph lacks; draw the subgraph last")
+        raise ValueError(
+            "the batch has users or items that are not in its subgraph; sample the subgraph after "
+            "choosing all of the batch's users, positives and negatives"
+        )
     return order[found]
 
 
 def _whole_table(z: Tensor, n_id: Tensor, num_nodes: int) -> Tensor:
-    """A whole table, for a decoder that reads true indices."""
+    """Scatter a subgraph's rows into a full-size table, for a decoder that uses global indices."""
     return z.new_zeros(num_nodes, z.size(1)).index_copy(0, n_id, z)
 
 
 def _check_depth(num_layers: int, num_hops: int) -> None:
     if num_layers > num_hops:
         raise ValueError(
-            f"the encoder has {num_layers} layers, but num_neighbors reaches only {num_hops}; "
-            "give it a count for each layer"
+            f"the encoder has {num_layers} layers, but num_neighbors reaches only {num_hops} of "
+            f"them; give num_neighbors {num_layers} counts, one for each layer"
         )

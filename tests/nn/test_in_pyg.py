@@ -1,12 +1,17 @@
 """Our layers inside PyG's containers, its explainer and ``torch.compile``."""
 
+from typing import get_args, get_type_hints
+
 import pytest
 import torch
 from torch import nn
+from torch_geometric.data import HeteroData
 from torch_geometric.explain import Explainer, GNNExplainer
 from torch_geometric.explain.algorithm.utils import clear_masks, set_hetero_masks
+from torch_geometric.inspector import Inspector
 from torch_geometric.nn import HeteroConv, Sequential, to_hetero
 
+import pyg_rec.nn
 from pyg_rec.data import EDGE, REV_EDGE
 from pyg_rec.nn import (
     NGCF,
@@ -44,7 +49,7 @@ def x():
 
 
 @each_layer
-def test_hetero_conv(make, x):
+def test_layers_work_in_hetero_conv(make, x):
     graph, conv, on_adjacency = small_graph(weighted=True), make(), make(normalize=False)
     on_adjacency.load_state_dict(conv.state_dict())
     edges, weight = graph[EDGE].edge_index, graph[EDGE].edge_weight
@@ -60,13 +65,13 @@ def test_hetero_conv(make, x):
 
 
 @each_layer
-def test_sequential(make, x):
+def test_layers_work_in_sequential(make, x):
     edges, pair, conv = small_graph()[EDGE].edge_index, (x["user"], x["item"]), make()
     model = Sequential("x, edge_index", [(conv, "x, edge_index -> x"), nn.Tanh()])
     torch.testing.assert_close(model(pair, edges), conv(pair, edges).tanh())
 
 
-def test_to_hetero(x):
+def test_layers_work_with_to_hetero(x):
     class Stack(nn.Module):
         def __init__(self):
             super().__init__()
@@ -82,6 +87,19 @@ def test_to_hetero(x):
     assert not to_items.lin1.weight.equal(to_users.lin1.weight)
     expected = to_items(hidden, graph[EDGE].edge_index)
     assert_same_with_gradients(model(x, graph.edge_index_dict)["item"], expected, x.values())
+
+
+@pytest.mark.parametrize("name", pyg_rec.nn.__all__)
+def test_type_hints_resolve_and_graph_arguments_are_hetero_data(name):
+    export = getattr(pyg_rec.nn, name)
+    is_class = isinstance(export, type)
+    for function in (export.__init__, export.forward) if is_class else (export,):
+        graph = get_type_hints(function).get("graph", HeteroData)
+        assert HeteroData in (graph, *get_args(graph))
+
+
+def test_inspector_reads_the_signature_of_a_model():
+    assert Inspector(Model).inspect_signature("forward").param_dict["graph"].type is HeteroData
 
 
 @each_layer
@@ -112,7 +130,7 @@ def test_a_model_compiles(kind):
 
 
 @pytest.mark.parametrize("kind", [LightGCN, NGCF, MeanGNN])
-def test_torch_func_gives_each_pairs_gradient_and_leaves_the_graph_usable(kind):
+def test_torch_func_gives_per_sample_gradients_and_leaves_the_graph_usable(kind):
     graph, model = small_graph(), Model(kind(USERS, ITEMS, 4, 2), DotDecoder())
     weights, pairs = dict(model.named_parameters()), graph[EDGE].edge_index.T[:3, :, None]
 
@@ -124,13 +142,13 @@ def test_torch_func_gives_each_pairs_gradient_and_leaves_the_graph_usable(kind):
     torch.testing.assert_close([each[2] for each in slopes.values()], list(expected))
 
 
-def test_ngcf_has_unit_layers_in_half_precision_too():
+def test_ngcf_normalize_output_gives_unit_length_in_half_precision():
     graph, encoder = small_graph(), NGCF(USERS, ITEMS, 16, 1, normalize_output=True, init_std=0.01)
     lengths = encoder.half()(graph)[0][:, 16:].float().norm(dim=1)
     torch.testing.assert_close(lengths, torch.ones(USERS), atol=0.01, rtol=0)
 
 
-def test_an_edge_mask_scales_messages_and_leaves_degrees():
+def test_an_edge_mask_scales_messages_and_does_not_change_degrees():
     graph, encoder = small_graph(), LightGCN(USERS, ITEMS, 4, 1, alpha=[0, 1])
     edges, unmasked = graph[EDGE].edge_index, encoder(graph)
     masks = {EDGE: weights_for(edges), REV_EDGE: 2 - weights_for(edges)}
@@ -143,7 +161,7 @@ def test_an_edge_mask_scales_messages_and_leaves_degrees():
 
 
 @pytest.mark.parametrize("kind", [LightGCN, NGCF, MeanGNN])
-def test_the_explainer_marks_the_edges_that_reach_a_pair(kind, x):
+def test_gnn_explainer_marks_the_edges_into_the_scored_user_and_item(kind, x):
     class OnGraph(nn.Module):
         def __init__(self):
             super().__init__()

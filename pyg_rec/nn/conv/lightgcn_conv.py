@@ -7,32 +7,42 @@ from pyg_rec.nn.conv.neighbor_sum import NeighborSum
 
 
 class LightGCNConv(NeighborSum):
-    r"""The layer of `LightGCN: Simplifying and Powering Graph Convolution Network for
-    Recommendation <https://arxiv.org/abs/2002.02126>`_, for bipartite graphs.
+    r"""Sum each node's neighbours with symmetric normalisation, on a bipartite graph.
+
+    The operator from `LightGCN: Simplifying and Powering Graph Convolution Network for
+    Recommendation <https://arxiv.org/abs/2002.02126>`_:
 
     .. math::
         \mathbf{x}^{\prime}_i = \sum_{j \in \mathcal{N}(i)}
         \frac{e_{j,i}}{\sqrt{\deg(i) \deg(j)}} \mathbf{x}_j
 
-    A source's degree is the sum of the weights :math:`e_{j,i}` that leave it, and a target's the
-    sum of those that enter it. PyG's ``LGConv`` takes the entering weights at both ends, so the two
-    agree on an undirected graph, and differ on a directed one.
+    A source's degree is the sum of its outgoing edge weights :math:`e_{j,i}`, and a target's degree
+    is the sum of its incoming weights. PyG's ``LGConv`` uses the incoming weights at both ends, so
+    the two layers agree on an undirected graph and differ on a directed one.
 
-    The normalised matrix is built once for each adjacency tensor, and kept until that tensor is
-    freed or written to.
+    The normalised matrix is built once for each adjacency tensor, and is cached until that tensor
+    is freed or written to.
 
     Args:
-        normalize: If ``False``, the weights are used as they are, as for the output of
+        normalize: If ``False``, the edge weights are used unchanged. Choose that for the output of
             :func:`~pyg_rec.nn.normalized_adjacency`.
-        **kwargs: For ``MessagePassing``, such as ``aggr`` or ``flow``. Any but the usual sum takes
-            a message for each edge.
+        **kwargs: Further arguments of PyG's ``MessagePassing``, such as ``aggr`` or ``flow``. The
+            default sum is one sparse product. Any other choice computes a message for each edge,
+            which takes more memory.
 
     Shapes:
-        - **input:** features ``([sources, F], [targets, F])``, or one tensor for a square graph;
-          an ``edge_index`` or ``EdgeIndex`` ``[2, edges]`` of (source, target) columns, or a torch
-          sparse matrix or ``SparseTensor`` ``[targets, sources]``; optional weights ``[edges]``,
-          which multiply a sparse matrix's values in row-major order
-        - **output:** ``[targets, F]``
+        - **input:** node features ``([sources, F], [targets, F])``, or ``[nodes, F]`` if there is
+          one node type; edge indices ``[2, edges]`` or a sparse matrix ``[targets, sources]``; edge
+          weights ``[edges]`` *(optional)*
+        - **output:** node features ``[targets, F]``
+
+    Example:
+        >>> import torch
+        >>> from pyg_rec.nn import LightGCNConv
+        >>> x_user, x_item = torch.tensor([[1.0], [3.0]]), torch.zeros(1, 1)
+        >>> edge_index = torch.tensor([[0, 1], [0, 0]])  # Both users have item 0.
+        >>> LightGCNConv()((x_user, x_item), edge_index)  # (1 + 3) / sqrt(1 * 2)
+        tensor([[2.8284]])
     """
 
     def __init__(self, normalize: bool = True, **kwargs: Any) -> None:
@@ -45,7 +55,21 @@ class LightGCNConv(NeighborSum):
         edge_weight: OptTensor = None,
         size: Size = None,
     ) -> Tensor:
-        """The targets' new features. The class lists the shapes."""
+        """Propagate the source nodes' features to the target nodes.
+
+        Args:
+            x: The node features, as ``(x_source, x_target)`` or as one tensor for both.
+                ``x_target`` only gives the number of targets, and may be ``None`` if ``size`` or
+                the adjacency gives it.
+            edge_index: An ``edge_index`` or ``EdgeIndex`` with sources above targets, or a torch
+                sparse matrix or ``SparseTensor`` of shape ``[targets, sources]``.
+            edge_weight: A weight for each edge. With a sparse matrix, the weights multiply its
+                values in row-major order.
+            size: The numbers of (sources, targets). By default they are read from ``x``.
+
+        Returns:
+            The targets' new features, of shape ``[targets, F]``.
+        """
         if isinstance(x, Tensor):
             x = (x, x if size is None else None)
         return self._neighbor_sum(x, edge_index, edge_weight, size)

@@ -24,11 +24,11 @@ from pyg_rec.ops.tracing import is_traced
 
 
 class NeighborSum(MessagePassing):
-    """Sums sources into targets, by one sparse product wherever no message is needed by itself."""
+    """Sums sources into targets, as one sparse product unless per-edge messages are needed."""
 
     def __init__(self, normalize: bool, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        if not isinstance(normalize, bool):  # Most layers take a width here.
+        if not isinstance(normalize, bool):  # Most of PyG's layers take in_channels first.
             raise TypeError(f"normalize must be True or False, got {normalize!r}")
         self.normalize = normalize
 
@@ -48,7 +48,7 @@ class NeighborSum(MessagePassing):
     def _sum(
         self, x: OptPairTensor, edge_index: Adj, edge_weight: OptTensor, shape: tuple[int, int]
     ) -> Tensor:
-        # The product's gradient for its values would be a dense matrix.
+        # Learned weights need messages: a sparse product's gradient for them is a dense matrix.
         learned = has_learned_values(edge_index) or (
             edge_weight is not None and edge_weight.requires_grad
         )
@@ -75,17 +75,35 @@ class NeighborSum(MessagePassing):
     _uncompiled_sum = torch.compiler.disable(_sum)
 
     def message(self, x_j: Tensor, edge_weight: Tensor) -> Tensor:
+        """Weight each edge's source features. PyG calls this unless the sparse product is used.
+
+        Args:
+            x_j: The features of each edge's source, of shape ``[edges, F]``.
+            edge_weight: The edge weights after any normalisation, of shape ``[edges]``.
+
+        Returns:
+            The messages, of shape ``[edges, F]``.
+        """
         along_edges = [1] * x_j.dim()
         along_edges[self.node_dim] = -1
         return edge_weight.to(x_j.dtype).view(along_edges) * x_j
 
     def message_and_aggregate(self, adj_t: Tensor, x: OptPairTensor) -> Tensor:
+        """Compute and sum all messages as one sparse product. PyG calls this.
+
+        Args:
+            adj_t: The sparse adjacency after any normalisation, of shape ``[targets, sources]``.
+            x: The features of the sources and of the targets.
+
+        Returns:
+            Each target's weighted sum of its sources, of shape ``[targets, F]``.
+        """
         size = adj_t.size(1), adj_t.size(0)
         return spmm(adjacency_matrix(adj_t, None, size, normalize=False, dtype=x[0].dtype), x[0])
 
 
 def is_a_product(conv: NeighborSum) -> bool:
-    """Whether a sparse product gives what ``conv``'s messages would, and nothing needs those."""
+    """Return whether one sparse product can replace ``conv``'s per-edge messages."""
     return (
         not is_traced()
         and conv.fuse
@@ -104,7 +122,10 @@ def _check_features(x: OptPairTensor, flow: str) -> None:
     if x[0] is None:
         raise ValueError("x[0] must hold the sources' features, got None")
     if flow == "target_to_source" and x[1] is not x[0]:  # PyG would send x[0] all the same.
-        raise ValueError(f"flow={flow!r} takes one tensor as x; for a pair, flip the edges instead")
+        raise ValueError(
+            f"with flow={flow!r}, x must be one tensor and size must be None; on a bipartite "
+            "graph, keep the default flow and flip the edges with edge_index.flip(0)"
+        )
     for side in x:
         if side is not None and (side.dim() < 2 or not side.is_floating_point()):
             raise ValueError(
@@ -113,7 +134,7 @@ def _check_features(x: OptPairTensor, flow: str) -> None:
 
 
 def _size(x: OptPairTensor, edge_index: Adj, size: Size, node_dim: int) -> tuple[int, int]:
-    """(sources, targets), from the features or else from what knows it."""
+    """Return (sources, targets), from the features, or else from ``size`` or the adjacency."""
     if x[1] is not None:
         num_targets = x[1].size(node_dim)
     elif size is not None and size[1] is not None:
@@ -127,5 +148,8 @@ def _size(x: OptPairTensor, edge_index: Adj, size: Size, node_dim: int) -> tuple
     shape = x[0].size(node_dim), num_targets
     for declared in (size, edge_index.sparse_size() if isinstance(edge_index, EdgeIndex) else None):
         if declared and any(n not in (None, m) for n, m in zip(declared, shape, strict=True)):
-            raise ValueError(f"the graph's size is {tuple(declared)}, but x has {shape} rows")
+            raise ValueError(
+                f"the graph's size is {tuple(declared)} (sources, targets), but x has {shape} "
+                "rows; pass x as (x_source, x_target), with one row for each node"
+            )
     return shape

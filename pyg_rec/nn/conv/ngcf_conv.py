@@ -13,33 +13,46 @@ _LAZY = -1
 
 
 class NGCFConv(NeighborSum):
-    r"""The layer of `Neural Graph Collaborative Filtering <https://arxiv.org/abs/1905.08108>`_.
+    r"""Combine each node with its neighbours, and with their element-wise products with it.
+
+    The operator from `Neural Graph Collaborative Filtering <https://arxiv.org/abs/1905.08108>`_:
 
     .. math::
         \mathbf{x}^{\prime}_i = \mathrm{LeakyReLU} \Big( \mathbf{W}_1 \mathbf{x}_i +
         \sum_{j \in \mathcal{N}(i)} \frac{e_{j,i}}{\sqrt{\deg(i) \deg(j)}}
         \big( \mathbf{W}_1 \mathbf{x}_j + \mathbf{W}_2 (\mathbf{x}_j \odot \mathbf{x}_i) \big) \Big)
 
-    With :math:`\mathbf{s}_i` the normalised sum of the neighbours, the argument takes one sparse
-    product and no tensor per edge, since it equals
+    The layer needs one sparse product and no per-edge tensor. With :math:`\mathbf{s}_i` the
+    normalised sum of the neighbours, it computes the input of the LeakyReLU as
 
     .. math::
         \mathbf{W}_1 (\mathbf{x}_i + \mathbf{s}_i) + \mathbf{W}_2 (\mathbf{s}_i \odot \mathbf{x}_i)
 
     Args:
-        in_channels: The width of both inputs, or a pair for sources and targets. -1 takes a width
-            from the first input. The product needs equal widths, so where they differ, ``lin_src``
-            first maps the sources linearly to the targets' width.
-        out_channels: The width of the output.
-        negative_slope: The slope of the LeakyReLU.
+        in_channels: The size of each input sample, or a pair of sizes for sources and targets. Use
+            -1 to derive a size from the first input. If the two sizes differ, the linear map
+            ``lin_src`` first projects the sources to the targets' size.
+        out_channels: The size of each output sample.
+        negative_slope: The negative slope of the LeakyReLU.
         bias: Whether ``lin1`` (:math:`\mathbf{W}_1`) and ``lin2`` (:math:`\mathbf{W}_2`) each
             add a bias, once for each node.
-        normalize: If ``False``, the edge weights are used as they are.
-        **kwargs: As for :class:`LightGCNConv`.
+        normalize: If ``False``, the edge weights are used unchanged.
+        **kwargs: Further arguments of PyG's ``MessagePassing``, as for :class:`LightGCNConv`.
 
     Shapes:
-        - **input:** as for :class:`LightGCNConv`; the targets' features are required
-        - **output:** ``[targets, out_channels]``
+        - **input:** node features ``([sources, F_s], [targets, F_t])``, or ``[nodes, F]`` if there
+          is one node type; edge indices ``[2, edges]`` or a sparse matrix ``[targets, sources]``;
+          edge weights ``[edges]`` *(optional)*
+        - **output:** node features ``[targets, out_channels]``
+
+    Example:
+        >>> import torch
+        >>> from pyg_rec.nn import NGCFConv
+        >>> conv = NGCFConv(in_channels=1, out_channels=1)
+        >>> conv.lin1.weight.data = conv.lin2.weight.data = torch.ones(1, 1)
+        >>> x_user, x_item = torch.tensor([[2.0]]), torch.tensor([[3.0]])
+        >>> conv((x_user, x_item), torch.tensor([[0], [0]])).tolist()  # (3 + 2) + 2 * 3
+        [[11.0]]
     """
 
     def __init__(
@@ -59,13 +72,14 @@ class NGCFConv(NeighborSum):
         self.lin1 = _linear(targets, out_channels, bias)
         self.lin2 = _linear(targets, out_channels, bias)
         self.lin_src: Any = None
-        if _LAZY in self._widths:  # It is there from the start, so that an optimizer can have it.
+        if _LAZY in self._widths:  # Created now, so that an optimizer built before a call has it.
             self.lin_src = _linear(_LAZY, 1, bias=False)
         elif sources != targets:
             self.lin_src = _linear(sources, targets, bias=False)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Reset all learnable parameters."""
         super().reset_parameters()
         for lin in filter(None, (self.lin1, self.lin2, self.lin_src)):
             if not is_lazy(lin.weight):
@@ -80,18 +94,33 @@ class NGCFConv(NeighborSum):
         edge_weight: OptTensor = None,
         size: Size = None,
     ) -> Tensor:
-        """Return the targets' new features. The class lists the shapes."""
+        """Propagate the source nodes' features to the target nodes.
+
+        Args:
+            x: The node features, as ``(x_source, x_target)`` or as one tensor for both.
+            edge_index: An ``edge_index`` or ``EdgeIndex`` with sources above targets, or a torch
+                sparse matrix or ``SparseTensor`` of shape ``[targets, sources]``.
+            edge_weight: A weight for each edge. With a sparse matrix, the weights multiply its
+                values in row-major order.
+            size: The numbers of (sources, targets). By default they are read from ``x``.
+
+        Returns:
+            The targets' new features, of shape ``[targets, out_channels]``.
+        """
         if isinstance(x, Tensor):
             x = (x, x)
         widths = tuple(side.size(-1) if isinstance(side, Tensor) else None for side in x)
         if widths != self._widths and not self._take_widths(widths):
             shapes = [list(side.shape) if isinstance(side, Tensor) else side for side in x]
             wanted = " and ".join(map(str, dict.fromkeys(self._widths)))
-            raise ValueError(f"x must be two tensors of width {wanted}, got {shapes}")
+            raise ValueError(
+                f"x must be two tensors of width {wanted}, to match in_channels, got the shapes "
+                f"{shapes}"
+            )
         return combine(self, x[1], self._neighbor_sum(x, edge_index, edge_weight, size))
 
     def _take_widths(self, widths: tuple[Any, ...]) -> bool:
-        """Settle the lazy widths, and return whether ``widths`` agree with the others."""
+        """Fill in the lazy widths, and return whether ``widths`` match those already fixed."""
         if len(widths) != 2 or None in widths:
             return False
         if any(own not in (_LAZY, given) for own, given in zip(self._widths, widths, strict=True)):

@@ -14,12 +14,23 @@ _MIN_LENGTH = 1e-12
 
 @register
 class CosineDecoder(PairDecoder):
-    r"""Scores a pair by :math:`\cos(\mathbf{z}_u, \mathbf{z}_i) / t`.
+    r"""Score a pair by the cosine similarity of its embeddings, divided by a temperature.
 
-    A cosine cannot tell a popular item from a rare one; see :class:`Model`'s ``popularity``.
+    .. math::
+        s_{u,i} = \cos(\mathbf{z}_u, \mathbf{z}_i) / t
+
+    A cosine ignores an embedding's length, which is how a dot product favours popular items. To add
+    popularity back, use the ``popularity`` argument of :class:`Model`.
 
     Args:
-        temperature: :math:`t`.
+        temperature: The temperature :math:`t`.
+
+    Example:
+        >>> import torch
+        >>> from pyg_rec.nn import CosineDecoder
+        >>> z_user, z_item = torch.tensor([[3.0, 4.0]]), torch.eye(2)  # Cosines of 0.6 and 0.8.
+        >>> CosineDecoder(temperature=0.5)(z_user, z_item, torch.tensor([[0, 0], [0, 1]]))
+        tensor([1.2000, 1.6000])
     """
 
     _is_dot_product = True
@@ -30,7 +41,7 @@ class CosineDecoder(PairDecoder):
         self.temperature = temperature
 
     def reset_parameters(self) -> None:
-        """It has none."""
+        """Do nothing, since this decoder has no learnable parameters."""
 
     def logits(self, z_user: Tensor, z_item: Tensor) -> Tensor:
         self._check_width(z_user, z_item, z_user.size(-1))
@@ -40,6 +51,11 @@ class CosineDecoder(PairDecoder):
         return DotScorer(_unit(z_user) / self.temperature, _unit(z_item))
 
     def extra_repr(self) -> str:
+        """Describe the decoder for ``repr``.
+
+        Returns:
+            The temperature, as text.
+        """
         return f"temperature={self.temperature:g}"
 
 
@@ -48,7 +64,7 @@ def _unit(z: Tensor) -> Tensor:
 
 
 def unit_rows(z: Tensor) -> Tensor:
-    """Rows at length 1, with a backward pass that makes one table where autograd's makes five."""
+    """Normalise rows to length 1. Its backward pass allocates one table; autograd's takes five."""
     return _UnitRows.apply(z)
 
 

@@ -12,13 +12,25 @@ from pyg_rec.scoring.base import BaseScorer
 
 @register
 class MLPDecoder(PairDecoder):
-    r"""The MLP of `Neural Collaborative Filtering <https://arxiv.org/abs/1708.05031>`_:
-    :math:`\mathrm{Linear}(\mathrm{tower}(\mathbf{z}_u \Vert \mathbf{z}_i))`.
+    r"""Score a pair by a multi-layer perceptron on its concatenated embeddings.
+
+    The MLP model from `Neural Collaborative Filtering <https://arxiv.org/abs/1708.05031>`_:
+
+    .. math::
+        s_{u,i} = \mathbf{w}^{\top} \mathrm{MLP}(\mathbf{z}_u \,\Vert\, \mathbf{z}_i) + b
 
     Args:
-        embedding_dim: The width of the embeddings.
-        hidden_dims: The widths of the tower's layers, each of which ends in a ReLU.
-        dropout: The share of each of those layers' inputs that training drops.
+        embedding_dim: The width of the encoder's output.
+        hidden_dims: The widths of the hidden layers, each of which ends in a ReLU.
+        dropout: The dropout probability of each hidden layer's input.
+
+    Example:
+        >>> import torch
+        >>> from pyg_rec.nn import MLPDecoder
+        >>> decoder = MLPDecoder(embedding_dim=8, hidden_dims=(16, 4))
+        >>> pairs = torch.tensor([[0, 0, 1], [0, 4, 2]])
+        >>> decoder(torch.randn(2, 8), torch.randn(5, 8), pairs).shape
+        torch.Size([3])
     """
 
     def __init__(
@@ -38,7 +50,7 @@ class MLPDecoder(PairDecoder):
         return super().config() | self.tower.optional_config()
 
     def reset_parameters(self) -> None:
-        """Start all learned weights afresh."""
+        """Reset all learnable parameters."""
         self.tower.reset_parameters()
         reset_output(self.lin)
 

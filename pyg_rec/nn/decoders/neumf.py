@@ -16,21 +16,32 @@ from pyg_rec.scoring.base import BaseScorer
 
 @register
 class NeuMFDecoder(PairDecoder):
-    r"""GMF and an MLP under one output layer, from `Neural Collaborative Filtering
-    <https://arxiv.org/abs/1708.05031>`_.
+    r"""Score a pair by a GMF branch and an MLP branch that share one output layer.
+
+    Neural matrix factorisation (NeuMF), from `Neural Collaborative Filtering
+    <https://arxiv.org/abs/1708.05031>`_:
 
     .. math::
-        \mathrm{Linear} \big( \mathbf{g}_u \odot \mathbf{g}_i \,\Vert\,
-        \mathrm{tower}(\mathbf{m}_u \Vert \mathbf{m}_i) \big)
+        s_{u,i} = \mathbf{w}^{\top} \big( \mathbf{g}_u \odot \mathbf{g}_i \,\Vert\,
+        \mathrm{MLP}(\mathbf{m}_u \,\Vert\, \mathbf{m}_i) \big) + b
 
-    The branches have separate embeddings: :math:`\mathbf{g}` is the encoder's first ``gmf_dim``
-    columns and :math:`\mathbf{m}` the other ``mlp_dim``. So by default the encoder is 48 wide.
+    The branches have separate embeddings: :math:`\mathbf{g}` is the first ``gmf_dim`` columns of
+    the encoder's output, and :math:`\mathbf{m}` is the other ``mlp_dim`` columns. With the
+    defaults, the encoder's output must therefore have 48 columns.
 
     Args:
         gmf_dim: The width of the GMF branch's embeddings.
         mlp_dim: The width of the MLP branch's embeddings.
-        hidden_dims: The widths of the tower's layers.
-        dropout: The share of each of those layers' inputs that training drops.
+        hidden_dims: The widths of the MLP's hidden layers, each of which ends in a ReLU.
+        dropout: The dropout probability of each hidden layer's input.
+
+    Example:
+        >>> import torch
+        >>> from pyg_rec.nn import NeuMFDecoder
+        >>> decoder = NeuMFDecoder(gmf_dim=4, mlp_dim=8)
+        >>> pairs = torch.tensor([[0, 0, 1], [0, 4, 2]])
+        >>> decoder(torch.randn(2, 4 + 8), torch.randn(5, 4 + 8), pairs).shape
+        torch.Size([3])
     """
 
     def __init__(
@@ -51,13 +62,27 @@ class NeuMFDecoder(PairDecoder):
 
     @classmethod
     def from_pretrained(cls, gmf: GMFDecoder, mlp: MLPDecoder, alpha: float = 0.5) -> Self:
-        """A decoder whose logit is ``alpha`` times ``gmf``'s plus ``1 - alpha`` times ``mlp``'s.
+        """Build a decoder from copies of the weights of trained GMF and MLP decoders.
 
-        It takes their embeddings side by side, as :meth:`Shallow.concat` gives them.
+        Its encoder must give the two models' embeddings side by side, as :meth:`Shallow.concat`
+        does.
+
+        Args:
+            gmf: The trained GMF decoder.
+            mlp: The trained MLP decoder.
+            alpha: The weight of the GMF branch, from 0 to 1.
+
+        Returns:
+            A decoder whose logits start as ``alpha * gmf_logits + (1 - alpha) * mlp_logits``.
+
+        Example:
+            >>> from pyg_rec.nn import GMFDecoder, MLPDecoder, NeuMFDecoder
+            >>> NeuMFDecoder.from_pretrained(GMFDecoder(4), MLPDecoder(8, (6, 2))).config()
+            {'gmf_dim': 4, 'mlp_dim': 8, 'hidden_dims': (6, 2)}
         """
         if not 0 <= alpha <= 1:
             raise ValueError(f"alpha must be between 0 and 1, got {alpha!r}")
-        with torch.random.fork_rng(devices=[]):  # Its random start is overwritten.
+        with torch.random.fork_rng(devices=[]):  # The initial weights are overwritten below.
             widths = gmf.embedding_dim, mlp.embedding_dim, mlp.hidden_dims
             decoder = cls(*widths, dropout=mlp.tower.dropout).to(gmf.lin.weight)
         decoder.tower.load_state_dict(mlp.tower.state_dict())
@@ -70,7 +95,7 @@ class NeuMFDecoder(PairDecoder):
         return super().config() | self.tower.optional_config()
 
     def reset_parameters(self) -> None:
-        """Start all learned weights afresh."""
+        """Reset all learnable parameters."""
         self.tower.reset_parameters()
         reset_output(self.lin)
 

@@ -1,4 +1,4 @@
-"""How any decoder ranks a catalogue."""
+"""Turn any decoder into a scorer that can rank a whole catalogue."""
 
 import copy
 from collections.abc import Callable
@@ -37,7 +37,7 @@ def decoder_scorer(decoder: nn.Module, z_user: Tensor, z_item: Tensor) -> BaseSc
 
 
 def _has_shortcut(decoder: PairDecoder) -> bool:
-    """A subclass may have changed the score, and so outgrown its parent's shortcut."""
+    """Return whether ``_scorer`` is safe. A subclass or a hook may have changed the score."""
     unwatched = not any(map(is_watched, decoder.modules()))
     return unwatched and is_plain(decoder) and "_scorer" in vars(type(decoder))
 
@@ -46,7 +46,7 @@ def _has_shortcut(decoder: PairDecoder) -> bool:
 class TiledScorer(EmbeddingScorer):
     """Calls ``score_pairs(users [b, 1], items [b or 1, m])`` on a bounded tile at a time.
 
-    A copy, or a model file, makes that function again from the ``decoder`` and the embeddings.
+    Copying or loading the scorer rebuilds that function from the ``decoder`` and the embeddings.
     """
 
     kind: ClassVar[str] = "decoder"
@@ -88,7 +88,7 @@ class TiledScorer(EmbeddingScorer):
         else:
             decoder = copy.deepcopy(context.module.decoder).cpu()
             if isinstance(decoder, MissingModule):
-                decoder()  # It says how to supply the code.
+                decoder()  # Raises an error that says how to supply the code.
             load_weights(decoder, state["weights"])
         load_attributes(decoder, state.get("attributes", {}))
         scorer = decoder_scorer(decoder, *stored_embeddings(state, context))
@@ -146,7 +146,10 @@ class TiledScorer(EmbeddingScorer):
 
     @derived
     def _regression(self) -> tuple[HistoryFeatures, HistoryMap] | None:
-        """``None`` if the decoder may read the users' indices, which a new user lacks."""
+        """The map from histories to embeddings. It is ``None`` if the decoder may use indices.
+
+        A new user has no index, so such a decoder could not score the predicted embedding.
+        """
         if not is_plain(self.decoder):
             return None
         known = HistoryFeatures(self.context.seen)

@@ -11,7 +11,7 @@ from pyg_rec._checks import check_count, check_counts, check_number
 
 
 class Tower(nn.Module):
-    """Linear layers on a user's and an item's vectors side by side, each with a ReLU after it."""
+    """Linear layers with ReLUs, applied to the concatenated user and item embeddings."""
 
     def __init__(self, embedding_dim: int, hidden_dims: Sequence[int], dropout: float) -> None:
         super().__init__()
@@ -49,7 +49,7 @@ class Tower(nn.Module):
         return hidden
 
     def optional_config(self) -> dict[str, float]:
-        """Leave out the default, so that a checkpoint from before this argument still matches."""
+        """Omit ``dropout`` if it is 0, so that checkpoints older than that argument still match."""
         return {"dropout": self.dropout} if self.dropout else {}
 
     def _linears(self) -> list[nn.Linear]:
@@ -57,6 +57,6 @@ class Tower(nn.Module):
 
 
 def reset_output(lin: nn.Linear) -> None:
-    """LeCun's uniform start, which NCF gives its last layer."""
+    """Apply LeCun's uniform initialisation, which NCF uses for its output layer."""
     nn.init.kaiming_uniform_(lin.weight, nonlinearity="linear")
     nn.init.zeros_(lin.bias)

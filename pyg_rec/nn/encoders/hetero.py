@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from pyg_rec._checks import check_choice
+from pyg_rec._hints import EdgeType, HeteroData
 from pyg_rec._registry import register
 from pyg_rec.data.graph import ITEM, USER, graph_size, with_edge_index
 from pyg_rec.data.subgraphs import declare_factors, directions, is_subgraph
@@ -18,27 +19,41 @@ from pyg_rec.nn.base import Encoder, overridable, tables_within
 from pyg_rec.nn.encoders.shallow import Pair, Shallow, as_graph, reset_table
 
 if TYPE_CHECKING:
-    from torch_geometric.data import HeteroData
     from torch_geometric.nn import HeteroConv
-    from torch_geometric.typing import EdgeType
 
 
 @register
 class HeteroEncoder(Encoder):
-    """An encoder made of any PyG layers that take a bipartite input.
+    """Encode a heterogeneous graph with any PyG layers that accept bipartite input.
 
-    Every node starts as a learned vector, plus a linear map of its features ``x`` if its type has
-    them. Further node and edge types, such as genres, take part. An edge type with nothing coming
-    back is also run in reverse, as ``(target, "rev_" + relation, source)``.
+    Every node starts as a learned embedding, plus a linear map of its features ``x`` if its type
+    has features. Messages pass along all edge types, including those of further node types such as
+    genres. An edge type that has no reverse in the graph is also run in reverse, as
+    ``(target, "rev_" + relation, source)``.
 
     Args:
-        graph: Gives the node counts, feature widths and edge types. It is not kept.
-        convs: For each depth, a ``HeteroConv``; or one layer, such as ``SAGEConv(64, 64)``, of
-            which each edge type gets its own copy. Those that take ``edge_weight`` get it.
+        graph: The graph whose node counts, feature sizes and edge types the encoder is built for.
+            The encoder does not keep it.
+        convs: One entry for each layer: a ``HeteroConv``, or a single operator such as
+            ``SAGEConv(64, 64)``, which is copied for each edge type. Operators that take an
+            ``edge_weight`` are given the graph's weights.
         embedding_dim: The width of the first layer's input.
-        act: The activation between layers, and not after the last: a name, a function or ``None``.
-        readout: The ``"last"`` layer, or the ``"mean"`` or ``"concat"`` of all from the input on.
-        init_std: As for :class:`Shallow`.
+        act: The activation between layers, as a name, a function or ``None``. It is not applied
+            after the last layer.
+        readout: What to return: the ``"last"`` layer's output, or the ``"mean"`` or ``"concat"`` of
+            the input embeddings and all layers' outputs.
+        init_std: The standard deviation of the initial embeddings, or ``None`` for Xavier's.
+
+    Example:
+        >>> import torch
+        >>> from torch_geometric.nn import SAGEConv
+        >>> from pyg_rec.data import from_edge_index
+        >>> from pyg_rec.nn import HeteroEncoder
+        >>> graph = from_edge_index(torch.tensor([[0, 0, 1], [0, 1, 2]]))
+        >>> graph["item"].x = torch.randn(3, 5)
+        >>> encoder = HeteroEncoder(graph, [SAGEConv(8, 4)], embedding_dim=8)
+        >>> [z.shape for z in encoder(graph)]
+        [torch.Size([2, 4]), torch.Size([3, 4])]
     """
 
     def __init__(
@@ -57,7 +72,10 @@ class HeteroEncoder(Encoder):
         super().__init__()
         check_layout(with_edge_index(graph))
         if isinstance(convs, nn.Module) and not isinstance(convs, nn.ModuleList):
-            raise TypeError(f"convs must be a list with one for each depth, got {convs!r:.60}")
+            raise TypeError(
+                f"convs must be a list of layers, got the single module {convs!r:.60}; for one "
+                "layer, pass [layer]"
+            )
         check_choice("readout", readout, ("last", "mean", "concat"))
         self.act, self.readout = activation_resolver(act), readout
         self.embedding = Shallow(*graph_size(graph), embedding_dim, init_std=init_std)
@@ -72,7 +90,7 @@ class HeteroEncoder(Encoder):
         self.convs = nn.ModuleList(_for_each_edge_type(conv, edge_types) for conv in convs)
 
     def reset_parameters(self) -> None:
-        """Start all learned weights afresh."""
+        """Reset all learnable parameters."""
         from torch_geometric.nn.inits import reset
 
         for part in (self.embedding, self.lins, self.convs, self.act):
@@ -81,14 +99,26 @@ class HeteroEncoder(Encoder):
             reset_table(table.weight, self.embedding.init_std)
 
     def forward(self, graph: HeteroData | Tensor, edge_weight: Tensor | None = None) -> Pair:
-        """Return the embeddings of all users and all items, from a graph or an ``edge_index``."""
+        """Compute the embeddings of all users and items.
+
+        Args:
+            graph: The interaction graph. If the encoder needs no features and no other edge types,
+                this may be an ``edge_index`` with user indices above item indices.
+            edge_weight: A weight for each edge, if ``graph`` is an ``edge_index``.
+
+        Returns:
+            ``(z_user, z_item)``, of shapes ``[users, width]`` and ``[items, width]``.
+        """
         graph, _ = as_graph(self.embedding, graph, None, edge_weight)
         x = dict(zip((USER, ITEM), self.embedding(graph), strict=True))
         for node_type, table in self.other_embeddings.items():
             x[node_type] = table(graph[node_type].n_id) if is_subgraph(graph) else table.weight
         for node_type, lin in self.lins.items():
             if node_type not in graph.node_types or "x" not in graph[node_type]:
-                raise ValueError(f"the encoder needs graph[{node_type!r}].x, as it was built with")
+                raise ValueError(
+                    f"the encoder was built with the features graph[{node_type!r}].x, which this "
+                    "graph does not have; add them, or build a new encoder for this graph"
+                )
             features = graph[node_type].x.to(lin.weight.dtype)
             x[node_type] = x[node_type] + lin(
                 features.reshape(len(features), features.shape[1:].numel())
@@ -105,7 +135,7 @@ class HeteroEncoder(Encoder):
         return self._read([x[USER] for x in depths]), self._read([x[ITEM] for x in depths])
 
     def config(self) -> dict[str, Any]:
-        """Return the constructor's keyword arguments, of which ``convs`` holds its own layers."""
+        # These modules are not plain data. Saving converts them with layer_records.
         layers = {"convs": list(self.convs), "act": self.act, "readout": self.readout}
         return super().config() | self.embedding.config() | layers
 
@@ -116,12 +146,12 @@ class HeteroEncoder(Encoder):
 
     @overridable
     def num_hops(self) -> int:
-        """The number of layers."""
+        """The number of hops that an embedding depends on, which is the number of layers."""
         return len(self.convs)
 
     @overridable
     def uses_weights(self) -> bool:
-        """Whether any of its layers takes an ``edge_weight``."""
+        """Whether any of the layers takes an ``edge_weight``."""
         from torch_geometric.nn import HeteroConv
 
         layers = (layer for layer in self.convs if isinstance(layer, HeteroConv))
@@ -160,10 +190,13 @@ def _for_each_edge_type(layer: nn.Module, edge_types: list[EdgeType]) -> HeteroC
 
 
 def _check_edge_types(layer: Any, present: Collection[EdgeType]) -> None:
-    """``HeteroConv`` would skip a missing one silently."""
+    """Raise if an edge type of ``layer`` is missing, which ``HeteroConv`` would silently skip."""
     for edge_type in list(layer.convs.keys()):
         if edge_type not in present:
-            raise ValueError(f"a layer needs {edge_type}, but the edge types are {list(present)}")
+            raise ValueError(
+                f"a layer in convs needs the edge type {edge_type}, but the graph has only "
+                f"{list(present)}; add those edges, or build the layer without that type"
+            )
 
 
 def _taken_weights(layer: Any, weights: dict[EdgeType, Tensor]) -> dict[EdgeType, Tensor]:

@@ -1,4 +1,4 @@
-"""What the encoders that are a stack of two-way layers share."""
+"""Shared code of the encoders that stack layers over both directions of the user-item graph."""
 
 from __future__ import annotations
 
@@ -23,19 +23,19 @@ if TYPE_CHECKING:
 
 
 class LayerStack(Encoder):
-    """Learned vectors in ``embedding``, and a layer in ``convs`` for each hop."""
+    """An encoder with learned embeddings in ``embedding``, and one layer per hop in ``convs``."""
 
     embedding: Shallow
     convs: nn.ModuleList
 
     @overridable
     def num_hops(self) -> int:
-        """The number of layers."""
+        """The number of hops that an embedding depends on, which is the number of layers."""
         return len(self.convs)
 
     @overridable
     def uses_weights(self) -> bool:
-        """Its layers read the weights, and so may a subclass."""
+        """Whether the encoder reads edge weights: true if it has a layer or is your subclass."""
         return len(self.convs) > 0 or not is_ours(type(self))
 
     def config(self) -> dict[str, Any]:
@@ -49,7 +49,7 @@ class LayerStack(Encoder):
 
 
 def both_ways(to_items: nn.Module, to_users: nn.Module) -> HeteroConv:
-    """Two conv objects, because PyG attaches an explain mask to each edge type's own."""
+    """Join one conv for each direction. PyG's explainer needs a separate conv per edge type."""
     from torch_geometric.nn import HeteroConv
 
     return HeteroConv({EDGE: to_items, REV_EDGE: to_users})
@@ -61,7 +61,7 @@ def apply_layer(layer: nn.Module, x: Pair, graph: HeteroData) -> Pair:
 
 
 def can_fuse(layers: Iterable[nn.Module], conv_type: type[NeighborSum], graph: HeteroData) -> bool:
-    """Whether ``layers`` are still as they were built, and nothing depends on their calls."""
+    """Return whether a fused shortcut may replace ``layers``: they are unmodified and unhooked."""
     if is_traced() or is_subgraph(graph):
         return False
     weight = edge_weights(graph).get(EDGE)

@@ -2,12 +2,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from pyg_rec._checks import check_count
+from pyg_rec._hints import HeteroData
 from pyg_rec._registry import register
 from pyg_rec.nn.adjacency import user_item_matrix
 from pyg_rec.nn.encoders.layers import LayerStack, apply_layer, both_ways, can_fuse
@@ -15,27 +16,39 @@ from pyg_rec.nn.encoders.shallow import Pair, Shallow, as_graph, check_nodes, ta
 from pyg_rec.ops.diffusion import diffuse
 from pyg_rec.ops.memo import memoized
 
-if TYPE_CHECKING:
-    from torch_geometric.data import HeteroData
-
 
 @register
 class LightGCN(LayerStack):
-    r"""The encoder of `LightGCN <https://arxiv.org/abs/2002.02126>`_: learned vectors, diffused.
+    r"""Smooth learned embeddings over the graph, and return a weighted sum of all layers.
+
+    The encoder from `LightGCN: Simplifying and Powering Graph Convolution Network for
+    Recommendation <https://arxiv.org/abs/2002.02126>`_:
 
     .. math::
         \mathbf{z}_i = \sum_{k=0}^{K} \alpha_k \mathbf{x}^{(k)}_i
 
-    The layers in ``convs`` run as one fused operation while none has a hook or an explain mask.
+    Here :math:`\mathbf{x}^{(0)}` is the learned embedding, and each later layer applies
+    :class:`LightGCNConv` to the layer before. The layers in ``convs`` run as one fused operation,
+    unless one of them has a hook or an explain mask.
 
     Args:
         num_users: The number of users.
         num_items: The number of items.
-        embedding_dim: The width of the vectors.
-        num_layers: :math:`K`. With 0, this is :class:`Shallow`.
-        alpha: The :math:`K + 1` layer weights, or one number for all of them, which by default is
-            :math:`1 / (K + 1)`. An ``nn.Parameter`` of :math:`K + 1` weights is learned.
-        init_std: As for :class:`Shallow`.
+        embedding_dim: The width of the embeddings.
+        num_layers: The number of layers :math:`K`. With 0, this encoder is :class:`Shallow`.
+        alpha: The :math:`K + 1` layer weights, or one number for all of them. The default is
+            :math:`1 / (K + 1)`. To learn the weights, pass them as an ``nn.Parameter``.
+        init_std: The standard deviation of the initial embeddings, or ``None`` for Xavier's.
+
+    Example:
+        >>> import torch
+        >>> from pyg_rec.nn import LightGCN
+        >>> encoder = LightGCN(num_users=2, num_items=2, embedding_dim=1, num_layers=1)
+        >>> encoder.embedding.user.data = torch.tensor([[1.0], [2.0]])
+        >>> encoder.embedding.item.data = torch.tensor([[3.0], [8.0]])
+        >>> z_user, z_item = encoder(torch.tensor([[0, 1], [0, 1]]))  # Each user has one item.
+        >>> z_user.tolist()  # (1 + 3) / 2 and (2 + 8) / 2
+        [[2.0], [5.0]]
     """
 
     alpha: Tensor
@@ -67,7 +80,7 @@ class LightGCN(LayerStack):
         )
 
     def reset_parameters(self) -> None:
-        """Start all learned weights afresh."""
+        """Reset all learnable parameters."""
         self.embedding.reset_parameters()
         if self.alpha.requires_grad:
             self.alpha.detach().copy_(self.alpha.new_tensor(self._initial_alpha))
@@ -78,9 +91,16 @@ class LightGCN(LayerStack):
         nodes: Pair | None = None,
         edge_weight: Tensor | None = None,
     ) -> Pair:
-        """Return all embeddings, or only those of ``nodes``: (user indices, item indices).
+        """Compute the embeddings of all users and items, or only those of ``nodes``.
 
-        ``graph`` may be an ``edge_index`` of (user, item) columns, with its ``edge_weight``.
+        Args:
+            graph: The interaction graph, or an ``edge_index`` with user indices above item indices.
+            nodes: The rows to return, as (user indices, item indices). By default, all rows.
+            edge_weight: A weight for each edge, if ``graph`` is an ``edge_index``. As in PyG, you
+                may also call ``encoder(edge_index, edge_weight)``.
+
+        Returns:
+            ``(z_user, z_item)``, each with ``embedding_dim`` columns and one row for each node.
         """
         from pyg_rec.nn.conv import LightGCNConv
 

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pyg_rec._checks import check_count, check_number
+from pyg_rec._hints import HeteroData
 from pyg_rec._registry import register
 from pyg_rec.data.graph import EDGE, REV_EDGE, graph_size
 from pyg_rec.nn.adjacency import edge_indices, edge_weights, user_item_matrix
@@ -17,30 +18,41 @@ from pyg_rec.ops.product import spmm
 from pyg_rec.ops.rows import are_few
 
 if TYPE_CHECKING:
-    from torch_geometric.data import HeteroData
-
     from pyg_rec.nn.conv import NGCFConv
 
 
 @register
 class NGCF(LayerStack):
-    r"""The encoder of `Neural Graph Collaborative Filtering <https://arxiv.org/abs/1905.08108>`_.
+    r"""Pass learned embeddings through :class:`NGCFConv` layers, and concatenate all layers.
 
-    Its output is :math:`\mathbf{x}^{(0)} \Vert \ldots \Vert \mathbf{x}^{(K)}`, of width
-    ``embedding_dim * (num_layers + 1)``. The two directions of a layer share their weights.
+    The encoder from `Neural Graph Collaborative Filtering <https://arxiv.org/abs/1905.08108>`_:
+
+    .. math::
+        \mathbf{z}_i = \mathbf{x}^{(0)}_i \,\Vert\, \ldots \,\Vert\, \mathbf{x}^{(K)}_i
+
+    Here :math:`\mathbf{x}^{(0)}` is the learned embedding. The two directions of a layer, from
+    users to items and back, share their weights.
 
     Args:
         num_users: The number of users.
         num_items: The number of items.
-        embedding_dim: The width of each layer.
-        num_layers: :math:`K`.
-        negative_slope: As for :class:`NGCFConv`.
-        bias: As for :class:`NGCFConv`.
-        normalize_output: Whether each layer enters the output at unit length, as in the authors'
-            code. The next layer gets it unscaled.
-        message_dropout: The share of each layer's output that training drops.
-        node_dropout: The share of nodes whose outgoing messages training drops, in each layer.
-        init_std: As for :class:`Shallow`.
+        embedding_dim: The width of the embeddings and of each layer.
+        num_layers: The number of layers :math:`K`.
+        negative_slope: The negative slope of each layer's LeakyReLU.
+        bias: Whether the linear maps of each layer add a bias.
+        normalize_output: Whether each layer's output is scaled to unit length before it is
+            concatenated, as in the authors' code. The next layer still gets it unscaled.
+        message_dropout: The dropout probability of each layer's output.
+        node_dropout: The probability that training drops all of a node's outgoing messages, in
+            each layer.
+        init_std: The standard deviation of the initial embeddings, or ``None`` for Xavier's.
+
+    Example:
+        >>> import torch
+        >>> from pyg_rec.nn import NGCF
+        >>> encoder = NGCF(num_users=2, num_items=3, embedding_dim=8, num_layers=2)
+        >>> [z.shape for z in encoder(torch.tensor([[0, 0, 1], [0, 1, 2]]))]
+        [torch.Size([2, 24]), torch.Size([3, 24])]
     """
 
     def __init__(
@@ -75,7 +87,7 @@ class NGCF(LayerStack):
             self.convs.append(both_ways(to_items, to_users))
 
     def reset_parameters(self) -> None:
-        """Start all learned weights afresh."""
+        """Reset all learnable parameters."""
         self.embedding.reset_parameters()
         for layer in self.convs:
             for conv in _directions(layer):
@@ -87,9 +99,17 @@ class NGCF(LayerStack):
         nodes: Pair | None = None,
         edge_weight: Tensor | None = None,
     ) -> Pair:
-        """Return all embeddings, or only those of ``nodes``: (user indices, item indices).
+        """Compute the embeddings of all users and items, or only those of ``nodes``.
 
-        ``graph`` may be an ``edge_index`` of (user, item) columns, with its ``edge_weight``.
+        Args:
+            graph: The interaction graph, or an ``edge_index`` with user indices above item indices.
+            nodes: The rows to return, as (user indices, item indices). By default, all rows.
+            edge_weight: A weight for each edge, if ``graph`` is an ``edge_index``. As in PyG, you
+                may also call ``encoder(edge_index, edge_weight)``.
+
+        Returns:
+            ``(z_user, z_item)``, each with ``embedding_dim * (num_layers + 1)`` columns and one
+            row for each node.
         """
         from pyg_rec.nn.conv import NGCFConv
 
@@ -117,7 +137,7 @@ class NGCF(LayerStack):
     def _layer(self, layer: nn.Module, x: Pair, graph: HeteroData) -> Pair:
         if not (self.training and self.node_dropout):
             return apply_layer(layer, x, graph)
-        # A dropped node still hears its neighbours, so each direction has its own input.
+        # A dropped node still receives messages, so each direction has its own input.
         inputs = {EDGE: (self._senders(x[0]), x[1]), REV_EDGE: (self._senders(x[1]), x[0])}
         out = layer(inputs, edge_indices(graph), edge_weight_dict=edge_weights(graph))
         return out[EDGE[0]], out[EDGE[2]]
@@ -125,7 +145,7 @@ class NGCF(LayerStack):
     def _rows_of_layer(
         self, layer: nn.Module, x: Pair, graph: HeteroData, nodes: Pair
     ) -> tuple[Pair, Pair]:
-        """The layer's output for the distinct ``nodes``, and where each of them is in it."""
+        """Return the layer's output for the distinct ``nodes``, and each node's row in it."""
         from pyg_rec.nn.conv.ngcf_conv import combine
 
         matrix, (to_items, to_users) = user_item_matrix(graph, x[0].dtype), _directions(layer)
@@ -156,8 +176,8 @@ class NGCF(LayerStack):
 
 
 def _unit(x: Tensor) -> Tensor:
-    """``F.normalize``, in a form whose backward pass is half as long."""
-    wide = x.to(torch.promote_types(x.dtype, torch.float32))  # float16 has no room for squares.
+    """Apply ``F.normalize``, in a form whose backward pass takes half as long."""
+    wide = x.to(torch.promote_types(x.dtype, torch.float32))  # Squares underflow in float16.
     squares = wide.square().sum(1, keepdim=True)
     return (wide * squares.clamp(min=torch.finfo(wide.dtype).tiny ** 0.5).rsqrt()).to(x.dtype)
 

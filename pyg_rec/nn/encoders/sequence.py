@@ -1,8 +1,6 @@
-"""Encoders that read a user's latest rows in order, and so need no vector for each user."""
+"""Encoders that read a user's latest interactions in order, and learn no per-user embedding."""
 
 from __future__ import annotations
-
-from typing import TYPE_CHECKING
 
 import torch
 import torch.nn.functional as F
@@ -10,6 +8,7 @@ from torch import Tensor, nn
 
 from pyg_rec._checks import check_count, check_number
 from pyg_rec._devices import module_device
+from pyg_rec._hints import HeteroData
 from pyg_rec._registry import register
 from pyg_rec.data.graph import ITEM, with_edge_index
 from pyg_rec.data.log import Log, Windows
@@ -17,21 +16,36 @@ from pyg_rec.nn.base import Encoder
 from pyg_rec.nn.dropout import dropout
 from pyg_rec.ops.rows import Pair
 
-if TYPE_CHECKING:
-    from torch_geometric.data import HeteroData
-
 _USERS_AT_ONCE = 4096
-_AGE_BOUNDS = (1, 2, 3, 5, 9, 17, 33)  # Ages between two of these share a weight.
-_FORGETTING = (3.0, 0.7, 0.15, 0.01)  # Each head's start, as a fall in log weight for each basket.
+_AGE_BOUNDS = (1, 2, 3, 5, 9, 17, 33)  # Ages between two adjacent bounds share a weight.
+_DECAY_RATES = (3.0, 0.7, 0.15, 0.01)  # Each head's initial drop in log weight per basket of age.
 
 
 class SequenceEncoder(Encoder):
-    """The base class of an encoder that finds a user's vector from the user's latest rows.
+    """Compute each user's embedding from that user's latest interactions, in order.
 
-    A subclass writes ``encode`` and ``item_embeddings``, whose dot product is the score.
+    This is a base class. A subclass implements :meth:`encode` and :meth:`item_embeddings`, and an
+    item's score is the dot product of the two. To train it, derive a recipe from
+    ``pyg_rec.recipes.SequenceRecipe`` whose ``build`` uses it, as ``examples/sasrec.py`` does.
 
     Args:
-        max_length: How many of a user's latest rows it reads.
+        max_length: How many of a user's latest interactions are read.
+
+    Example:
+        >>> import torch
+        >>> from pyg_rec.data import from_edge_index
+        >>> from pyg_rec.nn import SequenceEncoder
+        >>> class LastItem(SequenceEncoder):
+        ...     def item_embeddings(self):
+        ...         return torch.eye(3)
+        ...
+        ...     def encode(self, windows):
+        ...         last = windows.items[:, -1]
+        ...         return self.embed_items(last.clamp(min=0)) * (last >= 0)[:, None]
+        >>> graph = from_edge_index(torch.tensor([[0, 0, 1], [2, 1, 0]]), ordered=True)
+        >>> z_user, z_item = LastItem(max_length=5)(graph)
+        >>> z_user.tolist()
+        [[0.0, 1.0, 0.0], [1.0, 0.0, 0.0]]
     """
 
     uses_weights = False
@@ -42,28 +56,93 @@ class SequenceEncoder(Encoder):
         self.max_length = max_length
 
     def encode(self, windows: Windows) -> Tensor:
-        """Return [B, width] from ``items``, ``ages`` and ``is_target``, each [B, ``max_length``].
+        """Compute user embeddings from a batch of histories. A subclass must implement this.
 
-        Rows run from old to new. A short history starts with padding, whose item is -1. An age is
-        the number of later baskets in the window.
+        Args:
+            windows: A named tuple of three tensors of shape ``[B, max_length]``. Each row is one
+                history, from oldest to newest. ``items`` holds the item indices, and a short
+                history is padded at the start with -1. ``ages`` holds how many later baskets the
+                history has, where a basket is a user's interactions with the same time.
+                ``is_target`` says whether the interaction is of an event type that is predicted.
+
+        Returns:
+            The user embeddings, of shape ``[B, width]``.
+
+        Example:
+            >>> import torch
+            >>> from pyg_rec.data import from_edge_index
+            >>> from pyg_rec.nn import SequenceEncoder
+            >>> class Inspect(SequenceEncoder):
+            ...     def item_embeddings(self):
+            ...         return torch.eye(3)
+            ...
+            ...     def encode(self, windows):
+            ...         print(windows.items.tolist(), windows.ages.tolist())
+            ...         return torch.zeros(len(windows.items), 3)
+            >>> graph = from_edge_index(torch.tensor([[0, 0], [2, 1]]), ordered=True)
+            >>> z_user, z_item = Inspect(max_length=3)(graph)
+            [[-1, 2, 1]] [[0, 1, 0]]
         """
         raise NotImplementedError
 
     def item_embeddings(self) -> Tensor:
-        """Return [items, width]."""
+        """Compute the embeddings of all items. A subclass must implement this.
+
+        Returns:
+            The item embeddings, of shape ``[items, width]``.
+
+        Example:
+            >>> import torch
+            >>> from pyg_rec.nn import SequenceEncoder
+            >>> class Learned(SequenceEncoder):
+            ...     def __init__(self, num_items, width):
+            ...         super().__init__()
+            ...         self.table = torch.nn.Embedding(num_items, width)
+            ...
+            ...     def item_embeddings(self):
+            ...         return self.table.weight
+            >>> Learned(num_items=3, width=8).item_embeddings().shape
+            torch.Size([3, 8])
+        """
         raise NotImplementedError
 
     def embed_items(self, items: Tensor) -> Tensor:
-        """Return these rows of ``item_embeddings``. Override it to compute no others."""
+        """Compute the embeddings of the items in a training batch.
+
+        By default this selects rows of :meth:`item_embeddings`. Override it if computing all items
+        at every step is slow.
+
+        Args:
+            items: Item indices, of shape ``[n]``.
+
+        Returns:
+            The items' embeddings, of shape ``[n, width]``.
+
+        Example:
+            >>> import torch
+            >>> from pyg_rec.nn import SequenceEncoder
+            >>> class OneHot(SequenceEncoder):
+            ...     def item_embeddings(self):
+            ...         return torch.eye(3)
+            >>> OneHot().embed_items(torch.tensor([2])).tolist()
+            [[0.0, 0.0, 1.0]]
+        """
         return self.item_embeddings().index_select(0, items)
 
     def forward(self, graph: HeteroData) -> Pair:
-        """Return the embeddings of all users, and of all items."""
+        """Compute the embeddings of all users, from their latest interactions, and of all items.
+
+        Args:
+            graph: The interaction graph, which gives each user's history.
+
+        Returns:
+            ``(z_user, z_item)``, of shapes ``[users, width]`` and ``[items, width]``.
+        """
         return encode_log(self, Log.of(with_edge_index(graph))), self.item_embeddings()
 
 
 def encode_log(encoder: SequenceEncoder, log: Log) -> Tensor:
-    """Return the vector of each user of ``log``, as of the end of their rows."""
+    """Return the embedding of each user in ``log``, from that user's latest interactions."""
     device, blocks = module_device(encoder), torch.arange(log.shape[0]).split(_USERS_AT_ONCE)
     windows = (log.latest(users, encoder.max_length) for users in blocks)
     return torch.cat(
@@ -73,10 +152,11 @@ def encode_log(encoder: SequenceEncoder, log: Log) -> Tensor:
 
 @register
 class PooledSequence(SequenceEncoder):
-    """A few learned, age-weighted means of a user's latest items, and a perceptron over them.
+    """Pools a user's latest items into a few age-weighted means, and applies an MLP to them.
 
-    Items send their vectors to a node for each range of ages, which is one sparse product. Only
-    those few sums meet the learned weights. The score is a bias plus a cosine over ``temperature``.
+    Items send their embeddings to one node for each range of ages, which is one sparse product. The
+    learned age weights are applied to only those few sums. An item's score is its bias plus a
+    cosine divided by ``temperature``.
     """
 
     def __init__(
@@ -96,23 +176,24 @@ class PooledSequence(SequenceEncoder):
         check_number("temperature", temperature)
         self.embedding_dim, self.dropout, self.temperature = embedding_dim, dropout, temperature
         self.item = nn.Parameter(torch.empty(num_items, embedding_dim))
-        self.item_shift = nn.Parameter(torch.empty(num_items, embedding_dim))  # As a follower.
+        # It is added to an item's embedding where the item is scored, and not in a history.
+        self.item_shift = nn.Parameter(torch.empty(num_items, embedding_dim))
         self.item_bias = nn.Parameter(torch.empty(num_items))
-        # For targets and then for other kinds of event.
-        self.age_weights = nn.Parameter(torch.empty(len(_FORGETTING), 2 * (len(_AGE_BOUNDS) + 1)))
+        # The first half of the columns is for target events, and the second for other event types.
+        self.age_weights = nn.Parameter(torch.empty(len(_DECAY_RATES), 2 * (len(_AGE_BOUNDS) + 1)))
         self.conv = LightGCNConv(normalize=False)
-        self.hidden = nn.Linear(len(_FORGETTING) * embedding_dim, 2 * embedding_dim)
+        self.hidden = nn.Linear(len(_DECAY_RATES) * embedding_dim, 2 * embedding_dim)
         self.output = nn.Linear(2 * embedding_dim, embedding_dim)
         self.reset_parameters()
 
     @torch.no_grad()
     def reset_parameters(self) -> None:
-        """Start all learned weights afresh."""
+        """Reset all learnable parameters."""
         nn.init.normal_(self.item, std=0.02)
         self.item_shift.zero_()
         self.item_bias.zero_()
         ages = torch.tensor((0, *_AGE_BOUNDS) * 2)
-        self.age_weights.copy_(-(torch.tensor(_FORGETTING)[:, None] * ages).clamp(max=20))
+        self.age_weights.copy_(-(torch.tensor(_DECAY_RATES)[:, None] * ages).clamp(max=20))
         self.hidden.reset_parameters()
         self.output.reset_parameters()
 
@@ -125,7 +206,7 @@ class PooledSequence(SequenceEncoder):
         items, ages, is_target = (part.flatten().index_select(0, slots) for part in windows)
         bounds = torch.tensor(_AGE_BOUNDS).to(ages)
         groups = torch.bucketize(ages, bounds, right=True) + ranges * ~is_target
-        # Short histories, and logs of one kind, leave most groups empty.
+        # Short histories, and logs with one event type, leave most groups empty.
         used, groups = _renumbered(groups, 2 * ranges)
         items, sources = _renumbered(items, len(self.item))
         nodes, size = groups * count + slots // windows.items.size(1), len(used) * count
@@ -152,6 +233,6 @@ class PooledSequence(SequenceEncoder):
 
 
 def _renumbered(indices: Tensor, size: int) -> Pair:
-    """As ``unique(return_inverse=True)``, with no sort."""
+    """Return ``indices.unique(return_inverse=True)``, without sorting."""
     is_used = torch.bincount(indices, minlength=size) > 0
     return is_used.nonzero()[:, 0], (is_used.cumsum(0) - 1).index_select(0, indices)
