@@ -17,12 +17,12 @@ from tests.cli.shell import run
 from tests.helpers import quiet_fit, walks
 from tests.log.logs import browsing, groceries, read
 
-GROCERIES = LeaveOneOutSplit(val=False)(read(groceries(), time="time", repeats=True))[::2]
-BROWSING = LeaveOneOutSplit(val=False)(read(browsing(), time="time", event="type", target="buy"))[
-    ::2
-]
+BASKETS, VISITS = groceries(160, 120), browsing(120, 100)
+SPLIT = LeaveOneOutSplit(val=False)
+GROCERIES = SPLIT(read(BASKETS, time="time", repeats=True))[::2]
+BROWSING = SPLIT(read(VISITS, time="time", event="type", target="buy"))[::2]
 SMALL = {"two-stage": {"epochs": 3, "embedding_dim": 8, "num_candidates": 40}, "mf": {"epochs": 1}}
-SMALL["sequence"] = {"epochs": 6, "embedding_dim": 32, "batch_size": 256, "num_negatives": 64}
+SMALL["sequence"] = {"epochs": 2, "embedding_dim": 32, "batch_size": 256, "num_negatives": 64}
 RECIPES = ["frequent", "transitions", "sequence", "two-stage", "ease", "mf"]
 
 
@@ -32,7 +32,7 @@ def fitted(recipe, events=False):
 
 
 def test_frequent_scores_are_decayed_sums_of_a_users_events():
-    rows = browsing().assign(age=lambda rows: 9 - rows.time)
+    rows = VISITS.assign(age=lambda rows: 9 - rows.time)
     graph = read(rows, time="time", event="type", target="buy")
     model = quiet_fit(graph, "frequent", memory=0.5, other_events=0.25)
     votes = 0.5**rows.age * np.where(rows.type == "buy", 1, 0.25)
@@ -95,12 +95,12 @@ def test_auto_predicts_both_repeat_purchases_and_new_items():
 def test_an_abandoned_cart_is_recommended_and_a_purchase_is_not():
     model = fitted("two-stage", events=True)
     assert pyg_rec.evaluate(model, BROWSING[1], 1)["recall@1"] > 0.95
-    bought = browsing().query("type == 'buy' and time < 9")
+    bought = VISITS.query("type == 'buy' and time < 9")
     assert model.recommend(k=20).merge(bought).empty
 
 
 def test_overall_repeat_and_new_recall_match_the_recommended_lists():
-    past, future = (groceries().query(when) for when in ("time < 7", "time == 7"))
+    past, future = (BASKETS.query(when) for when in ("time < 7", "time == 7"))
     model = fitted("two-stage")
     future = future.merge(model.recommend(k=5), how="left").assign(hit=lambda f: f["rank"].notna())
     is_repeat = future.set_index(["user", "item"]).index.isin(
@@ -118,13 +118,13 @@ def test_overall_repeat_and_new_recall_match_the_recommended_lists():
 
 
 def test_a_table_of_later_events_is_measured_on_the_models_targets():
-    future, model = browsing().query("time >= 8"), fitted("frequent", events=True)
+    future, model = VISITS.query("time >= 8"), fitted("frequent", events=True)
     expected = pyg_rec.evaluate(model, BROWSING[1])
     assert pyg_rec.evaluate(model, read(future, event="type")) == pytest.approx(expected)
 
 
 def test_exclude_seen_follows_the_data_unless_it_is_given():
-    model, had = fitted("frequent"), groceries().query("time < 7 and user == 0")["item"]
+    model, had = fitted("frequent"), BASKETS.query("time < 7 and user == 0")["item"]
     assert model.recommend(0, k=3)["item"].isin(had).all()
     assert not model.recommend(0, exclude_seen=True)["item"].isin(had).any()
     assert model.recommend_from_history({"guest": [5, 9, 5]}, k=2)["item"].tolist() == [5, 9]
@@ -132,7 +132,7 @@ def test_exclude_seen_follows_the_data_unless_it_is_given():
 
 @pytest.mark.parametrize("recipe", ["frequent", "transitions", "sequence"])
 def test_a_known_users_events_passed_as_a_history_reproduce_their_list(recipe):
-    model, rows = fitted(recipe, events=True), browsing().query("user < 3 and time < 9")
+    model, rows = fitted(recipe, events=True), VISITS.query("user < 3 and time < 9")
     histories = read(rows.iloc[::-1], time="time", event="type")
     lists = model.recommend_from_history(histories).sort_values(["user", "rank"], ignore_index=True)
     assert_frame_equal(lists, model.recommend(range(3)), atol=1e-4)
@@ -163,10 +163,10 @@ def test_an_update_equals_a_fit_to_the_whole_log():
         graph = read(rows, time="time", event="type", target="buy")
         return quiet_fit(graph, "frequent", memory=0.8, other_events=0.2)
 
-    early, late = (browsing().query(when) for when in ("time < 5", "time >= 5"))
+    early, late = (VISITS.query(when) for when in ("time < 5", "time >= 5"))
     updated = frequent(early).update(read(late, time="time", event="type"))
-    pairs = browsing().user, browsing()["item"]
-    np.testing.assert_allclose(updated.score(*pairs), frequent(browsing()).score(*pairs), rtol=1e-6)
+    pairs = VISITS.user, VISITS["item"]
+    np.testing.assert_allclose(updated.score(*pairs), frequent(VISITS).score(*pairs), rtol=1e-6)
     with pytest.raises(ValueError, match="several kinds of event, but new_rows has none"):
         updated.update(read(late, time="time"))
     with pytest.warns(UserWarning, match="no events of the kind 'share'"):
@@ -189,7 +189,7 @@ def test_update_and_recommend_commands_reuse_the_reading_options_of_fit(
     tmp_path, monkeypatch, capsys
 ):
     monkeypatch.chdir(tmp_path)
-    browsing().to_csv("log.csv", index=False)
+    VISITS.to_csv("log.csv", index=False)
     pd.DataFrame({"user": 999, "item": [7], "type": "cart", "time": 11}).to_csv(
         "new.csv", index=False
     )
@@ -208,7 +208,7 @@ def test_update_and_recommend_commands_reuse_the_reading_options_of_fit(
 
 
 def test_a_date_split_reports_how_many_repeats_it_leaves_out(tmp_path, capsys):
-    rows = groceries().assign(time=lambda rows: 20240101 + rows.time)
+    rows = BASKETS.assign(time=lambda rows: 20240101 + rows.time)
     rows.to_csv(path := tmp_path / "log.csv", index=False)
     flags = "--time", "time", "--test-from", "2024-01-08", "--recipe", "popularity"
     status, _, said = run(capsys, "fit", str(path), *flags, "--out", str(tmp_path / "m.rec"))

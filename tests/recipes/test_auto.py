@@ -9,7 +9,7 @@ from pyg_rec.api.holdout import aligned_test
 from pyg_rec.baselines.popularity import Popularity
 from pyg_rec.data.matrices import seen_matrix
 from pyg_rec.evaluation.validation import Validation
-from pyg_rec.recipes import selection, sequence, softmax
+from pyg_rec.recipes import auto, selection, sequence, softmax
 from pyg_rec.recipes.base import Cost, Fitted
 from pyg_rec.recipes.baselines import EASERecipe
 from pyg_rec.recipes.search import best_of, climb
@@ -17,7 +17,7 @@ from pyg_rec.recipes.softmax import SoftmaxRecipe
 from pyg_rec.recipes.two_stage import TwoStageRecipe
 from pyg_rec.training.loop import Run
 from pyg_rec.transforms import LeaveOneOutSplit, RandomSplit
-from tests.helpers import graph_of, planted, quiet_fit, random_mask, walks
+from tests.helpers import RECIPES, graph_of, planted, quiet_fit, random_mask, walks
 
 TRAIN, VAL, TEST = LeaveOneOutSplit()(walks())
 CANDIDATES = ["popularity", "itemknn", "ease", "lightgcn-softmax", "graph-filter", "two-stage"]
@@ -31,6 +31,17 @@ def default_fit():
 @cache
 def with_val():
     return quiet_fit(TRAIN, val=VAL, epochs=5)
+
+
+@pytest.fixture
+def try_only(monkeypatch):
+    """Spare a test the candidates that it is not about."""
+
+    def try_only(*names):
+        kinds = {name: RECIPES[name] for name in ("popularity", *names)}
+        monkeypatch.setattr(auto, "registered", lambda role: kinds)
+
+    return try_only
 
 
 def test_auto_is_the_default_and_its_history_lists_each_candidate_with_a_note():
@@ -56,9 +67,10 @@ def test_a_sequence_model_that_is_far_ahead_shortens_the_search_of_the_others(mo
     assert "sequence=True" in history.settings["two-stage"]
 
 
-def test_recency_is_off_after_a_random_split_or_when_set_to_false():
+def test_recency_is_off_after_a_random_split_or_when_set_to_false(try_only):
+    try_only("itemknn", "lightgcn-softmax", "two-stage")
     for graph, settings in ((RandomSplit()(walks())[0], {}), (TRAIN, {"recency": False})):
-        history = quiet_fit(graph, epochs=2, **settings).history
+        history = quiet_fit(graph, epochs=1, **settings).history
         assert "recency=False" in history.settings.iloc[-1]
 
 
@@ -80,7 +92,8 @@ def test_an_exhausted_time_budget_returns_the_first_candidate():
     assert model.history.note[1:].str.startswith("not tried").all()
 
 
-def test_ease_is_skipped_above_max_memory(capsys):
+def test_ease_is_skipped_above_max_memory(capsys, try_only):
+    try_only("ease")
     pyg_rec.fit(planted()[0], epochs=1, max_memory=1e-9)
     assert "ease             not tried: EASE on 90 users" in capsys.readouterr().err
 
@@ -99,10 +112,11 @@ def test_explicit_epochs_are_trained_even_beyond_the_default_budget(monkeypatch)
     assert quiet_fit(planted()[0], epochs=1).history["ndcg@20"].notna().all()
 
 
-def test_a_tight_budget_lowers_embedding_dim_before_it_skips_the_embeddings(monkeypatch):
+def test_a_tight_budget_lowers_embedding_dim_before_it_skips_the_embeddings(monkeypatch, try_only):
     def cost(recipe, data):
         return Cost((8 + (recipe.epochs or 1)) * recipe.embedding_dim / 44, 0)
 
+    try_only("lightgcn-softmax")
     monkeypatch.setattr(SoftmaxRecipe, "cost", cost)
     history = quiet_fit(planted()[0]).history.set_index("candidate")
     assert "embedding_dim=32" in history.settings["lightgcn-softmax"]
@@ -162,12 +176,13 @@ def test_a_long_trial_that_runs_out_of_memory_keeps_the_best_short_one(search_em
     assert search_embeddings(metric)[-1] == (20, 0.19)
 
 
-def test_a_trial_that_runs_out_of_memory_keeps_the_earlier_trials(monkeypatch):
+def test_a_trial_that_runs_out_of_memory_keeps_the_earlier_trials(monkeypatch, try_only):
     def solve_once(recipe, seen):
         if recipe.l2 != 100:
             raise MemoryError
         return solve(recipe, seen)
 
+    try_only("ease")
     solve = EASERecipe.solve
     monkeypatch.setattr(EASERecipe, "solve", solve_once)
     history = quiet_fit(planted()[0], epochs=1).history.set_index("candidate")

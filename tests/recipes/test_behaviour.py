@@ -2,6 +2,7 @@
 
 import logging
 import random
+import re
 from dataclasses import fields
 from functools import cache
 
@@ -11,7 +12,7 @@ import pytest
 import torch
 
 from pyg_rec import evaluate
-from pyg_rec.data import EDGE
+from pyg_rec.data import EDGE, from_edge_index
 from pyg_rec.recipes.registry import make_recipe, setting_names
 from tests.helpers import (
     CHANCE,
@@ -29,6 +30,8 @@ from tests.helpers import (
 
 pytestmark = pytest.mark.parametrize("name", RECIPES)
 TRAIN, VAL, TEST = planted()
+FIRST_WALKS = walks()[EDGE].edge_index[:, : 40 * 9]
+ORDERED = from_edge_index(FIRST_WALKS, 40, 40, time=torch.arange(9).repeat(40))
 
 
 def fit_with(graph, name, *, val=None, seed=0, **wishes):
@@ -73,7 +76,8 @@ def test_evaluate_measures_the_lists_that_are_recommended(name):
 
 
 def test_refitting_the_fitted_recipe_reproduces_the_model_without_validation(name):
-    chosen = fit_with(TRAIN, name, val=VAL, epochs=3)
+    is_trained = "lr" in setting_names(make_recipe(name, {}))  # Then 20 epochs are slow to repeat.
+    chosen = fit_with(TRAIN, name, val=VAL, epochs=3) if is_trained else trained(name)
     pd.testing.assert_frame_equal(quiet_fit(TRAIN, chosen.recipe).recommend(), chosen.recommend())
 
 
@@ -86,16 +90,17 @@ def test_the_seed_fixes_the_result_and_global_state_is_unchanged(name):
         )
         return generators, torch.get_num_threads(), logging.root.level, [*logging.root.handlers]
 
-    def lists(seed):
-        torch.rand(1)
-        before, model = state(), fit_with(TRAIN, name, seed=seed, epochs=1)
-        evaluate(model, TEST, protocol="sampled")
-        assert state() == before
-        return model.recommend(), model.module
+    def fit(seed):
+        return fit_with(TRAIN, name, seed=seed, epochs=1)
 
-    (first, module), (again, _), (other, _) = lists(1), lists(1), lists(2)
-    assert first.equals(again)
-    assert module is None or not first.equals(other)
+    torch.rand(1)  # So that a fit which reseeds the global generator is noticed.
+    before, model = state(), fit(1)
+    evaluate(model, TEST, protocol="sampled")
+    assert state() == before
+    torch.rand(1)
+    lists = model.recommend()
+    assert lists.equals(fit(1).recommend())
+    assert model.module is None or not lists.equals(fit(2).recommend())
 
 
 @pytest.mark.filterwarnings("ignore:there are too few interactions")
@@ -115,7 +120,7 @@ def test_a_graph_with_one_interaction_can_be_fitted(name):
 def test_torchs_default_dtype_may_be_double(name):
     torch.set_default_dtype(torch.float64)
     try:
-        model = fit_with(walks(), name, epochs=1, recency=True)
+        model = fit_with(ORDERED, name, epochs=1, recency=True)
         lists = model.recommend(0), model.recommend_from_history({"guest": [1, 2]})
         parts = model.explain(0, 1)
     finally:
@@ -125,7 +130,7 @@ def test_torchs_default_dtype_may_be_double(name):
 
 def test_a_printed_recipe_shows_exactly_its_settings(name):
     recipe = make_recipe(name, {})
-    shown = [one.name for one in fields(recipe) if one.repr]
+    shown = [one.name for one in fields(recipe) if re.search(rf"\b{one.name}=", repr(recipe))]
     assert shown == setting_names(recipe)
 
 

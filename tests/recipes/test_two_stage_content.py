@@ -16,7 +16,7 @@ from pyg_rec.recipes.two_stage import TwoStageRecipe
 from pyg_rec.transforms import RandomSplit
 from tests.helpers import quiet_fit
 
-GROUPS, SOLD, ITEMS, USERS = 8, 160, 192, 400
+GROUPS, SOLD, ITEMS, USERS = 8, 160, 192, 240
 SMALL = {"embedding_dim": 16, "epochs": 10, "linear": "itemknn", "num_candidates": 40}
 
 
