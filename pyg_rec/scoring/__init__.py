@@ -1,1 +1,1 @@
-"""The one interface between models and what uses them, and ranking on top of it."""
+"""The scorer interface that every model implements, and ranking and list rules on top of it."""

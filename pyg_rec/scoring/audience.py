@@ -20,7 +20,7 @@ _ACTIVITY_WITH_NO_ROWS = 1e-3  # Scores from attributes alone have a far longer 
 
 
 def best_users(scorer: "BaseScorer", items: Tensor, users: Tensor, k: int, had: Eligible) -> TopK:
-    """Return the ``k`` best of ``users`` for each item. ``had`` has a row of users for each item.
+    """Return the ``k`` best of ``users`` for each item. ``had`` excludes users, by item.
 
     Memory holds the result and one tile of scores.
     """
@@ -43,7 +43,7 @@ def best_users(scorer: "BaseScorer", items: Tensor, users: Tensor, k: int, had: 
 
 
 def _reference_items(scorer: "BaseScorer") -> Tensor:
-    """A fixed sample that shows the level and the spread of a user's scores, if those vary."""
+    """Return a fixed sample of items, for estimating the mean and spread of a user's scores."""
     if scorer.zero_is_no_evidence:
         return torch.empty(0, dtype=torch.int64)
     had = scorer.context.seen.csr.columns.unique().long()
@@ -51,9 +51,10 @@ def _reference_items(scorer: "BaseScorer") -> Tensor:
 
 
 def _comparable(scores: Tensor, reference: Tensor, activity: Tensor) -> Tensor:
-    """A sum of evidence compares as it is. Any other score has a level and scale for each user.
+    """Make scores comparable between users. Sums of evidence, with no reference, already are.
 
-    Standardising removes those, but also all sign of who takes more, so activity is added back.
+    Standardising removes each user's own mean and scale. It also hides which users are more active,
+    so the logarithm of their activity is added back.
     """
     if reference.numel() == 0:  # Among users with no evidence, the most active come first.
         return scores.where(scores != 0, -_ALMOST_ZERO / activity)

@@ -30,9 +30,10 @@ class Caps:
 
     @derived
     def classes(self) -> Array:
-        """[items, 2], for ``Eligible``. Items with the same groups are one class, with a limit.
+        """Each item's class and limit, as [items, 2], for ``Eligible``.
 
-        Whatever else a list has, it can only have the best of a class, and no more than its limit.
+        Items with the same groups form one class. A list can only hold the best items of a class,
+        and no more of them than the class's limit.
         """
         items, groups = self.groups.indices().numpy()
         limits = np.full(self.groups.shape[0], np.iinfo(np.int32).max, np.int32)
@@ -67,7 +68,7 @@ class Caps:
     def closed_items(
         self, listed: Tensor, excluded: SparseMatrix | None, allowed: Tensor | None
     ) -> tuple[SparseMatrix, Tensor]:
-        """Return [lists, items] of what cannot follow ``listed``, and whether anything can.
+        """Return [lists, items] of the items that cannot be added, and which lists can still grow.
 
         ``excluded`` has a row for each list, and its entries are among those returned.
         """

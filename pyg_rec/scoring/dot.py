@@ -1,4 +1,4 @@
-"""The commonest scorer: a dot product of fixed vectors."""
+"""Scorers of fixed user and item embeddings."""
 
 import copy
 from collections.abc import Mapping
@@ -28,10 +28,10 @@ _STAND_INS = 5
 
 
 class EmbeddingScorer(BaseScorer):
-    """A scorer of embeddings, which an encoder may have made from side information alone.
+    """A scorer of embeddings, some of which an encoder may have computed from features alone.
 
     Attributes:
-        described: By node type, the nodes that have no interactions and were placed all the same.
+        described: By node type, the cold-start nodes: those with features but no interactions.
     """
 
     described: Mapping[str, Tensor] = MappingProxyType({})
@@ -49,7 +49,7 @@ class EmbeddingScorer(BaseScorer):
         return {"described": dict(self.described)} if self.described else {}
 
     def _with_stand_ins(self, rows: SparseMatrix) -> SparseMatrix:
-        """A regression on histories has no term for a new item, so its nearest take its place."""
+        """Replace each cold-start item, which has no regression term, by its neighbours."""
         if ITEM not in self.described:
             return rows
         (owners, items), values = rows.indices(), rows.csr.values
@@ -67,7 +67,7 @@ class EmbeddingScorer(BaseScorer):
 
 
 def describing(scorer: S, described: Mapping[str, Tensor]) -> S:
-    """Tell ``scorer`` which nodes it has placed with no interactions, and return it."""
+    """Record the cold-start nodes that ``scorer`` has embeddings for, and return it."""
     for side, nodes in described.items():
         check_indices(f"its described {side}s", nodes, scorer.size[(USER, ITEM).index(side)])
     if described:
@@ -77,11 +77,24 @@ def describing(scorer: S, described: Mapping[str, Tensor]) -> S:
 
 @register
 class DotScorer(EmbeddingScorer):
-    """Scores a pair by the dot product of a user's and an item's vector.
+    """Score each (user, item) pair by the dot product of their embeddings.
+
+    Return one from a recipe's ``solve`` or ``scorer`` to get fast ranking, saving and Faiss search
+    for any embeddings. A subclass cannot override ``scores``; derive from ``BaseScorer`` for that.
 
     Args:
-        z_user: [users, width].
-        z_item: [items, width].
+        z_user: The user embeddings, of shape ``[num_users, width]``.
+        z_item: The item embeddings, of shape ``[num_items, width]``.
+
+    Example:
+        >>> import torch
+        >>> from pyg_rec.recipes import DotScorer
+        >>> z_user = torch.tensor([[1.0, 0.0], [0.0, 2.0]])
+        >>> scorer = DotScorer(z_user, torch.tensor([[3.0, 4.0], [1.0, 0.0], [0.0, 1.0]]))
+        >>> scorer.size
+        (2, 3)
+        >>> scorer.scores(torch.tensor([1])).tolist()
+        [[8.0, 0.0, 2.0]]
     """
 
     kind: ClassVar[str] = "dot"
@@ -89,15 +102,16 @@ class DotScorer(EmbeddingScorer):
     def __init__(self, z_user: Tensor, z_item: Tensor) -> None:
         if z_user.size(1) != z_item.size(1):
             raise ValueError(
-                f"a dot product needs one width, got {z_user.size(1)} for users "
-                f"and {z_item.size(1)} for items"
+                f"z_user and z_item must have one width for a dot product, got {z_user.size(1)} "
+                f"for users and {z_item.size(1)} for items"
             )
         self.z_user, self.z_item = z_user.detach(), z_item.detach()
         self.size, self.device = (len(z_user), len(z_item)), z_item.device
-        self._parent: DotScorer | None = None  # With the same items, and what is derived of them.
+        # A scorer of the same items, whose caches are shared.
+        self._parent: DotScorer | None = None
 
     def __init_subclass__(cls) -> None:
-        if "scores" in vars(cls):  # Its lists would still come from the vectors alone.
+        if "scores" in vars(cls):  # top_k would ignore the override, and rank by dot product.
             raise TypeError(f"{cls.__name__} has scores of its own, so derive it from BaseScorer")
 
     def scores(self, users: Tensor, items: Tensor | None = None) -> Tensor:

@@ -26,7 +26,7 @@ from pyg_rec.scoring.scorer import Scorer, device_of
 # history. The number does not follow k, so that a short list is the start of a long one.
 _LONG_TIE = 10
 _ROUNDING = 1e-5  # Scores that are equal in exact arithmetic differ by less than this share.
-_RARE = 3  # Users. Items that more have in common tie for a reason, as the volumes of a set do.
+_RARE = 3  # Items with more users than this tie for a reason, as the volumes of a set do.
 
 
 class Served(NamedTuple):
@@ -97,7 +97,7 @@ class Fallback:
         return _filled(served, spare).to(device)
 
     def top_k_among(self, scorer: Scorer, users: Tensor, candidates: Tensor, k: int) -> Served:
-        """The same, from each user's own ``candidates``. Both are on the CPU."""
+        """Rank each user's own ``candidates``, and fill the gaps. All tensors are on the CPU."""
         if self.collaborative and getattr(scorer, "reads_log", False):
             return replace(self, collaborative=False).top_k_among(scorer, users, candidates, k)
         lists = top_k_among(scorer, users, candidates, candidates.size(1))
@@ -115,7 +115,7 @@ class Fallback:
         return self._isolated[users.numpy()]
 
     def _have_nothing_to_rank(self, users: Tensor, eligible: Eligible) -> np.ndarray:
-        """The isolated users whose own items are all excluded. Scoring them would be wasted."""
+        """Mark the isolated users whose own items are all excluded, who need no scoring."""
         skipped = self.is_isolated(users)
         if eligible.excluded is None:
             return np.zeros_like(skipped)
@@ -127,10 +127,10 @@ class Fallback:
         return skipped
 
     def _gaps(self, scorer: Scorer, users: Tensor, lists: TopK) -> tuple[np.ndarray, np.ndarray]:
-        """The places with no evidence, and the users of whose other scores none counts either."""
+        """Mark the places with no evidence, and the users for whom no score is evidence."""
         scores, items = lists.scores.numpy(), lists.items.numpy()
         if getattr(scorer, "zero_is_no_evidence", False):
-            # One that is never negative may leave its zeros out, and so end a list early.
+            # A scorer with no negative scores may omit its zeros, and so end a list early.
             gaps = scores == 0 if getattr(scorer, "can_be_negative", True) else scores <= 0
         else:
             gaps = np.zeros(items.shape, bool)
@@ -150,7 +150,7 @@ class Fallback:
         return gaps, unscored
 
     def _popular(self, users: Tensor, listed: Tensor, eligible: Eligible) -> Tensor:
-        """The most popular eligible items that are not ``listed``, in the shape of that."""
+        """Return the most popular eligible items that are not ``listed``, in the same shape."""
         count, k = listed.shape
         excluded, allowed = eligible.on(CPU, users)
         order = self._order if allowed is None else self._order[allowed[self._order]]
@@ -158,7 +158,7 @@ class Fallback:
         if excluded is not None:
             pairs = torch.cat([pairs, excluded.indices()], dim=1)
         taken = SparseMatrix.from_entries(pairs, None, (count, self.seen.shape[1]))
-        # Nobody needs more of the order than k items and those that they cannot be given.
+        # A user needs only k popular items, plus as many as are unavailable to them.
         depths = (taken.row_lengths() + k).clamp(max=len(order))
         rows = torch.repeat_interleave(depths)
         items = order[_places_in_rows(rows)]

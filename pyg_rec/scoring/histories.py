@@ -30,8 +30,8 @@ class Histories(NamedTuple):
     """The interactions of a batch of users.
 
     Attributes:
-        rows: [users, items], with the weights. It has only the kinds of event that are predicted.
-        log: All their rows, with repeats, kinds and order, if the model reads any of those.
+        rows: [users, items], with the weights. It has only the target event types.
+        log: Every event, with repeats, event types and order, if the model uses any of those.
     """
 
     rows: SparseMatrix
@@ -101,7 +101,7 @@ class VectorRegression:
         return values * (self._map.weights[items] @ target), float(self._map.mean @ target)
 
     def _stretch(self, z_user: Tensor) -> Tensor:
-        """Factors that give these vectors the length of all known ones, if those have but one."""
+        """Return factors that scale vectors to the training users' norm, if all share one norm."""
         if self._length is None:
             return z_user.new_ones(len(z_user), 1)
         lengths = (z_user * self._personal).norm(dim=1, keepdim=True).clamp(min=1e-12)

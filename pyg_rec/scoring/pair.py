@@ -77,7 +77,7 @@ class PairScorer(BaseScorer):
         return self.retriever.similar_items(items, k, allowed)
 
     def audience(self, items: Tensor, users: Tensor, k: int, had: Eligible) -> TopK:
-        """The ranker chooses, but for an item that only the retriever can place."""
+        """Use the ranker, except for items that only the retriever knows."""
         is_ranked = self.ranker.known_items()[items]
         ranked = self.ranker.audience(items[is_ranked], users, k, had)
         both = joined([ranked, self.retriever.audience(items[~is_ranked], users, k, had)])

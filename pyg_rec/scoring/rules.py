@@ -50,7 +50,7 @@ class Rules:
         return self.blocked is not None or self.candidates is not None
 
     def take(self, rows: Tensor) -> "Rules":
-        """Return the rules of these lists, which are ascending."""
+        """Return the rules for the lists ``rows``, which are in ascending order."""
         own = self.blocked or self.candidates
         if own is None or len(rows) == own.shape[0]:
             return self
@@ -116,7 +116,8 @@ class Rules:
     ) -> None:
         """Search again for the ``short`` lists, among the items that their caps still admit.
 
-        Each search adds an item to each list, so a big group costs one more, whatever its size.
+        Each search adds at least one item to each list, so a large group costs one more search,
+        whatever its size.
         """
         assert self.caps is not None
         k, depth = lists.items.size(1), self._depth(scorer)
@@ -184,7 +185,7 @@ def _union(one: SparseMatrix, other: SparseMatrix) -> SparseMatrix:
 
 
 def _heeds_caps(scorer: BaseScorer) -> bool:
-    """Whether it searches dot products on the CPU. Zeros that popularity orders would be lost."""
+    """Whether the scorer's search can apply caps: a CPU dot product with no fallback at 0."""
     return hasattr(scorer, "catalogue") and scorer.device == CPU and not scorer.zero_is_no_evidence
 
 

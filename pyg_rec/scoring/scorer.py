@@ -1,4 +1,4 @@
-"""The least that can be ranked and evaluated: a size, and scores."""
+"""The minimal interface for ranking and evaluation: a size and scores."""
 
 import warnings
 from typing import Any, Protocol, TypeVar, runtime_checkable
@@ -13,11 +13,11 @@ from pyg_rec._devices import CPU
 class Scorer(Protocol):
     """Scores a block of users against all items or some. It works on indices, never ids.
 
-    One that can run on a GPU also has a ``device``, and a ``to(device)`` that returns a copy. It
-    takes indices on the CPU or on that device, and gives scores on that device.
+    A scorer that can run on a GPU also has a ``device``, and a ``to(device)`` that returns a copy.
+    It takes indices on the CPU or on that device, and returns scores on that device.
 
-    One that scores 0 where it knows nothing says so with ``zero_is_no_evidence``, and is served
-    with popular items in those places.
+    A scorer that gives 0 where it knows nothing sets ``zero_is_no_evidence``, and those places in
+    its lists are filled with popular items.
     """
 
     @property
@@ -44,7 +44,7 @@ def scorer_on(scorer: S, device: torch.device) -> S:
 
 
 def scorer_on_or_warn(scorer: S, device: torch.device) -> S:
-    """For a ``device`` that the user asked for."""
+    """Move ``scorer`` to a ``device`` that the user asked for, or warn that it cannot run there."""
     moved = scorer_on(scorer, device)
     if (actual := device_of(moved)).type != device.type:
         warnings.warn(

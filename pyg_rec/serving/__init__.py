@@ -1,4 +1,4 @@
-"""A fitted model under the user's own ids."""
+"""Serve a fitted model under the caller's own user and item ids."""
 
 from pyg_rec.serving.recommender import Recommender, load
 

@@ -1,4 +1,4 @@
-"""The columns of a catalogue, or of a table of users: to show beside lists, and to cap them by."""
+"""Add catalogue or user columns to lists, and build the ``max_per`` caps from them."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -22,7 +22,7 @@ _NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype(), pa.larg
 
 
 class Columns:
-    """Each column is converted on its first use. ``side`` is ``"user"`` or ``"item"``."""
+    """The columns of the ``"user"`` or ``"item"`` table, each converted on its first use."""
 
     def __init__(self, attributes: Attributes | None, side: str) -> None:
         self._attributes, self._side = attributes, side
@@ -38,7 +38,7 @@ class Columns:
         return list(dict.fromkeys(self._own_name(name, "columns") for name in asked))
 
     def add_to(self, frame: pd.DataFrame, names: list[str], indices: np.ndarray) -> None:
-        """Give each row of ``frame`` the cells of its node. The index -1 gives gaps."""
+        """Add the columns ``names`` of the nodes ``indices``. Index -1 gives missing values."""
         for name in names:
             if name not in self._shown:
                 self._shown[name] = _shown(self._cells(name))
@@ -80,8 +80,8 @@ class Columns:
         if self._attributes is None:
             raise ValueError(
                 f"{named(keyword)} needs a table of the {self._side}s, and this model has none; "
-                f"give one as {argument(f'{self._side}s')} when you read the interactions, or to "
-                "update"
+                f"give one as {argument(f'{self._side}s')} when you read the interactions, or add "
+                "one with update"
             )
         names = self._attributes.table.column_names
         if asked in names:
@@ -108,7 +108,7 @@ class Columns:
 
 
 def _shown(cells: pa.Array) -> Any:
-    """Return a pandas array whose type does not depend on whether some rows have a gap."""
+    """Return a pandas array whose dtype does not depend on whether any value is missing."""
     if pa.types.is_nested(cells.type):
         cells = pc.binary_join(cells, pa.scalar(_TAG_SEPARATOR, pa.large_string()))
     elif pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type):
@@ -122,7 +122,7 @@ def _shown(cells: pa.Array) -> Any:
 
 
 def _memberships(cells: pa.Array, role: str | None) -> tuple[np.ndarray, np.ndarray]:
-    """Return (item, group) for each value or tag. A gap is in no group."""
+    """Return (item, group) for each value or tag. A missing value is in no group."""
     is_text = pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type)
     if is_text and role != "text":
         cells = pc.split_pattern(cells, _TAG_SEPARATOR)

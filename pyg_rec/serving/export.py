@@ -36,8 +36,8 @@ def export_embeddings(
         pq.write_table(table, draft)
     if score in _BEYOND_A_DOT_PRODUCT:
         warnings.warn(
-            f"the embeddings of this {recipe} model {_BEYOND_A_DOT_PRODUCT[score]}, so a search by "
-            "their dot product gives other lists than recommend does, and usually worse ones; to "
-            "serve from a vector database, fit and measure lightgcn-softmax",
+            f"the embeddings of this {recipe} model {_BEYOND_A_DOT_PRODUCT[score]}, so a search "
+            "by their dot product gives other lists than recommend does, and usually worse ones; "
+            "to serve from a vector database, fit and evaluate lightgcn-softmax",
             stacklevel=3,
         )

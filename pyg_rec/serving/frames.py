@@ -70,7 +70,7 @@ def explanation_frame(
 
 
 def describe_rows(log: Log, task: Task) -> dict[int, str]:
-    """Return how often and how lately one user had each item, in words."""
+    """Describe in words how often and how recently one user interacted with each item."""
     rows = pd.DataFrame({"item": log.items, "kind": log.kinds, "age": log.ages})
     words: dict[int, list[str]] = {}
     for (item, kind), count, age in (

@@ -1,4 +1,4 @@
-"""The training graph: ids, interactions, and whatever else an encoder may read."""
+"""Save and restore the training graph: ids, interactions, and all that an encoder may read."""
 
 from __future__ import annotations
 
@@ -68,9 +68,9 @@ def graph_record(graph: HeteroData) -> Tree:
 
 
 def restore_interactions(record: Tree) -> tuple[IdMap, IdMap, SparseMatrix | None, bool]:
-    """The ids, the seen pairs and whether they have weights, with no graph built.
+    """Return the ids, the seen pairs and whether they are weighted, without building the graph.
 
-    The pairs are ``None`` if the graph has positives apart from its edges.
+    The pairs are ``None`` if the graph has positive labels that differ from its edges.
     """
     users, items = (_restore_ids(side, record["nodes"][side]["ids"]) for side in (USER, ITEM))
     edges = _edge_stores(record)[EDGE]

@@ -1,4 +1,4 @@
-"""From ids and options to a frame of lists, with the policy for whatever is unknown."""
+"""Turn ids and options into frames of lists, and apply the policy for unknown ids."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,6 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from pyg_rec._wording import argument
 from pyg_rec.baselines.popularity import Popularity
 from pyg_rec.data.graph import ITEM, USER
 from pyg_rec.data.ids import IdMap, as_ids, extend_ids
@@ -19,8 +20,16 @@ from pyg_rec.scoring.fallback import Fallback, Served
 from pyg_rec.scoring.histories import Histories
 from pyg_rec.scoring.rules import Part, Rules, gathered
 from pyg_rec.serving.columns import Columns
-from pyg_rec.serving.frames import AUDIENCES, RECOMMENDATIONS, SIMILAR_ITEMS, id_array, list_frame
-from pyg_rec.serving.requests import Options, filters_of, first, look_up
+from pyg_rec.serving.frames import (
+    AUDIENCES,
+    RECOMMENDATIONS,
+    SIMILAR_ITEMS,
+    describe_rows,
+    explanation_frame,
+    id_array,
+    list_frame,
+)
+from pyg_rec.serving.requests import ColumnNames, Options, filters_of, first, look_up, one_index
 from pyg_rec.serving.sessions import HistoryRows, NewRows, history_rows, with_past
 from pyg_rec.serving.state import ModelState
 
@@ -82,7 +91,7 @@ class Lists:
         return self._frame(SIMILAR_ITEMS, labels, lists, options, shown, unknown)
 
     def audiences(self, items: Any, options: Options) -> pd.DataFrame:
-        """The filters of ``options`` hold users."""
+        """List users for each item. Here the filters of ``options`` hold user ids."""
         state, shown = self._state, self.columns[USER].chosen(options.columns)
         labels, indices = look_up(state.items, items)
         cold = (indices < 0) | ~self._known_items.numpy()[indices]
@@ -96,7 +105,21 @@ class Lists:
         frame.attrs["unknown_users"] = unknown
         return frame
 
-    def lacks_evidence(self, user: int, item: int, score: float) -> bool:
+    def explanation(self, user: Any, item: Any, columns: ColumnNames | None) -> pd.DataFrame:
+        state, shown = self._state, self.columns[ITEM].chosen(columns)
+        pair = one_index(state.users, user, USER), one_index(state.items, item, ITEM)
+        explanation, details = self._scorer.explain(*pair), None
+        if state.task.kinds:
+            details = describe_rows(state.log.take(torch.tensor(pair[:1])), state.task)
+        frame = explanation_frame(explanation, state.items.ids, details)
+        if shown:
+            indices = state.items.indices(frame["item"].dropna()).numpy()
+            padding = 0, len(frame) - len(indices)  # The remainders come last, and have no item.
+            self.columns[ITEM].add_to(frame, shown, np.pad(indices, padding, constant_values=-1))
+        frame.attrs["fallback"] = self._lacks_evidence(*pair, frame.attrs["score"])
+        return frame
+
+    def _lacks_evidence(self, user: int, item: int, score: float) -> bool:
         """Whether the user's list could have this item only as a fallback."""
         if (score == 0 and self._scorer.zero_is_no_evidence) or not self._has_items[user]:
             return True
@@ -107,7 +130,7 @@ class Lists:
         return bool(best.fallback.any() and not seen.contains(users, torch.tensor([item])))
 
     def _rules(self, options: Options, users: Any) -> tuple[Rules, int]:
-        """Also return how many of the filters' items are unknown."""
+        """Return the options by index, and the number of unknown items in the filters."""
         caps, diversity = self.columns[ITEM].caps(options.max_per), float(options.diversity)
         allowed, blocked, candidates, unknown = filters_of(options, self._state, users)
         cosines, k = self._scorer.cosines if diversity else None, int(options.k)
@@ -121,19 +144,21 @@ class Lists:
         return histories.rows.csr.numpy()[:2]
 
     def _has_evidence(self, histories: HistoryRows) -> np.ndarray:
-        """Whether each history has an item that the model can place."""
+        """Whether each history has an item that the model knows."""
         pointers, items = self._readable(histories)
         known_so_far = np.append(0, self._known_items.numpy()[items].cumsum())
         return np.diff(known_so_far[pointers]) > 0
 
     def _slots(self, users: Any, is_known: np.ndarray, sessions: HistoryRows) -> np.ndarray:
-        """Return the position of each user's session, or -1 if they have none that counts."""
+        """Return the position of each user's session, or -1 if they have no usable one."""
         owners = as_ids(sessions.ids)
         if owners.has_duplicates:
             twice = first(owners, owners.duplicated())
-            raise ValueError(f"history has the user {twice!r} twice; join their items")
+            raise ValueError(
+                f"history has the user {twice!r} twice; put all of their items under one key"
+            )
         slots = IdMap(owners).indices(users).numpy()
-        # An item that the model cannot place is no evidence, but a known user has now seen it.
+        # An item with no training data says nothing of taste, but a known user has now seen it.
         has_rows = np.append(np.diff(self._readable(sessions)[0]) > 0, False)
         has_evidence = np.append(self._has_evidence(sessions), False)
         return np.where(np.where(is_known, has_rows[slots], has_evidence[slots]), slots, -1)
@@ -167,11 +192,12 @@ class Lists:
         return rules.lists(scorer, fallback, users, rows if hides_seen else None)
 
     def _with_popular(self, parts: list[Part], cold: np.ndarray, rules: Rules) -> Served:
-        """Join the ``parts``, which have all lists but the ``cold`` ones."""
+        """Join the ``parts``, and add popular items for the ``cold`` rows, which no part has."""
         if cold.any():
             rows = _where(cold)
             rules = replace(rules.take(rows), diversity=0.0, approximate=False)
-            count = len(rows) if rules.is_per_user else 1  # Or else one list serves all.
+            # Otherwise all cold users share one list.
+            count = len(rows) if rules.is_per_user else 1
             scorer = self._popularity.with_users(torch.ones(count, 1))
             no_gaps = replace(self.fallback, collaborative=False)
             scores, items, _ = rules.lists(scorer, no_gaps, torch.arange(count), None)
@@ -212,4 +238,7 @@ def _where(mask: np.ndarray) -> Tensor:
 
 def _refuse(options: Options, labels: Any, cold: np.ndarray, message: str) -> None:
     if options.unknown == "error" and cold.any():
-        raise KeyError(f"{message} {first(labels, cold)!r}")
+        raise KeyError(
+            f"{message} {first(labels, cold)!r}; check the id, or pass "
+            f"{argument('unknown', 'skip')} to leave out such lists"
+        )

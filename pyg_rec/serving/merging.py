@@ -1,4 +1,4 @@
-"""A training graph with new interactions, or new rows of its tables."""
+"""Merge new interactions, or new catalogue or user rows, into a training graph."""
 
 from __future__ import annotations
 
@@ -57,8 +57,8 @@ if TYPE_CHECKING:
     from torch_geometric.data import HeteroData
     from torch_geometric.data.storage import NodeStorage
 
-_MANY = 20  # That so many ids are all new is more often a mistake than not.
-_LAST_BASKET = 2**53  # Counting never reaches an id that is larger.
+_MANY = 20  # If this many ids arrive and all are new, the column is probably wrong.
+_LAST_BASKET = 2**53  # A larger id cannot be a basket's row number.
 _OTHER_UNIT = 10  # Dates of one unit never differ by this factor.
 
 
@@ -80,7 +80,7 @@ def merged_graph(graph: HeteroData, users: IdMap, items: IdMap, new_rows: Hetero
         if len(ids) - len(known) == len(arriving) >= _MANY and not is_numbered:
             warnings.warn(
                 f"the model knows none of the {len(arriving):,} {node_type}s in "
-                f"{named('new_rows')}, such as {arriving[:1].tolist()[0]!r}; its own are like "
+                f"{named('new_rows')}, such as {arriving[:1].tolist()[0]!r}; its ids look like "
                 f"{known.ids[:1].tolist()[0]!r}. Unless all are new, check the column and how the "
                 "ids are spelled",
                 stacklevel=4,
@@ -132,7 +132,7 @@ def with_tables(graph: HeteroData, items: Any = None, users: Any = None) -> Hete
 def read_new_table(
     graph: HeteroData, node_type: str, source: Any, features: Features | None = None, **form: Any
 ) -> NodeTable:
-    """Read new rows of one of ``graph``'s tables. ``form`` overrides how that was written."""
+    """Read new rows of one of ``graph``'s tables. ``form`` overrides the saved file format."""
     options = getattr(graph, "read_options", {})
     log_column = options.get("names", {}).get(node_type)
     saved = options.get("tables", {}).get(node_type, {"id_names": [log_column] * bool(log_column)})
@@ -154,18 +154,20 @@ def _add_table(graph: HeteroData, node_type: str, source: Any) -> None:
     if old is None:
         if given:
             table.warnings.append(
-                f"the model was fitted with no table of {node_type}s, so it only shows these "
-                f"columns; for it to learn from them, fit again with {argument(f'{node_type}s')}"
+                f"the model was fitted with no table of {node_type}s, so it can show these columns "
+                "but does not learn from them; to use them as features, fit again with "
+                f"{argument(f'{node_type}s')}"
             )
     elif old.roles and given and not set(given) & set(old.table.column_names):
         raise ValueError(
             f"{name} has none of the columns of the model's {node_type}s, which are "
-            f"{shorten(old.table.column_names, 200)}; its own are {shorten(given, 200)}"
+            f"{shorten(old.table.column_names, 200)}; it has {shorten(given, 200)}, so rename its "
+            "columns to match"
         )
     elif table.report["new"] and (missing := [key for key in old.roles if key not in given]):
         table.warnings.append(
             f"{name} lacks the features {shorten(missing, 200)}, so its {table.report['new']:,} "
-            f"new {node_type}s have gaps there"
+            f"new {node_type}s have missing values there; add those columns if you have them"
         )
     table.add_to(graph)
     for warning in table.warnings:
@@ -173,7 +175,7 @@ def _add_table(graph: HeteroData, node_type: str, source: Any) -> None:
 
 
 def _given_rows(new_rows: HeteroData, node_type: str, ids: pd.Index) -> pa.Table | None:
-    """The rows of its table, as a user would give them. A node with no row has only nulls there."""
+    """Return the node table's rows with their ids, leaving out nodes that have only nulls."""
     if (attributes := Attributes.of(new_rows, node_type)) is None:
         return None
     table = attributes.table
@@ -185,20 +187,24 @@ def _new_log_rows(graph: HeteroData, new_rows: HeteroData) -> HeteroData:
     task, name = Task.of(graph), named("new_rows")
     if len(task.kinds) > 1 and not Task.of(new_rows).has_named_kinds:
         raise ValueError(
-            f"the model was fitted to several kinds of event, but {name} has none; read it with "
-            f"{argument('event')}"
+            f"the model was fitted to several kinds of event, but {name} has none; name the column "
+            f"of event types with {argument('event')} when you read it"
         )
     if merged := getattr(new_rows, "read_report", {}).get("merged_repeats"):
         warnings.warn(
-            f"the model counts repeats, but {merged:,} of {name} were merged as it was read; read "
-            f"it with {argument('repeats', True)}",
+            f"the model counts repeats, but {merged:,} repeated rows of {name} were merged as it "
+            f"was read; read it with {argument('repeats', True)}",
             stacklevel=4,
         )
     rows = rows_in_terms_of(task, new_rows, name)
     if rows[EDGE].num_edges == 0:
-        raise ValueError(f"{name} has no event of a kind that the model knows")
+        raise ValueError(
+            f"{name} has no event of a type that the model knows; its types are "
+            f"{', '.join(task.kinds)}"
+        )
     if "edge_weight" in graph[EDGE] and not task.is_target(rows[EDGE].kind).any():
-        rows[EDGE].edge_weight = torch.ones(rows[EDGE].num_edges)  # Only targets have their own.
+        # Only target events carry weights.
+        rows[EDGE].edge_weight = torch.ones(rows[EDGE].num_edges)
     return rows
 
 
@@ -206,8 +212,9 @@ def _check_min_rating(graph: HeteroData, new_rows: HeteroData) -> None:
     old, new = (getattr(part, "read_options", {}).get("arguments") for part in (graph, new_rows))
     if old is not None and new is not None and "min_rating" in old.keys() - new.keys():
         warnings.warn(
-            f"the model's table was read with {argument('min_rating', old['min_rating'])}, and "
-            f"{named('new_rows')} without, so all of its rows count as liked",
+            f"the model's table was read with {argument('min_rating', old['min_rating'])}, but "
+            f"{named('new_rows')} was not, so all of its rows count as liked; read it with the "
+            f"same {named('min_rating')}",
             stacklevel=4,
         )
 
@@ -244,7 +251,7 @@ def _joined_edges(graph: HeteroData, new_rows: HeteroData, new_edges: Tensor) ->
 
 
 def _check_comparable(old: Tensor, new: Tensor) -> None:
-    """Times in another unit would make the new rows the oldest of all, or the latest for good."""
+    """Refuse times in another unit, which would make the new rows always the oldest or latest."""
     (first, last), usual = (float(time) for time in old.aminmax()), float(new.median())
     units = [time_unit(time) for time in (old, new)]
     spans = f"the model's times run from {first:.15g} to {last:.15g}, "

@@ -1,4 +1,4 @@
-"""Each user's own items, as a caller gives them: in a mapping, or in a table of pairs."""
+"""Read per-user item lists, given as a mapping or as a table of (user, item) rows."""
 
 from collections.abc import Mapping, Sequence
 from itertools import chain
@@ -21,7 +21,7 @@ class UserItems(NamedTuple):
     items: pd.Index
 
     def matrix(self, labels: Any, items: np.ndarray, num_items: int) -> SparseMatrix:
-        """Return a row for each of the users ``labels``, given the indices of its ``items``."""
+        """Return a row for each user id in ``labels``. ``items`` indexes ``self.items``."""
         slots, distinct = pd.factorize(labels)
         rows = IdMap(distinct).indices(self.users).numpy()[self.user_codes]
         columns = items[self.item_codes]
@@ -51,7 +51,8 @@ def user_items(value: Any, name: str, saved: Mapping[str, str]) -> UserItems:
     if None in columns.values() and (names or len(value)):
         raise TypeError(
             f"{name} is a {type(value).__name__}, so it needs the columns user and item; it has "
-            f"{', '.join(names) or 'no names'}. For the same items for everyone, give one column"
+            f"{', '.join(names) or 'no column names'}. To apply the same items to every user, pass "
+            "one column as a list or a Series"
         )
     return read_pairs(value, columns)
 
@@ -88,7 +89,7 @@ def find_column(names: Sequence[str], role: str, *preferred: str | None) -> str 
     for name in wanted:
         if found := matches(names, role, name):
             if len(found) > 1:
-                rivals = " or ".join(repr(names[at]) for at in found)
-                raise ValueError(f"the {role} column could be {rivals}; rename one to {role!r}")
+                choices = " or ".join(repr(names[at]) for at in found)
+                raise ValueError(f"the {role} column could be {choices}; rename one to {role!r}")
             return names[found[0]]
     return None

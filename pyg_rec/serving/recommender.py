@@ -1,4 +1,4 @@
-"""What ``fit`` returns."""
+"""The fitted model that ``fit`` and ``load`` return."""
 
 from __future__ import annotations
 
@@ -30,7 +30,6 @@ from pyg_rec.scoring.pair import PairScorer
 from pyg_rec.scoring.ranking import pair_scores
 from pyg_rec.scoring.scorer import scorer_on, scorer_on_or_warn
 from pyg_rec.serving.export import export_embeddings
-from pyg_rec.serving.frames import describe_rows, explanation_frame
 from pyg_rec.serving.lists import Lists
 from pyg_rec.serving.merging import merged_graph, with_tables
 from pyg_rec.serving.requests import (
@@ -41,7 +40,6 @@ from pyg_rec.serving.requests import (
     Options,
     UnknownPolicy,
     indices_of,
-    one_index,
 )
 from pyg_rec.serving.sessions import NewRows
 from pyg_rec.serving.state import ModelState, read_model
@@ -55,18 +53,32 @@ if TYPE_CHECKING:
 
 
 class Recommender:
-    """A fitted model that takes and gives the user's own ids. ``fit`` and ``load`` return one.
+    """Recommend items with a fitted model, using your own user and item ids.
 
-    It has its own copy of the training graph. No method changes it, and several threads may ask it
-    for results at once.
+    ``pyg_rec.fit`` and ``pyg_rec.load`` return a ``Recommender``; do not construct one. It holds
+    its own copy of the training graph. No method changes the model, and several threads may call it
+    at once.
+
+    Example:
+        >>> import pandas as pd
+        >>> import pyg_rec
+        >>> log = {"user": [1, 1, 2, 2, 3], "item": ["tea", "jam", "jam", "rye", "tea"]}
+        >>> model = pyg_rec.fit(pyg_rec.read_interactions(pd.DataFrame(log)), "ease", l2=1.0)
+        >>> model
+        Recommender('ease', users=3, items=3)
+        >>> model.recommend(3, k=1)["item"].tolist()
+        ['jam']
     """
 
     def __init__(self, *args: object, **kwargs: object) -> None:
-        raise TypeError("a Recommender comes from pyg_rec.fit(graph) or pyg_rec.load(path)")
+        raise TypeError(
+            "a Recommender comes from pyg_rec.fit(graph) or pyg_rec.load(path), and cannot be "
+            "constructed directly"
+        )
 
     @staticmethod
     def _of(fitted: Fitted, graph: HeteroData, seen: SparseMatrix | None = None) -> Recommender:
-        """Nobody may write to ``graph`` afterwards. ``seen`` is its matrix, if that is built."""
+        """Wrap a fit. The caller must not change ``graph`` later. ``seen`` is its matrix."""
         return object.__new__(Recommender)._holding(fitted.scorer, ModelState(fitted, graph, seen))
 
     def _holding(self, scorer: BaseScorer, state: ModelState) -> Recommender:
@@ -77,41 +89,64 @@ class Recommender:
 
     @property
     def user_ids(self) -> pd.Index:
-        """The users' ids, by node index."""
+        """The ids of the model's users, in the order of their node indices."""
         return self._users.ids
 
     @property
     def item_ids(self) -> pd.Index:
-        """The items' ids, by node index."""
+        """The ids of the model's items, in the order of their node indices."""
         return self._items.ids
 
     @property
     def recipe(self) -> Recipe:
-        """Its ``name`` and settings, those chosen on validation included. ``fit`` takes it."""
+        """The recipe's ``name`` and settings, including those that validation chose.
+
+        Pass it to ``pyg_rec.fit`` to fit the same recipe to other data.
+        """
         return self._state.recipe
 
     @property
     def module(self) -> Model | None:
-        """The trained ``Model``, if the recipe has one."""
+        """The trained ``pyg_rec.nn.Model``, or ``None`` if the recipe trains no module."""
         return self._state.module
 
     @property
     def num_parameters(self) -> int:
-        """How many numbers were learned or solved for."""
+        """The number of parameters that were learned or solved for."""
         return self._fitted.num_parameters
 
     @property
     def history(self) -> pd.DataFrame:
-        """A row for each epoch or setting tried. After a refit, those of the run that chose."""
+        """The training history, with a row for each epoch or setting that was tried.
+
+        After a refit, it describes the run that chose the settings.
+        """
         return pd.DataFrame(self._state.history)
 
     @property
     def device(self) -> torch.device:
-        """Where it scores and ranks."""
+        """The device on which the model scores and ranks."""
         return self._scorer.device
 
     def to(self, device: DeviceName) -> Recommender:
-        """The same model on ``"cpu"``, ``"cuda"``, or one GPU such as ``"cuda:1"``."""
+        """Copy the model to another device.
+
+        A model that cannot score on that device warns, and stays on its current one.
+
+        Args:
+            device: ``"cpu"``, ``"cuda"``, or one GPU such as ``"cuda:1"``.
+
+        Returns:
+            A new ``Recommender``. The original stays where it is.
+
+        Example:
+            >>> import pandas as pd
+            >>> import pyg_rec
+            >>> log = {"user": [1, 1, 2, 2, 3], "item": ["tea", "jam", "jam", "rye", "tea"]}
+            >>> model = pyg_rec.fit(pyg_rec.read_interactions(pd.DataFrame(log)), "ease", l2=1.0)
+            >>> model.to("cpu").device
+            device(type='cpu')
+        """
         device, fitted = checked_device(device), self._fitted
         if fitted.model is not None and module_device(fitted.model, device) != device:
             model = copy.deepcopy(fitted.model).to(device)
@@ -135,35 +170,57 @@ class Recommender:
         columns: ColumnNames | None = None,
         history: NewRows | None = None,
     ) -> pd.DataFrame:
-        """List each user's best items, as the columns user, item, rank (from 1), score, fallback.
+        """Recommend the top ``k`` items for each user.
 
-        Where the model has no evidence, the list has the most popular eligible items, marked as
-        ``fallback``.
+        Where the model has no evidence for a recommendation, the list is filled with the most
+        popular eligible items, and those rows have ``fallback=True``. Filters apply before ranking,
+        so a list is shorter than ``k`` only if fewer items are eligible.
 
         Args:
-            users: One id or many. By default, all of the model's, and any others in ``history``.
-            k: The most items for a user.
-            items: The ids of the only items that may be recommended, such as those in stock. A
-                frame with the columns user and item, or a dict, gives each user their own
-                candidates, and a user who has none gets no rows.
-            exclude: The ids of items that may not be recommended; or each user's own, likewise.
-            exclude_seen: Leave out the items that the user has interacted with. By default they are
-                left out unless the data was read with ``repeats=True``.
-            unknown: What a user with no training interactions gets: ``"popular"`` items, marked
-                as ``fallback``; no rows (``"skip"``); or an ``"error"``. ``"skip"`` also ends a
-                known user's list before its first fallback. Unknown ids in ``items`` and
-                ``exclude`` are counted in the frame's ``attrs["unknown_items"]``.
-            diversity: From 0 to 1, how much maximal marginal relevance prefers items that are
-                unlike those above them in the list. Scores stay the model's own.
-            index: ``"faiss"`` searches an approximate index, which the first such call builds.
-            max_per: The most items in a list that may share a value or a tag in each of these
-                columns of the catalogue, as in ``{"brand": 2}``. The next best take their places.
-            columns: Columns of the catalogue to add to the frame, such as ``["title"]``.
-            history: What users did since the fit, from old to new: a dict such as
-                ``{"c17": ["sku4"]}``, a frame or a graph. It is added to a known user's past.
+            users: One user id or several. The default is all of the model's users, and any new
+                users in ``history``.
+            k: The maximum number of items for each user.
+            items: An allow-list: the ids of the only items that may be recommended, such as those
+                in stock. To give each user their own candidates, pass a dict of lists, or a frame
+                with the columns ``user`` and ``item``. A user with no candidates gets no rows.
+            exclude: A block-list: the ids of items that must not be recommended. A dict or a frame
+                gives each user their own block-list.
+            exclude_seen: Whether to leave out the items that the user has interacted with.
+                ``"auto"`` leaves them out unless the data was read with ``repeats=True``.
+            unknown: How to treat a user with no training interactions. ``"popular"`` lists popular
+                items as a fallback, ``"skip"`` returns no rows, and ``"error"`` raises. ``"skip"``
+                also ends a known user's list before its first fallback.
+            diversity: How strongly to prefer items that differ from those higher in the list, from
+                0 to 1. It re-ranks by maximal marginal relevance, and does not change the scores.
+            index: ``"exact"`` considers every item. ``"faiss"`` searches an approximate index,
+                which the first such call builds. It needs the ``faiss`` extra, and a model that
+                scores by a dot product.
+            max_per: A cap on the items in a list that share a value or a tag, by catalogue column,
+                such as ``{"brand": 2}``. The next best items replace those over the cap.
+            columns: Catalogue columns to add to the result, such as ``["title"]``.
+            history: The interactions since the fit, from oldest to newest, as a dict such as
+                ``{"c17": ["sku4"]}``, a frame or a graph. They are added to a known user's past
+                interactions for this call only.
+
+        Returns:
+            A frame with the columns ``user``, ``item``, ``rank`` (from 1), ``score`` and
+            ``fallback``. Unknown items in a filter or a history are ignored, and counted in the
+            frame's ``attrs["unknown_items"]``.
+
+        Raises:
+            KeyError: If ``unknown="error"`` and the model has no interactions for a user.
 
         Example:
-            >>> model.recommend(["c17"], 5, exclude={"c17": ["sku9"]}, max_per={"brand": 2})
+            >>> import pandas as pd
+            >>> import pyg_rec
+            >>> log = {"user": [1, 1, 2, 2, 3], "item": ["tea", "jam", "jam", "rye", "tea"]}
+            >>> model = pyg_rec.fit(pyg_rec.read_interactions(pd.DataFrame(log)), "ease", l2=1.0)
+            >>> model.recommend([1, 3], k=1).round({"score": 2})
+               user item  rank  score  fallback
+            0     1  rye     1   0.25     False
+            1     3  jam     1   0.33     False
+            >>> model.recommend(3, exclude=["jam"])["item"].tolist()
+            ['rye']
         """
         options = Options(
             k, items, exclude, exclude_seen, unknown, diversity, index, max_per, columns
@@ -185,11 +242,40 @@ class Recommender:
         max_per: Mapping[str, int] | None = None,
         columns: ColumnNames | None = None,
     ) -> pd.DataFrame:
-        """As :meth:`recommend`, for users who are known only by their items. Nothing is trained.
+        """Recommend items for new users, from their histories alone.
 
-        ``histories`` maps any name for each user to their item ids, or is a frame or a graph of
-        their interactions. Unknown items are ignored and counted. ``unknown`` applies to a user who
-        is left with none. A model that reads order takes each history as running from old to new.
+        Nothing is trained, and the model's own record of a user with the same id is not used. To
+        add recent interactions to a known user's past, use ``recommend(history=...)``.
+
+        Args:
+            histories: A dict from a name for each user to their item ids, or a frame or a graph of
+                their interactions. Give each history from oldest to newest, since some models use
+                the order. Unknown items are ignored, and counted in ``attrs["unknown_items"]``.
+            k: The maximum number of items for each user.
+            items: An allow-list of item ids, shared or per user, as in ``recommend``.
+            exclude: A block-list of item ids, shared or per user, as in ``recommend``.
+            exclude_seen: Whether to leave out the items in the user's history. ``"auto"`` leaves
+                them out unless the data was read with ``repeats=True``.
+            unknown: How to treat a history with no known item: ``"popular"``, ``"skip"`` or
+                ``"error"``, as in ``recommend``.
+            diversity: How strongly to prefer a varied list, from 0 to 1.
+            index: ``"exact"``, or ``"faiss"`` for an approximate search.
+            max_per: A cap by catalogue column, such as ``{"brand": 2}``.
+            columns: Catalogue columns to add to the result.
+
+        Returns:
+            A frame with the columns ``user``, ``item``, ``rank``, ``score`` and ``fallback``.
+
+        Raises:
+            KeyError: If ``unknown="error"`` and a history has no known item.
+
+        Example:
+            >>> import pandas as pd
+            >>> import pyg_rec
+            >>> log = {"user": [1, 1, 2, 2, 3], "item": ["tea", "jam", "jam", "rye", "tea"]}
+            >>> model = pyg_rec.fit(pyg_rec.read_interactions(pd.DataFrame(log)), "ease", l2=1.0)
+            >>> model.recommend_from_history({"guest": ["rye"]}, k=1)["item"].tolist()
+            ['jam']
         """
         options = Options(
             k, items, exclude, exclude_seen, unknown, diversity, index, max_per, columns
@@ -207,10 +293,31 @@ class Recommender:
         unknown: UnknownPolicy = "popular",
         columns: ColumnNames | None = None,
     ) -> pd.DataFrame:
-        """Each item's nearest others, as the columns item, similar, rank, score and fallback.
+        """Find the ``k`` most similar items for each item.
 
-        ``among`` is the allow-list, and ``columns`` describe the similar item. The other arguments
-        are as for :meth:`recommend`, but no filter is per user.
+        Args:
+            items: One item id or several. The default is all of the model's items.
+            k: The maximum number of similar items for each item.
+            among: An allow-list: the ids of the only items that may be listed.
+            exclude: A block-list: the ids of items that must not be listed.
+            unknown: How to treat an item that the model does not know. ``"popular"`` lists popular
+                items as a fallback, ``"skip"`` returns no rows, and ``"error"`` raises. ``"skip"``
+                also ends a known item's list before its first fallback.
+            columns: Catalogue columns to add to the result. They describe the similar item.
+
+        Returns:
+            A frame with the columns ``item``, ``similar``, ``rank``, ``score`` and ``fallback``.
+
+        Raises:
+            KeyError: If ``unknown="error"`` and the model does not know an item.
+
+        Example:
+            >>> import pandas as pd
+            >>> import pyg_rec
+            >>> log = {"user": [1, 1, 2, 2, 3], "item": ["tea", "jam", "jam", "rye", "tea"]}
+            >>> model = pyg_rec.fit(pyg_rec.read_interactions(pd.DataFrame(log)), "ease", l2=1.0)
+            >>> model.similar_items("jam", k=2)["similar"].tolist()
+            ['tea', 'rye']
         """
         options = Options(k, among, exclude, unknown=unknown, columns=columns)
         return self._lists.for_items(items, options)
@@ -227,24 +334,38 @@ class Recommender:
         unknown: Literal["error", "skip"] = "error",
         columns: ColumnNames | None = None,
     ) -> pd.DataFrame:
-        """List the users most likely to take each item, as the columns item, user, rank and score.
+        """Find the ``k`` users who are most likely to interact with each item.
 
-        Most models' own scores only order one user's items. The score here is then how many
-        standard deviations the item lies above the user's mean, plus the logarithm of the user's
-        number of items. A model that sums evidence, such as EASE, keeps its own score.
+        Most models' scores only order one user's items, and cannot be compared between users. For
+        those models, the score here is the number of standard deviations by which the item lies
+        above the user's mean score, plus the logarithm of the user's number of items. A model that
+        sums evidence over a history, such as EASE, keeps its own score.
 
         Args:
-            items: One id or many. A new item will do, if the model knows it by its features.
-            k: The most users for an item.
-            among: The ids of the only users who may be listed, such as those who agreed to mail.
-            exclude: The ids of users who may not be.
-            exclude_seen: Leave out the users who have had the item. By default they are left out
-                unless the data was read with ``repeats=True``.
-            unknown: An item that the model knows nothing of is an ``"error"``, or gets no rows.
-            columns: Columns of the table of users to add to the frame.
+            items: One item id or several. A cold-start item works if the model uses its features.
+            k: The maximum number of users for each item.
+            among: The ids of the only users who may be listed, such as those who agreed to email.
+            exclude: The ids of users who must not be listed.
+            exclude_seen: Whether to leave out the users who have interacted with the item.
+                ``"auto"`` leaves them out unless the data was read with ``repeats=True``.
+            unknown: How to treat an item that the model does not know. ``"error"`` raises, and
+                ``"skip"`` returns no rows for it.
+            columns: Columns of the user table to add to the result.
+
+        Returns:
+            A frame with the columns ``item``, ``user``, ``rank`` and ``score``. Unknown users in a
+            filter are ignored, and counted in the frame's ``attrs["unknown_users"]``.
+
+        Raises:
+            KeyError: If ``unknown="error"`` and the model does not know an item.
 
         Example:
-            >>> model.audience(["sku4"], k=100)
+            >>> import pandas as pd
+            >>> import pyg_rec
+            >>> log = {"user": [1, 1, 2, 2, 3], "item": ["tea", "jam", "jam", "rye", "tea"]}
+            >>> model = pyg_rec.fit(pyg_rec.read_interactions(pd.DataFrame(log)), "ease", l2=1.0)
+            >>> model.audience("rye", k=2)["user"].tolist()
+            [1, 3]
         """
         check_choice("unknown", unknown, ("error", "skip"))
         options = Options(k, among, exclude, exclude_seen, unknown, columns=columns)
@@ -259,13 +380,30 @@ class Recommender:
         probability: bool = False,
         unknown: Literal["nan", "error"] = "nan",
     ) -> np.ndarray:
-        """The score of each (user, item) pair. Either side may be a single id.
+        """Score (user, item) pairs.
 
         Args:
-            users: One id or many.
-            items: One id, or as many as ``users``.
-            probability: Return the sigmoid, for a model that was trained with a binary loss.
-            unknown: A pair with an id that the model does not know is ``"nan"`` or an ``"error"``.
+            users: One user id, which is paired with every item, or an id for each pair.
+            items: One item id, which is paired with every user, or an id for each pair.
+            probability: Whether to return the sigmoid of the score. The model must have been
+                trained with the ``"binary"`` or ``"ncf"`` loss.
+            unknown: How to treat a pair with an unknown id. ``"nan"`` scores it as NaN, and
+                ``"error"`` raises.
+
+        Returns:
+            A float32 array with one score for each pair.
+
+        Raises:
+            KeyError: If ``unknown="error"`` and the model does not know an id.
+
+        Example:
+            >>> import pandas as pd
+            >>> import pyg_rec
+            >>> log = {"user": [1, 1, 2, 2, 3], "item": ["tea", "jam", "jam", "rye", "tea"]}
+            >>> model = pyg_rec.fit(pyg_rec.read_interactions(pd.DataFrame(log)), "ease", l2=1.0)
+            >>> scores = model.score(3, ["jam", "rye", "caviar"])
+            >>> [round(score, 3) for score in scores.tolist()]
+            [0.333, -0.125, nan]
         """
         check_choice("unknown", unknown, ("nan", "error"))
         if probability and not self.recipe.gives_logits:
@@ -287,28 +425,38 @@ class Recommender:
 
     @full_precision()
     def explain(self, user: Any, item: Any, *, columns: ColumnNames | None = None) -> pd.DataFrame:
-        """Which of a user's own items led to ``item``: the columns source, item and contribution.
+        """Explain a score by the contribution of each item in the user's history.
 
-        Rows whose source is ``"history"`` come first, largest first. The others name a remainder,
-        and all sum to ``attrs["score"]``. ``attrs["exact"]`` says whether the contributions are
-        terms of the model's own formula, or a regression's estimate. ``attrs["fallback"]`` is true
-        if the model has no evidence for the pair, so that a list has it only for its popularity.
-        A model of a log adds the column detail, such as "buy: 6 times, last 2 baskets ago".
-        ``columns`` adds those of the catalogue, for each row's item.
+        Args:
+            user: One user id.
+            item: The id of the item whose score to explain.
+            columns: Catalogue columns to add to the result. They describe each row's item.
+
+        Returns:
+            A frame with the columns ``source``, ``item`` and ``contribution``. Rows with the source
+            ``"history"`` come first, from the largest contribution down. Any other rows name a
+            remainder, such as ``"average user"``. If the data was read with ``event`` or
+            ``repeats``, a ``detail`` column has text such as "buy: 6 times, last 2 baskets ago".
+
+            The contributions sum to ``attrs["score"]``. ``attrs["exact"]`` is true if they are
+            terms of the model's own formula, and false if they are estimates. ``attrs["fallback"]``
+            is true if the model has no evidence for the pair, so that the item could be recommended
+            only for its popularity.
+
+        Raises:
+            KeyError: If the model does not know the user or the item.
+
+        Example:
+            >>> import pandas as pd
+            >>> import pyg_rec
+            >>> log = {"user": [1, 1, 2, 2, 3], "item": ["tea", "jam", "jam", "rye", "tea"]}
+            >>> model = pyg_rec.fit(pyg_rec.read_interactions(pd.DataFrame(log)), "ease", l2=1.0)
+            >>> model.explain(1, "rye").round(3)
+                source item  contribution
+            0  history  jam         0.375
+            1  history  tea        -0.125
         """
-        catalogue = self._lists.columns[ITEM]
-        shown = catalogue.chosen(columns)
-        pair = one_index(self._users, user, USER), one_index(self._items, item, ITEM)
-        explanation, details = self._scorer.explain(*pair), None
-        if self._state.task.kinds:
-            details = describe_rows(self._state.log.take(torch.tensor(pair[:1])), self._state.task)
-        frame = explanation_frame(explanation, self._items.ids, details)
-        if shown:
-            indices = self._items.indices(frame["item"].dropna()).numpy()
-            gaps = 0, len(frame) - len(indices)  # The remainders come last.
-            catalogue.add_to(frame, shown, np.pad(indices, gaps, constant_values=-1))
-        frame.attrs["fallback"] = self._lists.lacks_evidence(*pair, frame.attrs["score"])
-        return frame
+        return self._lists.explanation(user, item, columns)
 
     @training_mode()
     def update(
@@ -321,18 +469,34 @@ class Recommender:
         seed: int = 0,
         progress: bool = True,
     ) -> Recommender:
-        """Return a new model, on the same device, that also knows these rows.
+        """Add new interactions, users or items, without fitting from scratch.
 
-        Old ids keep their indices. With only tables, nothing is trained.
+        A model that is trained by gradient descent keeps its weights, and trains further on the old
+        and new interactions together. Other models are solved again with the same settings. If only
+        ``items`` or ``users`` is given, nothing is trained.
 
         Args:
-            new_rows: A graph of the new interactions only. It may have new users and items.
+            new_rows: A graph of only the new interactions, such as ``read_interactions`` returns.
+                It may have new users and items.
             items: New or changed rows of the catalogue, as a frame or the path of a file.
-            users: Likewise for the table of users.
-            epochs: How long a model that is trained by gradient goes on, over old and new rows
-                together. By default, about a seventh of its recipe's ``epochs``.
-            seed: Fixes the batches and dropout.
+            users: New or changed rows of the user table, as a frame or the path of a file.
+            epochs: The number of further epochs, for a model that is trained by gradient descent.
+                The default is about a seventh of its recipe's ``epochs``.
+            seed: The seed for the batches and dropout.
             progress: Whether to show a progress bar on standard error.
+
+        Returns:
+            A new ``Recommender`` on the same device, in which existing ids keep their indices. The
+            original model is unchanged.
+
+        Example:
+            >>> import pandas as pd
+            >>> import pyg_rec
+            >>> log = {"user": [1, 1, 2, 2, 3], "item": ["tea", "jam", "jam", "rye", "tea"]}
+            >>> model = pyg_rec.fit(pyg_rec.read_interactions(pd.DataFrame(log)), "ease", l2=1.0)
+            >>> today = pd.DataFrame({"user": [4, 4], "item": ["tea", "egg"]})
+            >>> model.update(pyg_rec.read_interactions(today))
+            Recommender('ease', users=4, items=4)
         """
         check_count("seed", seed, minimum=0)
         if epochs is not None:
@@ -344,7 +508,8 @@ class Recommender:
                 f"{argument('epochs', epochs)} does not apply: with no new interactions, nothing "
                 "is trained"
             )
-        graph = with_tables(self._graph, items, users)  # First, so that its ids count as known.
+        # The tables come first, so that their ids count as known.
+        graph = with_tables(self._graph, items, users)
         if new_rows is not None:
             graph = merged_graph(graph, IdMap.of(graph, USER), IdMap.of(graph, ITEM), new_rows)
         run = Run(seed=seed, device=self.device, progress=progress)
@@ -353,22 +518,71 @@ class Recommender:
         return self._of(fitted, graph)
 
     def then(self, ranker: Recommender, *, num_candidates: int = 100) -> Recommender:
-        """Two stages: this model retrieves ``num_candidates`` items, and ``ranker`` orders them.
+        """Chain two models: this one retrieves candidates, and ``ranker`` orders them.
 
-        Both must have been fitted to the same ids. The scores are the ranker's.
+        Args:
+            ranker: A model that was fitted to the same users and items, in the same order.
+            num_candidates: The number of items to retrieve for each user. A call with a larger
+                ``k`` retrieves ``k`` items.
+
+        Returns:
+            A ``Recommender`` with the ranker's scores and explanations, and the retriever's similar
+            items. It cannot be saved: save each stage, and chain them after loading.
+
+        Example:
+            >>> import pandas as pd
+            >>> import pyg_rec
+            >>> log = {"user": [1, 1, 2, 2, 3], "item": ["tea", "jam", "jam", "rye", "tea"]}
+            >>> data = pyg_rec.read_interactions(pd.DataFrame(log))
+            >>> retriever = pyg_rec.fit(data, "popularity")
+            >>> chained = retriever.then(pyg_rec.fit(data, "ease", l2=1.0), num_candidates=2)
+            >>> chained.recommend(3, k=1)["item"].tolist()
+            ['jam']
         """
         return _Pair(self, ranker, num_candidates)
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write one file, which ``pyg_rec.load`` opens with no training data."""
+        """Save the model as one file, which ``pyg_rec.load`` opens without the training data.
+
+        Args:
+            path: The file to write. An existing file is replaced in one step, or not at all.
+
+        Example:
+            >>> import pandas as pd
+            >>> import pyg_rec
+            >>> log = {"user": [1, 1, 2, 2, 3], "item": ["tea", "jam", "jam", "rye", "tea"]}
+            >>> model = pyg_rec.fit(pyg_rec.read_interactions(pd.DataFrame(log)), "ease", l2=1.0)
+            >>> model.save("shop.rec")
+            >>> pyg_rec.load("shop.rec")
+            Recommender('ease', users=3, items=3)
+        """
         self._state.save(self._scorer, path)
 
     def export_embeddings(
         self, path: str | PathLike[str], *, of: Literal["items", "users"] = "items"
     ) -> None:
-        """Write the embeddings and their ids as Parquet, for a vector database.
+        """Write the embeddings and their ids to a Parquet file, for a vector database.
 
-        It warns if their dot product is not this model's score, as after ``two-stage``.
+        It warns if the model's score is not the dot product of these embeddings, as with
+        ``two-stage`` or ``neumf``.
+
+        Args:
+            path: The file to write. It has the columns ``item`` (or ``user``) and ``embedding``.
+            of: Which embeddings to write: ``"items"`` or ``"users"``.
+
+        Raises:
+            ValueError: If the model has no embeddings, as with ``ease`` or ``popularity``.
+
+        Example:
+            >>> import pandas as pd
+            >>> import pyg_rec
+            >>> log = {"user": [1, 1, 2, 2, 3], "item": ["tea", "jam", "jam", "rye", "tea"]}
+            >>> data = pyg_rec.read_interactions(pd.DataFrame(log))
+            >>> model = pyg_rec.fit(data, "mf", embedding_dim=4, epochs=1, progress=False)
+            >>> model.export_embeddings("items.parquet")
+            >>> table = pd.read_parquet("items.parquet")
+            >>> table["item"].tolist(), len(table["embedding"][0])
+            (['tea', 'jam', 'rye'], 4)
         """
         check_choice("of", of, ("items", "users"))
         side, ids = (USER, self.user_ids) if of == "users" else (ITEM, self.item_ids)
@@ -424,7 +638,7 @@ class _Pair(Recommender):
         seed: int = 0,
         progress: bool = True,
     ) -> Recommender:
-        # If neither stage is trained, both get the epochs, and refuse them.
+        # If neither stage has epochs, both are given the argument, so that they refuse it.
         trained = [stage for stage in self._stages if stage._has_epochs] or self._stages
         shared = {"items": items, "users": users, "seed": seed, "progress": progress}
         retriever, ranker = (
@@ -438,10 +652,15 @@ class _Pair(Recommender):
         return _Pair(retriever.to(device), ranker.to(device), self._num_candidates)
 
     def save(self, path: str | PathLike[str]) -> NoReturn:
-        raise ValueError("a file holds one model; save each stage, and pair them after loading")
+        raise ValueError(
+            "a model that then() returned cannot be saved as one file; save each stage, and chain "
+            "them again after loading"
+        )
 
     def export_embeddings(self, path: str | PathLike[str], **options: Any) -> NoReturn:
-        raise ValueError("each stage has its own embeddings; export the retriever's")
+        raise ValueError(
+            "each stage has its own embeddings; call export_embeddings on the retriever"
+        )
 
     @property
     def _has_epochs(self) -> bool:
@@ -449,7 +668,7 @@ class _Pair(Recommender):
 
     @property
     def _collaborative(self) -> bool:
-        # A retriever that reads features has chosen well for a user whom the ranker cannot place.
+        # A retriever that uses features has good candidates for a user whom the ranker lacks.
         return all(stage._collaborative for stage in self._stages)
 
     def __repr__(self) -> str:
@@ -461,7 +680,9 @@ def _check_ranker(retriever: Recommender, ranker: Recommender) -> None:
     if not isinstance(ranker, Recommender):
         raise TypeError(f"ranker must be what fit returned, got {type(ranker).__name__}")
     if hasattr(ranker, "_stages"):
-        raise ValueError("ranker has two stages itself; chain them as first.then(a).then(b)")
+        raise ValueError(
+            "ranker is itself a chain of two models; write first.then(a).then(b) instead"
+        )
     for kind, own, other in (
         ("users", retriever._users, ranker._users),
         ("items", retriever._items, ranker._items),
@@ -484,19 +705,40 @@ def load(
     objective: BatchLoss | None = None,
     optimizer: OptimizerChoice | None = None,
 ) -> Recommender:
-    """Open a model that ``save`` wrote. It needs no training data, and runs no code from the file.
+    """Load a model that ``Recommender.save`` or ``pyg-rec fit --out`` wrote.
+
+    Loading needs no training data, and never runs code from the file. The file holds none of your
+    own code either, so the arguments from ``module`` on supply it again.
 
     Args:
-        path: The file. The model does not need it afterwards.
-        device: Where it is to run, wherever it was trained.
-        module: For a model with an encoder or a decoder of your own, the factory that it was fitted
-            with, or a ``Model`` that is built as the saved one was. That is given the file's
-            weights, and moved to ``device``.
-        loss: Your own loss, if the model was trained with one. Only further training needs it.
-        sampler: Your own sampler, likewise.
-        extra_loss: Your own extra term, likewise.
-        objective: Your own objective, likewise.
-        optimizer: The class or function that made your optimizer, likewise.
+        path: The model file. The model does not read it again after loading.
+        device: The device to run on, whichever device the model was trained on.
+        module: For a model with your own encoder or decoder, the factory that it was fitted with,
+            or a ``Model`` with the same architecture. The module receives the file's weights and is
+            moved to ``device``. A custom decoder needs this to serve, and a custom encoder only to
+            ``update``.
+        loss: The custom loss that the model was trained with. Like the arguments below, it is
+            needed only for further training.
+        sampler: The custom sampler that the model was trained with.
+        extra_loss: The custom extra loss term that the model was trained with.
+        objective: The custom objective that the model was trained with.
+        optimizer: The class or function that created the custom optimizer.
+
+    Returns:
+        A ``Recommender`` that gives the same results as the one that was saved.
+
+    Raises:
+        FileNotFoundError: If there is no such file.
+        ValueError: If the file is damaged, is not a model, or needs a newer release.
+
+    Example:
+        >>> import pandas as pd
+        >>> import pyg_rec
+        >>> log = {"user": [1, 1, 2, 2, 3], "item": ["tea", "jam", "jam", "rye", "tea"]}
+        >>> model = pyg_rec.fit(pyg_rec.read_interactions(pd.DataFrame(log)), "ease", l2=1.0)
+        >>> model.save("shop.rec")
+        >>> pyg_rec.load("shop.rec").recommend(3, k=1)["item"].tolist()
+        ['jam']
     """
     module = unwrap_compiled(module)
     if not (module is None or isinstance(module, Model) or is_factory(module)):

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 UnknownPolicy = Literal["popular", "skip", "error"]
 IndexKind = Literal["exact", "faiss"]
 ExcludeSeen: TypeAlias = bool | Literal["auto"]
-# Ids for everyone, or each user's own.
+# Item ids that apply to all users, or separate ids for each user.
 ItemFilter: TypeAlias = Iterable[Any] | Mapping[Any, Iterable[Any]] | pd.DataFrame
 ColumnNames: TypeAlias = str | Iterable[str]
 _FILTERS = {
@@ -35,7 +35,7 @@ _FILTERS = {
 
 @dataclass(frozen=True)
 class Options:
-    """The arguments that the calls for lists share."""
+    """The arguments shared by the methods that return lists."""
 
     k: int
     only: ItemFilter | None = None
@@ -55,7 +55,10 @@ class Options:
             not isinstance(self.exclude_seen, Integral | np.bool_ | None)
             and self.exclude_seen != "auto"
         ):
-            raise TypeError(f"exclude_seen must be True or False, got {self.exclude_seen!r}")
+            raise TypeError(
+                f"exclude_seen must be True or False, got {self.exclude_seen!r}; to block "
+                "particular ids, pass them as exclude"
+            )
         if not (isinstance(self.diversity, Real) and 0 <= self.diversity <= 1):
             raise ValueError(f"diversity must be a number from 0 to 1, got {self.diversity!r}")
 
@@ -75,34 +78,35 @@ class Filters(NamedTuple):
 def filters_of(
     options: Options, state: "ModelState", users: Any = None, side: str = ITEM
 ) -> Filters:
-    """``users`` are the ids of those who get lists. Without them, no filter may be per user.
+    """Convert the allow-list and the block-list, which hold ids of ``side``, to indices.
 
-    ``side`` is what the lists are of.
+    ``users`` are the ids that get lists. Without them, a filter cannot be per user.
     """
     allowed, matrices, unknown, items = None, {}, 0, state.items if side == ITEM else state.users
-    for ids, verdict in ((options.only, True), (options.never, False)):
+    for ids, allows in ((options.only, True), (options.never, False)):
         if ids is None:
             continue
-        name, result, kind = _FILTERS[verdict]
+        name, result, kind = _FILTERS[allows]
         if users is not None and is_per_user(ids):
             pairs = user_items(ids, name, saved_names(state))
             indices = items.indices(pairs.items).numpy()
-            matrices[verdict] = pairs.matrix(users, indices, len(items))
-            if matrices[verdict].num_entries == 0 and _are_strangers(pairs.users, state, users):
+            matrices[allows] = pairs.matrix(users, indices, len(items))
+            if matrices[allows].num_entries == 0 and _are_all_unknown(pairs.users, state, users):
                 warnings.warn(
                     f"{result}, since the model knows none of the {len(pairs.users):,} users in "
-                    f"{name}; its own are like {state.users.ids[:1].tolist()[0]!r}",
+                    f"{name}; its ids look like {state.users.ids[:1].tolist()[0]!r}, so check how "
+                    "yours are spelled",
                     stacklevel=6,
                 )
         else:
             indices = items.indices(ids).numpy()
-            allowed = np.full(len(items), not verdict) if allowed is None else allowed
-            allowed[indices[indices >= 0]] = verdict
+            allowed = np.full(len(items), not allows) if allowed is None else allowed
+            allowed[indices[indices >= 0]] = allows
         unknown += int((indices < 0).sum())
         if len(indices) and indices.max() < 0:
             warnings.warn(
-                f"{result}, since the model knows none of the {len(indices):,} {kind} {side}s; its "
-                f"own are like {items.ids[:1].tolist()[0]!r}",
+                f"{result}, since the model knows none of the {len(indices):,} {kind} {side}s; "
+                f"its ids look like {items.ids[:1].tolist()[0]!r}, so check how yours are spelled",
                 stacklevel=5 if users is None else 6,
             )
     mask = None if allowed is None else torch.from_numpy(allowed)
@@ -114,13 +118,13 @@ def saved_names(state: "ModelState") -> dict[str, str]:
     return {} if state.read_options is None else state.read_options["names"]
 
 
-def _are_strangers(users: pd.Index, state: "ModelState", asked: Any) -> bool:
+def _are_all_unknown(users: pd.Index, state: "ModelState", asked: Any) -> bool:
     known = state.users, IdMap(pd.unique(asked))
     return len(users) > 0 and all(ids.indices(users).max() < 0 for ids in known)
 
 
 def look_up(known: IdMap, asked: Any) -> tuple[Any, np.ndarray]:
-    """The ids to print, which are the model's own where it knows all, and their indices."""
+    """Return the ids to show, spelled as the model's if it knows them all, and their indices."""
     own = id_array(known.ids)
     if asked is None:
         return own, np.arange(len(known))
@@ -137,7 +141,10 @@ def indices_of(known: IdMap, ids: Any, kind: str, *, required: bool) -> Tensor:
         raise ValueError(f"the {kind} is None; give an id")
     labels, indices = look_up(known, ids)
     if required and (indices < 0).any():
-        raise KeyError(f"the model does not know the {kind} {first(labels, indices < 0)!r}")
+        raise KeyError(
+            f"the model does not know the {kind} {first(labels, indices < 0)!r}; check the id, or "
+            "add it to the model with update"
+        )
     return torch.from_numpy(indices)
 
 

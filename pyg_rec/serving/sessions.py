@@ -1,4 +1,4 @@
-"""What users did that the model was not fitted to: new users' histories, and live sessions."""
+"""Read interactions that the model was not fitted to: new users' histories and live sessions."""
 
 import warnings
 from collections.abc import Iterable, Mapping
@@ -31,7 +31,7 @@ NewRows: TypeAlias = Union[Mapping[Any, Iterable[Any]], pd.DataFrame, "HeteroDat
 
 class HistoryRows(NamedTuple):
     ids: Any
-    rows: SparseMatrix  # [users, items], of the kinds that are predicted.
+    rows: SparseMatrix  # [users, items], of the target event types only.
     log: Log
     num_unknown: int
 

@@ -1,4 +1,4 @@
-"""All of a fitted model but its scorer: as ``fit`` leaves it, and as a file holds it.
+"""A fitted model's recipe, graph and module, in memory and in a model file.
 
 docs/model-files.md gives the layout. Files written today must open in every later release, so add
 to it, and never rename.
@@ -51,7 +51,7 @@ KIND = "model"
 
 
 class ModelState:
-    """Nobody may write to ``graph`` afterwards. ``seen`` is its matrix, if that is built."""
+    """The caller must not change ``graph`` later. ``seen`` is its matrix, if already built."""
 
     def __init__(self, fitted: Fitted, graph: HeteroData, seen: SparseMatrix | None = None) -> None:
         self.recipe, self.module, self.history = fitted.recipe, fitted.model, fitted.history
@@ -88,7 +88,7 @@ class ModelState:
         # Outside the graph's record, whose checksum identifies a checkpoint.
         if self.read_options is not None:
             content["reading"] = self.read_options
-        # A release that knows nothing of logs or tables would serve other lists, so it must refuse.
+        # An older release would ignore events and tables and serve wrong lists, so it must refuse.
         write_file(path, KIND, content, version=2 if self.task.kinds or self.attributes else 1)
 
 
@@ -144,7 +144,7 @@ class StoredState(ModelState):
         try:  # A file holds no code, but a registered recipe has it.
             if (built := self.stored_recipe.rebuild(graph)) is not None:
                 return self.restore_into(built)
-        except Exception as error:  # It is the user's, and may need files that a server lacks.
+        except Exception as error:  # The user's recipe may need files that a server lacks.
             warnings.warn(
                 f"{self.stored_recipe.name} could not rebuild its model, so it serves from what "
                 f"the file holds: {error!r}",
@@ -165,7 +165,8 @@ class StoredState(ModelState):
         with _reading(self._path):
             model = restore_module(self._records["module"], graph, model and model.cpu())
         del self._records["module"]
-        return model.to(self._device)  # A full card is no fault of the file's.
+        # Outside `_reading`, so that a full GPU is not blamed on the file.
+        return model.to(self._device)
 
 
 def read_model(
@@ -174,7 +175,7 @@ def read_model(
     module: Any,
     supplied: Mapping[str, Any],
 ) -> tuple[BaseScorer, StoredState]:
-    """The scorer is on the CPU."""
+    """Read a model file, and return its scorer on the CPU, and the rest of its state."""
     content = read_file(path, KIND).content
     with _reading(path):
         state = StoredState(content, path, device, supplied)

@@ -29,7 +29,7 @@ def check_output_path(path: StrPath) -> None:
         raise FileNotFoundError(
             f"cannot write {str(path)!r}: there is no folder {str(target.parent)!r}"
         )
-    if target.exists() and not os.access(target, os.W_OK):  # To replace it would succeed.
+    if target.exists() and not os.access(target, os.W_OK):  # A rename would ignore its mode.
         raise PermissionError(f"cannot write {str(path)!r}: it is read-only")
     with _naming(path):
         TemporaryFile(prefix=_PREFIX, dir=target.parent).close()
@@ -37,7 +37,7 @@ def check_output_path(path: StrPath) -> None:
 
 @contextmanager
 def atomic_write(path: StrPath) -> Iterator[Path]:
-    """Gives a draft's path, which takes the place of ``path`` if the block ends without error."""
+    """Yield a temporary path, which replaces ``path`` if the block ends without an error."""
     check_output_path(path)
     target = Path(path).expanduser().resolve()  # Through a link, as `open` would write.
     _remove_abandoned_drafts(target)
@@ -72,7 +72,7 @@ def draft_folder(parent: Path) -> Iterator[Path]:
 
 
 def _remove_abandoned_drafts(target: Path) -> None:
-    """Those of killed writers. A writer names its target in its lock only once it holds that."""
+    """Remove the drafts of killed writers. A lock file names its target only once it is held."""
     for folder in target.parent.glob(f"{_PREFIX}*"):
         with suppress(OSError), (folder / _LOCK).open("rb+") as lock:
             if lock.read() == os.fsencode(target.name) and _take(lock):
@@ -90,7 +90,7 @@ def _take(lock: IO[bytes]) -> bool:
 
 @contextmanager
 def _naming(path: StrPath) -> Iterator[None]:
-    """The system's error names the draft, or no file at all."""
+    """Make an ``OSError`` name ``path``, where the system names the draft or no file at all."""
     try:
         yield
     except OSError as error:

@@ -1,4 +1,4 @@
-"""What may go into a file, and what must be true of what comes out."""
+"""Convert values for a file, and check the tensors that are read from one."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -20,7 +20,7 @@ def plain(value: Any) -> Any:
 
 
 def plain_rows(rows: Iterable[Mapping[Any, Any]]) -> list[Tree]:
-    """A history. A callback may have put anything in it, and what is no number is kept as text."""
+    """Convert a training history. Values that are not scalars, from a callback, become text."""
 
     def cell(value: Any) -> Any:
         return plain(value) if is_scalar(plain(value)) else str(value)

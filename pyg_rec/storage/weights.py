@@ -55,7 +55,7 @@ def tensor_attributes(module: nn.Module) -> dict[str, Tensor]:
 
 
 def load_attributes(module: nn.Module, stored: Mapping[str, Tensor]) -> None:
-    """A constructor that draws them at random would give others than the trained model had."""
+    """Restore tensor attributes, since a constructor may draw different ones at random."""
     for name, built in tensor_attributes(module).items():
         if name in stored and stored[name].shape == built.shape:
             path, _, leaf = name.rpartition(".")
