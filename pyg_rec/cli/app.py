@@ -1,4 +1,4 @@
-"""The commands, and how their errors reach the user."""
+"""Register the commands, and report their errors as one line each."""
 
 import sys
 import warnings
@@ -23,7 +23,7 @@ from pyg_rec.cli.startup import quick_exit
 from pyg_rec.cli.tune import tune
 from pyg_rec.cli.update import update
 
-_MISTAKES = (ValueError, KeyError, OSError, ImportError, MemoryError, FloatingPointError)
+_USER_ERRORS = (ValueError, KeyError, OSError, ImportError, MemoryError, FloatingPointError)
 # Click's UsageError. Older Typers use Click's own and newer ones a copy, and neither exports it.
 _UsageError: Any = typer.BadParameter.__base__
 
@@ -65,27 +65,28 @@ def _root(
         typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
     ] = False,
 ) -> None:
-    """From a table of interactions to recommendations.
+    """Fit a recommender to a table of interactions, and list each user's top items.
 
     \b
-    pyg-rec fit orders.csv --user customer --item sku --out shop.rec
-    pyg-rec recommend shop.rec --out lists.csv
+    Example:
+      pyg-rec fit orders.csv --user customer --item sku --out shop.rec
+      pyg-rec recommend shop.rec --out lists.csv
 
-    To try it with no file, put `synthetic` in place of the table and its columns. Each command has
-    a --help of its own.
+    To try it without a file, run `pyg-rec fit synthetic`. For a command's options, run `pyg-rec
+    COMMAND --help`.
     """
     check_command(context.invoked_subcommand)
 
 
 def main(args: list[str] | None = None) -> None:
-    if args is None:  # The process is the command's own.
+    if args is None:  # Run as a program, and not called from Python.
         with quick_exit():
             return main(sys.argv[1:])
     with warnings.catch_warnings():
         # A table that is checked before a fit and used after it would give each warning twice.
         show = cache(lambda text: tell(f"warning: {text}"))
         warnings.showwarning = lambda message, *_, **__: show(one_line(message))
-        # What torch says to PyG's authors, at each import, is of no use to a command's user.
+        # torch warns about PyG's code at each import, which the user cannot act on.
         warnings.filterwarnings("ignore", category=FutureWarning, module="torch")
         try:
             with silent_unless_rank_0(), naming_flags():
@@ -93,7 +94,7 @@ def main(args: list[str] | None = None) -> None:
         except _UsageError as error:
             tell_error(f"{' '.join(error.format_message().split())} (see --help)", error)
             status = error.exit_code
-        except _MISTAKES as error:
+        except _USER_ERRORS as error:
             message = error.args[0] if isinstance(error, KeyError) and error.args else error
             tell_error(one_line(message) or type(error).__name__, error)
             status = 1

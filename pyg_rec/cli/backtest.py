@@ -17,19 +17,26 @@ from pyg_rec.cli.startup import import_libraries
 def backtest(
     source: options.Source,
     *,
-    recipes: Annotated[str, Option(metavar="A,B,C", help="Some that `pyg-rec recipes` lists.")],
+    recipes: Annotated[
+        str,
+        Option(
+            metavar="A,B,C",
+            help="The recipes to test, separated by commas. `pyg-rec recipes` lists them.",
+        ),
+    ],
     cuts: Annotated[
         list[str],
         Option(
             metavar="DATE,DATE",
-            help="When to refit, such as 2024-03-01,2024-04-01, in UTC; or numbers, in the unit "
-            "of the times. It needs --time.",
+            help="The dates at which to refit, such as 2024-03-01,2024-04-01 (UTC), or numbers in "
+            "the unit of the time column. Needs --time.",
         ),
     ],
     horizon: Annotated[
         str | None,
         Option(
-            metavar="TIME", help="How long each test lasts, such as '7 days'; else to the next cut."
+            metavar="TIME",
+            help="The length of each test period, such as '7 days'. Default: until the next cut.",
         ),
     ] = None,
     seeds: Seeds = 1,
@@ -50,9 +57,16 @@ def backtest(
     plugins: options.Plugins = None,
     table: TableOptions,
 ) -> None:
-    """Refit recipes at several dates, and measure them on what came next."""
+    """Refit recipes at several dates, and test on what followed.
+
+    At each date, every recipe is fitted to the earlier interactions and tested on the later ones.
+
+    \b
+    Example:
+      pyg-rec backtest orders.csv --time date --recipes ease,auto --cuts 2024-03-01
+    """
     check_not_read("--plot", plot, *source, among, *(exclude or ()))
-    lists.parse_caps(max_per)  # A slip is reported before anything is read.
+    lists.parse_caps(max_per)  # Report a malformed flag before anything is read.
     import_libraries(plugins)
     from pyg_rec._devices import checked_device
     from pyg_rec.api.charts import check_plot_path
@@ -65,7 +79,7 @@ def backtest(
         recipes, settings, metric, epochs=epochs, time_budget=time_budget
     )
     texts = [text.strip() for one in cuts for text in one.split(",") if text.strip()]
-    # A cut goes through the rows, so they are merged and filtered only afterwards.
+    # The cuts split raw rows, so repeats are merged and sparse ids dropped only afterwards.
     merges_later = table.time is not None and table.event is None and not table.repeats
     whole = replace(table, repeats=table.repeats or merges_later, min_interactions=None)
     loaded = load_source(source, whole, quiet=quiet, to_fit=True)

@@ -14,16 +14,21 @@ from pyg_rec.cli.startup import import_libraries
 if TYPE_CHECKING:
     from pyg_rec import Comparison
 
-Seeds = Annotated[int, Option(min=1, metavar="N", help="How many seeds to run each with.")]
+Seeds = Annotated[
+    int, Option(min=1, metavar="N", help="The number of random seeds to fit each recipe with.")
+]
 SharedSettings = Annotated[
     list[str] | None,
     Option(
         "--set",
         metavar="NAME=VALUE",
-        help="Override a setting: lr=0.01 for all recipes that have it, ease.l2=300 for one.",
+        help="Change a setting: lr=0.01 for every recipe that has it, or ease.l2=300 for one "
+        "recipe. Repeatable.",
     ),
 ]
-Plot = Annotated[Path | None, Option(metavar="FILE", help="Save a chart here.")]
+Plot = Annotated[
+    Path | None, Option(metavar="FILE", help="Save a chart of the results to this file.")
+]
 
 
 @with_table_options
@@ -31,18 +36,27 @@ def compare(
     source: options.Source,
     *,
     recipes: Annotated[
-        str | None, Option(metavar="A,B,C", help="Some that `pyg-rec recipes` lists.")
+        str | None,
+        Option(
+            metavar="A,B,C",
+            help="The recipes to fit, separated by commas. `pyg-rec recipes` lists them.",
+        ),
     ] = None,
     models: Annotated[
         list[Path] | None,
-        Option("--model", metavar="MODEL", help="A saved model to measure too. It may repeat."),
+        Option(
+            "--model",
+            metavar="MODEL",
+            help="A saved model to include in the comparison. Repeatable.",
+        ),
     ] = None,
     tables: Annotated[
         list[Path] | None,
         Option(
             "--lists",
             metavar="FILE",
-            help="Another system's lists: a table of user, item, and rank or score. It may repeat.",
+            help="Another system's recommendations to include: a table with the columns user, "
+            "item, and rank or score. Repeatable.",
         ),
     ] = None,
     seeds: Seeds = 3,
@@ -62,11 +76,14 @@ def compare(
     diversity: lists.Diversity = 0.0,
     plot: Plot = None,
     out: Annotated[
-        Path | None, Option(metavar="FILE", help="Save a paper's table here, as .md or .tex.")
+        Path | None,
+        Option(metavar="FILE", help="Save the results as a Markdown (.md) or LaTeX (.tex) table."),
     ] = None,
     per_user: Annotated[
         Path | None,
-        Option(metavar="FILE", help="Save each user's metrics here, as .csv, .parquet or .xlsx."),
+        Option(
+            metavar="FILE", help="Save each user's metrics to this .csv, .parquet or .xlsx file."
+        ),
     ] = None,
     raw_ids: options.RawIds = False,
     device: options.Device = "cpu",
@@ -75,14 +92,21 @@ def compare(
     plugins: options.Plugins = None,
     table: TableOptions,
 ) -> None:
-    """Measure recipes, saved models and other systems' lists on the same users."""
+    """Compare recipes, saved models and other systems' lists.
+
+    All are tested on the same users and the same held-out interactions.
+
+    \b
+    Example:
+      pyg-rec compare orders.csv --recipes popularity,ease,lightgcn
+    """
     files = [*(models or ()), *(tables or ())]
     if recipes is None and not files:
-        raise BadParameter("give --recipes, --model or --lists")
+        raise BadParameter("there is nothing to compare; give --recipes, --model or --lists")
     inputs = [*source, val, test, *files, table.items, table.users, among, *(exclude or ())]
     _check_outputs(plot, out, per_user, inputs)
     flags = among, exclude, max_per, include_seen, diversity
-    lists.parse_caps(max_per)  # A slip is reported before anything is read.
+    lists.parse_caps(max_per)  # Report a malformed flag before anything is read.
     if recipes is None and not models:
         check_no_rules(*flags)
     import_libraries(plugins)
@@ -92,12 +116,12 @@ def compare(
 
     place = checked_device(device)
     if plot is not None:
-        check_plot_path(plot)  # Now, and not after an hour of training.
+        check_plot_path(plot)  # Fail now, and not after an hour of training.
     entries, shared = parse_recipes(
         recipes or "", settings, metric, epochs=epochs, time_budget=time_budget
     )
     names = [*entries, *(file.name for file in files)]
-    for file in files:  # Two of one name are told apart by their folders.
+    for file in files:  # Files with the same name are labelled with their paths.
         label = file.name if names.count(file.name) == 1 else str(file)
         entries[f"./{label}" if label in entries else label] = (
             pyg_rec.load(file, device=place) if file in (models or ()) else file
@@ -106,7 +130,7 @@ def compare(
         source, table, val=val, test=test, test_from=test_from, quiet=quiet, to_fit=True
     )
     if val is not None and loaded.test is None:
-        raise ValueError("--val needs the test rows of the same split; give --test or --test-from")
+        raise ValueError("--val needs test rows from the same split; give --test or --test-from")
     shared |= read_rule_flags(loaded.train, loaded.test, table, *flags)
     with blaming_settings(settings):
         result = pyg_rec.compare(
@@ -130,19 +154,19 @@ def compare(
 
 
 def read_rule_flags(known: Any, test: Any, table: TableOptions, *flags: Any) -> dict[str, Any]:
-    """Return the keywords of ``recommend``, for a model or a graph and for the test's new users."""
+    """Return the flags as keywords of ``recommend``. ``known`` is a model or a graph."""
     from pyg_rec.data.ids import IdMap
 
     files = lists.rule_files(known, table.encoding, user=table.user, item=table.item)
-    guests = None if test is None else IdMap.of(test, "user").ids
-    return lists.read_rules(replace(files, guests=guests), *flags)
+    recipients = None if test is None else IdMap.of(test, "user").ids
+    return lists.read_rules(replace(files, recipients=recipients), *flags)
 
 
 def check_no_rules(*flags: Any) -> None:
     if any(flag or flag is False for flag in flags):
         raise ValueError(
-            "a table of lists is measured as it is; --among, --exclude, --max-per, --include-seen "
-            "and --diversity shape only a model's lists"
+            "a table of lists is measured as it is, so leave out --among, --exclude, --max-per, "
+            "--include-seen, --exclude-seen and --diversity, which apply only to a model"
         )
 
 
@@ -170,7 +194,8 @@ def _write(result: "Comparison", out: Path | None, per_user: Path | None, raw_id
     rows = result.per_user.astype({"recipe": TEXT})
     if per_user.suffix.lower() == ".xlsx" and len(rows) > EXCEL_ROWS:
         raise ValueError(
-            f"an Excel sheet cannot hold the {len(rows):,} rows; give --per-user a .csv"
+            f"an Excel sheet cannot hold the {len(rows):,} rows; give --per-user a .csv or "
+            ".parquet file"
         )
     write_table([rows], per_user, len(rows), raw_ids=raw_ids)
 
@@ -178,7 +203,7 @@ def _write(result: "Comparison", out: Path | None, per_user: Path | None, raw_id
 def parse_recipes(
     names: str, assignments: list[str] | None, metric: str | None, **limits: Any
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Return each recipe's own settings, which are given as ``RECIPE.NAME``; and those for all."""
+    """Return each recipe's own settings, given as ``RECIPE.NAME``, and the shared settings."""
     from pyg_rec._checks import check_choice
     from pyg_rec.recipes.registry import make_recipe
 

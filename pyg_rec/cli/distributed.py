@@ -27,10 +27,10 @@ def silent_unless_rank_0() -> Iterator[None]:
 
 
 def tell_error(text: str, error: Exception) -> None:
-    """Print an error that all ranks share once, and one rank's own error too.
+    """Print an error once if all ranks share it, and also any error of a single rank.
 
-    torchrun ends the others as soon as one fails. So a rank that is still there after a wait has
-    an error that rank 0 did not have.
+    torchrun ends the other ranks as soon as one fails. So a rank that is still running after a wait
+    has an error that rank 0 did not have.
     """
     rank = launched_rank()
     if rank and not isinstance(error, RankLostError):
@@ -40,19 +40,19 @@ def tell_error(text: str, error: Exception) -> None:
 
 @contextmanager
 def explaining_termination() -> Iterator[None]:
-    """When a rank dies, torchrun's signal may reach the others before they miss it."""
+    """Turn torchrun's SIGTERM into an error, since it may arrive before a lost rank is noticed."""
     if launched_size() < 2:
         yield
         return
 
     def stop(*_: object) -> None:
-        raise RankLostError("another rank has stopped, or the job was told to")
+        raise RankLostError("another rank has stopped, or the job was terminated")
 
     before = signal.signal(signal.SIGTERM, stop)
     try:
         yield
     except RankLostError:
-        before = signal.SIG_IGN  # The process is ending, and should get to say why.
+        before = signal.SIG_IGN  # Ignore further signals, so that the error can be printed.
         raise
     finally:
         signal.signal(signal.SIGTERM, before)

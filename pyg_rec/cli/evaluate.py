@@ -18,20 +18,24 @@ def evaluate(
         Path,
         Argument(
             metavar="MODEL",
-            help="A file that fit --out wrote, or any system's lists: a table of user, item, and "
-            "rank or score.",
+            help="A model file, or any system's recommendations as a table with the columns user, "
+            "item, and rank or score.",
         ),
     ],
     source: Annotated[
         list[str],
         Argument(
-            metavar="SOURCE", help="A table of held-out rows, or a dataset with a test split."
+            metavar="SOURCE",
+            help="A table of held-out interactions, or a dataset with a published test split.",
         ),
     ],
     *,
     train: Annotated[
         str | None,
-        Option(metavar="FILE", help="For a table of lists, the interactions that came before."),
+        Option(
+            metavar="FILE",
+            help="The interactions from before the test period, if MODEL is a table of lists.",
+        ),
     ] = None,
     k: options.Cutoffs = None,
     among: lists.Allowed = None,
@@ -48,8 +52,13 @@ def evaluate(
     plugins: options.Plugins = None,
     table: TableOptions,
 ) -> None:
-    """Measure a model, or a table of lists, on interactions that it did not see."""
-    lists.parse_caps(max_per)  # A slip is reported before anything is read.
+    """Test a model or a table of lists on held-out interactions.
+
+    \b
+    Example:
+      pyg-rec evaluate shop.rec this-week.csv -k 10
+    """
+    lists.parse_caps(max_per)  # Report a malformed flag before anything is read.
     import_libraries(plugins)
     from pyg_rec.api.comparison import records
     from pyg_rec.cli.saved_flags import saved_options
@@ -66,7 +75,7 @@ def evaluate(
         check_no_rules(*flags)
         like = getattr(past, "read_options", None)
         keywords = {} if device == "cpu" else {"device": device}
-    of_test = table if past is None else table.of_log()  # The tables belong to the training rows.
+    of_test = table if past is None else table.of_log()  # --items and --users describe --train.
     loaded, name = load_source(source, of_test, quiet=quiet, like=like), " ".join(source)
     test, split = (loaded.graph, name) if loaded.test is None else (loaded.test, loaded.test_name)
     check_has_users(test)

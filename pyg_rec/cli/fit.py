@@ -29,10 +29,16 @@ def fit(
     *,
     recipe: Annotated[
         str | None,
-        Option(metavar="NAME", help="One that `pyg-rec recipes` lists; auto by default."),
+        Option(
+            metavar="NAME",
+            help="The kind of model to fit. `pyg-rec recipes` lists them. Default: auto, which "
+            "chooses one by validation.",
+        ),
     ] = None,
     time_budget: options.TimeBudget = None,
-    out: Annotated[Path | None, Option(metavar="MODEL", help="Save the model here.")] = None,
+    out: Annotated[
+        Path | None, Option(metavar="MODEL", help="Save the fitted model to this file.")
+    ] = None,
     val: options.Val = None,
     test: options.Test = None,
     test_from: options.TestFrom = None,
@@ -41,11 +47,18 @@ def fit(
     settings: options.Settings = None,
     seed: options.Seed = 0,
     checkpoint: Annotated[
-        Path | None, Option(metavar="FILE", help="Write each epoch here, and resume from it.")
+        Path | None,
+        Option(
+            metavar="FILE",
+            help="Save progress to this file after each epoch. The same command resumes from it.",
+        ),
     ] = None,
     k: options.Cutoffs = None,
     all_metrics: Annotated[
-        bool, Option("--all-metrics", help="Print every metric, and the segments.")
+        bool,
+        Option(
+            "--all-metrics", help="Print every metric, and the results by user and item segment."
+        ),
     ] = False,
     device: options.Device = "cpu",
     as_json: options.Json = False,
@@ -53,7 +66,14 @@ def fit(
     plugins: options.Plugins = None,
     table: TableOptions,
 ) -> None:
-    """Fit a recipe, measure it on held-out rows, and save it."""
+    """Fit a model, test it on held-out interactions, and save it.
+
+    If the test rows were held out of SOURCE, the model that --out saves is refitted on all rows.
+
+    \b
+    Example:
+      pyg-rec fit orders.csv --user customer --item sku --time date --out shop.rec
+    """
     check_out(out, *source, val, test, checkpoint, *plugin_files(plugins))
     import_libraries(plugins)
     from pyg_rec._devices import checked_device
@@ -66,7 +86,7 @@ def fit(
     # Mistakes in the flags are found before a large table is read.
     start, metric = time.perf_counter(), metric or DEFAULT_METRIC
     cutoff_of(metric)
-    group = join_group(None, device)  # First, since it decides which card "cuda" means.
+    group = join_group(None, device)  # First, since it decides which GPU "cuda" means.
     checked_device(device)
     with blaming_settings(settings):
         own = parse_settings(settings)
@@ -85,12 +105,15 @@ def fit(
     users, items = graph_size(loaded.graph)
     interactions, seconds = loaded.graph[EDGE].num_edges, time.perf_counter() - start
     if result is None:
-        tell("warning: nothing was measured, since there are too few interactions to hold any out")
+        tell(
+            "warning: nothing was measured, since users have too few interactions to hold any out "
+            "for a test; to test on another table, pass --test"
+        )
     if as_json:
         counts = {"users": users, "items": items, "interactions": interactions, "seconds": seconds}
         where = {"protocol": result and result.protocol, "measured_on": loaded.test_name or None}
         names = {"recipe": asked.name, "chosen": chosen}
-        echo(json.dumps({**names, **counts, **_figures(result), **where}))
+        echo(json.dumps({**names, **counts, **_json_metrics(result), **where}))
         return
     name = chosen if chosen == asked.name else f"{asked.name} ({chosen})"
     echo(
@@ -102,8 +125,8 @@ def fit(
         echo(f"saved {out}")
 
 
-def _figures(result: "Comparison | None") -> dict[str, Any]:
-    """Return the model's metrics and popularity's, and how they differ, for JSON."""
+def _json_metrics(result: "Comparison | None") -> dict[str, Any]:
+    """Return the metrics of the model and of the popularity baseline, for ``--json``."""
     from pyg_rec.api.comparison import records
 
     if result is None:
@@ -121,7 +144,7 @@ def _figures(result: "Comparison | None") -> dict[str, Any]:
 def _fit_and_test(
     loaded: "Loaded", keywords: dict[str, Any], k: list[int] | None, out: Path | None, writes: bool
 ) -> tuple[str, "Comparison | None"]:
-    """Return the chosen recipe's name, and how it did on the test. One rank ``writes`` it."""
+    """Return the chosen recipe's name and its test results. Only the rank that ``writes`` saves."""
     from pyg_rec.api.evaluator import Evaluator, Past, popularity_of
     from pyg_rec.api.fitting import promise_unchanged
     from pyg_rec.data.graph import EDGE
@@ -156,7 +179,7 @@ def _fit_and_test(
         test(model)
         if out is not None and keywords["progress"]:
             tell(f"Refitting on all {loaded.graph[EDGE].num_edges:,} interactions")
-        return out is None  # Nobody would get the refitted model.
+        return out is None  # Without --out, the refit is skipped.
 
     refits = loaded.train is not loaded.graph
     if refits:

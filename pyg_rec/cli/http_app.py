@@ -22,14 +22,14 @@ _MAX_MESSAGE_LENGTH = 500  # An error may quote the value that it refuses.
 _ROWS = {"type": "array", "items": {"type": "object"}}
 _REPLIES: dict[int | str, Json] = {
     200: {
-        "description": "The rows of the frame that Python returns, and its attrs.",
+        "description": "The result's rows as `results`, with any counts and warnings beside them.",
         "content": {
             "application/json": {"schema": {"type": "object", "properties": {"results": _ROWS}}}
         },
     },
     400: {"description": "The body is not JSON."},
-    413: {"description": "The request is past a limit, which `detail` states."},
-    422: {"description": "An argument is wrong, and `detail` says how."},
+    413: {"description": "The request exceeds a limit, which `detail` states."},
+    422: {"description": "A field is unknown, missing or invalid; `detail` says which."},
 }
 
 _log = logging.getLogger(__name__)
@@ -56,7 +56,7 @@ def build_app(
             detail = "the token is wrong or missing; send the header 'Authorization: Bearer TOKEN'"
             raise HTTPException(401, detail, {"WWW-Authenticate": "Bearer"})
 
-    @app.get("/health", summary="Say which model is served, and whether its file is newer")
+    @app.get("/health", summary="Report which model is served, and whether its last reload failed")
     async def health(allowed: Annotated[bool, Depends(has_token)]) -> Response:
         loaded = watched.current
         content: Json = {"status": "ok" if loaded.reload_error is None else "stale"}
@@ -69,7 +69,7 @@ def build_app(
         # checked, and would validate it on the thread that answers /health.
         async def route(request: Request) -> Response:
             if request.scope["query_string"]:
-                raise HTTPException(422, "arguments go in the JSON body, and not in the URL")
+                raise HTTPException(422, "send the arguments in the JSON body, not in the URL")
             body = await _read_body(request, max_bytes)
             loop = asyncio.get_running_loop()
             return await loop.run_in_executor(workers, _answer, watched, call, body, max_rows)
@@ -98,7 +98,11 @@ async def _read_body(request: Request, max_bytes: int) -> bytes:
         body += message.get("body", b"")
         more = message.get("more_body", False)
     if max(declared, len(body)) > max_bytes:
-        raise HTTPException(413, f"the body is over the limit of {max_bytes:,} bytes (--max-bytes)")
+        raise HTTPException(
+            413,
+            f"the body is over the limit of {max_bytes:,} bytes (--max-bytes); split it into "
+            "several requests",
+        )
     return bytes(body)
 
 
@@ -107,8 +111,8 @@ def _answer(watched: WatchedModel, call: Call, body: bytes, max_rows: int) -> Re
         parsed = decode(body)
     except ValueError as error:
         return _refusal(400, f"the body is not JSON: {error}")
-    loaded, told = watched.current, list[str]()
-    _request_warnings.set(told)
+    loaded, warned = watched.current, list[str]()
+    _request_warnings.set(warned)
     try:
         arguments = call.arguments(parsed, loaded.model, max_rows)
         frame = getattr(loaded.model, call.method)(**arguments)
@@ -119,20 +123,20 @@ def _answer(watched: WatchedModel, call: Call, body: bytes, max_rows: int) -> Re
         return _refusal(422, error.args[0] if isinstance(error, KeyError) else error)
     except Exception:
         _log.exception("%s failed", call.method)
-        return _refusal(500, "the server failed, and its log says why")
+        return _refusal(500, "the server had an internal error; see its log for the cause")
     if arguments.get("index") == "faiss":
         watched.uses_faiss = True
-    return _reply(200, content | {"warnings": told} if told else content)
+    return _reply(200, content | {"warnings": warned} if warned else content)
 
 
 def _send_warnings_to_clients() -> None:
-    """A warning is about one request. ``catch_warnings`` would mix up those of the threads."""
+    """Add each warning to its own request's reply. ``catch_warnings`` is not thread-safe."""
 
     def show(message: Warning | str, *_: object, **__: object) -> None:
-        if (told := _request_warnings.get()) is None:
+        if (warned := _request_warnings.get()) is None:
             _log.warning("%s", one_line(message))
         else:
-            told.append(_shortened(message))
+            warned.append(_shortened(message))
 
     warnings.showwarning = show
     warnings.simplefilter("always", UserWarning)

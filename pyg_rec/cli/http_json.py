@@ -1,7 +1,7 @@
-"""A request's JSON as the arguments of a ``Recommender`` method, and its frame as JSON.
+"""Convert a request's JSON to the arguments of a ``Recommender`` method, and its result to JSON.
 
-The methods check their own arguments. This module only gives ids their Python form, and refuses
-what is too large.
+The methods check their own arguments. This module only converts ids, and refuses oversized
+requests.
 """
 
 import inspect
@@ -42,7 +42,7 @@ def _one_id(name: str, value: Any, what: str = "an id") -> Any:
 
 
 def _ids(name: str, value: Any) -> list[Any]:
-    """Always a list, so that no text can be taken for the name of a file."""
+    """Return a list even for one id, so that a string is never read as a file name."""
     return [_one_id(name, one) for one in (value if isinstance(value, list) else [value])]
 
 
@@ -62,7 +62,8 @@ def _per_user(name: str, value: Any, optional: Collection[str] = ()) -> Any:
     for row in value:
         if not (isinstance(row, dict) and row.keys() == set(keys)):
             raise ValueError(
-                f"each row of {name} must have just the keys {json.dumps(keys)}, got {_shown(row)}"
+                f"each row of {name} must have exactly the keys {json.dumps(keys)}, got "
+                f"{_shown(row)}"
             )
     columns = {key: [_one_id(name, row[key], f"the {key}") for row in value] for key in keys}
     # pandas would round large integers if one float were among them.
@@ -105,12 +106,22 @@ def _per_user_forms(**optional: Json) -> list[Json]:
 _FILTER = {"anyOf": [*_IDS["anyOf"], *_per_user_forms()]}
 # An argument that is not named here or in CALLS cannot be given over HTTP.
 _SHARED_FIELDS = {
-    "k": Field("The most rows in a list.", _COUNT),
-    "among": Field("List only these.", _IDS, _ids),
-    "exclude": Field("Never list these.", _IDS, _ids),
-    "exclude_seen": Field("Leave out what a user has had.", {"enum": ["auto", True, False]}),
-    "unknown": Field("What an unknown id gets.", {"enum": list(get_args(UnknownPolicy))}),
-    "columns": Field("Columns of your table to add to each row.", _array({"type": "string"})),
+    "k": Field("The maximum number of rows in each list.", _COUNT),
+    "among": Field("The only ids that may be listed.", _IDS, _ids),
+    "exclude": Field("Ids that must not be listed.", _IDS, _ids),
+    "exclude_seen": Field(
+        "Whether to leave out the (user, item) pairs that have already interacted. auto does, "
+        "unless the model predicts repeat purchases.",
+        {"enum": ["auto", True, False]},
+    ),
+    "unknown": Field(
+        "How to treat an unknown id: list popular items, skip it, or return an error.",
+        {"enum": list(get_args(UnknownPolicy))},
+    ),
+    "columns": Field(
+        "Columns of the catalogue, or of the user table for /audience, to add to each row.",
+        _array({"type": "string"}),
+    ),
 }
 
 
@@ -162,7 +173,9 @@ class Call:
             check_choice("field", name[:100], self._fields)
         for name in self._required:
             if name not in body:
-                raise ValueError(f"the field {name!r} is missing, as in {json.dumps(self.example)}")
+                raise ValueError(
+                    f"the field {name!r} is missing; send a body such as {json.dumps(self.example)}"
+                )
         arguments = {
             name: self._fields[name].convert(name, value)
             for name, value in body.items()
@@ -177,51 +190,71 @@ CALLS = {
     "/recommend": Call(
         "recommend",
         "users",
-        "List each user's best items",
+        "Recommend the top items for each user",
         {"users": ["c17"], "k": 10},
         {
-            "users": Field("The users. By default, all.", _IDS, _ids),
-            "items": Field("List only these, to all or to each user.", _FILTER, _ids_or_per_user),
+            "users": Field("The users to recommend to. The default is all users.", _IDS, _ids),
+            "items": Field(
+                "The only items that may be recommended, for all users or per user.",
+                _FILTER,
+                _ids_or_per_user,
+            ),
             "exclude": Field(
-                "Never list these, to all or to each user.", _FILTER, _ids_or_per_user
+                "Items that must not be recommended, for all users or per user.",
+                _FILTER,
+                _ids_or_per_user,
             ),
             "history": Field(
-                "What each user has done since the fit, from old to new.",
+                "Each user's interactions since the fit, from oldest to newest.",
                 {"anyOf": _per_user_forms(**_EVENT_KEYS)},
                 partial(_per_user, optional=_EVENT_KEYS),
             ),
-            "max_per": Field("The most items that share a value of a column.", _mapping(_COUNT)),
-            "diversity": Field(
-                "How much to prefer variety.", {"type": "number", "minimum": 0, "maximum": 1}
+            "max_per": Field(
+                "The maximum number of items in a list that share a value, by catalogue column.",
+                _mapping(_COUNT),
             ),
-            "index": Field("How the items are searched.", {"enum": list(get_args(IndexKind))}),
+            "diversity": Field(
+                "How strongly to prefer variety within a list.",
+                {"type": "number", "minimum": 0, "maximum": 1},
+            ),
+            "index": Field(
+                "An exact search, or an approximate one with Faiss.",
+                {"enum": list(get_args(IndexKind))},
+            ),
         },
     ),
     "/similar": Call(
         "similar_items",
         "items",
-        "List each item's nearest others",
+        "Find the most similar items for each item",
         {"items": ["sku4"], "k": 10},
-        {"items": Field("The items. By default, all.", _IDS, _ids)},
+        {
+            "items": Field(
+                "The items to find similar ones for. The default is all items.", _IDS, _ids
+            )
+        },
     ),
     "/explain": Call(
         "explain",
         None,
-        "Say which of a user's own items led to an item",
+        "Explain an item's score by the items in a user's history",
         {"user": "c17", "item": "sku4"},
         {
-            "user": Field("The user.", _ID, _one_id),
-            "item": Field("The item whose score is to be explained.", _ID, _one_id),
+            "user": Field("The user whose history explains the score.", _ID, _one_id),
+            "item": Field("The item whose score to explain.", _ID, _one_id),
         },
     ),
     "/audience": Call(
         "audience",
         "items",
-        "List each item's best users",
+        "Find the users who are most likely to want each item",
         {"items": ["sku4"], "k": 100},
         {
-            "items": Field("The items.", _IDS, _ids),
-            "unknown": Field("What an unknown item gets.", {"enum": ["error", "skip"]}),
+            "items": Field("The items to find users for.", _IDS, _ids),
+            "unknown": Field(
+                "How to treat an unknown item: return an error, or skip it.",
+                {"enum": ["error", "skip"]},
+            ),
         },
     ),
 }
@@ -233,10 +266,10 @@ def _check_size(subjects: str, arguments: Json, model: Recommender, max_rows: in
     sessions = set(history["user"]) if isinstance(history, pd.DataFrame) else history or ()
     if ids is None:  # Users who have only a history get lists too.
         count = len(model.user_ids if subjects == "users" else model.item_ids) + len(sessions)
-        asked = f"{subjects} is not given, which means all {count:,}"
+        asked = f"{subjects} is not given, which means all {count:,} {subjects}"
     else:
         count, name = max((len(ids), subjects), (len(sessions), "history"))
-        asked = f"{name} names {count:,}"
+        asked = f"{name} has {count:,} ids"
     if (rows := max(count, 1) * max(k, MIN_COUNTED_K)) > max_rows:
         raise TooLargeError(
             f"{asked}, and with k={k:,} that counts as {rows:,} rows; the limit is {max_rows:,} "

@@ -21,13 +21,24 @@ Summary = dict[str, Any]
 def info(
     source: Annotated[
         list[str],
-        Argument(metavar="SOURCE", help="A model file, a table, a folder or a dataset's name."),
+        Argument(
+            metavar="SOURCE",
+            help="A model file, a table of interactions, a folder, or the name of a dataset.",
+        ),
     ],
     *,
     as_json: options.Json = False,
     table: TableOptions,
 ) -> None:
-    """Describe a table or a model."""
+    """Describe a table of interactions or a saved model.
+
+    For a table, it shows the columns that were used and the rows that were dropped. For a model, it
+    shows the recipe and its settings.
+
+    \b
+    Example:
+      pyg-rec info orders.csv --user customer --item sku
+    """
     import_libraries()
     from pyg_rec.cli.sources import is_stored, load_source
 
@@ -64,7 +75,7 @@ def _describe_source(loaded: "Loaded") -> Summary:
 
 
 def _describe_model(path: str) -> Summary:
-    """The model is not built, so that one which needs its owner's code is described too."""
+    """Read the file without building the model, which may need the user's own code."""
     from pyg_rec.serving.graph_record import restore_graph
     from pyg_rec.serving.state import KIND, restore_read_options
     from pyg_rec.storage.file import read_file, reading

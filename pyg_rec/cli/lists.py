@@ -1,6 +1,6 @@
-"""The flags that set a list's rules, and writing lists in bounded memory.
+"""The flags that filter and cap recommendation lists, and writing lists in bounded memory.
 
-A command's flags are declared as the program starts, so the libraries are imported on first use.
+Flags are declared as the program starts, so heavy libraries are imported only on first use.
 """
 
 import warnings
@@ -21,46 +21,55 @@ Allowed = Annotated[
     Path | None,
     Option(
         metavar="FILE",
-        help="List only these items: one id a line, or each user's own as rows of user and item.",
+        help="Recommend only the items in this file. It has one id on each line, or user and item "
+        "columns to give each user their own candidates.",
     ),
 ]
 Blocked = Annotated[
     list[Path] | None,
     Option(
         metavar="FILE",
-        help="Never list these items: one id a line, or each user's own in a table of user and "
-        "item. It may repeat.",
+        help="Never recommend the items in this file. It has one id on each line, or user and "
+        "item columns to block items per user. Repeatable.",
     ),
 ]
 MaxPer = Annotated[
     list[str] | None,
     Option(
         metavar="COL=N",
-        help="At most N items in a list share a value of this column of the catalogue, as in "
-        "brand=2. It may repeat.",
+        help="Allow at most N items in a list to share a value of this catalogue column, as in "
+        "brand=2. Repeatable.",
     ),
 ]
 IncludeSeen = Annotated[
     bool | None,
     Option(
         "--include-seen/--exclude-seen",
-        help="Whether a list may have the user's own items. By default, only after --repeats.",
+        help="Whether to recommend items that the user has already interacted with. Default: only "
+        "if the data was read with --repeats.",
     ),
 ]
 Diversity = Annotated[
-    float, Option(min=0, max=1, metavar="SHARE", help="From 0 to 1, how much to prefer variety.")
+    float,
+    Option(
+        min=0,
+        max=1,
+        metavar="SHARE",
+        help="How strongly to prefer variety within a list, from 0 to 1.",
+    ),
 ]
 Columns = Annotated[
     list[str] | None,
     Option(
         metavar="COL",
-        help="Add this column of the catalogue, such as title. Repeat it, or use commas.",
+        help="Add this catalogue column to the output, such as title. Repeat the flag, or "
+        "separate names with commas.",
     ),
 ]
 
 
 def rule_files(known: Any, encoding: str | None, **columns: str | None) -> "RuleFiles":
-    """Return the reader for a model or a graph. ``columns`` may name the user and the item."""
+    """Return a reader of filter files for a model or a graph. ``columns`` names id columns."""
     from pyg_rec.cli.rule_files import RuleFiles
     from pyg_rec.data.ids import IdMap
 
@@ -105,7 +114,7 @@ def parse_caps(flags: MaxPer) -> dict[str, int] | None:
 
 
 def parse_columns(flags: Columns, model: Any, side: str = "item") -> list[str] | None:
-    """A flag is split at its commas, unless it is a column's whole name."""
+    """Split each ``--columns`` value at its commas, unless it is a column's whole name."""
     table = model._state.attributes.get(side)
     names = [] if table is None else table.table.column_names
     return flags and [
@@ -114,7 +123,7 @@ def parse_columns(flags: Columns, model: Any, side: str = "item") -> list[str] |
 
 
 def by_block(rules: dict[str, Any], owners: "pd.Index") -> Callable[[slice], dict[str, Any]]:
-    """Return a function that gives the ``rules`` with only some owners' rows of per-user tables."""
+    """Return a function that narrows the per-user tables in ``rules`` to a slice of owners."""
     from pyg_rec.data.ids import IdMap
 
     tables, distinct = {}, IdMap(owners)
@@ -142,7 +151,10 @@ def write_lists(
     raw_ids: bool,
     marks_fallbacks: bool = True,
 ) -> None:
-    """``lists_for`` takes a slice of ``owners``, and gives each at most ``length`` rows."""
+    """Write the lists of ``owners``, which are the ids that get one, a block at a time.
+
+    ``lists_for`` takes a slice of ``owners``, and returns at most ``length`` rows for each.
+    """
     from pyg_rec.cli.tables import write_table
     from pyg_rec.data.ids import TEXT
 
@@ -162,7 +174,8 @@ def write_lists(
     write_table(blocks(), out, len(owners) * length, raw_ids=raw_ids)
     if num_fallbacks:
         warnings.warn(
-            f"the model has no evidence for {num_fallbacks:,} of the {len(owners):,} ids; their "
-            "lists are of popular items, marked as fallback",
+            f"the model has no evidence for {num_fallbacks:,} of the {len(owners):,} ids, so "
+            "their lists hold popular items, marked in the fallback column; to leave those rows "
+            "out, pass --unknown skip",
             stacklevel=2,
         )

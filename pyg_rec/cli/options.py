@@ -17,9 +17,10 @@ Source = Annotated[
     list[str],
     Argument(
         metavar="SOURCE",
-        help="A table of interactions (files, a folder, or - for standard input), a folder with "
-        "train.txt and test.txt, or a dataset: ml-100k, ml-1m, ml-latest-small, ml-1m-ncf, "
-        "gowalla, yelp2018, amazon-beauty, amazon-toys, tafeng, taobao, citeulike-a, synthetic.",
+        help="The interactions: a table (one or more files, a folder of them, or - for standard "
+        "input), a folder with train.txt and test.txt, or the name of a dataset: ml-100k, ml-1m, "
+        "ml-latest-small, ml-1m-ncf, gowalla, yelp2018, amazon-beauty, amazon-toys, tafeng, "
+        "taobao, citeulike-a or synthetic.",
     ),
 ]
 Plugins = Annotated[
@@ -27,92 +28,143 @@ Plugins = Annotated[
     Option(
         "--plugin",
         metavar="MODULE",
-        help="Import this module or .py file, which registers your own recipes. It may repeat.",
+        help="Import this module or .py file, which registers your own recipes. Repeatable.",
     ),
 ]
 Settings = Annotated[
     list[str] | None,
-    Option("--set", metavar="NAME=VALUE", help="Override a setting, such as lr=0.01."),
+    Option(
+        "--set",
+        metavar="NAME=VALUE",
+        help="Change a setting of the recipe, such as lr=0.01. Repeatable. `pyg-rec recipes NAME` "
+        "lists the settings.",
+    ),
 ]
 Val = Annotated[
     str | None,
     Option(
-        metavar="FILE", help="A table to choose settings and epochs on. It is never trained on."
+        metavar="FILE",
+        help="A table of validation interactions, used to choose the settings and to stop early, "
+        "even with --epochs. It is never trained on.",
     ),
 ]
-Test = Annotated[str | None, Option(metavar="FILE", help="A table of held-out interactions.")]
+Test = Annotated[
+    str | None, Option(metavar="FILE", help="A table of held-out interactions to test on.")
+]
 TestFrom = Annotated[
     datetime | None,
     Option(
         metavar="DATE",
         formats=["%Y-%m-%d", "%Y-%m-%d %H:%M", "%Y-%m-%d %H:%M:%S", "%Y-%m-%dT%H:%M:%S"],
-        help="Hold out the rows from this date on, such as 2024-03-01, in UTC. It needs --time.",
+        help="Test on the rows from this date on, such as 2024-03-01 (UTC). Needs --time.",
     ),
 ]
 Epochs = Annotated[
-    int | None, Option(min=1, metavar="N", help="Train this many; only --val stops sooner.")
+    int | None,
+    Option(
+        min=1,
+        metavar="N",
+        help="Train for this many epochs, instead of stopping early.",
+    ),
 ]
 TimeBudget = Annotated[
-    float | None, Option(metavar="SECONDS", help="How long auto should take to fit.")
+    float | None,
+    Option(metavar="SECONDS", help="The time that the auto recipe should take to fit."),
 ]
 Metric = Annotated[
-    str | None, Option(metavar="NAME@K", help="What validation maximises; ndcg@20 by default.")
+    str | None,
+    Option(
+        metavar="NAME@K", help="The validation metric that chooses the settings. Default: ndcg@20."
+    ),
 ]
 Protocol = Annotated[
-    Literal["full", "sampled"], Option(help="Rank all items, or each held-out one against 99.")
+    Literal["full", "sampled"],
+    Option(help="full ranks all items; sampled ranks each held-out item against 99 random ones."),
 ]
 Cutoffs = Annotated[
     list[int] | None,
     Option(
-        "-k", min=1, metavar="N", help="Measure the top N: 20, or 10 if sampled. It may repeat."
+        "-k",
+        min=1,
+        metavar="N",
+        help="Compute the metrics on each user's top N items. Repeatable. Default: 20, or 10 with "
+        "the sampled protocol.",
     ),
 ]
-Seed = Annotated[int, Option(min=0, metavar="N", help="Seeds every random choice.")]
-Device = Annotated[str, Option(metavar="NAME", help="cpu, cuda, or one GPU such as cuda:1.")]
-Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
-Quiet = Annotated[bool, Option("--quiet", help="Show no progress. Warnings still show.")]
-ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file that fit --out wrote.")]
-Length = Annotated[int, Option("-k", min=1, metavar="N", help="The most items in a list.")]
-Only = Annotated[Path | None, Option(metavar="FILE", help="List only these items, one id a line.")]
-Never = Annotated[Path | None, Option(metavar="FILE", help="Never list these, one id a line.")]
+Seed = Annotated[
+    int, Option(min=0, metavar="N", help="The random seed, which makes a run reproducible.")
+]
+Device = Annotated[
+    str, Option(metavar="NAME", help="Where to run: cpu, cuda, or one GPU such as cuda:1.")
+]
+Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
+Quiet = Annotated[bool, Option("--quiet", help="Hide progress messages, but still show warnings.")]
+ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A model file, as saved by fit --out.")]
+Length = Annotated[
+    int, Option("-k", min=1, metavar="N", help="The maximum number of items in each list.")
+]
+Only = Annotated[
+    Path | None,
+    Option(metavar="FILE", help="List only the items in this file, which has one id on each line."),
+]
+Never = Annotated[
+    Path | None,
+    Option(
+        metavar="FILE", help="Never list the items in this file, which has one id on each line."
+    ),
+]
 Unknown = Annotated[
     Literal["popular", "skip", "error"],
     Option(
-        help="What an unknown id gets: popular items marked as fallback, no rows, or an error. "
-        "skip also ends a known id's list before its first fallback."
+        help="How to treat an id that the model does not know: list popular items marked as "
+        "fallback, skip it, or stop with an error. skip also ends a known id's list before its "
+        "first fallback."
     ),
 ]
 TableOut = Annotated[
     Path | None,
-    Option(metavar="FILE", help="A .csv, .parquet or .xlsx file, in place of standard output."),
+    Option(
+        metavar="FILE",
+        help="Write to this .csv, .parquet or .xlsx file. Default: CSV on standard output.",
+    ),
 ]
 RawIds = Annotated[
-    bool, Option("--raw-ids", help="In CSV, put no ' before ids that start with = + - or @.")
+    bool,
+    Option(
+        "--raw-ids",
+        help="Write CSV text unchanged. By default, text that starts with = + - or @ gets a ' in "
+        "front, so that a spreadsheet does not run it as a formula.",
+    ),
 ]
 IgnoreSaved = Annotated[
     bool,
-    Option("--ignore-saved-flags", help="Do not read the table as the model's own was read."),
+    Option(
+        "--ignore-saved-flags",
+        help="Do not reuse the flags that the model's training table was read with.",
+    ),
 ]
-Encoding = Annotated[str | None, Option(metavar="NAME", help="Of a text file; UTF-8 by default.")]
+Encoding = Annotated[
+    str | None, Option(metavar="NAME", help="The encoding of text files. Default: UTF-8.")
+]
 
 
 def _column(what: str) -> Any:
-    return Option(metavar="COL", help=f"{what}: a name, or a position from 0.")
+    return Option(metavar="COL", help=f"{what}, by name or by position from 0.")
 
 
 def _ids(what: str) -> Any:
-    return Option(metavar="ID", help=f"Leave out the rows of this {what}. It may repeat.")
+    return Option(metavar="ID", help=f"Drop the rows of this {what}. Repeatable.")
 
 
 def _table(what: str) -> Any:
-    return Option(metavar="FILE", help=f"A table with a row for each {what}.")
+    return Option(metavar="FILE", help=f"A table with one row for each {what}.")
 
 
 def _features(flag: str) -> Any:
     return Option(
         metavar="COL[=ROLE]",
-        help=f"Use only such columns of {flag}. It may repeat. A role is text, category, tags, "
-        "number, date or vector; COL=id names the id column.",
+        help=f"Use only the named columns of {flag} as features. Repeatable. ROLE is text, "
+        "category, tags, number, date or vector. COL=id names the id column.",
     )
 
 
@@ -120,30 +172,51 @@ def _features(flag: str) -> Any:
 class _LayoutOptions:
     encoding: Encoding = None
     separator: Annotated[
-        str | None, Option(metavar="TEXT", help="What is between cells; \\t is a tab.")
+        str | None,
+        Option(
+            metavar="TEXT", help="The separator between columns; \\t is a tab. Default: detected."
+        ),
     ] = None
-    header: Annotated[bool | None, Option(help="Whether a row names the columns.")] = None
-    sheet: Annotated[str | None, Option(metavar="NAME", help="A workbook's sheet.")] = None
-    decimal: Annotated[str | None, Option(metavar="MARK", help="The decimal point or comma.")] = (
-        None
-    )
-    day_first: Annotated[bool | None, Option(help="Whether 01/02/2024 is in February.")] = None
+    header: Annotated[
+        bool | None, Option(help="Whether the table has a row of column names. Default: detected.")
+    ] = None
+    sheet: Annotated[
+        str | None, Option(metavar="NAME", help="The sheet to read from an Excel workbook.")
+    ] = None
+    decimal: Annotated[
+        str | None,
+        Option(metavar="MARK", help="The decimal mark: a point or a comma. Default: detected."),
+    ] = None
+    day_first: Annotated[
+        bool | None, Option(help="Whether 01/02/2024 means 1 February. Default: detected.")
+    ] = None
     time_format: Annotated[
-        str | None, Option(metavar="CODES", help="How times are written, such as '%m %d, %Y'.")
+        str | None,
+        Option(
+            metavar="CODES", help="The format of the times in strptime codes, such as '%m %d, %Y'."
+        ),
     ] = None
     layout: Annotated[
         Literal["long", "wide", "baskets"] | None,
-        Option(help="An interaction in each row, a column for each item, or an item in each cell."),
+        Option(
+            help="long (the default) has one interaction in each row; wide has a row for each user "
+            "and a column for each item; baskets has an item in each cell."
+        ),
     ] = None
     item_separator: Annotated[
-        str | None, Option(metavar="TEXT", help="What is between the items in one cell.")
+        str | None,
+        Option(metavar="TEXT", help="The separator between item ids, where a cell has several."),
     ] = None
     drop_invalid: Annotated[
-        bool, Option("--drop-invalid", help="Drop rows with a bad time, weight or rating.")
+        bool,
+        Option(
+            "--drop-invalid",
+            help="Drop the rows whose time, weight or rating is invalid, instead of stopping.",
+        ),
     ] = False
 
     def given(self) -> dict[str, Any]:
-        """As the reader's keywords."""
+        """Return the flags that were given, as keywords of ``read_interactions``."""
         given = {
             field.name.removesuffix("_column"): getattr(self, field.name)
             for field in fields(self)
@@ -157,43 +230,60 @@ class _LayoutOptions:
 class HistoryOptions(_LayoutOptions):
     """How to read ``--history``, in a command whose ``--user`` is an id."""
 
-    user_column: Annotated[str | None, _column("The column of users in --history")] = None
-    item_column: Annotated[str | None, _column("The column of items in --history")] = None
-    time_column: Annotated[str | None, _column("The column of times in --history")] = None
-    event_column: Annotated[str | None, _column("The column of kinds of event in --history")] = None
-    weight_column: Annotated[str | None, _column("The column of weights in --history")] = None
+    user_column: Annotated[
+        str | None, _column("The user column of --history and of the other input files")
+    ] = None
+    item_column: Annotated[
+        str | None, _column("The item column of --history and of the other input files")
+    ] = None
+    time_column: Annotated[str | None, _column("The time column of --history")] = None
+    event_column: Annotated[str | None, _column("The event type column of --history")] = None
+    weight_column: Annotated[str | None, _column("The weight column of --history")] = None
 
 
 @dataclass(frozen=True)
 class TableOptions(_LayoutOptions):
     """The keywords of ``read_interactions``."""
 
-    user: Annotated[str | None, _column("The column of users")] = None
-    item: Annotated[str | None, _column("The column of items")] = None
-    time: Annotated[str | None, _column("The column of times")] = None
-    weight: Annotated[str | None, _column("The column of weights")] = None
-    event: Annotated[str | None, _column("The column of kinds of event, such as view and buy")] = (
-        None
-    )
+    user: Annotated[str | None, _column("The column of user ids")] = None
+    item: Annotated[str | None, _column("The column of item ids")] = None
+    time: Annotated[str | None, _column("The column of dates or times")] = None
+    weight: Annotated[str | None, _column("The column of weights, such as quantities")] = None
+    event: Annotated[str | None, _column("The column of event types, such as view and buy")] = None
     target: Annotated[
         list[str] | None,
-        Option(metavar="KIND", help="The kind of event to predict. It may repeat."),
+        Option(
+            metavar="KIND",
+            help="The event type to predict, such as buy. Repeatable. Default: all types.",
+        ),
     ] = None
     repeats: Annotated[
-        bool, Option("--repeats", help="Items are had again: keep every row, and predict repeats.")
+        bool,
+        Option(
+            "--repeats",
+            help="Predict repeat purchases: keep every row, and let lists include items that the "
+            "user has already interacted with.",
+        ),
     ] = False
-    rating: Annotated[str | None, _column("The column for --min-rating")] = None
+    rating: Annotated[str | None, _column("The column of ratings for --min-rating")] = None
     min_rating: Annotated[
-        float | None, Option(metavar="NUMBER", help="Drop rows rated below this.")
+        float | None, Option(metavar="NUMBER", help="Drop the rows with a lower rating than this.")
     ] = None
     min_interactions: Annotated[
-        int | None, Option(metavar="N", help="Keep only users and items that have this many.")
+        int | None,
+        Option(metavar="N", help="Keep only the users and items with at least N interactions."),
     ] = None
     drop_users: Annotated[list[str] | None, _ids("user, such as NULL or guest")] = None
     drop_items: Annotated[list[str] | None, _ids("item, such as postage")] = None
-    ordered: Annotated[bool, Option("--ordered", help="The rows are in order of time.")] = False
-    items: Annotated[str | None, _table("item, such as a catalogue")] = None
-    users: Annotated[str | None, _table("user")] = None
+    ordered: Annotated[
+        bool,
+        Option(
+            "--ordered",
+            help="Treat the rows as sorted from oldest to newest, if there is no time column.",
+        ),
+    ] = False
+    items: Annotated[str | None, _table("item, such as a product catalogue")] = None
+    users: Annotated[str | None, _table("user, such as a customer list")] = None
     item_features: Annotated[list[str] | None, _features("--items")] = None
     user_features: Annotated[list[str] | None, _features("--users")] = None
 
@@ -210,7 +300,7 @@ class TableOptions(_LayoutOptions):
 
 
 def with_table_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Show Typer one flag for each field in place of the command's keyword ``table``."""
+    """Replace the command's ``table`` argument by one Typer flag for each of its fields."""
     group = inspect.signature(command).parameters["table"].annotation
     # The columns come first in --help, since they are what is most often needed.
     layout = inspect.signature(_LayoutOptions).parameters

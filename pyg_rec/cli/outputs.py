@@ -1,4 +1,4 @@
-"""The file that ``--out`` names."""
+"""Check and write the files that ``--out`` and other output flags name."""
 
 import glob
 from importlib.util import find_spec
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def check_out(out: Path | None, *inputs: str | Path | None) -> None:
-    """Now, and not after an hour of work."""
+    """Refuse a bad ``--out`` at the start, and not after an hour of work."""
     if out is None or launched_rank():  # The folder need only be on rank 0's machine.
         return
     check_output_path(out)
@@ -26,7 +26,9 @@ def check_out(out: Path | None, *inputs: str | Path | None) -> None:
 def check_not_read(flag: str, out: Path | None, *inputs: str | Path | None) -> None:
     files = (file for source in inputs if source is not None for file in _files_of(source))
     if out is not None and any(_is_same(out.expanduser(), file) for file in files):
-        raise ValueError(f"{flag} {str(out)!r} is a file that this command reads; name another")
+        raise ValueError(
+            f"{flag} {str(out)!r} is a file that this command reads; name another file"
+        )
 
 
 def _files_of(source: str | Path) -> list[Path]:
@@ -58,7 +60,7 @@ def check_table_out(out: Path | None, *inputs: Path | None) -> None:
 
 
 def save_model(model: "Recommender", out: Path) -> None:
-    """A disk that has filled up during training must not cost the model."""
+    """Save the model, to a temporary folder if ``out`` has become unwritable during training."""
     try:
         model.save(out)
     except OSError as error:

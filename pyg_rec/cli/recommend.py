@@ -22,26 +22,30 @@ if TYPE_CHECKING:
     from pyg_rec.data.ids import IdMap
     from pyg_rec.serving import Recommender
 
-Ids = Annotated[
-    list[str] | None, Option(metavar="ID", help="Repeat it for several. By default, all.")
-]
-
 
 @with_table_options
 def recommend(
     model_file: options.ModelFile,
     *,
-    user: Ids = None,
+    user: Annotated[
+        list[str] | None,
+        Option(metavar="ID", help="Recommend to this user. Repeatable. Default: all users."),
+    ] = None,
     users: Annotated[
         Path | None,
-        Option(metavar="FILE", help="Only these users: one id a line, or a table's user column."),
+        Option(
+            metavar="FILE",
+            help="Recommend to the users in this file. It has one id on each line, or a user "
+            "column.",
+        ),
     ] = None,
     history: Annotated[
         Path | None,
         Option(
             metavar="FILE",
-            help="A table of new users and their items. With --user or --users, its rows are "
-            "added to those users' past.",
+            help="A table of recent interactions. On its own, it gives each of its users a list "
+            "from those rows alone. With --user or --users, its rows are added to those users' "
+            "past interactions.",
         ),
     ] = None,
     k: options.Length = 10,
@@ -59,14 +63,25 @@ def recommend(
     plugins: options.Plugins = None,
     table: HistoryOptions,
 ) -> None:
-    """List each user's best items."""
+    """Recommend the top items for each user.
+
+    The output has the columns user, item, rank, score and fallback. A fallback is a popular item
+    that fills a place for which the model has no evidence.
+
+    \b
+    Example:
+      pyg-rec recommend shop.rec -k 5 --items in-stock.txt --out lists.csv
+    """
     if user and users is not None:
         raise ValueError("--user and --users both say whom to recommend to; give one of them")
     used = {"encoding", *(("user", "item") if users or items or exclude else ())}
     if history is None and (ignore_saved or table.given().keys() - used):
-        raise ValueError("the flags for columns and layout describe --history, which is not given")
+        raise ValueError(
+            "the flags for reading a table apply to --history, which is not given; give --history "
+            "FILE, or leave them out"
+        )
     check_table_out(out, model_file, users, history, items, *(exclude or ()))
-    lists.parse_caps(max_per)  # A slip is reported before the model is loaded.
+    lists.parse_caps(max_per)  # Report a malformed flag before the model is loaded.
     import_libraries(plugins, pyg=history is not None)
     from pyg_rec.data.ids import IdMap
 
@@ -79,7 +94,7 @@ def recommend(
     owners = visitors.ids if visitors is not None and only_new else _owners(model._users, asked)
     if users is not None and len(owners) == 0:
         warnings.warn(f"{users.name} has no users, so there are no lists", stacklevel=1)
-    files = replace(files, guests=owners)
+    files = replace(files, recipients=owners)
     rules = lists.read_rules(files, items, exclude, max_per, include_seen, diversity)
     _warn_of_users_without_candidates(rules.get("items"), owners, items)
     rules |= {"k": k, "unknown": unknown, "columns": lists.parse_columns(columns, model)}
@@ -102,7 +117,10 @@ def recommend(
 def similar(
     model_file: options.ModelFile,
     *,
-    item: Ids = None,
+    item: Annotated[
+        list[str] | None,
+        Option(metavar="ID", help="Find items like this one. Repeatable. Default: all items."),
+    ] = None,
     k: options.Length = 10,
     among: options.Only = None,
     exclude: options.Never = None,
@@ -113,7 +131,14 @@ def similar(
     encoding: options.Encoding = None,
     plugins: options.Plugins = None,
 ) -> None:
-    """List each item's nearest others."""
+    """Find the most similar items for each item.
+
+    The output has the columns item, similar, rank, score and fallback.
+
+    \b
+    Example:
+      pyg-rec similar shop.rec --item sku4 -k 5
+    """
     check_table_out(out, model_file, among, exclude)
     import_libraries(plugins, pyg=False)
     model = pyg_rec.load(model_file)
@@ -133,31 +158,45 @@ def audience(
     model_file: options.ModelFile,
     *,
     item: Annotated[
-        list[str] | None, Option(metavar="ID", help="The item. Repeat it for several.")
+        list[str] | None, Option(metavar="ID", help="Find users for this item. Repeatable.")
     ] = None,
     items: Annotated[
-        Path | None, Option(metavar="FILE", help="The items, one id a line, in place of --item.")
+        Path | None,
+        Option(
+            metavar="FILE",
+            help="Find users for the items in this file, which has one id on each line.",
+        ),
     ] = None,
-    k: Annotated[int, Option("-k", min=1, metavar="N", help="The most users for an item.")] = 100,
+    k: Annotated[
+        int, Option("-k", min=1, metavar="N", help="The maximum number of users for each item.")
+    ] = 100,
     among: Annotated[
-        Path | None, Option(metavar="FILE", help="List only these users, one id a line.")
+        Path | None,
+        Option(
+            metavar="FILE", help="List only the users in this file, which has one id on each line."
+        ),
     ] = None,
     exclude: Annotated[
-        Path | None, Option(metavar="FILE", help="Never list these users, one id a line.")
+        Path | None,
+        Option(
+            metavar="FILE", help="Never list the users in this file, which has one id on each line."
+        ),
     ] = None,
     include_seen: Annotated[
         bool | None,
         Option(
             "--include-seen/--exclude-seen",
-            help="Whether to list users who have had the item. By default, only after --repeats.",
+            help="Whether to list users who have already interacted with the item. Default: only "
+            "if the model was fitted with --repeats.",
         ),
     ] = None,
     unknown: Annotated[
-        Literal["error", "skip"], Option(help="What an unknown item gets: an error, or no rows.")
+        Literal["error", "skip"],
+        Option(help="How to treat an unknown item: stop with an error, or skip it."),
     ] = "error",
     columns: Annotated[
         list[str] | None,
-        Option(metavar="COL", help="Add this column of the table of users. It may repeat."),
+        Option(metavar="COL", help="Add this column of the user table to the output. Repeatable."),
     ] = None,
     device: options.Device = "cpu",
     out: options.TableOut = None,
@@ -165,7 +204,14 @@ def audience(
     encoding: options.Encoding = None,
     plugins: options.Plugins = None,
 ) -> None:
-    """List the best users for an item."""
+    """Find the users who are most likely to want an item.
+
+    The output has the columns item, user, rank and score.
+
+    \b
+    Example:
+      pyg-rec audience shop.rec --item sku4 -k 500 --out mailing.csv
+    """
     if bool(item) == (items is not None):
         raise ValueError("name the items with either --item or --items")
     check_table_out(out, model_file, items, among, exclude)
@@ -189,13 +235,20 @@ def audience(
 def explain(
     model_file: options.ModelFile,
     *,
-    user: Annotated[str, Option(metavar="ID", help="The user.")],
-    item: Annotated[str, Option(metavar="ID", help="The item whose score is to be explained.")],
+    user: Annotated[str, Option(metavar="ID", help="The user whose history explains the score.")],
+    item: Annotated[str, Option(metavar="ID", help="The item whose score to explain.")],
     columns: lists.Columns = None,
     raw_ids: options.RawIds = False,
     plugins: options.Plugins = None,
 ) -> None:
-    """Say which of a user's own items led to an item."""
+    """Explain an item's score by the items in a user's history.
+
+    The output has the columns source, item and contribution. The contributions sum to the score.
+
+    \b
+    Example:
+      pyg-rec explain shop.rec --user c17 --item sku4
+    """
     import_libraries(plugins)
     from pyg_rec.cli.tables import write_table
 
@@ -241,7 +294,8 @@ def _warn_of_users_without_candidates(allowed: Any, owners: "pd.Index", path: Pa
         return
     if len(left_out := owners[IdMap(allowed["user"].unique()).indices(owners).numpy() < 0]):
         warnings.warn(
-            f"{len(left_out):,} of the {len(owners):,} users have no items in {path.name}, so they "
-            f"get no list; one is {left_out[:1].tolist()[0]!r}",
+            f"{len(left_out):,} of the {len(owners):,} users have no items in {path.name}, such "
+            f"as {left_out[:1].tolist()[0]!r}, so they get no list; add rows for them, or "
+            "recommend to them without --items",
             stacklevel=2,
         )

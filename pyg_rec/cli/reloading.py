@@ -1,4 +1,4 @@
-"""The model that a server answers from, which follows its file."""
+"""Hold the model that a server answers from, and reload it when its file changes."""
 
 import ctypes
 import gc
@@ -30,7 +30,7 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Loaded:
-    """A request reads this once, so that one model gives the whole of its answer."""
+    """A model and its metadata. A request reads this once, so a reload cannot split a reply."""
 
     model: Recommender
     summary: dict[str, Any]
@@ -43,19 +43,20 @@ class WatchedModel:
 
     def __init__(self, path: Path, device: str) -> None:
         self._path, self._device = path, device
-        self.uses_faiss = False  # Once a client does, a new model builds its index beforehand.
+        # Once a client uses Faiss, a new model builds its index before it serves.
+        self.uses_faiss = False
         self._seen = self._tried = self._version()
         self._retry_at = math.inf
         self._retired: list[weakref.ref[Recommender]] = []
         self.current = self._load()
 
     def start(self) -> None:
-        """Follow the file from now on, in a thread of its own."""
+        """Start a thread that watches the file."""
 
         def watch() -> None:
             try:
                 _warm_graph(self.current.model)
-            except Exception as error:  # It still recommends, and its file must be followed.
+            except Exception as error:  # The model can still recommend, so keep watching.
                 _log.warning("this model may fail on histories and /explain: %s", one_line(error))
             while True:
                 time.sleep(_POLL_SECONDS)
@@ -78,8 +79,8 @@ class WatchedModel:
         try:
             loaded = self._load()
             _warm_graph(loaded.model)
-        except Exception as error:  # Whatever a file or a plugin does, the old model goes on.
-            if isinstance(error, MemoryError | OSError):  # These can pass with no new file.
+        except Exception as error:  # After any failure, the old model keeps serving.
+            if isinstance(error, MemoryError | OSError):  # These can clear up without a new file.
                 self._retry_at = time.monotonic() + _RETRY_SECONDS
             cause = one_line(error) or type(error).__name__
             if cause != self.current.reload_error:
@@ -132,7 +133,7 @@ def _warm(model: Recommender, faiss: bool) -> None:
 
 
 def _warm_graph(model: Recommender) -> None:
-    """Make the calls that may build the graph and import PyG, for which the port does not wait."""
+    """Make the calls that may build the graph and import PyG. The port opens before they end."""
     user, item = _known_pair(model)
     calls: dict[str, Callable[[], object]] = {
         "history": lambda: model.recommend([user, ""], history={user: [item], "": [item]}),

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 _LEADING = {
     "hit_ratio": "share of users with a held-out item in their top {}",
     "recall": "share of a user's held-out items in their top {}",
-    "ndcg": "how near the top those items are, from 0 to 1",
+    "ndcg": "how near the top the held-out items rank, from 0 to 1",
 }
 
 
@@ -22,12 +22,12 @@ def print_metrics(metrics: "Metrics", split: str) -> None:
         echo(f"  {name:<{width}}{value:10.4f}")
     if len(segments := metrics.segments[metrics.segments.users > 0]) > 1:
         shown = segments.filter(regex="^(users|pairs|(recall|ndcg)@.*)$").rename_axis(None)
-        echo("By segment, with the users and items that are left out above:")
+        echo("By segment, including the users and items that the metrics above leave out:")
         echo(_indented(shown.to_string(float_format="{:.4f}".format)))
 
 
 def print_fit(result: "Comparison", *, all_metrics: bool) -> None:
-    """Print the first recipe's leading metrics in plain words, beside those of any second."""
+    """Print the fitted recipe's main metrics with their meanings, beside the baseline's."""
     from pyg_rec.api.comparison import by_segment
     from pyg_rec.evaluation.segments import ALL_USERS, NEW_USERS
 
@@ -54,12 +54,12 @@ def print_fit(result: "Comparison", *, all_metrics: bool) -> None:
         values = " and ".join(f"{value:.4f} with {label}" for label, value in new[metric].items())
         echo(
             f"{count:,.0f} new users, with {new.pairs.iloc[0] / everyone.pairs.iloc[0]:.0%} of the "
-            f"held-out pairs, are not counted above. Their {metric} is {values}."
+            f"held-out interactions, are not counted above. Their {metric} is {values}."
         )
     if all_metrics:
         echo(by_segment(result.segments, metric))
     else:
-        echo("For the other metrics and the segments, pass --all-metrics.")
+        echo("For more metrics, and results by user and item segment, pass --all-metrics.")
 
 
 def _print_heading(split: str, users: int, protocol: str) -> None:

@@ -1,4 +1,4 @@
-"""The files that say who gets a list, and which items it may have."""
+"""Read the files that choose the users who get lists, and that allow or block items."""
 
 import warnings
 from collections.abc import Sequence
@@ -27,15 +27,15 @@ class RuleFiles:
     """Reads files about one model's users and items, and reports the ids that it does not know.
 
     Attributes:
-        names: For ``"user"`` and ``"item"``, names of the column to try before the usual ones.
-        guests: Those who get lists, if some may be unknown to the model.
+        names: For ``"user"`` and ``"item"``, the column names to try before the usual ones.
+        recipients: The users who get lists, if some of them may be unknown to the model.
     """
 
     users: IdMap
     items: IdMap
     names: dict[str, list[str]]
     encoding: str = "utf-8"
-    guests: pd.Index | None = None
+    recipients: pd.Index | None = None
 
     def filters(self, only: Path | None, never: Sequence[Path]) -> dict[str, Filter | None]:
         """Return ``items`` and ``exclude`` for ``recommend``."""
@@ -45,7 +45,7 @@ class RuleFiles:
         shared = self.items.ids[:0].append([block for block in blocks if block.ndim == 1])
         if not own:
             return {"items": allowed, "exclude": shared if blocks else None}
-        if len(shared):  # `exclude` is taken, so these leave the allowed items.
+        if len(shared):  # `exclude` holds the per-user rows, so remove these from `items`.
             allowed = self.items.ids if allowed is None else allowed
             allowed = allowed[~(allowed if allowed.ndim == 1 else allowed["item"]).isin(shared)]
         is_mixed = len({block["user"].dtype for block in own}) > 1
@@ -53,7 +53,7 @@ class RuleFiles:
         return {"items": allowed, "exclude": pd.concat(own, ignore_index=True)}
 
     def item_filter(self, path: Path, *, allows: bool, per_user: bool = True) -> Filter:
-        """Return the known items of a file: each user's own, if it has a column of users."""
+        """Return a file's known items, per user if the file has a user column."""
         with rereadable(path) as source:
             table, at = self._open(source, "item")
             names = table.names if table is not None and table.names and per_user else []
@@ -71,8 +71,8 @@ class RuleFiles:
                 ids, num_rows = _distinct_ids(table, at)
                 if per_user and not allows and table.width > 1 and num_rows > len(ids):
                     warnings.warn(
-                        f"the items of {path.name} are blocked for everyone; if one of its columns "
-                        "holds users, call that column user",
+                        f"the items of {path.name} are blocked for everyone, since it has no user "
+                        "column; to block them per user, name that column 'user'",
                         stacklevel=2,
                     )
         indices = self._indices(ids, "item", path, allows)
@@ -83,7 +83,7 @@ class RuleFiles:
         with rereadable(path) as source:
             table, at = self._open(source, "user")
             if table is not None and at is None and table.width > 1:
-                raise ValueError(f"{path} must have one id a line, or a column named 'user'")
+                raise ValueError(f"{path} must have one id on each line, or a column named 'user'")
             return as_ids([]) if table is None else _distinct_ids(table, at or 0)[0]
 
     def user_filter(self, path: Path, *, allows: bool) -> pd.Index:
@@ -106,19 +106,25 @@ class RuleFiles:
         # A failed export of the stock must not replace yesterday's lists with empty ones.
         if needs_one and not (indices >= 0).any():
             raise ValueError(
-                f"nothing could be listed: {path.name} has {len(ids):,} ids, and none is among "
-                f"the model's {role}s, which are like {known.ids[:1].tolist()[0]!r}"
+                f"nothing could be listed: {path.name} has {len(ids):,} ids, and none is among the "
+                f"model's {role}s, whose ids look like {known.ids[:1].tolist()[0]!r}; check the "
+                "file and how its ids are spelled"
             )
         warn_of_unknown(ids, indices, role, path)
         return indices
 
     def _check_users(self, users: pd.Index, where: str, allows: bool) -> None:
-        known = [self.users] if self.guests is None else [self.users, IdMap(self.guests.unique())]
+        known = (
+            [self.users]
+            if self.recipients is None
+            else [self.users, IdMap(self.recipients.unique())]
+        )
         if len(users) == 0 or any((ids.indices(users) >= 0).any() for ids in known):
             return
         reason = (
-            f"no id in {where} is among the model's users, which are like "
-            f"{self.users.ids[:1].tolist()[0]!r}; for the same items for everyone, leave it out"
+            f"no id in {where} is among the model's users, whose ids look like "
+            f"{self.users.ids[:1].tolist()[0]!r}; check the ids, or remove that column to apply "
+            "the items to everyone"
         )
         if allows:
             raise ValueError(f"nothing could be listed: {reason}")
@@ -135,7 +141,7 @@ def warn_of_unknown(ids: pd.Index, indices: Any, role: str, path: Path) -> None:
 
 
 def _distinct_ids(table: Table, at: int) -> tuple[pd.Index, int]:
-    """Also return how many rows have an id."""
+    """Return the distinct ids in the column ``at``, and the number of rows that have an id."""
     where = f"the column {table.label(at)!r} of {table.name}"
     try:
         codes, values = encode_ids(table.load([at])[0], table, where)

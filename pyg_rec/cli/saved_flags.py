@@ -1,4 +1,4 @@
-"""Which of the flags that a model's table was read with apply to a later table."""
+"""Decide which flags of a model's training table apply to a table that is read later."""
 
 from contextlib import suppress
 from typing import Any
@@ -17,7 +17,7 @@ _OF_COLUMN |= {"target": "event", "day_first": "time", "time_format": "time"}
 
 
 def saved_options(model: Recommender, ignored: bool, *, without: str = "") -> Options | None:
-    """How the model's table was read, if its file says so, but for the column of one role."""
+    """Return how the model's table was read, if recorded, less the column role ``without``."""
     record = None if ignored else getattr(model._graph, "read_options", None)
     return record and record | {
         key: {role: column for role, column in record[key].items() if role != without}

@@ -24,24 +24,35 @@ def serve(
     model_file: options.ModelFile,
     *,
     host: Annotated[
-        str, Option(metavar="ADDRESS", help="Where to listen. 0.0.0.0 lets other machines in.")
+        str,
+        Option(
+            metavar="ADDRESS",
+            help="The address to listen on. 0.0.0.0 accepts requests from other machines.",
+        ),
     ] = "127.0.0.1",
     port: Annotated[
-        int, Option(min=0, max=65535, metavar="N", help="The port. 0 takes any free one.")
+        int,
+        Option(min=0, max=65535, metavar="N", help="The port to listen on. 0 picks a free one."),
     ] = 8000,
     max_rows: Annotated[
-        int, Option(min=10, metavar="N", help="The most rows that one request may ask for.")
+        int,
+        Option(min=10, metavar="N", help="The maximum number of rows that a request may ask for."),
     ] = 100_000,
     max_bytes: Annotated[
-        int, Option(min=1, metavar="N", help="The longest body that a request may have.")
+        int, Option(min=1, metavar="N", help="The maximum size of a request's body, in bytes.")
     ] = 8 * 2**20,
     device: options.Device = "cpu",
     plugins: options.Plugins = None,
 ) -> None:
-    """Answer requests for lists over HTTP.
+    """Serve recommendations over HTTP.
 
-    The model is loaded again whenever its file is replaced. If PYG_REC_TOKEN is set, a request must
-    have the header `Authorization: Bearer TOKEN`. The page /docs describes the routes.
+    The model is reloaded whenever its file is replaced. If the environment variable PYG_REC_TOKEN
+    is set, each request needs the header `Authorization: Bearer TOKEN`. The page /docs describes
+    the routes.
+
+    \b
+    Example:
+      pyg-rec serve shop.rec --port 8000
     """
     try:
         import fastapi  # noqa: F401
@@ -78,7 +89,8 @@ def serve(
 def warn_if_exposed(address: str, token: bytes | None) -> None:
     if token is None and not ip_address(address).is_loopback:
         _log.warning(
-            "anyone who can reach %s can read every user's lists and history; set %s",
+            "anyone who can reach %s can read every user's lists and history; set the environment "
+            "variable %s to require a token",
             address,
             TOKEN_VARIABLE,
         )

@@ -9,11 +9,14 @@ from pyg_rec.cli.messages import tell
 
 
 def applicable(known: Collection[str], whose: str, **flags: Any) -> dict[str, Any]:
-    """The flags that were given and are ``known``. A script can so pass them to any recipe."""
+    """Return the given flags that are ``known`` settings, and print a note for the others.
+
+    A script can then pass the same flags to any recipe.
+    """
     given = {name: value for name, value in flags.items() if value is not None}
     for name in given:
         if name not in known:
-            tell(f"note: --{name.replace('_', '-')} changes nothing for {whose}")
+            tell(f"note: --{name.replace('_', '-')} changes nothing for {whose}, so it is ignored")
     return {name: value for name, value in given.items() if name in known}
 
 
@@ -50,7 +53,7 @@ def _parts(flag: str, form: str, assignments: list[str] | None) -> Iterator[tupl
 
 
 def _spelled(name: str) -> str:
-    """Letter case is free, unless a recipe has a setting of exactly this name, such as ``K``."""
+    """Lower-case a name, unless a recipe has a setting of exactly that name, such as ``K``."""
     from pyg_rec._registry import registered
 
     recipe, dot, setting = name.rpartition(".")
@@ -70,7 +73,7 @@ def _value(text: str) -> Any:
 
 @contextmanager
 def blaming_settings(assignments: list[str] | None, flag: str = "--set") -> Iterator[None]:
-    """``--set`` takes a value of any type, so with it a ``TypeError`` is the user's mistake."""
+    """Report a ``TypeError`` as a bad ``--set`` value, since that flag accepts any type."""
     try:
         yield
     except TypeError as error:

@@ -1,4 +1,4 @@
-"""What SOURCE, ``--val``, ``--test`` and ``--test-from`` name."""
+"""Load the data that SOURCE, ``--val``, ``--test`` and ``--test-from`` name."""
 
 import glob
 from collections.abc import Callable, Sequence
@@ -44,9 +44,10 @@ from pyg_rec.transforms import KCore, TimeSplit
 
 @dataclass(frozen=True)
 class Loaded:
-    """All that may be trained on and, if there is one, a test graph and what to call that.
+    """A command's data: the whole ``graph``, and its training, test and validation parts.
 
-    ``train`` is ``graph`` itself, unless the test graph was cut out of it.
+    ``train`` is ``graph`` itself, unless the test graph was cut out of it. ``test_name`` describes
+    the test split in reports.
     """
 
     graph: HeteroData
@@ -71,8 +72,9 @@ def load_source(
         raise ValueError("--test and --test-from both say what to measure on; give one of them")
     if not to_fit and table != table.of_log():
         raise ValueError(
-            "a model holds its own tables of items and users, so leave out --items and --users; "
-            "to add rows to them, run `pyg-rec update`"
+            "a model holds its own tables of items and users, so leave out --items and --users; to "
+            "add rows to those tables, run `pyg-rec update`, and to limit the recommended items, "
+            "pass --among"
         )
     if "-" in (table.items, table.users) and launched_size() > 1:
         raise ValueError("the ranks cannot share standard input; save the table as a file")
@@ -128,18 +130,21 @@ def read_table(
     to_fit: bool = False,
     like: Options | None = None,
 ) -> HeteroData:
-    """A table that is not ``to_fit`` holds new or held-out rows. ``like`` is a model's record."""
+    """Read a table to fit or, unless ``to_fit``, a table of new or held-out rows.
+
+    ``like`` records how a model's training table was read.
+    """
     for path in paths:
         if is_stored(path):
             raise ValueError(
-                f"{str(path)!r} is a model or a checkpoint, and a table is needed here"
+                f"{str(path)!r} is a model or a checkpoint, but a table is needed here"
             )
         if str(path) == "-" and launched_size() > 1:
             raise ValueError("the ranks cannot share standard input; save the table as a file")
     given, name = table.given(), " ".join(map(str, paths))
-    # Such rows are too sparse for a k-core.
+    # New or held-out rows are too sparse for a k-core.
     if not to_fit and given.pop("min_interactions", None) is not None and not quiet:
-        tell(f"note: --min-interactions is for a table to fit, so it is not applied to {name}")
+        tell(f"note: --min-interactions applies only to training data, and is ignored for {name}")
     with rereadable(paths[0] if len(paths) == 1 else [*paths]) as source:
         saved = {} if like is None else options_for(source, like, given)
         day_first = saved.pop("day_first", None)
@@ -150,11 +155,11 @@ def read_table(
             read = partial(_read_with_any_target, read)
         try:
             graph = read()
-        except DayOrderError:  # A week's dates may not show which comes first, where a year's did.
+        except DayOrderError:  # A short table may not show whether the day or the month is first.
             if day_first is None:
                 raise
             graph = read(day_first=day_first)
-    if not to_fit:  # Its advice is about validation.
+    if not to_fit:  # The advice to name a time column concerns only validation.
         graph.read_report.pop("unused_time_column", None)
     if not quiet:
         tell(describe(graph))
@@ -162,7 +167,7 @@ def read_table(
 
 
 def _read_with_any_target(read: Callable[..., HeteroData], **keywords: Any) -> HeteroData:
-    """New rows may be only views. The model then says which kinds it predicts."""
+    """Read new rows even if none has the target event type, as when all are views."""
     try:
         return read(**keywords)
     except NoTargetError:
@@ -189,7 +194,7 @@ def _is_dataset(source: str) -> bool:
     if path.exists() or source == "-" or glob.escape(source) != source:
         return False
     raise FileNotFoundError(
-        f"{source!r} is no file, folder or dataset; the datasets are {', '.join(NAMES)}"
+        f"{source!r} is not a file, a folder or a dataset; the datasets are {', '.join(NAMES)}"
     )
 
 
@@ -201,7 +206,7 @@ def _is_in_split_folder(name: str, table: TableOptions) -> bool:
 
 
 def _note_validation_file(folder: Path) -> None:
-    """It is not used unasked, so that a command's results do not depend on a file's presence."""
+    """Mention a validation file. Using it unasked would let its presence change the results."""
     for file in sorted(folder.expanduser().glob("val*.txt"))[:1]:
         tell(f"note: to validate on {file.name}, pass {argument('val', str(file))}")
 
@@ -210,11 +215,12 @@ def _load_dataset(source: str, table: TableOptions, flags_are_used: bool) -> Loa
     path = Path(source).expanduser()
     is_split_folder = (path / "train.txt").is_file()
     unused = replace(table, ordered=False).given()
-    if flags_are_used:  # By a table of held-out rows, which has no use for these.
+    if flags_are_used:  # A held-out table uses the reading flags, but not --items or --users.
         unused = {key: value for key, value in unused.items() if key not in table.of_log().given()}
     if unused:
         raise ValueError(
-            f"{named(next(iter(unused)))} applies to a table, and {source!r} is a dataset"
+            f"{named(next(iter(unused)))} applies to a table, and {source!r} is a dataset; leave "
+            "out the flag"
         )
     dataset = SplitFolder(path) if is_split_folder else named_dataset(source.lower())
     graph, test = dataset.published_split() if dataset.has_published_split else (dataset[0], None)
@@ -225,7 +231,10 @@ def _load_dataset(source: str, table: TableOptions, flags_are_used: bool) -> Loa
 
 def _cut_at(moment: datetime, loaded: Loaded, table: TableOptions, merges: bool) -> Loaded:
     if loaded.test is not None:
-        raise ValueError("--test-from does not apply: this source has a test split of its own")
+        raise ValueError(
+            "--test-from does not apply: this source has a test split of its own; leave out the "
+            "flag"
+        )
     if "time" not in loaded.graph[EDGE]:
         raise ValueError("--test-from needs the rows' times; name their column with --time")
     with naming_flags(test="--test-from"):
@@ -234,13 +243,14 @@ def _cut_at(moment: datetime, loaded: Loaded, table: TableOptions, merges: bool)
         train, test, whole = map(without_log, (train, test, loaded.graph))
         del whole.read_options["arguments"]["repeats"]
         loaded = replace(loaded, graph=whole)
-    if table.min_interactions is not None:  # Again, lest later rows decide who is trained on.
+    # Filter again, so that test rows do not decide who is trained on.
+    if table.min_interactions is not None:
         train = _own_core(without_labels(train), table.min_interactions)
     return Loaded(loaded.graph, train, test, f"the rows from {moment}".removesuffix(" 00:00:00"))
 
 
 def _own_core(past: HeteroData, k: int) -> HeteroData:
-    """Every node stays, since Ctrl-C puts the weights of this fit on the whole graph."""
+    """Keep the k-core's edges, but every node: Ctrl-C saves these weights with the whole graph."""
     try:
         core = KCore(k)(past)
     except ValueError as error:

@@ -16,7 +16,7 @@ def import_libraries(plugins: Iterable[str] | None = None, *, pyg: bool = True) 
     """Import torch, PyG if it is wanted, and then the modules that ``--plugin`` names."""
     library = "torch_geometric" if pyg else "torch"
     if library not in sys.modules and gc.isenabled():
-        gc.disable()  # They make a million lasting objects, which it would scan many times.
+        gc.disable()  # The imports create a million lasting objects, which it would rescan.
         try:
             import_module("pyg_rec.serving")
             import_module(library)

@@ -25,7 +25,7 @@ Blocks = Iterable[pd.DataFrame]
 
 
 def write_table(blocks: Blocks, out: Path | None, max_rows: int, *, raw_ids: bool) -> None:
-    """``blocks`` has at least one frame, and is not started if ``out`` cannot hold the result."""
+    """Write ``blocks``, at least one frame. The row limit is checked before any is computed."""
     write = _WRITERS[".csv" if out is None else out.suffix.lower()]
     if write is _write_excel and max_rows > EXCEL_ROWS:
         raise ValueError(
@@ -42,7 +42,7 @@ def write_table(blocks: Blocks, out: Path | None, max_rows: int, *, raw_ids: boo
 
 
 def _without_formulas(blocks: Blocks) -> Blocks:
-    """An apostrophe is the one way in which CSV can keep a spreadsheet from running a cell."""
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
     example = None
     for block in blocks:
         for name, ids in block.items():

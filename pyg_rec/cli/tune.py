@@ -20,22 +20,29 @@ if TYPE_CHECKING:
 def tune(
     source: options.Source,
     *,
-    recipe: Annotated[str, Option(metavar="NAME", help="One that `pyg-rec recipes` lists.")],
+    recipe: Annotated[
+        str, Option(metavar="NAME", help="The recipe to tune. `pyg-rec recipes` lists them.")
+    ],
     search: Annotated[
         list[str] | None,
         Option(
             metavar="NAME=VALUES",
-            help="A range such as lr=0.001..0.1, or choices such as num_layers=1,2,3. It may "
-            "repeat. By default, the recipe's usual space.",
+            help="A setting to search, as a range such as lr=0.001..0.1 or as choices such as "
+            "num_layers=1,2,3. Repeatable. Default: the recipe's own search space.",
         ),
     ] = None,
     settings: options.Settings = None,
     trials: Annotated[
         int | None,
-        Option(min=1, metavar="N", help="The most to make: 20, or all that --time-budget allows."),
+        Option(
+            min=1,
+            metavar="N",
+            help="The maximum number of trials. Default: 20, or as many as --time-budget allows.",
+        ),
     ] = None,
     time_budget: Annotated[
-        float | None, Option(metavar="SECONDS", help="Start no trial or epoch after this long.")
+        float | None,
+        Option(metavar="SECONDS", help="Start no new trial or epoch after this many seconds."),
     ] = None,
     val: options.Val = None,
     test: options.Test = None,
@@ -49,9 +56,14 @@ def tune(
     plugins: options.Plugins = None,
     table: TableOptions,
 ) -> None:
-    """Search a recipe's settings, and print the fit command for the best.
+    """Search for a recipe's best settings (hyperparameters).
 
-    The search never sees the rows that this fit command will test on.
+    It prints the best trials, and a fit command that tests the best settings. The search never sees
+    the rows that this command tests on.
+
+    \b
+    Example:
+      pyg-rec tune orders.csv --recipe mf --search lr=0.001..0.1 --trials 10
     """
     import_libraries(plugins)
     from pyg_rec._devices import checked_device
@@ -81,7 +93,7 @@ def tune(
             **fixed,
         )
 
-    unused = tuned.recipe.unused_arguments(val is not None)  # They would only bring warnings.
+    unused = tuned.recipe.unused_arguments(val is not None)  # fit would warn about these.
     best = _changed_settings(tuned.recipe, unused)
     texts = {name: v if isinstance(v, str) else json.dumps(v) for name, v in best.items()}
     flags: dict[str, Any] = {
@@ -101,7 +113,10 @@ def tune(
     }
     command = f"pyg-rec fit {shlex.join(source)} {as_flags(flags)}"
     if not as_json:
-        echo(f"{tuned}\nTo test the best settings, run this. Add --out MODEL to save the model.")
+        echo(
+            f"{tuned}\nTo test the best settings, run this command. Add --out MODEL to save the "
+            "model."
+        )
         echo(command)
         return
     rows = tuned.trials.astype(object).where(tuned.trials.notna(), None).to_dict("records")
@@ -111,7 +126,7 @@ def tune(
 
 
 def _changed_settings(recipe: "Recipe", unused: Collection[str]) -> dict[str, Any]:
-    """Return what ``--set`` must say to make ``recipe`` of its name."""
+    """Return the settings that differ from the recipe's defaults, as values for ``--set``."""
     from pyg_rec.recipes.registry import make_recipe
     from pyg_rec.storage.values import plain
 
@@ -119,8 +134,11 @@ def _changed_settings(recipe: "Recipe", unused: Collection[str]) -> dict[str, An
     for name, setting in recipe.settings().items():
         if name in unused or (value := plain(setting)) == plain(defaults[name]):
             continue
-        try:  # A recipe inside another goes by its name, and its settings are chosen again.
+        try:  # A nested recipe is given by name, and its settings are chosen again.
             changed[name] = json.loads(json.dumps(getattr(value, "name", value)))
         except TypeError:
-            tell(f"warning: the best {name} is {value!r}, which no flag can give; fit it in Python")
+            tell(
+                f"warning: the best {name} is {value!r}, which no flag can give; to use it, call "
+                "pyg_rec.fit in Python"
+            )
     return changed

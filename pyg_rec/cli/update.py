@@ -25,13 +25,20 @@ _FORMAT: dict[str, Any] = {"encoding": "utf-8", "decimal": None, "day_first": No
 def update(
     model_file: options.ModelFile,
     rows: Annotated[
-        list[str] | None, Argument(metavar="[TABLE]", help="The new interactions only.")
+        list[str] | None, Argument(metavar="[TABLE]", help="A table of only the new interactions.")
     ] = None,
     *,
-    out: Annotated[Path, Option(metavar="MODEL", help="Save the result here; it may be MODEL.")],
+    out: Annotated[
+        Path,
+        Option(metavar="MODEL", help="Save the updated model to this file, which may be MODEL."),
+    ],
     epochs: Annotated[
         int | None,
-        Option(min=1, metavar="N", help="Train this many more; by default a share of the fit's."),
+        Option(
+            min=1,
+            metavar="N",
+            help="Train for this many more epochs. Default: about a seventh of the original fit's.",
+        ),
     ] = None,
     seed: options.Seed = 0,
     device: options.Device = "cpu",
@@ -40,14 +47,25 @@ def update(
     plugins: options.Plugins = None,
     table: TableOptions,
 ) -> None:
-    """Add new interactions, or new rows of --items or --users, to a model."""
+    """Add new interactions, items or users to a saved model.
+
+    The new table is read with the flags that the model's training table was read with. With only
+    --items or --users, nothing is trained.
+
+    \b
+    Example:
+      pyg-rec update shop.rec today.csv --items new-products.csv --out shop.rec
+    """
     rows, of_log = rows or [], table.of_log()
     if not rows and table.items is None and table.users is None:
         raise ValueError(
             "there is nothing to add; give a table of interactions, --items or --users"
         )
     for name in () if rows else sorted(of_log.given().keys() - _FORMAT.keys()):
-        raise ValueError(f"{named(name)} describes a table of interactions, which is not given")
+        raise ValueError(
+            f"{named(name)} describes a table of interactions, which is not given; give the table, "
+            "or leave out the flag"
+        )
     check_out(out, *rows, *plugin_files(plugins))
     import_libraries(plugins)
     from pyg_rec.cli.saved_flags import saved_options
@@ -72,7 +90,10 @@ def update(
     for problem in empty:
         tell(f"warning: {problem}{', so the model stays as it is' * (not added)}")
     if "new_rows" in added and "time" in old._graph[EDGE] and not is_ordered(added["new_rows"]):
-        tell("note: the model has times; with no --time, these rows are its latest, in their order")
+        tell(
+            "note: the model has times and the new rows have none, so they count as the latest, in "
+            "file order; to use their own times, pass --time"
+        )
     if rows and "new_rows" not in added:
         epochs = None  # There is nothing to train on today.
     new = old
