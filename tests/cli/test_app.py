@@ -1,3 +1,4 @@
+import shlex
 import subprocess
 import sys
 
@@ -30,8 +31,17 @@ def test_help_the_version_and_a_wrong_flag_import_nothing_slow():
     assert {"typer", "torch", "pandas", "pyarrow", "numpy"} & set(modules.split()) == {"typer"}
 
 
+@pytest.mark.parametrize("name", [name for name in COMMANDS if name != "recipes"])
+def test_help_has_an_example_whose_flags_parse(name):
+    command = typer.main.get_command(app).commands[name]
+    program, shown, *arguments = shlex.split(command.help.partition("Example:")[2])
+    assert (program, shown) == ("pyg-rec", name)
+    command.make_context(name, arguments)  # It raises for an unknown, invalid or missing flag.
+    assert [each.name for each in command.params if not each.help] == []
+
+
 @pytest.mark.parametrize(("flag", "status"), [("--version", 0), ("--no-such-flag", 2)])
-def test_the_quick_exit_keeps_the_status_the_output_and_the_libraries_handlers(flag, status):
+def test_quick_exit_keeps_the_status_flushes_output_and_runs_atexit_handlers(flag, status):
     script = """
 import atexit, pyg_rec.cli
 class Held:

@@ -107,7 +107,7 @@ def test_a_failure_in_a_later_block_leaves_the_old_file(name, capsys):
     flags = "--history", "log.csv", "--unknown", "error", "--out", name
     status, _, err = run(capsys, "recommend", "m", *flags)
     assert status == 1
-    assert err.endswith("'nobody'\n")
+    assert "'nobody'; check the id, or pass --unknown 'skip'" in err
     assert Path(name).read_text() == "old"
     assert {path.name for path in Path().iterdir()} == {"m", "log.csv", name}
 
@@ -135,7 +135,7 @@ def test_filters_come_from_files(model, capsys):
     )
 
 
-def test_histories_are_read_by_their_own_flags(model, capsys):
+def test_recommend_reads_a_history_file_with_its_column_flags(model, capsys):
     Path("guests.txt").write_text("what\twho\n007\tb\ni1\ta\ni2\tb\ngone\tc\n")
     flags = "--user-column", "who", "--item-column", "what", "--separator", r"\t"
     rules = "--diversity", 0.7, "-k", 12, "--raw-ids"
@@ -144,7 +144,7 @@ def test_histories_are_read_by_their_own_flags(model, capsys):
     assert_prints(out, model.recommend_from_history(histories, 12, diversity=0.7))
 
 
-def test_similar_and_explain(model, capsys):
+def test_similar_and_explain_print_what_python_returns(model, capsys):
     _, out, _ = run(capsys, "similar", "m", "--item", "007", "-k", 3, "--raw-ids")
     assert_prints(out, model.similar_items(["007"], 3))
     _, out, _ = run(capsys, "explain", "m", "--user", USERS[0], "--item", "7")
@@ -208,7 +208,7 @@ def test_every_keyword_of_the_reader_is_a_flag(capsys):
         ("info log.csv --min-interactions 99", 1, "99"),
     ],
 )
-def test_a_mistake_is_one_line(command, status, advice, capsys):
+def test_invalid_input_gives_a_one_line_error(command, status, advice, capsys):
     Path("gone.txt").write_text("gone\n")
     Path("odd.csv").write_text("a,b,c\n1,2,3\n")
     result = run(capsys, *command.split())
@@ -218,7 +218,7 @@ def test_a_mistake_is_one_line(command, status, advice, capsys):
     assert advice in line
 
 
-def test_the_users_own_text_is_never_spelled_as_a_flag(capsys):
+def test_file_and_column_names_in_errors_are_not_rewritten_as_flags(capsys):
     Path("a,time=1.csv").write_text("min_rating,KCore,x user=1\n1,2,3\n")
     err = run(capsys, "info", "a,time=1.csv", "--header")[2]
     assert "Pass --user its" in err
@@ -227,7 +227,7 @@ def test_the_users_own_text_is_never_spelled_as_a_flag(capsys):
         pyg_rec.read_interactions("a,time=1.csv", header=True)
 
 
-def test_a_closed_pipe_is_quiet():
+def test_a_closed_output_pipe_prints_no_error():
     command = [sys.executable, "-m", "pyg_rec", "recommend", "m"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.close()

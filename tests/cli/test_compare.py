@@ -23,7 +23,7 @@ def test_each_run_equals_the_fit_command_at_its_seed(log, capsys):
     assert report["measured_on"] == alone["measured_on"]
 
 
-def test_the_sampled_protocol_with_a_chart(log, tmp_path, capsys):
+def test_compare_runs_the_sampled_protocol_and_saves_a_chart(log, tmp_path, capsys):
     flags = "--recipes popularity,gmf --seeds 1 --epochs 1 --protocol sampled --quiet --plot"
     status, out, err = run(capsys, "compare", log, *flags.split(), tmp_path / "chart.png")
     assert (status, err) == (0, "")
@@ -31,7 +31,7 @@ def test_the_sampled_protocol_with_a_chart(log, tmp_path, capsys):
     assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_epochs_that_no_recipe_has_get_a_note_as_in_fit(log, capsys):
+def test_compare_notes_that_epochs_is_ignored_if_no_recipe_has_epochs(log, capsys):
     status, out, err = run(capsys, "compare", log, "--recipes", "popularity", "--epochs", 2)
     assert status == 0
     assert "popularity" in out
@@ -52,7 +52,7 @@ def test_epochs_that_no_recipe_has_get_a_note_as_in_fit(log, capsys):
         ("--recipes mf --set sampler=hard", "sampler"),
     ],
 )
-def test_a_mistake_is_one_line_and_comes_before_training(log, capsys, flags, cause):
+def test_invalid_flags_give_a_one_line_error_before_training(log, capsys, flags, cause):
     status, out, err = run(capsys, "compare", log, *flags.split())
     assert (status, out) == (1, "")
     assert err.splitlines()[-1].startswith("error: ")

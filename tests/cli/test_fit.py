@@ -41,7 +41,7 @@ def test_a_folder_is_measured_on_its_published_split(tmp_path, capsys):
     assert ["recall@1", "1.0000"] in [line.split()[:2] for line in out.splitlines()]
 
 
-def test_the_seed_fixes_the_split_and_epochs_do_not_move_it(log, capsys):
+def test_the_test_split_depends_on_the_seed_and_not_on_epochs(log, capsys):
     def metrics(*flags):
         out = run(capsys, "fit", log, "--recipe", "popularity", "--json", *flags)[1]
         return json.loads(out)["metrics"]
@@ -69,7 +69,7 @@ def test_the_seed_fixes_the_split_and_epochs_do_not_move_it(log, capsys):
         ("--metric recall", "needs a cutoff"),
     ],
 )
-def test_a_mistake_is_one_line(log, capsys, flags, cause):
+def test_invalid_flags_give_a_one_line_error(log, capsys, flags, cause):
     status, out, err = run(capsys, "fit", log, "--quiet", *flags.split())
     assert (status, out, len(err.splitlines())) == (1, "", 1)
     assert err.startswith("error: ")

@@ -35,7 +35,7 @@ def count_epochs(monkeypatch, interrupt_at=None):
     return epochs
 
 
-def test_the_saved_model_is_refitted_on_all_rows_with_what_was_chosen(log, capsys):
+def test_the_saved_model_is_refitted_on_all_rows_with_the_chosen_epochs(log, capsys):
     assert run(capsys, "fit", log, *QUICK, "--out", "m")[0] == 0
     saved = pyg_rec.load("m")
     assert saved.recipe.epochs == saved.history["ndcg@20"].idxmax() + 1
@@ -72,7 +72,7 @@ def test_a_test_table_is_never_trained_on_and_evaluate_agrees(log, capsys):
     assert measured["dropped"] == {"unknown": 0, "seen": 0}
 
 
-def test_a_date_splits_as_two_tables_would_and_the_model_has_all_rows(log, capsys):
+def test_a_cut_at_a_date_matches_two_separate_tables_and_the_saved_model_has_all_rows(log, capsys):
     rows = pd.read_csv(log)
     is_late = rows.index % 4 == 0
     rows.assign(day=is_late.choose(["2024-02-29 23:59", "2024-03-01 00:00"])).to_csv(log)
@@ -88,7 +88,7 @@ def test_a_date_splits_as_two_tables_would_and_the_model_has_all_rows(log, capsy
     assert report["metrics"].items() < json.loads(out)["runs"][0].items()
 
 
-def test_later_rows_keep_nobody_in_the_k_core(log, capsys, monkeypatch):
+def test_held_out_rows_do_not_count_towards_min_interactions_in_training(log, capsys, monkeypatch):
     rows = pd.read_csv(log)
     is_late = rows.groupby("user").cumcount() >= 2 + rows.groupby("user").ngroup() % 6
     rows.assign(day=is_late.map({False: "2024-02-29", True: "2024-03-01"})).to_csv(log)
@@ -117,7 +117,7 @@ def test_a_test_table_with_nothing_to_measure_is_refused_before_training(log, ca
     assert "nothing is left to measure" in err
 
 
-def test_two_stage_keeps_what_its_ranker_learned_and_reads_histories_by_time(log, capsys):
+def test_two_stage_saves_its_trained_ranker_and_orders_histories_by_time(log, capsys):
     flags = "--recipe two-stage --ordered --epochs 2 --set recency=true --metric recall@5 --out m"
     assert run(capsys, "fit", log, *flags.split())[0] == 0
     model = pyg_rec.load("m")
@@ -151,7 +151,9 @@ def test_a_bad_out_is_refused_before_any_training(out, log, capsys, monkeypatch)
     assert repr(out) in err
 
 
-def test_a_model_whose_folder_went_during_training_is_saved_elsewhere(log, capsys, monkeypatch):
+def test_the_model_is_saved_elsewhere_if_its_folder_is_removed_during_training(
+    log, capsys, monkeypatch
+):
     folder = log.with_name("models")
     folder.mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(log.parent))
@@ -163,7 +165,7 @@ def test_a_model_whose_folder_went_during_training_is_saved_elsewhere(log, capsy
     assert str(spare) in err
 
 
-def test_one_checkpoint_covers_the_trial_and_both_refits(log, capsys, monkeypatch):
+def test_one_checkpoint_resumes_the_validation_run_and_both_refits(log, capsys, monkeypatch):
     with monkeypatch.context() as patch:
         epochs = count_epochs(patch)
         _, unbroken, _ = run(capsys, "fit", log, *QUICK, "--out", "unbroken", "--json")
@@ -190,7 +192,7 @@ def test_ctrl_c_stops_a_comparison(log, capsys, monkeypatch):
     assert run(capsys, "compare", log, "--recipes", "mf", "--epochs", 3)[:2] == (130, "")
 
 
-def test_ctrl_c_in_the_trial_saves_a_model_that_knows_every_row(log, capsys, monkeypatch):
+def test_ctrl_c_in_the_validation_run_saves_a_model_with_every_row(log, capsys, monkeypatch):
     count_epochs(monkeypatch, interrupt_at=2)
     status, out, err = run(capsys, "fit", log, *QUICK, "--out", "m")
     assert (status, out) == (130, "")

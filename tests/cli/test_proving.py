@@ -36,7 +36,7 @@ def output(capsys, command):
     return json.loads(out) if "--json" in command else out
 
 
-def test_fit_leads_with_three_metrics_beside_popularitys(model, capsys):
+def test_fit_reports_three_metrics_beside_the_popularity_baseline(model, capsys):
     command = f"fit past.csv --test future.csv --recipe ease {EASE}"
     ours, usual = (
         pyg_rec.evaluate(one, read(FUTURE), 5)
@@ -85,7 +85,7 @@ def test_compare_takes_models_and_lists_and_writes_its_tables(model, capsys):
     assert rows["ndcg@5"].to_dict() == pytest.approx(expected["ndcg@5"].to_dict())
 
 
-def test_the_flags_for_rules_give_what_the_keywords_do(model, capsys):
+def test_rule_flags_match_the_python_keywords_in_evaluate_compare_and_backtest(model, capsys):
     sent, stock = FUTURE[::3][["user", "item"]], CATALOGUE.item[:40].tolist()
     sent.to_csv("sent.csv", index=False)
     CATALOGUE.to_csv("items.csv", index=False)
@@ -101,7 +101,7 @@ def test_the_flags_for_rules_give_what_the_keywords_do(model, capsys):
         assert found["ndcg@5"] == pytest.approx(expected["ndcg@5"])
 
 
-def test_backtest_merges_and_filters_each_past_alone(model, capsys):
+def test_backtest_merges_repeats_and_filters_separately_before_each_cut(model, capsys):
     flags = f"--time day --weight n --min-interactions 3 --recipes ease {EASE} --plot chart.svg"
     report = output(capsys, f"backtest all.csv --cuts 2024-02-20,{CUT} {flags} --json")
     past = read(pd.read_csv("all.csv").query(f"day < '{CUT}'"), weight="n", min_interactions=3)
@@ -125,7 +125,7 @@ def test_backtest_merges_and_filters_each_past_alone(model, capsys):
         ("backtest all.csv --time day --recipes ease --cuts 1.3.2024", 1, "--cuts must be dates"),
     ],
 )
-def test_a_mistake_is_one_line(command, status, cause, model, capsys):
+def test_invalid_flags_give_a_one_line_error(command, status, cause, model, capsys):
     ended, out, err = run(capsys, *command.split(), "--quiet")
     assert (ended, out, len(err.splitlines())) == (status, "", 1)
     assert cause in err

@@ -72,27 +72,29 @@ def test_a_source_may_be_several_files_or_standard_input(ok, monkeypatch, source
         ),
     ],
 )
-def test_the_flag_that_is_advised_mends_the_result(ok, capsys, content, flags, advice, mend, pairs):
+def test_the_flag_that_a_message_suggests_fixes_the_reading(
+    ok, capsys, content, flags, advice, mend, pairs
+):
     Path("log.csv").write_text(content)
     assert advice in run(capsys, "info", "log.csv", *flags.split())[2]
     out, err = ok(f"info log.csv --json {advice} {mend}")
     assert (json.loads(out)["interactions"], err) == (pairs, "")
 
 
-def test_an_id_in_advice_stays_text_for_a_shell(ok):
+def test_an_id_in_a_suggested_flag_is_shell_quoted(ok):
     label = "it's $(date)"
     _, err = ok("info log.csv", {"log.csv": f"user,item\n1,a\n2,a\n3,a\n{label},b\n"})
     assert err.endswith(f"--drop-users {shlex.quote(label)}\n")
 
 
-def test_a_date_cuts_times_that_are_written_as_digits(ok):
+def test_a_cut_at_a_date_works_on_yyyymmdd_times(ok):
     days = ["u,a,01", "v,a,02", "v,b,03", "w,c,04", "u,b,20", "w,a,21"]
     log = "user,item,date\n" + "".join(f"{row[:4]}202401{row[4:]}\n" for row in days)
     ok("fit log.csv --time date", {"log.csv": log})
     assert "(2 users)" in ok("fit log.csv --time date --test-from 2024-01-15")[0]
 
 
-def test_new_and_held_out_rows_are_filtered_as_the_first_were(ok):
+def test_update_and_evaluate_apply_the_saved_min_rating(ok):
     files = {"u.data": RATINGS, "new.tsv": "3\t10\t5\t950\n2\t20\t1\t960\n"}
     ok("fit u.data --min-rating 4 --time timestamp", files)
     assert json.loads(ok("evaluate m new.tsv --json")[0])["users"] == 1
@@ -125,7 +127,7 @@ def test_columns_encoding_and_the_order_of_days_are_remembered(ok, day):
         ("customer,sku\nu1,a1\nu2,b1\n", ""),
     ],
 )
-def test_a_table_of_another_shape_is_read_for_itself(ok, content, flags):
+def test_saved_flags_are_not_applied_to_a_table_of_another_layout(ok, content, flags):
     ok(f"fit log.csv {flags}", {"log.csv": content, "new.csv": "user,item\nu2,7\n"})
     assert "1 new interactions" in ok("update m new.csv --out m")[0]
     assert last_edge() == ("u2", "7")
@@ -137,7 +139,7 @@ def test_histories_are_read_as_the_models_table_was(ok):
 
 
 @pytest.mark.parametrize("content", ["", "user,item,rating\n", "user,item,rating\n1,30,1\n"])
-def test_a_table_with_no_rows_changes_nothing(ok, content):
+def test_update_with_an_empty_table_keeps_the_model(ok, content):
     ok("fit u.data --min-rating 4", {"u.data": RATINGS, "new.csv": content})
     assert "stays as it is" in ok("update m new.csv --out n")[1]
     assert read_file("n", "model").content.keys() == read_file("m", "model").content.keys()
@@ -154,7 +156,7 @@ def test_new_baskets_are_new_users_and_cannot_be_a_test(ok, capsys):
         pyg_rec.evaluate(pyg_rec.load("m"), baskets)
 
 
-def test_the_record_is_optional_and_outside_the_graph(ok, capsys):
+def test_saved_flags_are_optional_and_stored_outside_the_graph(ok, capsys):
     ok(f"fit log.csv {ORDER_FLAGS}", {"log.csv": ORDERS})
     summary = json.loads(ok("info m --json")[0])
     assert (summary["read_with"]["time"], summary["read_with"]["day_first"]) == ("day", True)
@@ -202,7 +204,7 @@ def test_ids_that_look_like_escapes_are_read_back_the_same(ok):
     assert set(pd.read_excel("lists.xlsx", engine="openpyxl")["item"]) >= set(ids[1:3])
 
 
-def test_a_command_in_a_process_of_its_own_reads_a_pipe_and_ends_quietly():
+def test_the_program_reads_standard_input_and_exits_without_warnings():
     script = "import gc, pyg_rec.cli\ntry: pyg_rec.cli.main()\nfinally: print(gc.isenabled())"
     command = [sys.executable, "-c", script, "info", "-", "--json"]
     result = subprocess.run(command, input="user,item\na,b\n", capture_output=True, text=True)

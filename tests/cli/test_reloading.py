@@ -1,4 +1,4 @@
-"""The watcher's steps, taken by hand. test_serve.py has it in a running server."""
+"""Reloading, polled step by step. test_serve.py tests it in a running server."""
 
 import gc
 import weakref
@@ -44,7 +44,7 @@ def test_a_file_is_loaded_once_and_not_while_it_grows(file):
     assert watched.current is second
 
 
-def test_a_link_that_is_pointed_elsewhere_is_followed(tmp_path):
+def test_the_model_is_reloaded_when_its_symlink_changes(tmp_path):
     link = tmp_path / "latest.rec"
     link.symlink_to(FILES / "ease.rec")
     watched = WatchedModel(link, "cpu")
@@ -79,7 +79,7 @@ def test_a_model_that_loads_but_cannot_recommend_is_not_served(file, monkeypatch
     assert after_two_polls(watched) == ("ease", "division by zero")
 
 
-def test_a_lack_of_memory_is_tried_again_with_no_new_file(file, monkeypatch):
+def test_a_reload_that_ran_out_of_memory_is_retried(file, monkeypatch):
     def no_room(*_, **__):
         raise MemoryError
 
@@ -92,7 +92,7 @@ def test_a_lack_of_memory_is_tried_again_with_no_new_file(file, monkeypatch):
     assert after_two_polls(watched) == ("popularity", None)
 
 
-def test_a_model_that_lacks_an_index_in_use_is_served_with_a_warning(file, caplog):
+def test_a_new_model_without_faiss_support_is_served_with_a_warning(file, caplog):
     watched = WatchedModel(file, "cpu")
     watched.uses_faiss = True
     write(file, "itemknn")

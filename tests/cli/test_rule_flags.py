@@ -62,14 +62,14 @@ def printed(capsys, command, expected):
         ("a,b\ni1,3\ni2,19\ni4,3\n", "--user-column b --item-column a"),
     ],
 )
-def test_a_block_list_with_users_blocks_each_ones_own(text, flags, model, capsys):
+def test_an_exclude_file_with_a_user_column_blocks_items_per_user(text, flags, model, capsys):
     Path("sent.csv").write_text(text)
     expected = model.recommend(exclude={3: ["i1", "i4"], 19: ["i2"]}, exclude_seen=False)
     command = f"recommend m --include-seen --exclude sent.csv {flags}"
     assert printed(capsys, command, expected) == ""
 
 
-def test_block_lists_of_both_kinds_join_candidates_and_caps(model, capsys):
+def test_shared_and_per_user_block_lists_combine_with_candidates_and_caps(model, capsys):
     own = {3: ITEMS, 17: ITEMS[:9]}
     pd.Series(own, name="sku").rename_axis("user").explode().to_csv("own.csv")
     Path("sent.csv").write_text("user,item\n3,i1\n")
@@ -85,7 +85,7 @@ def test_block_lists_of_both_kinds_join_candidates_and_caps(model, capsys):
 
 
 @pytest.mark.parametrize("header", ["", "Customer\n", "who\n"])
-def test_a_segment_keeps_its_order_and_one_type_of_id(header, model, capsys):
+def test_a_users_file_keeps_its_order_and_gives_ids_of_one_type(header, model, capsys):
     Path("segment.txt").write_text(header + "9\n2\n\n9\n4\n5\nguest\n")
     run(capsys, "recommend", "m", "--users", "segment.txt", "--out", "lists.parquet")
     expected = model.recommend(["9", "2", "4", "5", "guest"])
@@ -110,7 +110,7 @@ def test_titles_stay_text_in_a_spreadsheet(capsys):
     assert (rows["i1"][0].value, rows["i1"][1].value[:10]) == (None, "2024-01-02")
 
 
-def test_similar_explain_and_audience(model, capsys):
+def test_similar_explain_and_audience_print_what_python_returns(model, capsys):
     printed(capsys, "similar m --columns title", model.similar_items(columns="title"))
     printed(
         capsys,
@@ -140,7 +140,9 @@ def test_similar_explain_and_audience(model, capsys):
         ("audience m --item i1 --columns city", "", 1, "give one as --users"),
     ],
 )
-def test_a_mistake_or_a_doubt_is_one_line(command, text, status, advice, capsys):
+def test_a_bad_filter_file_or_flag_gives_a_one_line_error_or_warning(
+    command, text, status, advice, capsys
+):
     Path("f.csv").write_text(text)
     result = run(capsys, *command.split())
     assert (result[0], len(result[2].splitlines())) == (status, bool(advice))

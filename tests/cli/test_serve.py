@@ -152,7 +152,7 @@ def test_a_reply_is_the_frame_that_python_returns(server, model, path, body):
 
 
 @pytest.mark.parametrize("field", ["items", "exclude", "history"])
-def test_rows_are_a_frame(server, model, field):
+def test_json_rows_are_treated_as_a_data_frame(server, model, field):
     users = ["c3", "c4"]
     rows = rows_of(model.recommend(users, k=2)[["user", "item"]])
     expected = rows_of(model.recommend(users, **{field: pd.DataFrame(rows)}))
@@ -160,7 +160,7 @@ def test_rows_are_a_frame(server, model, field):
     assert server.ask("/recommend", users=users, **{field: rows})["results"] == expected
 
 
-def test_a_date_is_iso_text(server):
+def test_dates_are_returned_in_iso_format(server):
     [row] = server.ask("/recommend", users="c3", k=1, columns=["added"])["results"]
     assert row["added"].startswith("2024-03-01T00:00:00")
 
@@ -188,8 +188,8 @@ def test_a_date_is_iso_text(server):
         ("/recommend", {"max_per": 2}, 422, "max_per must map"),
         ("/similar", {"exclude": {"c3": ["sku1"]}}, 422, "an id in exclude"),
         ("/audience", {"items": None}, 422, "an id in items"),
-        ("/audience", {"items": ["sku1"] * 21}, 413, "items names 21, and with k=100"),
-        ("/recommend", {"users": 1, "history": dict.fromkeys(range(201), 1)}, 413, "history names"),
+        ("/audience", {"items": ["sku1"] * 21}, 413, "items has 21 ids, and with k=100"),
+        ("/recommend", {"users": 1, "history": dict.fromkeys(range(201), 1)}, 413, "history has"),
         ("/recommend", {"k": "3"}, 422, "k must be an integer"),
         ("/recommend", {"k": None}, 422, "k must be an integer"),
         ("/recommend", {"k": "x" * 40_000}, 422, "k must be an integer"),
@@ -250,7 +250,7 @@ def test_text_is_an_id_and_never_a_file(server):
 
 
 @pytest.mark.parametrize("header", [b"", b"Bearer", b"Bearer a-toke", b"Bearer \xe9", b"a-token"])
-def test_without_the_token_only_the_status_is_told(server, header):
+def test_without_the_token_routes_are_refused_and_health_shows_only_the_status(server, header):
     headers = {b"Authorization": header}
     for path, call in CALLS.items():
         reply = server.client.post(path, json=call.example, headers=headers)
@@ -258,7 +258,7 @@ def test_without_the_token_only_the_status_is_told(server, header):
     assert server.client.get("/health", headers=headers).json() == {"status": "ok"}
 
 
-def test_with_no_token_set_none_is_asked_for(server):
+def test_a_server_without_a_token_needs_no_authorization(server):
     async def ask(app):
         async with httpx.AsyncClient(transport=httpx.ASGITransport(app)) as client:
             lists = await client.post("http://localhost/recommend", json={"users": "c3"})
@@ -281,7 +281,7 @@ def test_the_openapi_page_has_every_argument_and_examples_that_work(server):
         assert server.ask(path, **body["example"])["results"]
 
 
-def test_a_slow_request_holds_up_no_other(server):
+def test_a_slow_request_does_not_block_other_requests(server):
     with ThreadPoolExecutor(1) as pool:
         slow = pool.submit(server.ask, "/similar", items=["slow"])
         wait_for((server.folder / "working").exists)
@@ -294,7 +294,7 @@ def test_a_slow_request_holds_up_no_other(server):
         assert slow.result()["results"]
 
 
-def test_a_failure_is_told_to_the_log_and_not_to_the_client(server):
+def test_an_internal_error_is_logged_and_hidden_from_the_client(server):
     reply = server.client.post("/similar", json={"items": ["broken"]})
     assert reply.status_code == 500
     assert "private" not in reply.json()["detail"]
@@ -361,25 +361,25 @@ def refusal(capsys, *args):
     return errors
 
 
-def test_a_port_in_use_is_one_line(server, capsys):
+def test_a_port_in_use_gives_a_one_line_error(server, capsys):
     port = server.client.base_url.port
     errors = refusal(capsys, server.file, "--port", port)
     assert f"port {port}: Address already in use; choose another --port" in errors
 
 
-def test_a_bad_file_is_one_line(tmp_path, capsys):
+def test_a_missing_or_invalid_model_file_gives_a_one_line_error(tmp_path, capsys):
     assert "there is no model file" in refusal(capsys, tmp_path / "a.rec", "--port", 0)
     (tmp_path / "a.rec").write_text("user,item")
     assert "not a pyg-rec model file" in refusal(capsys, tmp_path / "a.rec", "--port", 0)
 
 
 @pytest.mark.parametrize("package", ["fastapi", "uvicorn"])
-def test_a_missing_extra_is_one_line(package, monkeypatch, capsys):
+def test_a_missing_serve_extra_gives_its_install_line(package, monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, package, None)
     assert "pip install fastapi uvicorn" in refusal(capsys, "a.rec", "--port", 0)
 
 
-def test_an_empty_token_does_not_open_the_server(monkeypatch, capsys):
+def test_an_empty_token_is_refused(monkeypatch, capsys):
     monkeypatch.setenv(TOKEN_VARIABLE, "")
     assert "PYG_REC_TOKEN is set but empty" in refusal(capsys, "a.rec", "--port", 0)
 
@@ -388,6 +388,6 @@ def test_an_empty_token_does_not_open_the_server(monkeypatch, capsys):
     ("address", "token", "warns"),
     [("0.0.0.0", None, True), ("::", None, True), ("0.0.0.0", b"t", False), ("::1", None, False)],
 )
-def test_an_open_server_beyond_loopback_is_warned_of(address, token, warns, caplog):
+def test_listening_beyond_loopback_without_a_token_warns(address, token, warns, caplog):
     warn_if_exposed(address, token)
     assert (TOKEN_VARIABLE in caplog.text) == warns

@@ -31,7 +31,7 @@ def _fitted(capsys):
 
 
 @pytest.mark.usefixtures("_fitted")
-def test_info_gives_an_account_of_the_tables(capsys):
+def test_info_describes_the_item_and_user_tables(capsys):
     for source in ("m", READ):
         summary = json.loads(run(capsys, "info", *source.split(), "--json")[1])
         assert summary["item_table"]["features"] == {"brand": "category", "price": "number"}
@@ -81,7 +81,7 @@ def test_update_takes_tables_with_or_without_a_log(capsys):
         ("update m --users users.csv --user-features age --out m", "only name the id column"),
     ],
 )
-def test_a_mistake_names_the_flag(command, advice, capsys):
+def test_a_misused_table_flag_gives_an_error_that_names_it(command, advice, capsys):
     status, _, errors = run(capsys, *command.split())
     assert status == 1
     assert advice in errors

@@ -36,7 +36,7 @@ def report(capsys):
     return report
 
 
-def test_a_space_has_ranges_and_choices():
+def test_search_flags_are_parsed_as_ranges_and_choices():
     space = parse_space(["lr=1e-3...1", "num-layers=1..3", "a=[8,4],[4]", "b=sgd,none,.5", "c=2"])
     lists = {"a": [[8, 4], [4]], "b": ["sgd", None, 0.5], "c": [2]}
     assert space == {"lr": (0.001, 0.1), "num_layers": (1, 3), **lists}
@@ -55,7 +55,7 @@ def test_the_search_sees_no_test_row_and_its_command_fits_the_best_trial(tables,
     assert fitted["metrics"] == pyg_rec.evaluate(quiet_fit(train, tuned.recipe, seed=2), test)
 
 
-def test_the_usual_space_is_searched_on_the_given_validation_rows(tables, capsys):
+def test_the_default_space_is_searched_on_the_given_validation_rows(tables, capsys):
     flags = "--recipe ease --val val.csv --test test.csv --trials 2 --metric recall@5 --quiet"
     _, out, _ = run(capsys, "tune", "train.csv", *flags.split())
     train, val, _ = tables
@@ -64,7 +64,7 @@ def test_the_usual_space_is_searched_on_the_given_validation_rows(tables, capsys
     assert shlex.split(out.splitlines()[-1]) == expected.split()
 
 
-def test_validation_rows_choose_and_are_neither_trained_on_nor_ranked(tables, report):
+def test_validation_rows_select_settings_and_are_neither_trained_on_nor_ranked(tables, report):
     flags = f"train.csv --val val.csv --test test.csv {MF}"
     fitted = report(f"fit {flags} --recipe mf --out m")
     train, val, test = tables
@@ -116,7 +116,7 @@ def test_a_folders_own_validation_file_is_pointed_out_and_read_by_lines(capsys, 
         ("tune --recipe mf --time-budget 0", "--time-budget must be"),
     ],
 )
-def test_a_mistake_is_one_line(capsys, line, cause):
+def test_invalid_flags_give_a_one_line_error(capsys, line, cause):
     status, out, err = run(capsys, *line.split(), "train.csv", "--quiet")
     assert (status, out, len(err.splitlines())) == (1, "", 1)
     assert cause in err

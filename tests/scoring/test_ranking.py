@@ -27,7 +27,7 @@ def assert_best_of(lists, table):
 
 
 @given(st.integers(1, 60), st.integers(1, 70), st.integers(1, 9), st.integers(1, 80), st.data())
-def test_lists_are_the_head_of_a_dense_sort(num_users, num_items, width, k, data):
+def test_top_k_matches_a_dense_sort(num_users, num_items, width, k, data):
     seed = data.draw(st.integers(0, 99))
     z_user, z_item = (
         whole_vectors(num_users, width, seed),
@@ -45,7 +45,7 @@ def test_lists_are_the_head_of_a_dense_sort(num_users, num_items, width, k, data
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_pruning_by_norm_loses_nothing(dtype):
+def test_pruning_by_norm_keeps_top_k_exact(dtype):
     z_user = randn(100, 33, dtype=dtype)
     z_item = randn(700, 33, seed=1, dtype=dtype) * randn(700, 1, seed=2).exp()
     lists = top_k(DotScorer(z_user, z_item), torch.arange(100), 10, Eligible())
@@ -75,7 +75,7 @@ def test_ties_fall_in_one_order_that_is_not_the_index_order():
     assert 400 < long.float().mean() < 600
 
 
-def test_candidates_with_padding():
+def test_top_k_among_skips_padding():
     table, candidates = randn(6, 20), randn(6, 20, seed=1).argsort()[:, :5]
     candidates[::2, 2:] = PADDING
     offered = torch.zeros(6, 21, dtype=torch.bool).scatter(1, candidates % 21, True)[:, :20]
@@ -94,17 +94,17 @@ def test_a_nan_score_is_an_error(kind, side):
 
 
 @pytest.mark.parametrize("dtype", [torch.int64, torch.bfloat16, torch.float16])
-def test_scores_of_other_dtypes(dtype):
+def test_integer_and_half_precision_scores_are_ranked(dtype):
     scorer = TableScorer(torch.tensor([[1, 7, 3]], dtype=dtype))
     assert top_k(scorer, torch.arange(1), 2, Eligible()).items.tolist() == [[1, 2]]
 
 
 @pytest.mark.parametrize("scorer", [DotScorer(randn(3, 2), randn(5, 2)), TableScorer(randn(3, 5))])
-def test_no_users(scorer):
+def test_top_k_of_no_users_is_empty(scorer):
     assert top_k(scorer, torch.arange(0), 2, Eligible()).items.shape == (0, 2)
 
 
-def test_wrong_shapes_are_named():
+def test_wrong_shapes_give_an_error_that_names_them():
     scorer = TableScorer(randn(3, 5))
     scorer.size = 3, 6
     with pytest.raises(ValueError, match=r"\[3, 5\], expected \[3, 6\]"):

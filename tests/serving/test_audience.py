@@ -23,7 +23,7 @@ from tests.serving.shop import (
 
 @pytest.mark.parametrize("name", ["ease", "itemknn", "mf", "neumf", "two-stage", "popularity"])
 @pytest.mark.parametrize("items", [["i05", "i02"], ITEMS])
-def test_an_audience_follows_the_formula_in_blocks_of_any_size(name, items, monkeypatch):
+def test_audience_scores_match_the_dense_formula_at_any_tile_size(name, items, monkeypatch):
     monkeypatch.setattr(audience, "TILE_SCORES", 1000)
     model = fitted(name)
     table, had = score_table(model), interactions(model).loc[USERS]
@@ -41,7 +41,7 @@ def test_an_audience_follows_the_formula_in_blocks_of_any_size(name, items, monk
         np.testing.assert_allclose(rows.score, scores[rows.user], atol=1e-4)
 
 
-def test_a_pairs_audience_is_its_rankers():
+def test_a_chained_model_takes_its_audience_from_the_ranker():
     frame = fitted("ease").then(fitted("mf")).audience(ITEMS, 2, among=USERS)
     assert_frame_equal(frame, fitted("mf").audience(ITEMS, 2, among=USERS))
     assert at_home(frame) > 0.9
@@ -53,7 +53,7 @@ def test_users_with_no_evidence_come_last_and_the_most_active_first():
     assert (frame.user.tolist(), frame.score[1:].tolist()) == (["b", "c", "d"], [0, 0])
 
 
-def test_those_who_had_the_item_are_listed_only_if_items_repeat():
+def test_audience_includes_past_buyers_only_with_repeats():
     rows = groceries(30)
     model = fit(read(rows, time="time", repeats=True), "frequent", memory=1.0)
     item = rows["item"].mode()[0]
@@ -62,7 +62,7 @@ def test_those_who_had_the_item_are_listed_only_if_items_repeat():
     assert set(model.audience(item, exclude_seen=True).user) == set(rows.user) - set(counts.index)
 
 
-def test_a_new_item_reaches_the_users_of_items_like_it():
+def test_a_cold_start_item_gets_the_users_of_similar_items_as_its_audience():
     items = pd.DataFrame({"item": ITEMS, "kind": [f"k{community(item)}" for item in ITEMS]})
     users = pd.DataFrame({"user": USERS, "city": [f"c{n % 5}" for n in range(len(USERS))]})
     content = fit(graph_of(ROWS, items=items), "content")
@@ -75,7 +75,7 @@ def test_a_new_item_reaches_the_users_of_items_like_it():
     assert frame.city.tolist() == users.set_index("user").city.reindex(frame.user).tolist()
 
 
-def test_unknown_items_and_nobody_to_list():
+def test_audience_handles_unknown_items_and_empty_requests():
     model = fitted("mf")
     with pytest.raises(KeyError, match="no interactions or features of the item 'gone'"):
         model.audience(["i01", "gone"])

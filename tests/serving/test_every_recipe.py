@@ -1,4 +1,4 @@
-"""What every recipe promises, and a user's own model too."""
+"""Serving behaviour that every recipe and custom model must have."""
 
 import copy
 import random
@@ -53,7 +53,9 @@ def model_for(name):
 @given(
     st.sampled_from(USERS), st.integers(1, 60), st.none() | item_lists, item_lists, st.booleans()
 )
-def test_a_list_is_the_best_eligible_items_by_score(name, user, k, allowed, blocked, exclude_seen):
+def test_recommend_returns_the_top_eligible_items_by_score(
+    name, user, k, allowed, blocked, exclude_seen
+):
     model = model_for(name)
     frame = model.recommend(user, k, items=allowed, exclude=blocked, exclude_seen=exclude_seen)
     eligible = set(ITEMS if allowed is None else allowed) - set(blocked)
@@ -67,7 +69,7 @@ def test_a_list_is_the_best_eligible_items_by_score(name, user, k, allowed, bloc
 
 
 @every_model
-def test_pairs_score_the_same_in_any_grouping(name):
+def test_score_matches_the_dense_table_and_is_nan_for_unknown_ids(name):
     model, draw = model_for(name), np.random.default_rng(0)
     users, items = draw.choice(USERS, 100), draw.choice(ITEMS, 100)
     table = score_table(model)
@@ -78,7 +80,7 @@ def test_pairs_score_the_same_in_any_grouping(name):
 
 
 @every_personal_model
-def test_a_history_gets_items_of_its_own_community(name):
+def test_recommend_from_history_lists_items_of_the_same_community(name):
     frame = model_for(name).recommend_from_history(GUESTS, 4)
     assert frame.dtypes.equals(model_for(name).recommend("u00").dtypes)
     assert not frame.fallback.any()
@@ -88,7 +90,7 @@ def test_a_history_gets_items_of_its_own_community(name):
 
 @every_model
 @pytest.mark.parametrize("diversity", [0.0, 0.5])
-def test_a_history_gets_the_same_list_in_any_company(name, diversity):
+def test_a_history_gets_the_same_list_alone_or_in_a_batch(name, diversity):
     model, rules = model_for(name), {"exclude": ITEMS[20:24], "diversity": diversity}
     together = model.recommend_from_history({"nobody": [], **GUESTS}, 6, **rules)
     alone = model.recommend_from_history({"guest2": [*GUESTS["guest2"][::-1], "?"]}, 6, **rules)
@@ -128,7 +130,7 @@ def test_an_explanation_credits_the_related_half_of_a_mixed_history(name):
 
 
 @every_model
-def test_update_adds_ids_and_leaves_the_old_model_alone(name):
+def test_update_learns_new_ids_and_does_not_change_the_old_model(name):
     old = model_for(name)
     lists, weights = old.recommend(), copy.deepcopy(old.module and old.module.state_dict())
     new = old.update(graph_of(NEW_ROWS), progress=False)
@@ -160,7 +162,7 @@ def answers(model):
 
 
 @pytest.mark.parametrize("name", [*RECIPES, "own encoder"])
-def test_threads_on_a_freshly_loaded_model_get_the_original_answers(name, tmp_path):
+def test_concurrent_calls_on_a_loaded_model_match_the_original(name, tmp_path):
     fitted(name).save(tmp_path / "model.rec")
     loaded, start = pyg_rec.load(tmp_path / "model.rec"), Barrier(3)
     states = torch.get_rng_state(), random.getstate(), np.random.get_state()[1].copy()
@@ -180,7 +182,7 @@ def test_threads_on_a_freshly_loaded_model_get_the_original_answers(name, tmp_pa
 
 
 @pytest.mark.parametrize("name", ["neumf", "two-stage"])
-def test_the_callers_autocast_and_inference_mode_change_nothing(name):
+def test_autocast_and_inference_mode_do_not_change_results(name):
     def answers(model):
         model, rows = model.to("cpu"), graph_of(NEW_ROWS)  # A copy that has derived nothing yet.
         newer = model.update(rows, epochs=1, progress=False)

@@ -12,7 +12,7 @@ GRAPH = pyg_rec.read_interactions(ROWS, verbose=False)
 
 
 @pytest.mark.parametrize("recipe", ["lightgcn", "gmf"])
-def test_the_dot_product_is_the_score(recipe, tmp_path):
+def test_the_dot_product_of_exported_embeddings_is_the_score(recipe, tmp_path):
     model = quiet_fit(GRAPH, recipe, epochs=3, lr=0.1)
     model.export_embeddings(tmp_path / "items")
     model.export_embeddings(tmp_path / "users", of="users")
@@ -26,7 +26,7 @@ def test_the_dot_product_is_the_score(recipe, tmp_path):
     assert pq.read_schema(tmp_path / "items").metadata[b"score"] == b"dot product"
 
 
-def test_a_decoder_s_inputs_are_marked_as_such(tmp_path):
+def test_exporting_the_inputs_of_a_decoder_warns_and_marks_the_file(tmp_path):
     model = quiet_fit(GRAPH, "neumf", epochs=1)
     with pytest.warns(UserWarning, match="only the inputs of its decoder"):
         model.export_embeddings(tmp_path / "items")
@@ -37,13 +37,13 @@ def test_a_decoder_s_inputs_are_marked_as_such(tmp_path):
 
 @pytest.mark.parametrize("recipe", ["popularity", "ease"])
 @pytest.mark.filterwarnings("ignore:there are too few")
-def test_a_model_with_no_embeddings_says_so(recipe, tmp_path):
+def test_exporting_a_model_with_no_embeddings_is_an_error(recipe, tmp_path):
     with pytest.raises(ValueError, match=f"{recipe} has no embeddings"):
         quiet_fit(GRAPH, recipe).export_embeddings(tmp_path / "items")
     assert not list(tmp_path.iterdir())
 
 
-def test_a_retriever_s_vectors_come_with_a_warning_about_the_ranker(tmp_path):
+def test_exporting_a_two_stage_model_warns_that_it_only_retrieves(tmp_path):
     with pytest.warns(UserWarning, match="two-stage model only retrieve candidates"):
         fitted("two-stage").export_embeddings(tmp_path / "items")
     assert pq.read_schema(tmp_path / "items").metadata[b"score"] == b"retrieval"

@@ -43,7 +43,7 @@ def pairs(rows):
 
 
 @pytest.mark.parametrize("name", PERSONAL)
-def test_a_user_whose_items_lead_nowhere_gets_the_popular_items(name, tmp_path):
+def test_an_isolated_user_gets_popular_items_as_a_fallback(name, tmp_path):
     with_loners(name).save(tmp_path / "model.rec")
     model, blocked = pyg_rec.load(tmp_path / "model.rec"), COUNTS.index[:2].tolist()
     if model.recipe.name == "popularity":  # The choice of auto.
@@ -74,7 +74,7 @@ def test_evaluate_measures_the_lists_that_are_served(name):
     assert measured["solo"] == sampled["mrr@30"] >= 1 / (COUNTS.max() == COUNTS).sum()
 
 
-def test_validation_judges_the_lists_that_are_served():
+def test_validation_measures_lists_with_their_fallbacks():
     """Every user has an item of their own, and the held-out item is the one that sells."""
     rows = [(f"u{n}", f"own{n}") for n in range(40)] + [(f"fan{n}", "hit") for n in range(5)]
     val = pairs([(f"u{n}", "hit") for n in range(40)])
@@ -108,7 +108,7 @@ def test_a_list_is_ordered_by_score_and_then_by_popularity(name, seed, k, exclud
 
 
 @pytest.mark.parametrize("name", LINEAR)
-def test_a_draw_from_one_stranger_s_long_history_is_no_evidence(name):
+def test_a_long_tie_of_rare_items_falls_back_to_popular_items(name):
     hoard = [("hoarder", f"book{n}") for n in range(15)] + [("reader", "book0")]
     rows = pd.concat([ROWS, pd.DataFrame(hoard, columns=["user", "item"])])
     model = quiet_fit(graph_of(rows), name, **LINEAR[name])
@@ -133,7 +133,7 @@ def test_compare_and_evaluate_measure_the_same_lists(name):
     assert measured["recall@10"] == 1
 
 
-def test_a_model_of_the_user_s_own_may_know_more_than_the_interactions():
+def test_a_custom_model_does_not_fall_back_for_an_isolated_user():
     graph = graph_of(WITH_LONERS)
     encoder = shop.OwnEncoder(graph["user"].num_nodes, graph["item"].num_nodes)
     model = quiet_fit(graph, pyg_rec.nn.Model(encoder, pyg_rec.nn.DotDecoder()), epochs=1)

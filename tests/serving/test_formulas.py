@@ -53,14 +53,14 @@ def ridge(model, z_user):
 
 
 @pytest.mark.parametrize("name", ["popularity", "itemknn", "ease"])
-def test_baselines_treat_a_history_as_they_treat_its_user(name):
+def test_baselines_give_a_history_the_same_list_as_its_known_user(name):
     model = fitted(name)
     assert_frame_equal(
         model.recommend_from_history({"u07": history_of("u07")}), model.recommend("u07"), atol=1e-5
     )
 
 
-def test_a_graph_of_histories_brings_its_weights():
+def test_recommend_from_history_uses_the_weights_of_a_graph():
     rows = ROWS.assign(plays=np.arange(len(ROWS)) % 5 + 1)
     model = fit(graph_of(rows, weight="plays"), "ease", l2=10)
     frame = model.recommend_from_history(graph_of(rows[rows.user == "u07"], weight="plays"))
@@ -137,7 +137,7 @@ def test_lightgcn_is_explained_by_its_messages_and_the_users_own_vector(alpha, d
     assert model.explain("u05", "i09").attrs["exact"]
 
 
-def test_a_module_that_was_trained_further_does_not_explain_the_old_scores():
+def test_an_explanation_is_inexact_once_the_module_has_been_trained_further():
     module = Model(LightGCN(*SIZE, 8), DotDecoder())
     first = fit(graph_of(ROWS), module, epochs=2)
     fit(graph_of(ROWS), module, epochs=5, lr=0.1)
@@ -159,7 +159,7 @@ def test_a_factorisation_is_explained_by_the_terms_of_its_regression(name):
 
 
 @pytest.mark.parametrize("name", ["mf", "gmf", "mlp", "neumf", "own decoder"])
-def test_the_parts_of_an_estimate_add_up_to_the_score_of_the_history(name):
+def test_estimated_contributions_sum_to_the_fold_in_score(name):
     model = fitted(name)
     own, remainders = parts(model, "u05", "i09")
     history = {"u05": history_of("u05")}
@@ -191,7 +191,7 @@ def test_a_probability_is_the_sigmoid_of_a_binary_models_score():
 
 
 @given(st.integers(0, 999), st.integers(0, 8), st.integers(1, 10), st.floats(0.05, 0.95))
-def test_mmr_is_the_greedy_rule(seed, length, k, diversity):
+def test_mmr_matches_a_plain_greedy_loop(seed, length, k, diversity):
     draw = np.random.default_rng(seed)
     vectors = draw.normal(size=(12, 3))
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)

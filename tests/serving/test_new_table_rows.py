@@ -51,13 +51,13 @@ def test_new_rows_are_appended_and_known_ones_replaced(graph):
     assert rows(graph) == BEFORE
 
 
-def test_a_feature_is_not_taken_for_the_ids_of_new_rows():
+def test_a_feature_named_id_is_not_mistaken_for_the_id_column():
     graph = read(items=ITEMS.assign(id=[*"qpq"]))
     merged = with_tables(graph, items=ITEMS[:1].assign(Artikel="t", id="p"))
     assert IdMap.of(merged, "item").ids.tolist() == [*"pqrst"]
 
 
-def test_a_table_that_does_not_fit_is_named(graph):
+def test_a_mismatched_catalogue_gives_an_error_or_a_warning(graph):
     with pytest.raises(ValueError, match="none of the columns"):
         with_tables(graph, items=pd.DataFrame({"sku": ["t"], "colour": ["red"]}))
     with pytest.warns(UserWarning, match=r"lacks the features \['tags'\], so its 1 new items"):
@@ -75,7 +75,7 @@ def test_a_table_that_does_not_fit_is_named(graph):
 
 
 @pytest.mark.parametrize("events", [{}, {"event": "kind", "target": "buy"}])
-def test_new_interactions_may_bring_a_table(events):
+def test_a_catalogue_read_with_new_interactions_is_merged(events):
     graph = read(items=ITEMS, item_features=ROLES, **events)
     log = pd.DataFrame({"user": "d", "Artikel": [*"puv"], "kind": "buy"})
     known = IdMap.of(graph, "user"), IdMap.of(graph, "item")

@@ -34,7 +34,7 @@ def overwrite(tensor):
 
 
 @pytest.mark.parametrize("name", RECIPES)
-def test_writing_to_the_graph_changes_no_answer_and_no_file(name, tmp_path):
+def test_mutating_the_graph_after_fit_changes_neither_results_nor_the_saved_file(name, tmp_path):
     graph = shop()
     model = quick_fit(graph, name)
     model.save(tmp_path / "before.rec")

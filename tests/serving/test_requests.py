@@ -1,4 +1,4 @@
-"""Ids, unknown ids and mistakes."""
+"""Unknown ids, empty requests and invalid arguments."""
 
 import numpy as np
 import pandas as pd
@@ -20,7 +20,7 @@ CALLS = {
 
 
 @pytest.mark.parametrize("call", CALLS)
-def test_the_policy_for_unknown_ids(call):
+def test_unknown_ids_get_popular_items_no_rows_or_an_error(call):
     ask, model, best = CALLS[call], fitted("lightgcn"), COUNTS.index[0]
     frame = ask(model, exclude=[best, "withdrawn"])
     assert frame.fallback.tolist() == [True] * 3 + [False] * 3
@@ -45,7 +45,7 @@ def test_nodes_with_no_interactions_fall_back_and_are_similar_to_nothing():
 
 @pytest.mark.parametrize("name", ["ease", "lightgcn", "neumf", "own decoder"])
 @pytest.mark.parametrize("diversity", [0, 0.5])
-def test_asking_for_nobody_or_only_strangers(name, diversity):
+def test_empty_requests_and_empty_histories_give_valid_frames(name, diversity):
     model, columns = fitted(name), ["user", "item", "rank", "score", "fallback"]
     for frame in (
         model.recommend([], diversity=diversity),
@@ -58,7 +58,7 @@ def test_asking_for_nobody_or_only_strangers(name, diversity):
     assert model.score([], []).shape == (0,)
 
 
-def test_a_frame_is_an_ordinary_one_that_the_caller_may_change():
+def test_changing_a_result_frame_does_not_affect_later_results():
     model = fitted("ease")
     frame = model.recommend("u01")
     expected = pd.DataFrame({name: frame[name].array.copy() for name in frame})
@@ -69,7 +69,7 @@ def test_a_frame_is_an_ordinary_one_that_the_caller_may_change():
 
 
 def test_an_allow_list_of_unknown_items_says_why_the_lists_are_empty():
-    with pytest.warns(UserWarning, match="none of the 2 allowed items; its own are like 'i"):
+    with pytest.warns(UserWarning, match="none of the 2 allowed items; its ids look like 'i"):
         assert fitted("ease").recommend("u01", items=["I01", "I02"]).empty
 
 
@@ -98,6 +98,6 @@ def test_large_integer_ids_are_not_rounded_in_an_explanation():
         (lambda m: m.update(graph_of(ROWS), epochs=2), ValueError, "epochs=2 does not apply"),
     ],
 )
-def test_mistakes_are_named(call, error, message):
+def test_an_invalid_argument_gives_an_error_that_names_it(call, error, message):
     with pytest.raises(error, match=message):
         call(fitted("ease"))

@@ -1,4 +1,4 @@
-"""Two stages, and the Faiss index."""
+"""Chained models, which ``then`` returns, and the Faiss index."""
 
 import subprocess
 import sys
@@ -42,7 +42,7 @@ def test_a_history_goes_through_both_stages():
     )
 
 
-def test_evaluate_measures_the_lists_that_a_pair_recommends():
+def test_evaluate_measures_the_lists_of_a_chained_model():
     held = ROWS.groupby("user").tail(2)
     train = graph_of(ROWS.drop(held.index))
     ranker = fit(train, "ease", l2=5)
@@ -52,7 +52,7 @@ def test_evaluate_measures_the_lists_that_a_pair_recommends():
     assert recall < pyg_rec.evaluate(ranker, graph_of(held), 4)["recall@4"]
 
 
-def test_what_a_pair_refuses(tmp_path):
+def test_then_refuses_invalid_rankers_and_its_result_cannot_be_saved(tmp_path):
     model = fitted("ease")
     with pytest.raises(ValueError, match="fit both to the same graph"):
         model.then(fit(graph_of(ROWS[:50]), "popularity"))
@@ -82,7 +82,7 @@ def large_model():
     [{}, {"exclude_seen": False}, {"exclude": range(0, MIN_ITEMS, 2)}, {"items": range(50)}],
     ids=["unseen", "any", "half blocked", "few allowed"],
 )
-def test_the_index_finds_nearly_all_of_the_exact_list_with_exact_scores(rules):
+def test_faiss_finds_nearly_all_of_the_exact_list_with_exact_scores(rules):
     pytest.importorskip("faiss")
     model = large_model()
     exact, found = (model.recommend(k=20, index=index, **rules) for index in ("exact", "faiss"))
@@ -96,7 +96,7 @@ def test_the_index_finds_nearly_all_of_the_exact_list_with_exact_scores(rules):
     assert_frame_equal(alone, found[found.user == 70].reset_index(drop=True))
 
 
-def test_the_index_serves_histories_and_pairs():
+def test_faiss_works_for_histories_and_chained_models():
     pytest.importorskip("faiss")
     model = large_model()
     pair = model.then(fit(model._graph, "popularity"), num_candidates=30)
@@ -137,6 +137,6 @@ assert exit_code_in_a_fork(search) == 0
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs fork, and two OpenMP runtimes at once")
-def test_a_child_can_search_when_faiss_was_imported_before_torch():
+def test_a_forked_child_can_search_when_faiss_was_imported_before_torch():
     pytest.importorskip("faiss")
     subprocess.run([sys.executable, "-c", FAISS_FIRST], check=True, cwd=Path(__file__).parents[2])

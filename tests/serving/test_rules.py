@@ -79,7 +79,9 @@ def as_frame(lists):
 @pytest.mark.parametrize("name", NAMES)
 @settings(max_examples=12)
 @given(st.integers(1, 12), st.none() | per_user, per_user, caps, st.sampled_from([dict, as_frame]))
-def test_lists_are_what_a_greedy_loop_takes(name, k, candidates, blocked, max_per, form):
+def test_per_user_filters_and_caps_match_a_plain_greedy_loop(
+    name, k, candidates, blocked, max_per, form
+):
     items = None if candidates is None else form(candidates)
     frame = shop(name).recommend(ASKED, k, items=items, exclude=form(blocked), max_per=max_per)
     expected = []
@@ -99,7 +101,7 @@ def test_filters_for_everyone_and_for_each_user_combine():
     assert set(other["item"]) == set(ITEMS[30:]) - {"i40"}
 
 
-def test_yesterdays_lists_are_a_block_list():
+def test_a_frame_of_recommendations_works_as_a_per_user_block_list():
     model = shop("lightgcn")
     first, both = model.recommend(k=3, columns="title"), model.recommend(k=6)
     second = model.recommend(k=3, exclude=first)
@@ -136,7 +138,7 @@ def test_lists_stay_full_when_the_best_thousands_are_of_one_brand(how):
 
 
 @pytest.mark.parametrize(("brands", "limit"), [(7, 3), (150, 1), (150, 2)])
-def test_a_search_that_keeps_to_caps_loses_nothing_among_ties(brands, limit):
+def test_capped_search_matches_the_full_ranking_when_scores_tie(brands, limit):
     base = fit(graph_of({"user": np.arange(600) % 60, "item": np.arange(600)}), "popularity")
     brand = torch.randint(brands, (600,))
     z_item = torch.randint(-3, 4, (brands, 4))[brand] + torch.randint(2, (600, 4))
@@ -156,7 +158,7 @@ def test_a_list_ends_where_every_group_is_full(name):
     assert frame.value_counts(["user", "brand"]).tolist() == [2] * 20
 
 
-def test_a_pair_that_retrieves_again_is_still_best_first():
+def test_a_chained_model_with_caps_keeps_its_lists_sorted_by_score():
     pair = shop("lightgcn").then(shop("neumf"), num_candidates=6)
     for _, rows in pair.recommend(USERS, 6, max_per={"brand": 1}).groupby("user"):
         assert len(greedy(rows["item"], 6, {"brand": 1})) == 6
@@ -183,7 +185,7 @@ def test_columns_describe_the_listed_item():
 
 
 @pytest.mark.parametrize("name", ["ease", "ials", "sequence", "two-stage"])
-def test_a_session_follows_the_users_past(name):
+def test_a_session_is_appended_to_the_users_past_interactions(name):
     model, session = fitted(name), ["i02", "i06", history_of("u01")[0]]
     frame = model.recommend(["u01", "guest", "u02"], history={"guest": session, "u01": session})
     past = ROWS["item"][ROWS.user == "u01"].tolist()
@@ -193,7 +195,7 @@ def test_a_session_follows_the_users_past(name):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_a_session_that_adds_nothing_changes_nothing(name):
+def test_an_empty_or_irrelevant_session_does_not_change_the_lists(name):
     model = shop(name)
     plain = model.recommend(ASKED)
     for history in ({}, {"u01": [], "ghost": ["gone"]}, as_frame({}), {"u59": ["i00"]}):
@@ -211,7 +213,7 @@ def test_a_session_draws_the_list_towards_its_own_items(name):
     assert shares[1] > shares[0] + 0.1
 
 
-def test_a_trained_vector_is_kept_and_new_users_follow_the_models():
+def test_a_session_keeps_trained_embeddings_and_new_users_are_listed_last():
     model = fitted("mf")
     frame = model.recommend(history={"guest": ["i01"], "u01": history_of("u01")[:1]})
     assert_frame_equal(frame[:-10], model.recommend(), atol=1e-5)
@@ -220,7 +222,7 @@ def test_a_trained_vector_is_kept_and_new_users_follow_the_models():
 
 
 @pytest.mark.parametrize("name", ["ease", "lightgcn"])
-def test_an_item_of_a_session_is_seen_though_nobody_else_has_had_it(name):
+def test_a_cold_start_item_in_a_session_counts_as_seen(name):
     model = shop(name).update(
         items=pd.DataFrame({"item": ["novel"], **CATALOGUE[1:2].to_dict("list")})
     )
@@ -241,7 +243,7 @@ def test_a_sessions_weights_add_to_those_of_the_past():
     ("rows", "how"),
     [(browsing(30), {"event": "type", "target": "buy"}), (groceries(30), {"repeats": True})],
 )
-def test_a_session_of_a_log_counts_as_its_latest_rows(rows, how, form):
+def test_a_session_counts_as_the_latest_events_of_an_event_log(rows, how, form):
     is_late = (rows.time >= rows.time.max() - 1) & (rows.user < 5)
     model = fit(read(rows[~is_late], time="time", **how), "transitions", memory=0.5)
     session = rows[is_late] if form == "frame" else read(rows[is_late], time="time", **how)
@@ -251,7 +253,7 @@ def test_a_session_of_a_log_counts_as_its_latest_rows(rows, how, form):
     )
 
 
-def test_a_per_user_table_of_strangers_is_warned_of():
+def test_a_per_user_filter_with_only_unknown_ids_warns():
     with pytest.warns(UserWarning, match=r"nothing is blocked, .* none of the 1 users in exclude"):
         shop("ease").recommend("u01", exclude={"i01": ["i02"]})
     with pytest.warns(UserWarning, match=r"lists are empty, .* none of the 1 allowed items"):
@@ -272,7 +274,7 @@ def test_a_per_user_table_of_strangers_is_warned_of():
         ({"history": {1: ["i01"], "1": ["i02"]}}, ValueError, "the user '1' twice"),
     ],
 )
-def test_mistakes_are_named(rules, error, message):
+def test_an_invalid_rule_gives_an_error_that_names_it(rules, error, message):
     with pytest.raises(error, match=message):
         shop("ease").recommend("u01", **rules)
 

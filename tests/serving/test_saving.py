@@ -87,7 +87,7 @@ def assert_updates_alike(model, other):
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
-def test_a_loaded_model_does_all_that_the_fresh_one_does(recipe, path):
+def test_a_loaded_model_serves_and_updates_like_the_original(recipe, path):
     model = fitted(recipe)
     loaded = reloaded(model, path)
     path.write_bytes(bytes(path.stat().st_size))
@@ -96,7 +96,7 @@ def test_a_loaded_model_does_all_that_the_fresh_one_does(recipe, path):
     assert_updates_alike(model, loaded)
 
 
-def test_ease_solved_on_the_side_of_users(path):
+def test_ease_with_more_items_than_users_survives_save_and_load(path):
     assert_serves_alike(fitted("ease", wide=True), reloaded(fitted("ease", wide=True), path))
 
 
@@ -129,7 +129,7 @@ def frozen(module):
         lambda: Model(MeanGNN(*SIZE, 4, 1, init_std=None), DotDecoder()).double(),
     ],
 )
-def test_any_model_of_our_own_parts_loads_whole(build, path):
+def test_a_model_of_built_in_layers_loads_without_supplying_a_module(build, path):
     model = quiet_fit(GRAPH, build(), epochs=2, lr=0.1)
     state = torch.get_rng_state()
     loaded = reloaded(model, path)
@@ -171,7 +171,7 @@ def altered_lightgcn():
 
 
 @pytest.mark.parametrize("encoder", [OwnEncoder, altered_lightgcn])
-def test_an_own_encoder_is_needed_only_to_train_further(encoder, path):
+def test_a_custom_encoder_is_needed_only_to_train_further(encoder, path):
     model = quiet_fit(GRAPH, Model(encoder(), MLPDecoder(4, [3])), epochs=2)
     bare = reloaded(model, path)
     assert_serves_alike(model, bare)
@@ -188,7 +188,7 @@ def hooked_mlp():
 
 
 @pytest.mark.parametrize("decoder", [OwnDecoder, hooked_mlp])
-def test_an_own_decoder_must_be_supplied(decoder, path):
+def test_a_custom_decoder_must_be_supplied_to_load(decoder, path):
     model = quiet_fit(GRAPH, Model(Shallow(*SIZE, 4), decoder()), epochs=2)
     with pytest.raises(ImportError, match=r"own decoder, \w+Decoder,.*load\(path, module="):
         reloaded(model, path)
@@ -197,7 +197,7 @@ def test_an_own_decoder_must_be_supplied(decoder, path):
     assert_serves_alike(model, loaded)
 
 
-def test_what_is_supplied_must_fit(path):
+def test_load_refuses_a_module_or_loss_that_does_not_match_the_file(path):
     model = quiet_fit(GRAPH, Model(OwnEncoder(), DotDecoder()), epochs=1)
     with pytest.raises(ValueError, match=r"do not fit the module.*encoder\.tables\.user"):
         reloaded(model, path, module=Model(OwnEncoder(5), DotDecoder()))
@@ -210,7 +210,7 @@ def test_what_is_supplied_must_fit(path):
 
 
 @pytest.mark.parametrize("loss", [binary_loss, partial(softmax_loss, temperature=0.1)])
-def test_our_losses_and_sampler_are_kept(loss, path):
+def test_built_in_losses_and_samplers_are_saved(loss, path):
     sampler = NegativeSampler(3, by="edge", popularity=0.5)
     model = quiet_fit(GRAPH, "mf", epochs=1, lr=np.float32(0.1), loss=loss, sampler=sampler)
     assert_updates_alike(model, reloaded(model, path))
@@ -224,7 +224,7 @@ def test_our_losses_and_sampler_are_kept(loss, path):
         {"extra_loss": lambda model, graph, batch: model.encoder.item.sum()},
     ],
 )
-def test_own_functions_are_needed_only_to_train_further(own, path):
+def test_custom_losses_and_samplers_are_needed_only_to_train_further(own, path):
     model = quiet_fit(GRAPH, "mf", epochs=1, **own)
     bare = reloaded(reloaded(model, path), path)
     assert_serves_alike(model, bare)
@@ -281,7 +281,7 @@ ENCODER = "module", "encoder", "arguments"
         ("ease", ("scorer", "weights"), lambda t: t[1:], "its weights"),
     ],
 )
-def test_content_that_would_reach_past_an_array_is_refused(recipe, place, change, cause, path):
+def test_load_refuses_out_of_range_or_inconsistent_content(recipe, place, change, cause, path):
     rewrite(fitted(recipe), path, place, change)
     with pytest.raises(ValueError, match=f"cannot load the model .*{cause}"):
         load_whole(path)

@@ -56,7 +56,7 @@ def test_lists_from_a_file_do_not_import_pyg(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["version-1/ease", "version-1/own-code", "version-2/ease"])
-def test_the_log_of_a_file_is_that_of_its_graph(name):
+def test_the_event_log_read_from_a_file_equals_that_of_its_graph(name):
     state = pyg_rec.load(FIXTURES / f"{name}.rec")._state
     stored, expected = state.log, Log.of(state.graph)
     assert stored is not expected

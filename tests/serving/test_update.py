@@ -22,7 +22,7 @@ def updated(model, rows=ARRIVAL, **columns):
 
 
 @pytest.mark.parametrize(("name", "settings"), [("ease", {"l2": 5}), ("popularity", {})])
-def test_a_solved_model_equals_its_fit_to_the_whole_log(name, settings):
+def test_updating_a_closed_form_model_equals_fitting_it_to_all_rows(name, settings):
     log = pd.concat([ROWS, ROWS[:30]], ignore_index=True)
     log = log.assign(plays=log.index % 3 + 1, day=1000 - log.index)
     columns = {"weight": "plays", "time": "day"}
@@ -51,14 +51,14 @@ def test_integer_and_text_ids_align(old, new, expected):
     assert model.recommend(2)["item"].tolist() == ["z"]
 
 
-def test_rows_whose_ids_are_all_new_are_called_out():
+def test_update_warns_when_every_id_is_new():
     swapped = {"user": ROWS["item"], "item": ROWS.user}
     with pytest.warns(UserWarning, match="knows none of the") as caught:
         updated(fitted("popularity"), swapped)
     assert ["48 users" in str(w.message) for w in caught] == [True, False]
 
 
-def test_a_seed_fixes_the_update_and_the_recipe_keeps_its_epochs():
+def test_update_is_reproducible_by_seed_and_keeps_the_recipes_epochs():
     model, rows, state = fitted("ngcf"), graph_of(ARRIVAL), torch.get_rng_state()
     first, again, other = (model.update(rows, seed=seed, progress=False) for seed in (1, 1, 2))
     assert_frame_equal(first.recommend(), again.recommend(), check_exact=True)
@@ -77,7 +77,7 @@ def test_a_decoder_that_was_tuned_by_sgd_is_kept_and_stays_trainable():
     assert new.recipe == old.recipe
 
 
-def test_new_pairs_join_the_supervision_and_held_out_pairs_are_refused():
+def test_update_adds_training_labels_and_refuses_a_validation_graph():
     train, val, _ = RandomSplit(val=0.2, test=0.1)(graph_of(ROWS))
     model = fit(train, "mf", epochs=1)
     labels = updated(model)._graph[EDGE].edge_label_index
@@ -92,7 +92,7 @@ def test_a_weighted_model_needs_weights():
         updated(model)
 
 
-def test_weights_that_the_model_has_no_use_for_are_called_out():
+def test_update_warns_that_an_unweighted_model_ignores_weights():
     with pytest.warns(UserWarning, match="those of new_rows are ignored"):
         updated(fitted("popularity"), ARRIVAL | {"plays": 2}, weight="plays")
 
@@ -132,7 +132,7 @@ def test_later_times_are_kept_as_they_are(old, new, kept):
     assert model._graph[EDGE].time[2:].tolist() == [kept] * 3
 
 
-def test_times_far_before_the_models_are_called_out():
+def test_update_warns_of_times_far_before_the_training_data():
     with pytest.warns(UserWarning, match="far older than all others"):
         updated(timed(*DATES), ARRIVAL | {"at": "2004-01-31"}, time="at")
 
@@ -143,7 +143,7 @@ def test_times_order_the_new_rows_of_a_model_that_has_only_an_order():
     assert (order[-3:] - order[-3:].min()).tolist() == [2, 0, 1]
 
 
-def test_features_and_side_nodes_come_along():
+def test_update_grows_features_and_keeps_other_node_types():
     graph, rows = graph_of(ROWS), graph_of(ARRIVAL)
     graph["item"].x, graph["user"].x = torch.randn(48, 3), torch.randn(61, 2)
     graph["tag"].num_nodes = 48  # As many as there are items, yet not to be grown.
@@ -175,7 +175,7 @@ def test_an_encoder_that_cannot_grow_takes_new_rows_but_not_new_ids():
         updated(model)
 
 
-def test_tables_of_one_length_need_telling_names():
+def test_update_refuses_embedding_tables_that_could_be_users_or_items():
     graph = graph_of({"user": ["a", "b"], "item": ["x", "y"]})
     with pytest.raises(ValueError, match=r"cannot tell whose rows 'encoder\.goods'"):
         updated(fit(graph, Model(OwnEncoder(2, 2), DotDecoder()), epochs=1))
@@ -200,7 +200,7 @@ TABLES = {
 
 @pytest.mark.filterwarnings("ignore:the model was fitted with no table")
 @pytest.mark.parametrize("name", [*SOLVED, *TRAINED, "paired"])
-def test_tables_alone_train_nothing(name):
+def test_update_with_only_tables_keeps_the_scores(name):
     model = fitted("mf").then(fitted("ease")) if name == "paired" else fitted(name)
     newer = model.update(**TABLES)
     assert (newer.item_ids[-1], newer.user_ids[-1]) == ("novel", "new")
@@ -211,14 +211,14 @@ def test_tables_alone_train_nothing(name):
 
 
 @pytest.mark.filterwarnings("ignore:the model was fitted with no table")
-def test_new_cells_alone_keep_the_solution():
+def test_changing_catalogue_values_keeps_the_lists():
     model = fitted("ease")
     newer = model.update(items=TABLES["items"][1:], seed=1)
     assert_frame_equal(newer.recommend(), model.recommend())
 
 
 @pytest.mark.filterwarnings("ignore:the model was fitted with no table")
-def test_tables_and_rows_arrive_together():
+def test_update_takes_tables_and_interactions_in_one_call():
     newer = fitted("ease").update(graph_of(ARRIVAL), **TABLES)
     assert newer.recommend("u04", items=["novel"], columns="title").title.tolist() == ["New"]
     assert not newer.recommend("new", 1).fallback.any()

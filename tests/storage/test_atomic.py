@@ -44,7 +44,7 @@ def test_a_kill_leaves_the_old_file_and_a_draft_that_the_next_write_removes(old)
     assert list(old.parent.iterdir()) == [old]
 
 
-def test_a_live_writers_draft_is_left_alone(old):
+def test_a_running_writers_draft_is_not_removed(old):
     with atomic_write(old) as draft:
         draft.write_text("last")
         write_file(old, "model", {})
@@ -71,7 +71,7 @@ def test_permissions_are_those_of_an_ordinary_write(old):
     assert stat.S_IMODE(old.with_name("new").stat().st_mode) == 0o640
 
 
-def test_a_link_is_written_through(old):
+def test_writing_to_a_symlink_replaces_its_target(old):
     link = old.with_name("link")
     link.symlink_to(old)
     with atomic_write(link) as draft:
@@ -90,7 +90,7 @@ def test_paths_that_cannot_be_replaced_are_refused(tmp_path):
 
 
 @pytest.mark.parametrize(("platform", "is_private"), [("linux", True), ("win32", False)])
-def test_a_draft_s_folder_is_private_except_on_windows(old, monkeypatch, platform, is_private):
+def test_the_draft_folder_is_private_except_on_windows(old, monkeypatch, platform, is_private):
     """There Python gives a folder of mode 0o700 an ACL that the finished file would keep."""
     monkeypatch.setattr(atomic, "sys", SimpleNamespace(platform=platform))
     umask = os.umask(0o022)

@@ -27,7 +27,7 @@ def metadata_of(path):
         return file.metadata()
 
 
-def test_awkward_tensors_and_numbers_come_back(tmp_path):
+def test_views_empty_tensors_and_nan_survive_a_round_trip(tmp_path):
     tensors = {
         "table": TABLE,
         "transposed": TABLE.T,
@@ -48,7 +48,7 @@ def test_awkward_tensors_and_numbers_come_back(tmp_path):
     json.loads(metadata_of(tmp_path / "a")["content"], parse_constant=pytest.fail)
 
 
-def test_equal_tensors_are_stored_once_and_come_back_apart(tmp_path):
+def test_equal_tensors_are_stored_once_and_loaded_as_separate_copies(tmp_path):
     write_file(tmp_path / "a", "model", {"first": TABLE, "second": TABLE.clone()})
     assert list(load_file(tmp_path / "a")) == ["first"]
     content = read_file(tmp_path / "a", "model").content
@@ -92,7 +92,7 @@ def test_a_newer_file_says_to_upgrade(original, tmp_path):
         read_file(tmp_path / "a", "model")
 
 
-def test_foreign_files_are_named_as_such(original, tmp_path):
+def test_a_file_of_another_format_gives_an_error_that_says_so(original, tmp_path):
     torch.save(TABLE, tmp_path / "pickle")
     save_file({"table": TABLE}, tmp_path / "other")
     with pytest.raises(ValueError, match="not a pyg-rec model file"):
