@@ -78,6 +78,10 @@ _SETTINGS = {
     "sequence": _QUICK | {"embedding_dim": 16, "temperature": 0.3},
     "auto": {"epochs": 15},
     "mean-gnn": _QUICK | {"embedding_dim": 32},
+    # At their default strengths, uniformity and contrast would push one community's items apart.
+    "directau": _QUICK | {"embedding_dim": 16, "gamma": 0.5},
+    "xsimgcl": _QUICK | {"embedding_dim": 16, "contrast_weight": 0.02, "temperature": 0.5},
+    "multvae": _QUICK | {"embedding_dim": 32, "latent_dim": 16},
 }
 
 
@@ -112,4 +116,5 @@ def interactions(model, rows=ROWS):
 
 
 def at_home(frame, owner="user", listed="item"):
+    """The share of rows whose two ids are in the same community."""
     return (frame[owner].map(community) == frame[listed].map(community)).mean()

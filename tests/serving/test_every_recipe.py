@@ -173,9 +173,10 @@ def test_concurrent_calls_on_a_loaded_model_match_the_original(name, tmp_path):
             return answers(loaded)
 
     with ThreadPoolExecutor(3) as pool:
-        for frames in pool.map(ask, range(3)):
-            for frame, expected in zip(frames, answers(fitted(name)), strict=True):
-                assert_frame_equal(frame, expected, atol=1e-5)
+        results, originals = list(pool.map(ask, range(3))), answers(fitted(name))
+    for frames in results:
+        for frame, expected in zip(frames, originals, strict=True):
+            assert_frame_equal(frame, expected, atol=1e-5)
     assert torch.get_rng_state().equal(states[0])
     assert random.getstate() == states[1]
     assert (np.random.get_state()[1] == states[2]).all()

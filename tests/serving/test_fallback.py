@@ -94,16 +94,18 @@ def test_a_list_is_ordered_by_score_and_then_by_popularity(name, seed, k, exclud
     model, allowed = quiet_fit(helpers.graph_of(mask), name, **LINEAR[name]), list(range(1, 9))
     frame = model.recommend(k=k, items=allowed, exclude_seen=exclude_seen)
     reach = torch.linalg.matrix_power((mask.T.double() @ mask.double()).fill_diagonal_(1), 9)
+    scores = model.score(*np.indices(mask.shape).reshape(2, -1)).reshape(mask.shape)
     for user in mask.any(1).nonzero().flatten().tolist():
         own = frame[frame.user == user]
+        items, is_fallback = own["item"].to_numpy(), own.fallback.to_numpy()
         eligible = [item for item in allowed if not (exclude_seen and mask[user, item])]
-        assert len(own) == own["item"].nunique() == min(k, len(eligible))
-        assert set(own["item"]) <= set(eligible)
+        assert len(items) == len(set(items)) == min(k, len(eligible))
+        assert set(items) <= set(eligible)
         # Evidence needs a path from the user's items.
-        assert (mask[user].double() @ reach)[own["item"][~own.fallback].tolist()].all()
-        assert (own.fallback == (own.score == 0)).all()
-        spare, counts = own["item"][own.fallback].tolist(), mask.sum(0)
-        left = [i for i in set(eligible) - set(own["item"]) if model.score(user, i)[0] == 0]
+        assert (mask[user].double() @ reach)[items[~is_fallback].tolist()].all()
+        assert (is_fallback == (own.score.to_numpy() == 0)).all()
+        spare, counts = items[is_fallback].tolist(), mask.sum(0)
+        left = [i for i in set(eligible) - set(items) if scores[user, i] == 0]
         assert counts[spare].tolist() == sorted(counts[spare + left].tolist())[::-1][: len(spare)]
 
 

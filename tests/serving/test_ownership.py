@@ -47,8 +47,9 @@ def test_mutating_the_graph_after_fit_changes_neither_results_nor_the_saved_file
         lambda m: m.explain(1, 2),
         lambda m: m.update(NEW_ROWS, progress=False).recommend(),
     ):
-        assert_frame_equal(ask(model), ask(before))
-        assert_frame_equal(ask(after), ask(before))
+        expected = ask(before)
+        assert_frame_equal(ask(model), expected)
+        assert_frame_equal(ask(after), expected)
 
 
 def test_writing_to_the_new_rows_does_not_change_an_updated_model(tmp_path):

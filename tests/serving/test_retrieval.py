@@ -1,9 +1,9 @@
 """Chained models, which ``then`` returns, and the Faiss index."""
 
+import os
 import subprocess
 import sys
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -120,23 +120,32 @@ def test_a_missing_extra_gives_its_install_line(monkeypatch):
         fitted("gmf").recommend("u01", index="faiss")
 
 
+# The script loads a file and imports no test module, which saves it the import of PyG.
 FAISS_FIRST = """
+import multiprocessing, sys
 import faiss, torch
-from tests.helpers import exit_code_in_a_fork
-from tests.serving.test_retrieval import large_model
+import pyg_rec
+
+model = pyg_rec.load(sys.argv[1])
 
 def search():
-    assert len(large_model().recommend(k=5, index="faiss")) == 500
-
+    assert len(model.recommend(k=5, index="faiss")) == 500
 torch.set_num_threads(2)
 faiss.omp_set_num_threads(3)
 search()
 assert faiss.omp_get_max_threads() == 3
-assert exit_code_in_a_fork(search) == 0
+child = multiprocessing.get_context("fork").Process(target=search, daemon=True)
+child.start()
+child.join(60)
+assert child.exitcode == 0
 """
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs fork, and two OpenMP runtimes at once")
-def test_a_forked_child_can_search_when_faiss_was_imported_before_torch():
+def test_a_forked_child_can_search_when_faiss_was_imported_before_torch(tmp_path):
     pytest.importorskip("faiss")
-    subprocess.run([sys.executable, "-c", FAISS_FIRST], check=True, cwd=Path(__file__).parents[2])
+    large_model().save(tmp_path / "large.rec")
+    # Idle threads would spin, which is slow where there are more of them than free cores.
+    environment = os.environ | {"OMP_WAIT_POLICY": "passive"}
+    script = [sys.executable, "-c", FAISS_FIRST, tmp_path / "large.rec"]
+    subprocess.run(script, check=True, env=environment)
