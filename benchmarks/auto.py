@@ -1,7 +1,7 @@
 """``auto`` against tuned baselines, by NDCG@20 on what the ``fit`` command would measure.
 
 That is the published split, or a fifth of each user's interactions. Every baseline is tuned on the
-validation carve that ``auto`` gets, and refitted. A source is a dataset's name or a table's path;
+validation split that ``auto`` gets, and refitted. A source is a dataset's name or a table's path;
 ``NAME:random`` ignores a dataset's times.
 """
 
@@ -47,22 +47,22 @@ def split_of(source: str) -> tuple[HeteroData, HeteroData]:
 def baseline(name: str, train: HeteroData, quick: bool):
     if name != "als":
         return pyg_rec.fit(train, name, progress=False)._scorer
-    settings, carved = {key: values[0] for key, values in GRID.items()}, validation_split(train, 0)
-    if carved is not None and not quick:
-        settings = tune_als(carved[0], on_few_users(Validation(carved[1]), 10_000, 0))
+    settings, inner = {key: values[0] for key, values in GRID.items()}, validation_split(train, 0)
+    if inner is not None and not quick:
+        settings = tune_als(inner[0], on_few_users(Validation(inner[1]), 10_000, 0))
     return fit_als(train, settings)
 
 
 def measure(train: HeteroData, test: HeteroData, names: list[str], quick: bool) -> dict:
-    judge = Validation(aligned_test(train, test))
+    on_test = Validation(aligned_test(train, test))
     start = time.perf_counter()
     model = pyg_rec.fit(train, on_interrupt="raise", **({"epochs": 1} if quick else {}))
-    seconds, ours = time.perf_counter() - start, per_user(judge, model._scorer)
-    theirs = {name: per_user(judge, baseline(name, train, quick)) for name in names}
-    best = max(theirs.values(), key=lambda figures: figures.mean())
+    seconds, ours = time.perf_counter() - start, per_user(on_test, model._scorer)
+    theirs = {name: per_user(on_test, baseline(name, train, quick)) for name in names}
+    best = max(theirs.values(), key=lambda ndcg: ndcg.mean())
     return {
         "interactions": train[EDGE].num_edges,
-        **{name: float(figures.mean()) for name, figures in theirs.items()},
+        **{name: float(ndcg.mean()) for name, ndcg in theirs.items()},
         "auto": float(ours.mean()),
         "share of best": float(ours.mean() / best.mean()),
         "paired error": standard_error(ours - best),

@@ -85,8 +85,8 @@ def fit_times(
             start = time.perf_counter()
             model = fit(train, recipe, device=device, **settings)
             seconds = time.perf_counter() - start
-        figures = pyg_rec.evaluate(model, test, k=20)
-        rows[recipe] = {name: figures[name] for name in METRICS}
+        metrics = pyg_rec.evaluate(model, test, k=20)
+        rows[recipe] = {name: metrics[name] for name in METRICS}
         rows[recipe] |= {"seconds to fit": seconds, "in epochs": model.history.seconds.iloc[-1]}
     return pd.DataFrame.from_dict(rows, orient="index")
 
@@ -97,9 +97,9 @@ def paper_recipe(
     start = time.perf_counter()
     model = fit(train, recipe, epochs=epochs, device=device)
     trained = time.perf_counter()
-    figures = pyg_rec.evaluate(model, test, k=20)
+    metrics = pyg_rec.evaluate(model, test, k=20)
     seconds = {"seconds to fit": trained - start, "to evaluate": time.perf_counter() - trained}
-    return {name: figures[name] for name in METRICS} | {"epochs": epochs} | seconds, model.history
+    return {name: metrics[name] for name in METRICS} | {"epochs": epochs} | seconds, model.history
 
 
 def main() -> None:

@@ -4,7 +4,7 @@ Each user's interactions are split 8:1:1 at random. The full fit sees all traini
 validation chooses its epochs or settings, which the other fits then share.
 
 * Fold-in: a quarter of the users are left out of the fit. They are then given by their history,
-  and measured against what the full fit gives those same people.
+  and measured against what the full fit gives those same users.
 * Update: a tenth of the users, 5% of the items and 5% of the other rows are left out of the fit,
   and then added. All users are measured. The refit that is timed runs no validation.
 
@@ -48,7 +48,7 @@ def table_of(graph: HeteroData, pairs: Tensor) -> HeteroData:
     return build_graph(torch.stack([rows, columns]), IdMap(user_ids), IdMap(item_ids))
 
 
-def recall(lists: pd.DataFrame, held_out: HeteroData, people: pd.Index) -> float:
+def recall(lists: pd.DataFrame, held_out: HeteroData, measured: pd.Index) -> float:
     """Recall@K of longer ``lists``, once the validation items that test excludes are dropped."""
     users, items = IdMap.of(held_out, USER).ids, IdMap.of(held_out, ITEM).ids
 
@@ -59,7 +59,7 @@ def recall(lists: pd.DataFrame, held_out: HeteroData, people: pd.Index) -> float
     listed = listed[~listed.index.isin(named(held_out[EDGE].edge_index))].groupby("user").head(K)
     truth = named(positive_pairs(held_out))
     found = pd.Series(truth.isin(listed.index), truth.get_level_values(0))
-    return found.groupby(level=0).mean().reindex(people).mean()
+    return found.groupby(level=0).mean().reindex(measured).mean()
 
 
 def measure(name: str, splits: tuple[HeteroData, ...], on: str, seed: int, quick: bool) -> dict:
@@ -87,11 +87,11 @@ def measure(name: str, splits: tuple[HeteroData, ...], on: str, seed: int, quick
     updated = old.update(new_rows, seed=seed, progress=False)
     end = time.process_time()
 
-    people, everyone, depth = IdMap.of(guests, USER).ids, full.user_ids, 10 * K
+    measured, everyone, depth = IdMap.of(guests, USER).ids, full.user_ids, 10 * K
     return {
         "epochs": getattr(recipe, "epochs", None),
-        "guests, full fit": recall(full.recommend(people, depth), held_out, people),
-        "fold-in": recall(without_guests.recommend_from_history(guests, depth), held_out, people),
+        "guests, full fit": recall(full.recommend(measured, depth), held_out, measured),
+        "fold-in": recall(without_guests.recommend_from_history(guests, depth), held_out, measured),
         "refit": recall(full.recommend(k=depth), held_out, everyone),
         "update": recall(updated.recommend(k=depth), held_out, everyone),
         "refit (CPU s)": between - start,

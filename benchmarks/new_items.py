@@ -92,7 +92,7 @@ def lightfm_rows(
     user_ids, item_ids = (IdMap.of(train, one).ids for one in (USER, ITEM))
     items = np.arange(len(item_ids)) if among is None else item_ids.get_indexer(among)
 
-    def judge(model: LightFM, held_out: HeteroData) -> dict[str, float]:
+    def measure_lightfm(model: LightFM, held_out: HeteroData) -> dict[str, float]:
         users = positive_pairs(held_out)[0].unique().numpy()
         z_user = model.get_user_representations(given.get("user_features"))[1][users]
         bias, z_item = model.get_item_representations(given.get("item_features"))
@@ -117,14 +117,14 @@ def lightfm_rows(
     for values in product(*grid.values()):
         settings = dict(zip(grid, values, strict=True))
         for epochs, model in zip(stops, trained(settings, stops, seeds[0]), strict=True):
-            trials.append((judge(model, splits[1])[METRICS[1]], epochs, settings))
+            trials.append((measure_lightfm(model, splits[1])[METRICS[1]], epochs, settings))
             print("LightFM on validation:", trials[-1], flush=True)
     _, epochs, settings = max(trials, key=lambda trial: trial[0])
     for seed in seeds:
         start = time.process_time()
         (model,) = trained(settings, (epochs,), seed)
         row = {"cpu seconds": time.process_time() - start, "settings": f"{settings}, {epochs}"}
-        yield {"model": "LightFM", "seed": seed} | judge(model, splits[on]) | row
+        yield {"model": "LightFM", "seed": seed} | measure_lightfm(model, splits[on]) | row
 
 
 def item_rows(args) -> Iterator[dict]:

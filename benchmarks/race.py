@@ -50,24 +50,24 @@ def point(name: str, seconds: float, recall: float, measured: bool = True) -> di
     return row
 
 
-def timed(name: str, train: Callable[[], Scorer], judge: Validation) -> dict:
+def timed(name: str, train: Callable[[], Scorer], test_recall: Validation) -> dict:
     start = time.perf_counter()
     scorer = train()
-    return point(name, time.perf_counter() - start, judge(scorer))
+    return point(name, time.perf_counter() - start, test_recall(scorer))
 
 
 def softmax_scorer(train: HeteroData, epochs: int) -> Scorer:
     return pyg_rec.fit(train, "lightgcn-softmax", epochs=epochs, progress=False)._scorer
 
 
-def published_lightgcn(train: HeteroData, judge: Validation, epochs: int) -> list[dict]:
+def published_lightgcn(train: HeteroData, test_recall: Validation, epochs: int) -> list[dict]:
     scorers = []
 
     def keep(model, row) -> None:
         scorers.append((row["seconds"], model_scorer(model, train)))
 
     pyg_rec.fit(train, "lightgcn", epochs=epochs, callback=keep, progress=False)
-    curve = [(seconds, judge(scorer)) for seconds, scorer in scorers]
+    curve = [(seconds, test_recall(scorer)) for seconds, scorer in scorers]
     pyg_step = peers.pyg_lightgcn(peers.Square(train))
     step_seconds = interleaved({"step": pyg_step}, 3)["step"].min()
     epoch_seconds = {
@@ -110,21 +110,23 @@ def main() -> None:
         hold_out_share(tiny_graph(), 0.2, 0) if args.quick else Gowalla().published_split()
     )
     held_out = aligned_test(train, test)
-    judge, rows = Validation(held_out, "recall@20"), []
+    test_recall, rows = Validation(held_out, "recall@20"), []
     if not args.quick:
         commands = pd.read_csv(args.out / "accuracy-gowalla.csv").dropna(subset="seconds")
         rows += [point(*row) for row in commands[["recipe", "seconds", "recall@20"]].to_numpy()]
     for epochs in (1,) if args.quick else (3, 10, 30):
-        rows.append(timed("lightgcn-softmax", partial(softmax_scorer, train, epochs), judge))
+        rows.append(timed("lightgcn-softmax", partial(softmax_scorer, train, epochs), test_recall))
 
-    carved, validation = validation_split(train, 0)
+    inner_train, validation = validation_split(train, 0)
     grid = {name: values[:1] if args.quick else values for name, values in GRID.items()}
     sample = on_few_users(Validation(validation), 10_000, 0)
-    settings = tune_als(carved, sample, grid | {"factors": (64,)})  # Its tuning is not counted.
+    settings = tune_als(
+        inner_train, sample, grid | {"factors": (64,)}
+    )  # Its tuning is not counted.
     for factors in (8,) if args.quick else (64, 128, 256):
         als = partial(fit_als, train, settings | {"factors": factors})
-        rows.append(timed("implicit's ALS", als, judge))
-    points = pd.DataFrame(rows + published_lightgcn(train, judge, 1 if args.quick else 4))
+        rows.append(timed("implicit's ALS", als, test_recall))
+    points = pd.DataFrame(rows + published_lightgcn(train, test_recall, 1 if args.quick else 4))
     report(args.out, "race", points, draw(points))
 
 

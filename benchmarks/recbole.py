@@ -1,7 +1,8 @@
 """BPR, NGCF and LightGCN on MovieLens-1M, under the protocol of RecBole-GNN's results page.
 
 Ratings of 3 or more, split 8:1:1 at random within each user; edges drawn uniformly in batches of
-4,096; Xavier's start; at most 500 epochs, stopping after 10 without a better validation MRR@10.
+4,096; Xavier initialisation; at most 500 epochs, stopping after 10 without a better validation
+MRR@10.
 
 NGCF and LightGCN take the largest learning rate of the ranges that the page searched. The smaller
 ones that it chose take several times as many epochs; ``--published-rates`` uses those, and

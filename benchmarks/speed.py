@@ -1,6 +1,6 @@
 """Training, ranking and memory against peers, all in one run and through the public API.
 
-Our training figures are whole calls of ``fit``, with their set-up, sampling and final propagation,
+Our training times are whole calls of ``fit``, with their set-up, sampling and final propagation,
 over the number of steps. Rounds are interleaved; a ratio is the median of each round's own.
 """
 
@@ -124,7 +124,7 @@ def rankers(graph: HeteroData, epochs: int) -> dict[str, Timed]:
 
 
 def peak_memory(source: str) -> float:
-    """GiB, for a fresh process that loads, carves, validates, refits and evaluates."""
+    """GiB, for a fresh process that loads, splits, validates, refits and evaluates."""
     command = ["fit", source, "--recipe", "lightgcn", "--set", "max_epochs=2", "--json", "--quiet"]
     script = (
         "import atexit, pathlib, re; from pyg_rec.cli import main\n"
