@@ -15,7 +15,12 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SKIPPED = ("# needs the dataset", *([] if WITH_TORCH_SPARSE else ["# needs the sparse extra"]))
 SHOP_SCRIPT = "examples/shop_data.py"
-SHOP_PAGE = ROOT / "docs" / "shop.md"  # test_shop_page.py runs it, exactly as it is written.
+# test_shop_page.py and test_research_page.py run these two, and check their results.
+ORDINARY_PAGES = [page for page in PAGES if page.name not in ("shop.md", "research.md")]
+
+
+def file_name(page):
+    return page.name
 
 
 def shell_lines(page):
@@ -58,11 +63,7 @@ def shop(page, tmp_path, monkeypatch, own_registry):
 
 
 @pytest.mark.usefixtures("shop")
-@pytest.mark.parametrize(
-    "page",
-    [page for page in PAGES if commands(page) and page != SHOP_PAGE],
-    ids=lambda page: page.name,
-)
+@pytest.mark.parametrize("page", list(filter(commands, ORDINARY_PAGES)), ids=file_name)
 def test_a_pages_commands_run_in_order(page, capsys):
     for words in commands(page):
         brief = ["--epochs", "2"] * (words[0] in ("fit", "compare"))
@@ -71,14 +72,14 @@ def test_a_pages_commands_run_in_order(page, capsys):
 
 
 @pytest.mark.usefixtures("shop")
-@pytest.mark.parametrize("page", list(filter(python_blocks, PAGES)), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(python_blocks, ORDINARY_PAGES)), ids=file_name)
 def test_a_pages_code_runs_in_order(page):
     namespace = {"__name__": "__main__"}
     for number, block in enumerate(python_blocks(page), start=1):
         exec(compile(block, f"{page.name}, block {number}", "exec"), namespace)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=file_name)
 def test_links_lead_to_files_and_headings(page):
     prose = re.sub(r"```.*?```|`.*?`|\$.*?\$", "", page.read_text("utf-8"), flags=re.DOTALL)
     for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", prose):

@@ -16,7 +16,7 @@ import pandas as pd
 
 from pyg_rec.cli.serve import TOKEN_VARIABLE
 from tests.cli.shell import run
-from tests.test_docs import ROOT, SHOP_PAGE, shell_lines
+from tests.test_docs import ROOT, shell_lines
 
 
 def wait_for(condition):
@@ -48,7 +48,7 @@ def serving(arguments):
 
 
 def test_the_shop_page_runs_as_written(tmp_path, monkeypatch, capsys):
-    lines = [shlex.split(line) for line in shell_lines(SHOP_PAGE)]
+    lines = [shlex.split(line) for line in shell_lines(ROOT / "docs" / "shop.md")]
 
     def next_line(*start):
         assert lines[0][: len(start)] == list(start)
