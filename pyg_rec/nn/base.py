@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, TypeVar, cast
 
 from torch import Tensor, nn
@@ -199,9 +200,8 @@ def overridable(compute: Callable[[Any], T]) -> T:
     return cast(T, _Overridable(compute))
 
 
-class _Overridable:
-    def __init__(self, compute: Callable[[Any], object]) -> None:
-        self._compute, self.__doc__ = compute, compute.__doc__
+class _Overridable(cached_property[Any]):
+    """It caches nothing. The base class makes documentation tools list it as an attribute."""
 
-    def __get__(self, instance: object, owner: type) -> object:
-        return self if instance is None else self._compute(instance)
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else self.func(instance)
