@@ -66,12 +66,12 @@ def test_repeats_in_a_small_integer_matrix_do_not_overflow():
         ([1, 0], {}, r"shape \[users, items\]"),
     ],
 )
-def test_bad_matrices(values, options, message):
+def test_from_scipy_refuses_bad_values_shapes_and_ids(values, options, message):
     with pytest.raises(ValueError, match=message):
         from_scipy(sp.coo_array(np.array(values)), **options)
 
 
-def test_wrong_types_are_named():
+def test_converters_name_an_argument_of_the_wrong_type():
     with pytest.raises(TypeError, match="got ndarray"):
         from_scipy(np.eye(2))
     with pytest.raises(TypeError, match="a set has no order"):
@@ -83,7 +83,7 @@ def test_wrong_types_are_named():
 
 
 @pytest.mark.parametrize("form", [torch.Tensor.int, EdgeIndex])
-def test_edge_index(form):
+def test_from_edge_index_merges_repeats_and_infers_the_size(form):
     edges = form(tensor([[0, 2, 0], [1, 0, 1]]))
     graph = from_edge_index(edges, edge_weight=tensor([1.0, 2, 3]), time=tensor([9, 8, 7]))
     assert graph_size(graph) == (3, 2)
@@ -106,12 +106,12 @@ def test_edge_index(form):
         (torch.zeros(2, 0, dtype=torch.long), {}, "no interactions"),
     ],
 )
-def test_bad_edge_index(edges, options, message):
+def test_from_edge_index_refuses_bad_indices(edges, options, message):
     with pytest.raises(ValueError, match=message):
         from_edge_index(edges, **options)
 
 
-def test_foreign_graph_keeps_features_and_other_types():
+def test_from_hetero_data_keeps_features_and_other_types():
     foreign = movies()
     foreign["genre"].num_nodes = 2
     foreign["movie", "has", "genre"].edge_index = tensor([[3], [1]])
@@ -128,7 +128,7 @@ def test_foreign_graph_keeps_features_and_other_types():
     assert list(foreign["user"]) == ["x"]
 
 
-def test_our_own_graph_keeps_its_ids():
+def test_from_hetero_data_keeps_existing_ids():
     graph = from_hetero_data(from_scipy(sp.eye_array(2), item_ids=["x", "y"]), EDGE)
     assert IdMap.of(graph, "item").ids.tolist() == ["x", "y"]
 
@@ -200,7 +200,7 @@ def test_a_wider_relation_is_not_mistaken_for_a_leak():
         (RATES, {"weight": "ratings"}, "did you mean 'rating'"),
     ],
 )
-def test_bad_foreign_arguments(edge_type, options, message):
+def test_from_hetero_data_refuses_bad_arguments(edge_type, options, message):
     with pytest.raises(ValueError, match=message):
         from_hetero_data(movies(), edge_type, **options)
 

@@ -53,7 +53,7 @@ def test_a_million_by_a_million_does_not_overflow_pair_keys():
         ({"time": tensor([1, torch.nan])}, "time is missing at 1"),
     ],
 )
-def test_bad_edge_attributes(options, message):
+def test_bad_edge_weights_and_times_are_refused(options, message):
     with pytest.raises(ValueError, match=message):
         from_edge_index(tensor([[0, 1], [1, 0]]), **options)
 
@@ -71,7 +71,7 @@ def test_keep_edges_selects_attributes_and_leaves_the_original(keep):
     assert graph[REV_EDGE].num_edges == 3
 
 
-def test_labels():
+def test_positive_and_negative_pairs_follow_the_labels():
     graph = from_edge_index(tensor([[0, 1], [0, 1]]), 2, 3)
     labelled = with_labels(graph, tensor([[0], [2]]), tensor([[1], [0]]))
     assert positive_pairs(labelled).tolist() == [[0], [2]]

@@ -52,7 +52,7 @@ def test_ids_are_all_integers_or_all_text(given_ids, kept):
     assert IdMap(given_ids).ids.tolist() == kept
 
 
-def test_text_is_opaque():
+def test_leading_zeros_distinguish_text_ids():
     assert IdMap(["007", "7"]).indices([7, "007", "07"]).tolist() == [1, 0, -1]
     assert IdMap([7, 196]).indices(["196", "007"]).tolist() == [1, -1]
 
@@ -70,7 +70,7 @@ def test_whole_numbers_match_with_or_without_a_point(stored, asked):
     assert extend_ids(known, [asked(9), asked(5)]).ids.tolist() == [stored(n) for n in (5, -7, 9)]
 
 
-def test_among_other_text_a_point_counts():
+def test_a_decimal_point_distinguishes_ids_unless_all_are_whole_numbers():
     assert IdMap(["2", "Heat"]).indices(["2.0"]).tolist() == [-1]
     assert IdMap(["2.0", "2"]).indices(["2", "2.0"]).tolist() == [1, 0]
 
@@ -136,7 +136,7 @@ def test_bytes_are_looked_up_as_they_were_read():
 @pytest.mark.parametrize(
     ("values", "message"), [(["a", "b", "a"], "'a' is there twice"), (["a", None], "position 1")]
 )
-def test_bad_ids(values, message):
+def test_duplicate_and_missing_ids_are_refused(values, message):
     with pytest.raises(ValueError, match=message):
         IdMap(values)
 
@@ -183,5 +183,5 @@ def test_ids_survive_a_clone_and_a_move(graph):
     assert ids(graph.clone().to("cpu"), "user") == ["007", "7", "zoë"]
 
 
-def test_a_graph_without_ids_is_named_by_its_indices():
+def test_a_graph_without_ids_uses_its_indices_as_ids():
     assert ids(HeteroData(user={"num_nodes": 3}), "user") == [0, 1, 2]

@@ -25,7 +25,7 @@ def test_a_training_graphs_edges_and_positives_are_one_matrix():
 
 
 @either_way
-def test_the_shared_matrix_follows_edges_weights_and_labels(weighted):
+def test_the_cached_matrix_follows_changes_to_edges_weights_and_labels(weighted):
     graph = small_graph(weighted)
     assert seen_matrix(graph) is seen_matrix(graph)
     graph[EDGE].edge_index[1, 0] = ITEMS - 1
@@ -42,7 +42,7 @@ def test_the_shared_matrix_follows_edges_weights_and_labels(weighted):
 
 
 @either_way
-def test_it_is_freed_with_its_graph(weighted):
+def test_the_cached_matrix_is_freed_with_its_graph(weighted):
     graph = small_graph(weighted)
     matrix = weakref.ref(seen_matrix(graph))
     assert matrix() is not None

@@ -25,13 +25,13 @@ def graph():
         ({"time": tensor([1, torch.nan, 1, 1])}, "time is missing at 1"),
     ],
 )
-def test_bad_edges(graph, attributes, message):
+def test_check_graph_refuses_bad_edge_attributes(graph, attributes, message):
     graph[EDGE].update(attributes)
     with pytest.raises(ValueError, match=message):
         check_graph(graph)
 
 
-def test_bad_layouts(graph):
+def test_check_graph_refuses_missing_node_and_edge_types(graph):
     with pytest.raises(TypeError, match="train must be a HeteroData, got tuple"):
         check_graph((graph,), "train")
     with pytest.raises(ValueError, match="from_hetero_data"):

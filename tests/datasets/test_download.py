@@ -63,7 +63,7 @@ def corrupt(path):
         ("tiny.zip", "/tiny.zip", r"tiny.zip and put its train.txt, test.txt in .*tiny.raw"),
     ],
 )
-def test_a_failure_says_what_to_do_and_leaves_nothing(
+def test_a_failed_download_says_what_to_do_and_leaves_no_files(
     source, site, tmp_path, damage, name, archive, advice
 ):
     damage(site / name)
@@ -72,7 +72,7 @@ def test_a_failure_says_what_to_do_and_leaves_nothing(
     assert contents(tmp_path) == {}
 
 
-def test_the_advice_lets_any_copy_serve(source, site, tmp_path):
+def test_files_copied_from_a_mirror_are_accepted_as_the_error_advises(source, site, tmp_path):
     lost = replace(source, url=source.url + "/gone.zip")
     with pytest.raises(OSError, match="a copy from any mirror") as caught:
         fetch(lost, tmp_path)
@@ -121,7 +121,7 @@ def test_a_dataset_writes_only_its_raw_files_and_reads_no_pickle(source, tmp_pat
     assert {path.name for path in processed.parent.glob("*/*")} == {"pre_transform.pt", *FILES}
 
 
-def test_the_default_root(monkeypatch):
+def test_the_default_root_follows_the_environment_variables(monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", "cache")
     monkeypatch.setenv("PYG_REC_DATA", "data")
     assert default_root() == Path("data")

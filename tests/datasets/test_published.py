@@ -15,7 +15,9 @@ from pyg_rec.datasets.catalogue import named_dataset
         ("yelp2018", (31_668, 38_048), 1_237_259, 324_147),
     ],
 )
-def test_lightgcn_splits(real_data, name, size, num_train, num_test):
+def test_gowalla_and_yelp_have_their_published_sizes_and_order(
+    real_data, name, size, num_train, num_test
+):
     train, test = named_dataset(name).published_split()
     assert (graph_size(train), train[EDGE].num_edges) == (size, num_train)
     assert positive_pairs(test).size(1) == num_test
@@ -35,7 +37,9 @@ def test_lightgcn_splits(real_data, name, size, num_train, num_test):
         ("taobao", (15_449, 11_953), 92_180, 15_449),
     ],
 )
-def test_the_splits_of_logs(real_data, name, size, num_train, num_test):
+def test_amazon_tafeng_and_taobao_have_their_published_sizes(
+    real_data, name, size, num_train, num_test
+):
     train, test = named_dataset(name).published_split()
     assert (graph_size(train), Log.of(train).is_target().sum()) == (size, num_train)
     assert positive_pairs(test).size(1) == num_test
@@ -50,7 +54,9 @@ def test_the_splits_of_logs(real_data, name, size, num_train, num_test):
         ("latest-small", (610, 9724), 100_836, 20),
     ],
 )
-def test_movielens(real_data, name, size, num_edges, num_genres):
+def test_movielens_editions_have_their_published_sizes_and_genres(
+    real_data, name, size, num_edges, num_genres
+):
     dataset = MovieLens(name, real_data)
     graph = dataset[0]
     assert (graph_size(graph), graph[EDGE].num_edges) == (size, num_edges)
@@ -62,7 +68,7 @@ def test_movielens(real_data, name, size, num_edges, num_genres):
     assert not dataset.has_published_split
 
 
-def test_min_rating(real_data):
+def test_movielens_min_rating_keeps_genres_with_their_movies(real_data):
     graph, everything = MovieLens(root=real_data, min_rating=4)[0], MovieLens(root=real_data)[0]
     assert graph[EDGE].num_edges == 55_375
     kept = IdMap.of(everything, "item").indices(IdMap.of(graph, "item").ids)
@@ -71,7 +77,7 @@ def test_min_rating(real_data):
         MovieLens(root=real_data, min_rating=6)
 
 
-def test_the_ncf_split(real_data):
+def test_the_ncf_split_has_one_positive_and_99_negatives_per_user(real_data):
     train, test = MovieLens("1m-ncf", real_data).published_split()
     ones, zeros = positive_pairs(test), negative_pairs(test)
     assert (graph_size(train), train[EDGE].num_edges) == ((6040, 3706), 994_169)
@@ -97,7 +103,7 @@ def row(graph, side, one):
     return table.slice(int(IdMap.of(graph, side).indices(one)[0]), 1).to_pylist()[0]
 
 
-def test_citeulike(real_data):
+def test_citeulike_has_its_published_sizes_and_untrained_cold_items(real_data):
     dataset = CiteULike(real_data)
     train, val, test = dataset.splits()
     assert (graph_size(train), train[EDGE].num_edges) == ((5551, 16_980), 132_073)
@@ -110,7 +116,7 @@ def test_citeulike(real_data):
     assert row(test, "item", 2) == {"title": "Exploring complex networks"}
 
 
-def test_tables_come_only_when_asked_for(real_data):
+def test_datasets_have_feature_tables_only_with_features_true(real_data):
     plain, graph = (MovieLens(root=real_data, features=asked)[0] for asked in (False, True))
     assert plain.node_types == ["user", "item"]
     assert (Attributes.of(plain, "item"), graph_size(plain)) == (None, graph_size(graph))

@@ -37,7 +37,7 @@ def test_commas_comments_and_a_header_are_not_ids(tmp_path, train):
     assert positives(load(tmp_path, train)[0]) == [(0, 1), (0, 2), (1, 2)]
 
 
-def test_ids_are_as_typed(tmp_path):
+def test_ids_keep_leading_zeros_and_long_digits(tmp_path):
     graph = load(tmp_path, b"1 007 7\n99999999999999999999 7")[0]
     assert positives(graph) == [("1", "007"), ("1", "7"), ("99999999999999999999", "7")]
 
@@ -76,6 +76,6 @@ def test_a_transform_applies_on_access(tmp_path):
         (b"0 caf\xe9 1", ValueError, "train.txt is not UTF-8"),
     ],
 )
-def test_bad_folders(tmp_path, train, error, message):
+def test_bad_split_folders_are_refused_with_the_cause(tmp_path, train, error, message):
     with pytest.raises(error, match=message):
         load(tmp_path, train)

@@ -10,7 +10,7 @@ def edges(*sizes, **options):
     return SyntheticCommunities(*sizes, **options)[0][EDGE].edge_index
 
 
-def test_the_default_graph():
+def test_the_default_synthetic_graph_has_its_documented_size():
     dataset = named_dataset("synthetic")
     assert repr(dataset) == "SyntheticCommunities(users=2000, items=1000, interactions=40000)"
     assert not dataset.has_published_split
@@ -36,7 +36,7 @@ def test_the_seed_alone_fixes_the_graph():
     assert torch.get_rng_state().equal(state)
 
 
-def test_users_of_a_small_community_get_what_there_is():
+def test_users_of_a_small_community_get_fewer_interactions():
     assert edges(4, 6, 2, interactions_per_user=5, noise=0)[0].bincount().tolist() == [3] * 4
 
 
@@ -50,6 +50,6 @@ def test_users_of_a_small_community_get_what_there_is():
         ("popularity_skew", -1),
     ],
 )
-def test_bad_options(name, value):
+def test_bad_synthetic_options_are_refused(name, value):
     with pytest.raises(ValueError, match=f"{name} must be .* got {value}"):
         SyntheticCommunities(**{name: value})

@@ -50,7 +50,7 @@ def with_genres(graph):
 
 @pytest.mark.parametrize("weighted", [True, False])
 @pytest.mark.parametrize("kind", [LightGCN, NGCF, MeanGNN, HeteroEncoder])
-def test_an_encoder_reads_one_as_it_reads_the_edges(sparsify, kind, weighted):
+def test_encoders_give_the_same_output_for_adj_t_and_edge_index(sparsify, kind, weighted):
     graph = with_genres(small_graph(weighted))
     sparse = sparsify(graph)
     if kind is HeteroEncoder:
@@ -62,7 +62,7 @@ def test_an_encoder_reads_one_as_it_reads_the_edges(sparsify, kind, weighted):
     assert "edge_index" not in sparse[EDGE]
 
 
-def test_its_normalised_matrix_is_right_and_built_once(sparsify):
+def test_the_normalised_adj_t_is_correct_and_cached(sparsify):
     graph = small_graph(weighted=True)
     sparse = sparsify(graph)
     adjacency = normalized_adjacency(sparse)[REV_EDGE].to_dense()
@@ -72,7 +72,9 @@ def test_its_normalised_matrix_is_right_and_built_once(sparsify):
 
 
 @pytest.mark.parametrize("recipe", ["ease", "lightgcn"])
-def test_it_fits_and_evaluates_as_its_edges_do(sparsify, recipe, tmp_path):
+def test_fit_and_evaluate_give_the_same_metrics_for_adj_t_and_edge_index(
+    sparsify, recipe, tmp_path
+):
     splits, settings = planted(), {"epochs": 3, "lr": 0.05} if recipe == "lightgcn" else {}
     results = []
     for train, val, test in (splits, map(sparsify, splits)):
@@ -82,7 +84,7 @@ def test_it_fits_and_evaluates_as_its_edges_do(sparsify, recipe, tmp_path):
     assert results[1] == pytest.approx(results[0], abs=1e-3)
 
 
-def test_compare_and_a_bare_model_take_one(sparsify):
+def test_compare_and_evaluate_accept_an_adj_t_graph(sparsify):
     test, model = planted()[2], Model(LightGCN(90, 60, 8), DotDecoder())
     assert pyg_rec.evaluate(model, sparsify(test)) == pytest.approx(pyg_rec.evaluate(model, test))
     runs = pyg_rec.compare(sparsify(communities()), ["itemknn"], seeds=1, progress=False).runs
@@ -106,14 +108,14 @@ class OnAdjT(torch.nn.Module):
 
 
 @pytest.mark.filterwarnings("ignore:Converting sparse tensor to CSR")
-def test_an_encoder_that_reads_adj_t_never_sees_the_carved_edges(sparsify):
+def test_an_encoder_that_reads_adj_t_does_not_train_on_validation_edges(sparsify):
     graph, encoder = communities(), OnAdjT()
     quiet_fit(sparsify(graph), Model(encoder, DotDecoder()), max_epochs=2)
     assert encoder.shown[0] < encoder.shown[-1] == graph[EDGE].num_edges
 
 
 @pytest.mark.filterwarnings("ignore:Converting sparse tensor to CSR")
-def test_its_fit_keeps_a_checkpoint_and_is_updated(sparsify, tmp_path):
+def test_a_fit_on_an_adj_t_graph_supports_checkpoints_and_updates(sparsify, tmp_path):
     graph, encoder = communities(), OnAdjT()
     model, path = Model(encoder, DotDecoder()), tmp_path / "fit.ckpt"
     fitted = quiet_fit(sparsify(graph), model, epochs=1, checkpoint=path)
@@ -122,7 +124,7 @@ def test_its_fit_keeps_a_checkpoint_and_is_updated(sparsify, tmp_path):
     assert updated.module.encoder.shown[-1] == graph[EDGE].num_edges + 2
 
 
-def test_splits_keep_the_matrices_true_and_times_with_their_edges(sparsify):
+def test_splits_rebuild_adj_t_and_keep_times_with_their_edges(sparsify):
     graph = small_graph(weighted=True)
     graph[EDGE].time = graph[REV_EDGE].time = torch.randperm(graph[EDGE].num_edges)
     split = TimeSplit(val=0.2, test=0.2)
@@ -131,7 +133,7 @@ def test_splits_keep_the_matrices_true_and_times_with_their_edges(sparsify):
         assert dense(part[EDGE].edge_label_index).equal(dense(expected[EDGE].edge_label_index))
 
 
-def test_a_foreign_one_converts(sparsify):
+def test_from_hetero_data_converts_an_adj_t_graph(sparsify):
     graph = small_graph(weighted=True)
     converted = from_hetero_data(
         sparsify(graph.clone().rename("item", "book")), (*EDGE[:2], "book")
@@ -139,7 +141,7 @@ def test_a_foreign_one_converts(sparsify):
     torch.testing.assert_close(dense_graph(converted), dense_graph(graph))
 
 
-def test_one_whose_reverse_matrix_leaks_is_refused(sparsify):
+def test_a_reverse_adj_t_that_leaks_held_out_edges_is_refused(sparsify):
     graph = communities()
     train = RandomSplit()(graph)[0]
     train[REV_EDGE].edge_index = graph[REV_EDGE].edge_index
@@ -147,6 +149,6 @@ def test_one_whose_reverse_matrix_leaks_is_refused(sparsify):
         quiet_fit(sparsify(train), "popularity")
 
 
-def test_kcore_says_that_it_comes_first(sparsify):
+def test_kcore_refuses_an_adj_t_graph(sparsify):
     with pytest.raises(ValueError, match="before ToSparseTensor"):
         KCore(1)(sparsify(small_graph()))

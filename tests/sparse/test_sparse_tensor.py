@@ -58,7 +58,7 @@ def test_a_sparse_tensor_gives_the_dense_answer(kind, normalize, weighted, fuse)
     assert_same_with_gradients(conv(x, adj_t(edges, weight)), expected, [*x, *conv.parameters()])
 
 
-def test_its_values_are_learned_and_an_edge_weight_multiplies_them():
+def test_sparse_tensor_values_get_gradients_and_are_multiplied_by_edge_weight():
     values, x = weights_for(EDGES).requires_grad_(), features()
     matrix = adj_t(values=values)
     targets, sources, _ = matrix.coo()
@@ -68,7 +68,7 @@ def test_its_values_are_learned_and_an_edge_weight_multiplies_them():
     assert_same_with_gradients(out, normalized(weights).T @ x[0], [x[0], values])
 
 
-def test_its_matrix_is_kept_until_it_is_written_to_or_freed():
+def test_a_sparse_tensors_matrix_is_cached_until_it_changes_or_is_freed():
     def built():
         return adjacency_matrix(matrix, None, (USERS, ITEMS), normalize=False, dtype=torch.float32)
 
@@ -84,7 +84,7 @@ def test_its_matrix_is_kept_until_it_is_written_to_or_freed():
     assert kept() is None
 
 
-def test_a_compiled_layer_takes_one():
+def test_a_compiled_layer_accepts_a_sparse_tensor():
     conv, x = LightGCNConv(), features()
     compiled = torch.compile(conv, backend="eager")
     torch.testing.assert_close(compiled(x, adj_t()), conv(x, EDGES))
@@ -98,13 +98,13 @@ def test_a_compiled_layer_takes_one():
         (lambda: adj_t(values=-weights_for(EDGES)), "not negative"),
     ],
 )
-def test_a_wrong_one_is_refused(matrix, message):
+def test_a_sparse_tensor_with_a_wrong_shape_or_negative_values_is_refused(matrix, message):
     with pytest.raises(ValueError, match=message):
         LightGCNConv()(features(), matrix())
 
 
 @pytest.mark.parametrize("kind", [LightGCNConv, NGCFConv])
-def test_the_message_path_is_torch_scatters(kind):
+def test_message_passing_matches_torch_scatter(kind):
     (users, items), x, weight = EDGES, features(), weights_for(EDGES).requires_grad_()
     conv, messages = layer(kind), []
     conv.register_message_forward_hook(lambda _, inputs, out: messages.append(out))
@@ -122,7 +122,7 @@ def test_the_message_path_is_torch_scatters(kind):
     assert_same_with_gradients(out, expected, [*x, weight, *conv.parameters()])
 
 
-def test_the_answers_are_the_same_without_the_add_ons(tmp_path):
+def test_results_are_the_same_without_torch_sparse_and_torch_scatter(tmp_path):
     script = (
         "import sys; sys.modules.update(torch_scatter=None, torch_sparse=None)\n"
         "import torch, torch_geometric.typing as found\n"

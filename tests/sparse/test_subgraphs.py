@@ -193,7 +193,7 @@ def test_a_sum_over_few_neighbours_is_right_on_average():
 
 
 @needs_loader
-def test_every_repeat_of_a_hidden_pair_goes():
+def test_hide_positives_removes_every_repeat_of_a_pair():
     graph = thin_graph(weighted=False)
     set_edges(graph, {"edge_index": graph[EDGE].edge_index.repeat(1, 2).int()})
     model = Model(LightGCN(*SIZE, 4, 2), DotDecoder())
@@ -212,7 +212,7 @@ def test_a_compiled_encoder_uses_the_whole_graphs_degrees():
 
 
 @needs_loader
-def test_a_sampled_fit_learns_repeats_saves_and_updates(tmp_path):
+def test_a_sampled_fit_learns_is_reproducible_and_can_be_saved_and_updated(tmp_path):
     train, _, test = planted()
     sampler = SubgraphSampler([3, 3], NegativeSampler(2, by="edge"), hide_positives=True)
     settings = {"num_layers": 2, "embedding_dim": 16, "epochs": 8, "lr": 0.05, "batch_size": 128}
@@ -246,7 +246,7 @@ def test_an_epoch_keeps_its_samplers_length():
 
 
 @needs_loader
-def test_what_would_be_silently_wrong_is_refused():
+def test_mismatched_layers_sizes_weights_and_indices_are_refused():
     graph = thin_graph()
     with pytest.raises(ValueError, match="3 layers, but num_neighbors reaches only 2"):
         quiet_fit(graph, "lightgcn", sampler=SubgraphSampler(ALL), epochs=1)

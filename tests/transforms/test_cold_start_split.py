@@ -37,7 +37,7 @@ def test_whole_nodes_are_held_out_and_nothing_else(side, how):
         assert pairs(part[EDGE].edge_label_index) == expected
 
 
-def test_the_seed_fixes_it_and_some_nodes_must_stay():
+def test_cold_start_split_is_seeded_and_refuses_bad_arguments():
     graph = pyg_rec.read_interactions(LOG, verbose=False)
     first, again, other = (
         pairs(ColdStartSplit(seed=seed)(graph)[2][EDGE].edge_label_index) for seed in (0, 0, 1)

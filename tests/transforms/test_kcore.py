@@ -28,7 +28,7 @@ def peeled(pairs, min_user, min_item):
     st.integers(1, 3),
     st.integers(1, 3),
 )
-def test_equals_peeling_on_a_graph_with_repeats_and_no_ids(rows, min_user, min_item):
+def test_kcore_matches_a_naive_version_on_a_graph_with_repeats_and_no_ids(rows, min_user, min_item):
     graph = HeteroData(user={"num_nodes": 6}, item={"num_nodes": 7})
     graph[EDGE].edge_index = tensor(rows).T
     transform = KCore(min_user=min_user, min_item=min_item)
@@ -41,7 +41,7 @@ def test_equals_peeling_on_a_graph_with_repeats_and_no_ids(rows, min_user, min_i
             transform(graph)
 
 
-def test_a_chain_unravels_and_the_rest_keeps_its_ids_and_features():
+def test_kcore_drops_nodes_repeatedly_and_the_rest_keep_their_ids_and_features():
     edges = tensor([[0, 0, 1, 1, 2, 2, 3, 3], [0, 1, 1, 2, 2, 3, 2, 3]])
     graph = build_graph(edges, IdMap(list("abcd")), IdMap(list("wxyz")), time=torch.arange(8))
     graph["item"].x = torch.arange(4.0)[:, None]
@@ -52,7 +52,7 @@ def test_a_chain_unravels_and_the_rest_keeps_its_ids_and_features():
     assert graph_size(graph) == (4, 4)
 
 
-def test_bad_input():
+def test_kcore_refuses_k_below_one_and_a_split_graph():
     with pytest.raises(ValueError, match="k must be an integer of at least 1, got 0"):
         KCore(0)
     train, _, _ = RandomSplit()(from_edge_index(tensor([[0, 1], [0, 1]])))

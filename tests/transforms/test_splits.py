@@ -78,7 +78,7 @@ def test_every_user_keeps_a_training_edge(split, rows):
 
 
 @every_split
-def test_everything_else_passes_through_and_the_input_is_untouched(split):
+def test_splits_keep_features_and_other_types_and_do_not_change_the_input(split):
     graph = with_degrees([6] * 5)
     graph["item"].x = torch.eye(6)
     graph["tag"].num_nodes = 2
@@ -113,7 +113,7 @@ def test_a_copy_of_the_interactions_is_refused():
         RandomSplit()(ToUndirected()(with_degrees([3, 3])))
 
 
-def test_edge_index_objects_and_compose():
+def test_splits_accept_edge_index_objects_and_work_in_compose():
     graph = with_degrees([10] * 10)
     expected = labels(RandomSplit()(graph)[2])
     graph[EDGE].edge_index = EdgeIndex(graph[EDGE].edge_index)
@@ -155,7 +155,7 @@ def test_leave_one_out_takes_the_latest_and_the_later_row_wins(times, val_item, 
     assert (labels(val), labels(test)) == ([(0, val_item)], [(0, test_item)])
 
 
-def test_leave_one_out_with_few_edges():
+def test_leave_one_out_needs_two_edges_to_test_and_three_to_validate():
     graph = with_degrees([1, 2, 3])
     _, val, test = LeaveOneOutSplit()(graph)
     assert (labels(val), labels(test)) == ([(2, 1)], [(1, 1), (2, 2)])
@@ -179,13 +179,13 @@ def test_time_split_takes_the_global_or_each_users_tail():
         pd.Timestamp("1970-01-09T02:00+02:00"),
     ],
 )
-def test_a_moment_begins_its_part(val, test):
+def test_a_cut_date_belongs_to_the_later_part(val, test):
     _, val, test = TimeSplit(val=val, test=test)(with_degrees([10]))
     assert (labels(val), labels(test)) == ([(0, 6), (0, 7)], [(0, 8), (0, 9)])
 
 
 @pytest.mark.parametrize("per_second", [1, 10**3, 10**6, 10**9])
-def test_a_moment_in_any_unit_of_unix_time(per_second):
+def test_a_cut_date_works_in_any_unit_of_unix_time(per_second):
     graph = with_degrees([10])
     graph[EDGE].time = (graph[EDGE].time + 1_704_067_200) * per_second  # From 1 January 2024.
     assert labels(TimeSplit(test="2024-01-09")(graph)[2]) == [(0, 8), (0, 9)]
@@ -203,7 +203,7 @@ def test_a_moment_in_any_unit_of_unix_time(per_second):
         lambda day: 45292.5 + day.double(),
     ],
 )
-def test_a_moment_among_dates_that_are_written_as_numbers(time):
+def test_a_cut_date_works_with_dates_written_as_numbers(time):
     graph = with_degrees([10])
     graph[EDGE].time = time(torch.arange(10))
     assert labels(TimeSplit(test="2024-01-09")(graph)[2]) == [(0, 8), (0, 9)]
@@ -214,7 +214,7 @@ def test_a_moment_among_dates_that_are_written_as_numbers(time):
 
 @every_split
 @pytest.mark.parametrize("size", [(1, 1), (1, 10), (10, 1), (5, 10)], ids=str)
-def test_complete_graphs_at_one_time(split, size):
+def test_splits_handle_complete_graphs_whose_times_are_all_equal(split, size):
     edges = torch.ones(size).nonzero().T
     parts = split(from_edge_index(edges, time=torch.zeros(edges.size(1))))
     train, val, test = map(labels, parts)
@@ -240,12 +240,12 @@ def test_an_empty_graph_is_refused(transform):
         ({"val": 0.5, "test": "1970-01-03"}, "nothing to train on"),
     ],
 )
-def test_bad_moments(options, message):
+def test_cut_dates_that_leave_a_part_empty_are_refused(options, message):
     with pytest.raises(ValueError, match=message):
         TimeSplit(**options)(with_degrees([10]))
 
 
-def test_time_split_without_times():
+def test_time_split_without_times_needs_ordered_rows_and_shares():
     graph = with_degrees([5, 5], timed=False)
     with pytest.raises(ValueError, match="ordered=True"):
         TimeSplit()(graph)
@@ -268,7 +268,7 @@ def test_time_split_without_times():
         (TimeSplit, {"test": "2020-01-01", "per_user": True}, "takes shares"),
     ],
 )
-def test_bad_options(kind, options, message):
+def test_bad_split_options_are_refused(kind, options, message):
     with pytest.raises(ValueError, match=message):
         kind(**options)
 
