@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, Self, get_args
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,15 @@ if TYPE_CHECKING:
     from torch_geometric.data import HeteroData
 
 Role = Literal["text", "category", "tags", "number", "date", "vector"]
+# The Arrow type of each role, as ``_stored_as`` spells it.
+_STORED = {
+    "text": "string",
+    "category": "string",
+    "tags": "list of string",
+    "number": "double",
+    "date": "timestamp",
+    "vector": "list of float",
+}
 
 
 @dataclass(frozen=True)
@@ -66,8 +75,10 @@ class Attributes:
             raise ValueError(f"the table of attributes is damaged: {error}") from error
         roles = dict(map(tuple, packed["roles"]))
         for name, role in roles.items():
-            if name not in table.column_names or role not in get_args(Role):
-                raise ValueError(f"the table of attributes has no {role} column {name!r}")
+            if name not in table.column_names or _stored_as(table[name].type) != _STORED.get(role):
+                raise ValueError(
+                    f"the table of attributes is damaged: it has no {role} column {name!r}"
+                )
         whole, wanted = cls(table, roles), rows.cpu().numpy()
         return whole if np.array_equal(wanted, np.arange(len(whole))) else whole.take(wanted)
 
@@ -98,3 +109,9 @@ def has_features(graph: HeteroData, node_type: str) -> bool:
 def has_tables(graph: HeteroData) -> bool:
     """Whether the users or the items of ``graph`` have features."""
     return any(has_features(graph, side) for side in getattr(graph, "attribute_tables", {}))
+
+
+def _stored_as(cell_type: pa.DataType) -> str:
+    if isinstance(cell_type, pa.ListType | pa.LargeListType):
+        return f"list of {_stored_as(cell_type.value_type)}"
+    return str(cell_type).removeprefix("large_").partition("[")[0]  # Without a unit of time.

@@ -42,15 +42,29 @@ def from_scipy(
     item_ids: Iterable[Any] | None = None,
     weighted: bool = False,
 ) -> HeteroData:
-    r"""Makes a graph from a sparse matrix of users by items. A stored zero is no interaction,
-    and a negative value is an error.
+    """Make a graph from a SciPy sparse matrix of users by items.
+
+    Each positive value is an interaction. A stored zero is none, and a negative value is an error.
 
     Args:
-        matrix (scipy.sparse.sparray or scipy.sparse.spmatrix): The matrix, in any format.
-        user_ids (iterable, optional): The id of each row. (default: the row numbers)
-        item_ids (iterable, optional): The id of each column. (default: the column numbers)
-        weighted (bool, optional): Whether the values become edge weights.
-            (default: :obj:`False`)
+        matrix: A sparse array or matrix in any format, of shape ``[users, items]``.
+        user_ids: The id of each row. By default, the ids are the row numbers.
+        item_ids: The id of each column. By default, the ids are the column numbers.
+        weighted: Whether the values become edge weights.
+
+    Returns:
+        A ``HeteroData`` with a ``"user"`` node for each row, an ``"item"`` node for each column,
+        and the interactions as the edge types ``EDGE`` and ``REV_EDGE``.
+
+    Example:
+        >>> from scipy.sparse import csr_array
+        >>> from pyg_rec.data import EDGE, from_scipy
+        >>> plays = csr_array([[3, 0, 1], [0, 2, 0]])
+        >>> graph = from_scipy(plays, user_ids=["ann", "bob"], weighted=True)
+        >>> graph[EDGE].edge_index.tolist()
+        [[0, 0, 1], [0, 2, 1]]
+        >>> graph[EDGE].edge_weight.tolist()
+        [3.0, 1.0, 2.0]
     """
     if not scipy.sparse.issparse(matrix):
         raise TypeError(
@@ -88,19 +102,31 @@ def from_edge_index(
     time: Tensor | None = None,
     ordered: bool = False,
 ) -> HeteroData:
-    r"""Makes a graph from index pairs. The indices are also the ids.
+    """Make a graph from pairs of user and item indices, which also serve as the ids.
 
     Repeats of a pair become one edge, with their summed weight and their first time.
 
     Args:
-        edge_index (torch.Tensor): User indices above item indices, of shape :obj:`[2, edges]`.
-            Each kind counts from 0.
-        num_users (int, optional): The number of users. (default: the highest index plus one)
-        num_items (int, optional): The number of items. (default: the highest index plus one)
-        edge_weight (torch.Tensor, optional): A weight for each edge. (default: :obj:`None`)
-        time (torch.Tensor, optional): A time for each edge. (default: :obj:`None`)
-        ordered (bool, optional): Whether the edges run from earliest to latest.
-            (default: :obj:`False`)
+        edge_index: User indices in row 0 and item indices in row 1, of shape ``[2, edges]``. Users
+            and items each count from 0.
+        num_users: The number of users. By default, the highest user index plus one.
+        num_items: The number of items. By default, the highest item index plus one.
+        edge_weight: A weight for each edge, of shape ``[edges]``.
+        time: A time for each edge, of shape ``[edges]``.
+        ordered: Whether the edges run from earliest to latest, for a graph with no ``time``.
+
+    Returns:
+        A ``HeteroData`` on the device of ``edge_index``, with ``"user"`` and ``"item"`` nodes and
+        the interactions as the edge types ``EDGE`` and ``REV_EDGE``.
+
+    Example:
+        >>> import torch
+        >>> from pyg_rec.data import EDGE, from_edge_index
+        >>> graph = from_edge_index(torch.tensor([[0, 1, 0], [2, 0, 2]]), num_items=4)
+        >>> graph["user"].num_nodes, graph["item"].num_nodes
+        (2, 4)
+        >>> graph[EDGE].edge_index.tolist()  # the repeated pair is one edge
+        [[0, 1], [2, 0]]
     """
     check_edge_shape("edge_index", edge_index)
     for name, values in [("edge_weight", edge_weight), ("time", time)]:
@@ -151,33 +177,45 @@ def from_hetero_data(
     time: str | None = None,
     ordered: bool = False,
 ) -> HeteroData | tuple[HeteroData, HeteroData]:
-    r"""Makes a graph from a :class:`~torch_geometric.data.HeteroData` with names of its own.
+    """Convert a ``HeteroData`` that has its own type names, such as one of PyG's datasets.
 
-    The two ends of :obj:`edge_type` become :obj:`"user"` and :obj:`"item"`, and its reverse
-    edges are rebuilt. Features and all other node and edge types are kept. A graph whose
-    reverse edges hold pairs that were split off its forward edges is refused.
+    The two ends of ``edge_type`` become ``"user"`` and ``"item"``, and its reverse edges are
+    rebuilt. Features and all other node and edge types are kept. A graph is refused if its reverse
+    edges hold pairs that were split off its forward edges, since those would leak into training.
 
     Args:
-        graph (HeteroData): The graph, which is left as it is.
-        edge_type (tuple): The interactions, as :obj:`(user type, relation, item type)`.
-        labels (str, optional): What :obj:`edge_label_index` is; required if there is one.
-            :obj:`"supervision"` keeps it, to be trained on. :obj:`"held-out"` returns a
-            :obj:`(train, test)` pair, in which only :obj:`test` has it. :obj:`"drop"` leaves it
-            out. An :obj:`edge_label` of 0 marks a negative, and any above 0, such as a rating,
-            a positive. (default: :obj:`None`)
-        weight (str, optional): The edge attribute that holds weights.
-            (default: :obj:`"edge_weight"`, if it is there)
-        time (str, optional): The edge attribute that holds times.
-            (default: :obj:`"time"`, if it is there)
-        ordered (bool, optional): Whether the edges run from earliest to latest.
-            (default: :obj:`False`)
+        graph: The graph to convert. It is not changed.
+        edge_type: The interactions, as ``(user type, relation, item type)``.
+        labels: What to do with an ``edge_label_index``; required if there is one.
+            ``"supervision"`` keeps it to train on, ``"held-out"`` makes it the test pairs, and
+            ``"drop"`` leaves it out. An ``edge_label`` of 0 marks a negative, and any value above
+            0, such as a rating, marks a positive.
+        weight: The edge attribute that holds weights. By default ``"edge_weight"``, if it exists.
+        time: The edge attribute that holds times. By default ``"time"``, if it exists.
+        ordered: Whether the edges run from earliest to latest, for a graph with no times.
+
+    Returns:
+        The converted graph. With ``labels="held-out"``, a pair ``(train, test)`` of graphs with the
+        same edges, of which only ``test`` has the labels.
+
+    Example:
+        >>> import torch
+        >>> from torch_geometric.data import HeteroData
+        >>> from pyg_rec.data import from_hetero_data
+        >>> books = HeteroData(reader={"num_nodes": 2}, book={"x": torch.eye(3)})
+        >>> books["reader", "likes", "book"].edge_index = torch.tensor([[0, 1], [2, 0]])
+        >>> graph = from_hetero_data(books, ("reader", "likes", "book"))
+        >>> graph.edge_types
+        [('user', 'interacts', 'item'), ('item', 'rev_interacts', 'user')]
+        >>> list(graph["item"].x.shape)
+        [3, 3]
     """
     if labels is not None:
         check_choice("labels", labels, ("supervision", "held-out", "drop"))
     graph = with_edge_index(graph)
     renamed = renamed_graph(graph, edge_type, {"edge_weight": weight, "time": time})
-    home = graph[edge_type].edge_index.device
-    ones_and_zeros = None if labels == "drop" else label_pairs(renamed)
+    device = graph[edge_type].edge_index.device
+    labelled_pairs = None if labels == "drop" else label_pairs(renamed)
     for key in LABEL_KEYS:
         renamed[EDGE].pop(key, None)
     check_graph(renamed)
@@ -185,41 +223,44 @@ def from_hetero_data(
     _warn_of_zero_weights(converted)
     converted.ordered = ordered or "time" in converted[EDGE] or getattr(graph, "ordered", False)
 
-    if ones_and_zeros is None:
+    if labelled_pairs is None:
         if labels in ("supervision", "held-out"):
             raise ValueError(f"labels={labels!r}, but {edge_type} has no edge_label_index")
-        return graph_on(converted, home)
+        return graph_on(converted, device)
     if labels is None:
         raise ValueError(
             f"{edge_type} has an edge_label_index; say what it is: labels='held-out' for test or "
             "validation pairs, labels='supervision' to train on it, or labels='drop'"
         )
-    labelled = with_labels(converted, *ones_and_zeros)
+    labelled = with_labels(converted, *labelled_pairs)
     check_graph(labelled)
     if labels == "supervision":
-        return graph_on(labelled, home)
-    seen = pairs_in(ones_and_zeros[0], converted[EDGE].edge_index, converted[ITEM].num_nodes)
+        return graph_on(labelled, device)
+    seen = pairs_in(labelled_pairs[0], converted[EDGE].edge_index, converted[ITEM].num_nodes)
     if seen.any():
         raise ValueError(
             f"labels='held-out', but {int(seen.sum())} labelled pairs are also edges of "
             f"{edge_type}. A training graph takes labels='supervision'; a graph with repeated "
             "edges must be converted before it is split"
         )
-    return graph_on(converted, home), graph_on(labelled, home)
+    return graph_on(converted, device), graph_on(labelled, device)
 
 
 def _warn_of_zero_weights(graph: HeteroData) -> None:
-    """They stay, since the caller may have other tensors with a row for each edge."""
+    """The edges are kept, since the caller may have other tensors with a row for each edge."""
     if "edge_weight" in graph[EDGE] and (count := int((graph[EDGE].edge_weight == 0).sum())):
         warnings.warn(
-            f"edges of weight 0 ({count:,} in all) still count as interactions in training and "
-            "in metrics; unless they are, leave them out first",
+            f"edges of weight 0 ({count:,} in all) still count as interactions in training and in "
+            "metrics; if they are not interactions, remove them first",
             stacklevel=3,
         )
 
 
 def _axis_ids(name: str, ids: Iterable[Any] | None, size: int, axis: str) -> IdMap:
-    advice = f"a row or column is an index, so renumber large ids and pass them as {name}"
+    advice = (
+        "each row and column becomes a node, so renumber large ids from 0 and pass the original "
+        f"ids as {name}"
+    )
     require_memory(_NODE_BYTES * size, f"a matrix with {size:,} {axis}", advice)
     id_map = IdMap(np.arange(size) if ids is None else ids)
     if len(id_map) != size:
@@ -232,6 +273,6 @@ def _index_ids(name: str, count: int | None, indices: Tensor) -> IdMap:
         count = int(indices.long().max()) + 1 if len(indices) else 0
     else:
         check_count(name, count)
-    advice = "indices count from 0, so give ids of your own to pyg_rec.read_interactions"
+    advice = "indices count from 0; if these are ids, read them with pyg_rec.read_interactions"
     require_memory(_NODE_BYTES * count, f"a graph with {name}={count:,}", advice)
     return IdMap(np.arange(count))

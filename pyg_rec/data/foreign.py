@@ -1,4 +1,4 @@
-"""Give a foreign ``HeteroData`` our names, and find its reverse edges and labels."""
+"""Rename the types of a user's ``HeteroData``, and find its reverse edges and labels."""
 
 from __future__ import annotations
 
@@ -102,7 +102,9 @@ def _check_edge_type(graph: HeteroData, edge_type: EdgeType) -> None:
         raise ValueError(f"edge_type must run from users to items, got {edge_type}")
     for node_type, name in [(source, USER), (target, ITEM)]:
         if node_type not in graph.node_types or not graph[node_type].can_infer_num_nodes:
-            raise ValueError(f"set graph[{node_type!r}].num_nodes")
+            raise ValueError(
+                f"the number of {node_type} nodes is unknown; set graph[{node_type!r}].num_nodes"
+            )
         if name != node_type and name in graph.node_types:
             raise ValueError(
                 f"{node_type!r} would become {name!r}, which is another node type of the graph; "

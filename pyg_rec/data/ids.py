@@ -33,10 +33,22 @@ _BYTES = (bytes, bytearray, memoryview)
 
 
 class IdMap:
-    """An immutable, ordered set of ids: the id at position ``i`` belongs to node ``i``.
+    """Map the ids of users or items to node indices, and back.
 
-    Ids are all 64-bit integers or all text. Whole floats count as integers, and any other
-    mixture is kept as text. Text is opaque: ``"007"`` is not ``"7"``.
+    The id at position ``i`` belongs to node ``i``. The ids are all 64-bit integers or all text:
+    whole floats count as integers, and any other mixture is kept as text. Text is compared exactly,
+    so ``"007"`` is not ``"7"``. A map cannot be changed once it is made.
+
+    Args:
+        ids: Distinct ids in the order of their nodes, as a list, an array, a tensor or a column.
+
+    Example:
+        >>> from pyg_rec.data import IdMap
+        >>> items = IdMap(["tea", "jam", "rye"])
+        >>> items.indices(["rye", "tea"]).tolist()
+        [2, 0]
+        >>> items.ids[1]
+        'jam'
     """
 
     def __init__(self, ids: Iterable[Any]) -> None:
@@ -51,12 +63,28 @@ class IdMap:
 
     @property
     def ids(self) -> pd.Index:
-        """The ids, by node index."""
+        """The ids as a pandas index, in the order of their nodes."""
         return self._ids
 
     @classmethod
     def of(cls, graph: HeteroData, node_type: str) -> Self:
-        """The ids of ``graph``'s ``"user"`` or ``"item"`` nodes; their indices if it has none."""
+        """Return the ids of a graph's nodes of one type.
+
+        Args:
+            graph: The graph.
+            node_type: ``"user"``, ``"item"`` or another node type of the graph.
+
+        Returns:
+            The map of those nodes. If the graph has no ids for them, their indices are their ids.
+
+        Example:
+            >>> import pandas as pd
+            >>> from pyg_rec.data import IdMap, read_interactions
+            >>> log = pd.DataFrame({"user": ["ann", "bob"], "item": ["tea", "jam"]})
+            >>> graph = read_interactions(log, verbose=False)
+            >>> IdMap.of(graph, "item").ids.tolist()
+            ['tea', 'jam']
+        """
         nodes = _nodes(graph, node_type)
         table = getattr(graph, "id_tables", {}).get(node_type)
         if table is None or "code" not in nodes:
@@ -64,9 +92,21 @@ class IdMap:
         return cls(unpack_ids(table).take(nodes.code.cpu().numpy()))
 
     def attach(self, graph: HeteroData, node_type: str) -> None:
-        """Make these the ids of ``graph``'s nodes of one type, in place.
+        """Give these ids to a graph's nodes of one type, in place.
 
-        They follow the nodes through PyG's loaders, ``subgraph`` and ``torch.save``.
+        The ids follow the nodes through PyG's loaders, ``subgraph`` and ``torch.save``.
+
+        Args:
+            graph: The graph, which must have one node of ``node_type`` for each id.
+            node_type: ``"user"``, ``"item"`` or another node type of the graph.
+
+        Example:
+            >>> import torch
+            >>> from pyg_rec.data import IdMap, from_edge_index
+            >>> graph = from_edge_index(torch.tensor([[0, 1], [1, 0]]))
+            >>> IdMap(["tea", "jam"]).attach(graph, "item")
+            >>> IdMap.of(graph, "item").ids.tolist()
+            ['tea', 'jam']
         """
         nodes = _nodes(graph, node_type)
         if nodes.can_infer_num_nodes and nodes.num_nodes != len(self):
@@ -77,10 +117,21 @@ class IdMap:
         set_ids(graph, node_type, self)
 
     def indices(self, ids: Iterable[Any]) -> Tensor:
-        """The index of each id, or -1. The number ``196`` and the text ``"196"`` match.
+        """Look up the node index of each id.
 
-        pandas writes ``"196.0"`` for a column with gaps. Where all ids are whole numbers, that
-        spelling matches too.
+        The number ``196`` and the text ``"196"`` match. If all of the map's ids are whole numbers,
+        ``"196.0"`` matches too, since pandas writes that for a column with missing values.
+
+        Args:
+            ids: One id, or several.
+
+        Returns:
+            An int64 tensor of shape ``[ids]``, with -1 for each id that is not in the map.
+
+        Example:
+            >>> from pyg_rec.data import IdMap
+            >>> IdMap([196, 7]).indices(["7", 196, 42]).tolist()
+            [1, 0, -1]
         """
         few = [ids] if isinstance(ids, str | int | np.int64) else ids
         if type(few) in (list, tuple) and (plain := self._few_indices(few)) is not None:
@@ -93,7 +144,10 @@ class IdMap:
         return torch.tensor(found, dtype=torch.int64)
 
     def _few_indices(self, ids: Any) -> list[int] | None:
-        """``None`` unless there are few, all of this map's own type and with no other spelling."""
+        """Look up a short list of ids one by one, or return ``None`` if it needs the general path.
+
+        That is so if the list is long, or an id has another type or could have another spelling.
+        """
         types = (int, np.int64) if self._ids.dtype == np.int64 else (str,)
         if len(ids) > _FEW or not all(type(one) in types for one in ids):
             return None
@@ -112,7 +166,7 @@ class IdMap:
 
     @cached_property
     def _ending(self) -> str | None:
-        """What follows the digits, ``""`` or ``".0"``, if all ids are whole numbers alike."""
+        """The suffix, ``""`` or ``".0"``, if all ids are whole numbers that end with it."""
         if self._ids.dtype == np.int64:
             return ""
         ending = ".0" if len(self) and self._ids[0].endswith(".0") else ""
@@ -262,7 +316,7 @@ def _is_whole(value: object) -> bool:
 
 
 def _with_hash_table(ids: pd.Index) -> pd.Index:
-    """pandas fills the table at the first look-up, and meanwhile other threads would miss ids."""
+    """Build the hash table now: pandas fills it lazily, and other threads would miss ids."""
     with _HASHING:
         ids.get_indexer(ids[:1].repeat(2))
     return ids

@@ -26,16 +26,16 @@ def kcore(graph: HeteroData, min_user: int, min_item: int) -> HeteroData:
     check_count("min_item", min_item, minimum=0)
     if isinstance(graph, HeteroData) and any("adj_t" in store for store in graph.edge_stores):
         raise ValueError(
-            "the graph has an adj_t, which dropping nodes would leave as it is; apply KCore "
-            "before ToSparseTensor"
+            "the graph has an adj_t, which KCore cannot remove nodes from; apply KCore before "
+            "ToSparseTensor"
         )
     check_graph(graph)
     if has_labels(graph):
         raise ValueError(
-            "the graph has labels, and dropping nodes would renumber it apart from its other "
-            "splits; apply KCore before splitting"
+            "the graph has labels, so it is one part of a split, and dropping nodes would number "
+            "them differently from the other parts; apply KCore before splitting"
         )
-    home, graph = graph[EDGE].edge_index.device, graph_on(graph, CPU)
+    device, graph = graph[EDGE].edge_index.device, graph_on(graph, CPU)
     num_users, num_items = graph_size(graph)
     users, items = distinct_pairs(graph[EDGE].edge_index, num_items)
     while True:
@@ -55,4 +55,4 @@ def kcore(graph: HeteroData, min_user: int, min_item: int) -> HeteroData:
     named = copy.copy(graph)
     for node_type in (USER, ITEM):
         set_ids(named, node_type, IdMap.of(graph, node_type))
-    return graph_on(named.subgraph({USER: keep_user, ITEM: keep_item}), home)
+    return graph_on(named.subgraph({USER: keep_user, ITEM: keep_item}), device)

@@ -1,4 +1,4 @@
-"""Users' rows of every kind, with repeats and order, in the form that models read."""
+"""Each user's events of every type, with repeats and order, in the form that models read."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class Windows(NamedTuple):
-    """[B, L] of the rows before a moment, from old to new. Padding comes first, as the item -1."""
+    """[B, L] tensors of the events before a given one, oldest first, left-padded with item -1."""
 
     items: Tensor
     ages: Tensor
@@ -29,12 +29,13 @@ class Windows(NamedTuple):
 
 @dataclass(frozen=True)
 class Log:
-    """Rows by user, and within a user from old to new.
+    """Hold a row for each event, sorted by user and then from oldest to newest.
 
     Attributes:
         pointers: Where each user's rows start, and where the last user's end.
-        ages: How many of the user's baskets came later. They are 0 if the log has no order.
-        targets: Whether each kind is one to predict.
+        kinds: The event type of each row, as a position in ``targets``.
+        ages: For each row, how many of the user's baskets came later; 0 if the log has no order.
+        targets: Whether each event type is one to predict.
     """
 
     pointers: Tensor
@@ -47,8 +48,8 @@ class Log:
 
     @classmethod
     def of(cls, graph: HeteroData) -> Self:
-        """A graph that has no log gives each of its pairs as a row."""
-        stores = [graph[way] for way in event_types(graph) or [EDGE]]
+        """Return the graph's events. If it keeps none, each user-item pair is one event."""
+        stores = [graph[edge_type] for edge_type in event_types(graph) or [EDGE]]
         sources = [
             store.get(key) for store in stores for key in ("edge_index", "time", "row_order")
         ]
@@ -80,7 +81,7 @@ class Log:
         return torch.repeat_interleave(self.pointers.diff(), output_size=len(self.items))
 
     def weights(self, memory: float = 1.0, kind: int | None = None) -> Tensor:
-        """Return 1 for each row of ``kind``, times ``memory`` for each later basket."""
+        """Return ``memory ** age`` for each row, and 0 for the rows that are not of ``kind``."""
         weights = (memory ** self.ages.float()).clamp(min=1e-12)  # Subnormal numbers add slowly.
         return weights if kind is None else weights * (self.kinds == kind)
 
@@ -97,11 +98,11 @@ class Log:
         return weights.new_zeros(self.num_items).index_add_(0, self.items, weights)
 
     def users_with_rows(self) -> Tensor:
-        """Return a mask of the users who have a row of any kind."""
+        """Return a mask of the users who have an event of any type."""
         return self.pointers.diff() > 0
 
     def items_with_rows(self) -> Tensor:
-        """Return a mask of the items that have a row of any kind."""
+        """Return a mask of the items that have an event of any type."""
         return self.item_sums(self.weights()) > 0
 
     def basket_starts(self) -> Tensor:

@@ -33,7 +33,7 @@ def grow_nodes(graph: HeteroData, node_type: str, ids: IdMap) -> None:
 
 
 def set_rows(graph: HeteroData, node_type: str, nodes: np.ndarray, rows: Attributes) -> None:
-    """Make ``rows`` those of these distinct nodes, in place. Other rows and columns stay."""
+    """Write ``rows`` into the table at these distinct nodes, in place. Other cells stay."""
     size, old = graph[node_type].num_nodes, Attributes.of(graph, node_type)
     source = np.full(size, -1)
     source[nodes] = np.arange(len(nodes))
@@ -57,5 +57,5 @@ def _check_width(node_type: str, name: str, old: pa.ChunkedArray, new: pa.Chunke
     if own and given and own != given:
         raise ValueError(
             f"the {node_type}s' vectors in {name!r} have {own} numbers, but the new ones have "
-            f"{given}; make them in the same way, or fit again"
+            f"{given}; compute the new vectors as the old ones were, or fit again"
         )

@@ -31,7 +31,7 @@ def is_subgraph(graph: HeteroData) -> bool:
 
 
 def directions(graph: HeteroData) -> dict[EdgeType, Direction]:
-    """Every edge type, and the reverse of each that has nothing coming back."""
+    """Return every edge type, and a reverse for each one that has no edges going back."""
     if is_subgraph(graph):
         return {edge_type: Direction(edge_type) for edge_type in graph.edge_types}
     found = {EDGE: Direction(EDGE), REV_EDGE: Direction(EDGE, is_reversed=True)}

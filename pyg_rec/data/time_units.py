@@ -1,4 +1,4 @@
-"""What a graph's times stand for. Numbers are kept as they were read, so their size tells."""
+"""Infer the unit of a graph's times from their size, since numbers are kept as they were read."""
 
 from typing import NamedTuple
 
@@ -24,13 +24,16 @@ class TimeUnit(NamedTuple):
     def seconds(self, time: Tensor) -> Tensor:
         """Unix seconds, as ``float64``."""
         if self.digits is None:
-            # Rounded, lest midnight in days come out a hair before midnight.
+            # Rounded, or a midnight given in days could come out just before midnight.
             return ((time.double() - self.epoch) / self.per_second).round(decimals=5)
         values, codes = time.unique(return_inverse=True)
         seconds = _unpacked(values.cpu().numpy(), self.digits)
         if np.isnan(seconds).any():
             odd = values[np.isnan(seconds).argmax()].item()
-            raise ValueError(f"the times are {self.name}, but {odd} is no date")
+            raise ValueError(
+                f"the times are {self.name}, but {odd} is not a valid date; correct or remove its "
+                "rows"
+            )
         return torch.tensor(seconds, device=time.device)[codes]
 
 

@@ -39,7 +39,10 @@ def check_layout(graph: object, name: str = "the graph") -> None:
         )
     for node_type in (USER, ITEM):
         if node_type not in graph.node_types or not graph[node_type].can_infer_num_nodes:
-            raise ValueError(f"set graph[{node_type!r}].num_nodes on {name}")
+            raise ValueError(
+                f"{name} does not say how many {node_type}s it has; set "
+                f"graph[{node_type!r}].num_nodes"
+            )
 
 
 def check_graph(graph: HeteroData, name: str = "the graph") -> None:
@@ -58,28 +61,29 @@ def check_graph(graph: HeteroData, name: str = "the graph") -> None:
         _check_labels(name, store.edge_label, store.edge_label_index.size(1))
     if REV_EDGE in graph.edge_types and "edge_index" in graph[REV_EDGE]:
         check_reverse(name, store.edge_index, graph[REV_EDGE].edge_index, size, REV_EDGE)
-    for way in event_types(graph):
-        _check_events(name, graph, way)
+    for edge_type in event_types(graph):
+        _check_events(name, graph, edge_type)
 
 
-def _check_events(name: str, graph: HeteroData, way: tuple[str, str, str]) -> None:
-    store, size = graph[way], graph_size(graph)
-    check_edges(f"{name}'s edge_index of {way[1]!r}", store.edge_index, size)
-    check_event_columns(name, way[1], store, graph[EDGE].keys())
+def _check_events(name: str, graph: HeteroData, edge_type: tuple[str, str, str]) -> None:
+    store, size = graph[edge_type], graph_size(graph)
+    check_edges(f"{name}'s edge_index of {edge_type[1]!r}", store.edge_index, size)
+    check_event_columns(name, edge_type[1], store, graph[EDGE].keys())
     if store.is_target and not pairs_in(store.edge_index, graph[EDGE].edge_index, size[1]).all():
         raise ValueError(
-            f"{name} leaks held-out edges: its events of the kind {way[1]!r} hold pairs that its "
-            "interactions do not. Split it with one of pyg_rec.transforms, which cut the log too"
+            f"{name} leaks held-out edges: its events of the type {edge_type[1]!r} include "
+            "user-item pairs that are not among its interactions. Use a split from "
+            "pyg_rec.transforms, which splits the events too"
         )
 
 
 def check_event_columns(
     name: str, kind: str, store: Mapping[str, Tensor], keys: Iterable[str]
 ) -> None:
-    """Each of an event's attributes that is among ``keys`` must have a value for each edge."""
+    """Check that an event type has a value for each edge in each attribute among ``keys``."""
     for key in {"row_order", "time", "edge_weight"}.intersection(keys):
         if key not in store or store[key].shape != (store["edge_index"].size(1),):
-            raise ValueError(f"{name}'s events of the kind {kind!r} need a {key} for each edge")
+            raise ValueError(f"{name}'s events of the type {kind!r} need a {key} for each edge")
 
 
 def check_reverse(

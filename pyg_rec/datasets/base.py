@@ -20,7 +20,7 @@ RESEARCH_TERMS = (
 
 
 def add_table(graph: HeteroData, side: str, frame: pd.DataFrame, roles: dict[str, str]) -> None:
-    """Describe ``graph``'s own nodes by the rows of ``frame``, whose index has their ids."""
+    """Attach ``frame``, whose index has the ids, as the features of the graph's known nodes."""
     ids = IdMap.of(graph, side)
     read_node_table(frame[frame.index.isin(ids.ids)].rename_axis(side), side, ids, roles).add_to(
         graph
@@ -48,13 +48,30 @@ class InteractionDataset(InMemoryDataset):
 
     @property
     def has_published_split(self) -> bool:
-        """Whether :meth:`published_split` has a split to give."""
+        """Whether the dataset comes with a test split, which ``published_split`` returns."""
         return self._test is not None
 
     def published_split(self) -> tuple[HeteroData, HeteroData]:
-        """``(train, test)``, where ``test`` has ``train``'s edges and the held-out labels.
+        r"""Return the training and test graphs as their authors published them.
 
         The dataset's ``transform`` is not applied.
+
+        Returns:
+            ``(train, test)``. ``test`` has the held-out pairs in its ``edge_label_index``, and its
+            edges are the interactions that a model may see.
+
+        Raises:
+            ValueError: If ``has_published_split`` is false.
+
+        Example:
+            >>> from pathlib import Path
+            >>> from pyg_rec.data import EDGE
+            >>> from pyg_rec.datasets import SplitFolder
+            >>> _ = Path("train.txt").write_text("0 0 1\n1 1 2\n")
+            >>> _ = Path("test.txt").write_text("0 2\n")
+            >>> train, test = SplitFolder(".").published_split()
+            >>> train[EDGE].num_edges, test[EDGE].edge_label_index.tolist()
+            (4, [[0], [2]])
         """
         if self._test is None:
             raise ValueError(

@@ -1,4 +1,4 @@
-"""CiteULike-a, on which papers measure new items."""
+"""CiteULike-a, a benchmark for cold-start items."""
 
 from typing import Literal
 
@@ -17,20 +17,24 @@ _PREFIXES = {"cold": ["cold_item"], "warm": ["warm"], "all": ["cold_item", "warm
 
 
 class CiteULike(InteractionDataset):
-    r"""The libraries of 5,551 users among 16,980 articles, with the articles' titles, in the split
-    of the `"ALDI" <https://doi.org/10.1145/3539618.3591732>`_ paper.
+    """Load CiteULike-a, a cold-start benchmark of 5,551 users' libraries of 16,980 articles.
 
-    A fifth of the articles, whose ids are :obj:`dataset.cold_items`, have no training edge. The
-    paper ranks only those, so its figures compare with lists that are limited to them.
-    :meth:`published_split` gives the training and the test graph of :meth:`splits`.
+    The split is that of the `"ALDI" <https://doi.org/10.1145/3539618.3591732>`_ paper. A fifth of
+    the articles have no training edge, and ``dataset.cold_items`` lists their ids. The paper ranks
+    only those, so pass ``items=dataset.cold_items`` to ``evaluate`` to compare with its figures.
+    ``published_split()`` returns the training and test graphs of ``splits()``.
 
     Args:
-        root (str or Path, optional): The folder that holds :obj:`citeulike-a/raw`.
-            (default: :obj:`$PYG_REC_DATA`, or else the user's cache folder)
-        transform (callable, optional): Applied to the graph on every access.
-            (default: :obj:`None`)
-        features (bool, optional): Whether the items have a table with their :obj:`title`.
-            (default: :obj:`True`)
+        root: The folder that holds ``citeulike-a/raw``, where missing files are downloaded to. By
+            default, ``$PYG_REC_DATA``, or else ``pyg_rec`` in the user's cache folder.
+        transform: A function that is applied to the graph on each access to ``dataset[0]``.
+        features: Whether the items have their ``title`` as a text feature.
+
+    Example:
+        >>> from pyg_rec.datasets import CiteULike
+        >>> dataset = CiteULike()  # downloads on first use
+        >>> dataset[0]["item"].num_nodes, len(dataset.cold_items)
+        (16980, 3396)
     """
 
     citation = (
@@ -87,11 +91,22 @@ class CiteULike(InteractionDataset):
     def splits(
         self, items: Literal["cold", "warm", "all"] = "cold"
     ) -> tuple[HeteroData, HeteroData, HeteroData]:
-        """Return ``(train, val, test)``, where ``test`` also sees the validation edges.
+        """Return the published training, validation and test graphs.
 
         Args:
-            items: Whose held-out pairs are the labels: those of the ``"cold"`` items, of the
-                ``"warm"`` items that training has, or of ``"all"``.
+            items: Which items' held-out pairs are the labels: the ``"cold"`` items, which have no
+                training edge, the other ``"warm"`` items, or ``"all"``.
+
+        Returns:
+            ``(train, val, test)``. ``val`` and ``test`` have their held-out pairs in
+            ``edge_label_index``, and the edges of ``test`` include the validation pairs.
+
+        Example:
+            >>> from pyg_rec.data import EDGE
+            >>> from pyg_rec.datasets import CiteULike
+            >>> train, val, test = CiteULike(features=False).splits()  # downloads on first use
+            >>> [part[EDGE].edge_label_index.size(1) for part in (val, test)]
+            [19802, 20158]
         """
         check_choice("items", items, _PREFIXES)
         val, test = (

@@ -50,9 +50,8 @@ def fetch(source: Source, root: Folder | None) -> Path:
         try:
             _download(source, missing, raw)
         except (OSError, HTTPException, BadZipFile, EOFError, KeyError, zlib.error) as error:
-            raise OSError(
-                f"could not download {source.name} ({error}). {_by_hand(source, missing, raw)}"
-            ) from error
+            advice = _manual_download_advice(source, missing, raw)
+            raise OSError(f"could not download {source.name} ({error}). {advice}") from error
     for name, expected in source.sha256.items():
         if (found := _sha256(raw / name)) == expected:
             continue
@@ -92,15 +91,15 @@ def _save(url: str, path: Path) -> None:
         shutil.copyfileobj(response, file)
 
 
-def _by_hand(source: Source, names: list[str], raw: Path) -> str:
-    """The publisher's site may be what is broken, so the advice does not rest on it."""
+def _manual_download_advice(source: Source, names: list[str], raw: Path) -> str:
+    """The publisher's site may be what is broken, so the advice also covers mirrors."""
     if source.is_archive:
         usual = f"Download {source.url} and put its {', '.join(names)} in {raw}"
     else:
         usual = "Save " + " and ".join(f"{source.url}/{name} as {raw / name}" for name in names)
     checksums = ", ".join(f"{name} {source.sha256[name]}" for name in names)
     return (
-        f"{usual}. If that site is down, a copy from any mirror or another machine serves as well, "
+        f"{usual}. If that site is down, a copy from any mirror or another machine works too, "
         f"since each file is checked against its sha256 checksum: {checksums}"
     )
 

@@ -24,14 +24,22 @@ class _LightGCNSplit(InteractionDataset):
 
 
 class Gowalla(_LightGCNSplit):
-    r"""Check-ins of 29,858 users at 40,981 places, in the split of the `"LightGCN"
-    <https://arxiv.org/abs/2002.02126>`_ paper: 810,128 training and 217,242 test interactions.
+    """Load the Gowalla check-ins of 29,858 users at 40,981 places.
+
+    The split is that of the `"LightGCN" <https://arxiv.org/abs/2002.02126>`_ paper, with
+    810,128 training and 217,242 test interactions. ``dataset[0]`` is the training graph.
 
     Args:
-        root (str or Path, optional): The folder that holds :obj:`gowalla/raw`.
-            (default: :obj:`$PYG_REC_DATA`, or else the user's cache folder)
-        transform (callable, optional): Applied to the graph on every access.
-            (default: :obj:`None`)
+        root: The folder that holds ``gowalla/raw``, where missing files are downloaded to. By
+            default, ``$PYG_REC_DATA``, or else ``pyg_rec`` in the user's cache folder.
+        transform: A function that is applied to the graph on each access to ``dataset[0]``.
+
+    Example:
+        >>> from pyg_rec.data import EDGE
+        >>> from pyg_rec.datasets import Gowalla
+        >>> train, test = Gowalla().published_split()  # downloads on first use
+        >>> train["user"].num_nodes, test[EDGE].edge_label_index.size(1)
+        (29858, 217242)
     """
 
     citation = f"Cho, Myers and Leskovec, Friendship and Mobility, KDD 2011. {_SPLIT_CITATION}"
@@ -50,14 +58,22 @@ class Gowalla(_LightGCNSplit):
 
 
 class Yelp2018(_LightGCNSplit):
-    r"""Reviews by 31,668 users of 38,048 businesses, in the split of the `"LightGCN"
-    <https://arxiv.org/abs/2002.02126>`_ paper: 1,237,259 training and 324,147 test interactions.
+    """Load the Yelp2018 reviews by 31,668 users of 38,048 businesses.
+
+    The split is that of the `"LightGCN" <https://arxiv.org/abs/2002.02126>`_ paper, with
+    1,237,259 training and 324,147 test interactions. ``dataset[0]`` is the training graph.
 
     Args:
-        root (str or Path, optional): The folder that holds :obj:`yelp2018/raw`.
-            (default: :obj:`$PYG_REC_DATA`, or else the user's cache folder)
-        transform (callable, optional): Applied to the graph on every access.
-            (default: :obj:`None`)
+        root: The folder that holds ``yelp2018/raw``, where missing files are downloaded to. By
+            default, ``$PYG_REC_DATA``, or else ``pyg_rec`` in the user's cache folder.
+        transform: A function that is applied to the graph on each access to ``dataset[0]``.
+
+    Example:
+        >>> from pyg_rec.data import EDGE
+        >>> from pyg_rec.datasets import Yelp2018
+        >>> train, test = Yelp2018().published_split()  # downloads on first use
+        >>> train["user"].num_nodes, test[EDGE].edge_label_index.size(1)
+        (31668, 324147)
     """
 
     citation = f"Yelp Inc., Yelp Dataset Challenge 2018. {_SPLIT_CITATION}"

@@ -66,17 +66,24 @@ class _Amazon(_LogDataset):
 
 
 class AmazonBeauty(_Amazon):
-    r"""Reviews by 22,363 users of 12,101 beauty products, in order. Each user's last is held out.
+    """Load the Amazon reviews by 22,363 users of 12,101 beauty products, a next-item benchmark.
 
-    As in the published protocol, a held-out item that training lacks is left out of the test.
+    Each user's reviews are in order, and the last one is held out. As in the published protocol, a
+    held-out item that has no training interaction is left out of the test.
 
     Args:
-        root (str or Path, optional): The folder that holds :obj:`amazon-beauty/raw`.
-            (default: :obj:`$PYG_REC_DATA`, or else the user's cache folder)
-        transform (callable, optional): Applied to the graph on every access.
-            (default: :obj:`None`)
-        features (bool, optional): Whether the items have a table, whose column :obj:`attributes`
-            has the numbers of their categories and brands as tags. (default: :obj:`False`)
+        root: The folder that holds ``amazon-beauty/raw``, where missing files are downloaded to. By
+            default, ``$PYG_REC_DATA``, or else ``pyg_rec`` in the user's cache folder.
+        transform: A function that is applied to the graph on each access to ``dataset[0]``.
+        features: Whether the items have the feature ``attributes``, whose tags are the numbers of
+            their categories and brands.
+
+    Example:
+        >>> from pyg_rec.data import EDGE
+        >>> from pyg_rec.datasets import AmazonBeauty
+        >>> train, test = AmazonBeauty().published_split()  # downloads on first use
+        >>> train["user"].num_nodes, test[EDGE].edge_label_index.size(1)
+        (22363, 22311)
     """
 
     _attributes: ClassVar = {
@@ -92,14 +99,23 @@ class AmazonBeauty(_Amazon):
 
 
 class AmazonToys(_Amazon):
-    r"""Reviews by 19,412 users of 11,924 toys and games, split as :class:`AmazonBeauty` is.
+    """Load the Amazon reviews by 19,412 users of 11,924 toys and games, a next-item benchmark.
+
+    It is split in the same way as :class:`AmazonBeauty`.
 
     Args:
-        root (str or Path, optional): The folder that holds :obj:`amazon-toys/raw`.
-            (default: :obj:`$PYG_REC_DATA`, or else the user's cache folder)
-        transform (callable, optional): Applied to the graph on every access.
-            (default: :obj:`None`)
-        features (bool, optional): As for :class:`AmazonBeauty`. (default: :obj:`False`)
+        root: The folder that holds ``amazon-toys/raw``, where missing files are downloaded to. By
+            default, ``$PYG_REC_DATA``, or else ``pyg_rec`` in the user's cache folder.
+        transform: A function that is applied to the graph on each access to ``dataset[0]``.
+        features: Whether the items have the feature ``attributes``, whose tags are the numbers of
+            their categories and brands.
+
+    Example:
+        >>> from pyg_rec.data import EDGE
+        >>> from pyg_rec.datasets import AmazonToys
+        >>> train, test = AmazonToys().published_split()  # downloads on first use
+        >>> train["user"].num_nodes, test[EDGE].edge_label_index.size(1)
+        (19412, 19365)
     """
 
     _attributes: ClassVar = {
@@ -115,15 +131,22 @@ class AmazonToys(_Amazon):
 
 
 class TaFeng(_LogDataset):
-    r"""Grocery baskets of 13,858 customers, with repeats. Each customer's last is held out.
+    """Load the Ta-Feng grocery baskets of 13,858 customers, a next-basket benchmark.
 
-    Its times are the baskets' numbers within each customer.
+    The graph keeps repeat purchases, and each customer's last basket is held out. A purchase's
+    ``time`` is the number of its basket among that customer's baskets.
 
     Args:
-        root (str or Path, optional): The folder that holds :obj:`tafeng/raw`.
-            (default: :obj:`$PYG_REC_DATA`, or else the user's cache folder)
-        transform (callable, optional): Applied to the graph on every access.
-            (default: :obj:`None`)
+        root: The folder that holds ``tafeng/raw``, where missing files are downloaded to. By
+            default, ``$PYG_REC_DATA``, or else ``pyg_rec`` in the user's cache folder.
+        transform: A function that is applied to the graph on each access to ``dataset[0]``.
+
+    Example:
+        >>> from pyg_rec.data import EDGE
+        >>> from pyg_rec.datasets import TaFeng
+        >>> train, test = TaFeng().published_split()  # downloads on first use
+        >>> train["user"].num_nodes, test[EDGE].edge_label_index.size(1)
+        (13858, 91322)
     """
 
     citation = "Ta-Feng. Baskets: Li et al., A Next Basket Recommendation Reality Check, TOIS 2023."
@@ -155,13 +178,22 @@ class TaFeng(_LogDataset):
 
 
 class Taobao(_LogDataset):
-    r"""Views, carts and purchases by 15,449 users, with no times. One purchase each is held out.
+    """Load the Taobao views, carts and purchases of 15,449 users, a multi-behaviour benchmark.
+
+    The event types are ``"view"``, ``"cart"`` and ``"buy"``, which is the target. There are no
+    times. One purchase of each user is held out.
 
     Args:
-        root (str or Path, optional): The folder that holds :obj:`taobao/raw`.
-            (default: :obj:`$PYG_REC_DATA`, or else the user's cache folder)
-        transform (callable, optional): Applied to the graph on every access.
-            (default: :obj:`None`)
+        root: The folder that holds ``taobao/raw``, where missing files are downloaded to. By
+            default, ``$PYG_REC_DATA``, or else ``pyg_rec`` in the user's cache folder.
+        transform: A function that is applied to the graph on each access to ``dataset[0]``.
+
+    Example:
+        >>> from pyg_rec.data import EDGE
+        >>> from pyg_rec.datasets import Taobao
+        >>> train, test = Taobao().published_split()  # downloads on first use
+        >>> train["user"].num_nodes, test[EDGE].edge_label_index.size(1)
+        (15449, 15449)
     """
 
     citation = "Alibaba Tianchi. Split: Cheng et al., WWW 2023; Lee et al., MULE, CIKM 2024."

@@ -20,28 +20,34 @@ _USER_ROLES = dict.fromkeys(("gender", "occupation", "region"), "category")
 
 
 class MovieLens(InteractionDataset):
-    r"""The `MovieLens <https://grouplens.org/datasets/movielens/>`_ ratings. Each is one
-    interaction with a :obj:`time`; its value is not a weight.
+    """Load an edition of the `MovieLens <https://grouplens.org/datasets/movielens/>`_ ratings.
 
-    :obj:`graph["item"].x` marks each movie's genres, which :obj:`dataset.genres` names.
-    :obj:`"1m-ncf"` has no genres. It is the leave-one-out split of the `"Neural Collaborative
-    Filtering" <https://arxiv.org/abs/1708.05031>`_ paper, and its test graph carries the authors'
-    99 negatives for each user with the label 0. The lists are kept as published: those of 156
-    users contain the held-out item.
+    Each rating is one interaction with a ``time``. The rating's value is not used as a weight.
+    ``graph["item"].x`` marks each movie's genres, and ``dataset.genres`` names its columns.
+
+    The edition ``"1m-ncf"`` has no genres. It is the leave-one-out split of the `"Neural
+    Collaborative Filtering" <https://arxiv.org/abs/1708.05031>`_ paper, and its test graph has the
+    authors' 99 negatives for each user, with the label 0. The negatives are kept as published,
+    although those of 156 users include the held-out item.
 
     Args:
-        name (str, optional): :obj:`"100k"`, :obj:`"1m"`, :obj:`"latest-small"` or
-            :obj:`"1m-ncf"`, with or without the prefix :obj:`"ml-"`. (default: :obj:`"100k"`)
-        root (str or Path, optional): The folder that holds :obj:`ml-<name>/raw`.
-            (default: :obj:`$PYG_REC_DATA`, or else the user's cache folder)
-        min_rating (float, optional): Drops lower ratings, and the users and movies that have no
-            other. (default: :obj:`None`)
-        transform (callable, optional): Applied to the graph on every access.
-            (default: :obj:`None`)
-        features (bool, optional): Whether the movies have a table of their :obj:`title`,
-            :obj:`genres` and :obj:`year`. In :obj:`"100k"` and :obj:`"1m"` the users then have one
-            too, of :obj:`gender`, :obj:`age`, :obj:`occupation` and :obj:`region`, which is the
-            first digit of their postal code. (default: :obj:`False`)
+        name: ``"100k"``, ``"1m"``, ``"latest-small"`` or ``"1m-ncf"``, with or without the prefix
+            ``"ml-"``.
+        root: The folder that holds ``ml-<name>/raw``, where missing files are downloaded to. By
+            default, ``$PYG_REC_DATA``, or else ``pyg_rec`` in the user's cache folder.
+        min_rating: Leave out lower ratings, and the users and movies that then have none.
+        transform: A function that is applied to the graph on each access to ``dataset[0]``.
+        features: Whether the movies have the features ``title``, ``genres`` and ``year``. In
+            ``"100k"`` and ``"1m"`` the users then have ``gender``, ``age``, ``occupation`` and
+            ``region``, which is the first digit of their postal code.
+
+    Example:
+        >>> from pyg_rec.datasets import MovieLens
+        >>> dataset = MovieLens("100k")  # downloads on first use
+        >>> dataset
+        MovieLens(users=943, items=1682, interactions=100000)
+        >>> list(dataset[0]["item"].x.shape)
+        [1682, 19]
     """
 
     citation = (

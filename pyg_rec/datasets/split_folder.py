@@ -24,19 +24,23 @@ _PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 
 class SplitFolder(InteractionDataset):
-    r"""Any folder with a :obj:`train.txt`, and optionally a :obj:`test.txt`, whose lines read
-    :obj:`user item item ...`.
+    r"""Load a folder with a ``train.txt`` and, optionally, a ``test.txt``, as papers publish them.
 
-    The files are read where they lie, each time, and nothing is written. Ids are integers if all
-    of them are written as plain integers, and otherwise text. A pair that is in both files is
-    left out of the training graph, with a warning.
+    Each line of a file reads ``user item item ...``. The files are read anew each time, and nothing
+    is written. Ids are integers if all of them are written as plain integers, and otherwise text. A
+    pair that is in both files is left out of the training graph, with a warning.
 
     Args:
-        folder (str or Path): The folder that holds the files.
-        ordered (bool, optional): Whether each line lists its items from earliest to latest.
-            (default: :obj:`False`)
-        transform (callable, optional): Applied to the graph on every access.
-            (default: :obj:`None`)
+        folder: The folder that holds the files.
+        ordered: Whether each line lists its items from earliest to latest.
+        transform: A function that is applied to the graph on each access to ``dataset[0]``.
+
+    Example:
+        >>> from pathlib import Path
+        >>> from pyg_rec.datasets import SplitFolder
+        >>> _ = Path("train.txt").write_text("ann tea jam\nbob tea\n")
+        >>> SplitFolder(".")
+        SplitFolder(users=2, items=2, interactions=3)
     """
 
     def __init__(
@@ -107,7 +111,7 @@ def _read_lines(path: Path, user_codes: dict[str, int], item_codes: dict[str, in
 
 
 def _split_lines(path: Path) -> Iterator[list[str]]:
-    """The ids on each line, without comments or a header. Commas part them as spaces do."""
+    """The ids on each line, without comments or a header. Commas count as spaces."""
     try:
         with path.open(encoding="utf-8-sig") as lines:
             rows = (line.replace(",", " ").split() for line in lines if not line.startswith("# "))

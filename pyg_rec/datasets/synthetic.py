@@ -13,23 +13,29 @@ _MAX_REDRAWS = 100
 
 
 class SyntheticCommunities(InteractionDataset):
-    r"""Users who mostly choose the popular items of their own community. It is generated in
-    memory, and both node types have a :obj:`community` attribute.
+    r"""Generate a graph whose users mostly choose the popular items of their own community.
+
+    Nothing is downloaded. Users and items both have a ``community`` attribute.
 
     Args:
-        num_users (int, optional): The number of users. (default: :obj:`2000`)
-        num_items (int, optional): The number of items. (default: :obj:`1000`)
-        num_communities (int, optional): The number of communities, which are of equal size.
-            (default: :obj:`10`)
-        interactions_per_user (int, optional): The distinct items of each user. Users get fewer
-            if their community has too few likely items. (default: :obj:`20`)
-        noise (float, optional): The share of choices that are made from the whole catalogue.
-            (default: :obj:`0.2`)
-        popularity_skew (float, optional): The :math:`r`-th item of a community is chosen in
-            proportion to :math:`r^{-\textrm{skew}}`. (default: :obj:`0.8`)
-        seed (int, optional): Seeds the graph. (default: :obj:`0`)
-        transform (callable, optional): Applied to the graph on every access.
-            (default: :obj:`None`)
+        num_users: The number of users.
+        num_items: The number of items.
+        num_communities: The number of communities, which are of equal size.
+        interactions_per_user: The number of distinct items of each user. Users get fewer if their
+            community has too few likely items.
+        noise: The share of choices that are made from the whole catalogue.
+        popularity_skew: The :math:`r`-th item of a community is chosen in proportion to
+            :math:`r^{-\textrm{skew}}`.
+        seed: Seeds the graph.
+        transform: A function that is applied to the graph on each access to ``dataset[0]``.
+
+    Example:
+        >>> from pyg_rec.datasets import SyntheticCommunities
+        >>> dataset = SyntheticCommunities(100, 60, 3, interactions_per_user=5)
+        >>> dataset
+        SyntheticCommunities(users=100, items=60, interactions=500)
+        >>> dataset[0]["item"].community.bincount().tolist()
+        [20, 20, 20]
     """
 
     def __init__(

@@ -20,14 +20,14 @@ class Traits:
     """How a sampler's batches may be used. The defaults hold for a sampler of the user's own."""
 
     has_negatives: bool = True
-    negatives_per_user: bool = True  # They belong to the positives' users, so a loss may compare.
+    negatives_per_user: bool = True  # Each row's negatives are its user's, as BPR needs.
     takes_whole_graph: bool = False  # It can put all positives in one batch.
     uses_weights: bool = True
     any_device: bool = False  # It draws on the generator's device.
 
 
 class SamplerMemory(NamedTuple):
-    """Lower bounds. The defaults are all that can be said of a sampler that is only a function."""
+    """Lower bounds on a sampler's memory. The defaults are for a plain function."""
 
     edge_bytes: int = 0
     batch_bytes: int = 0

@@ -31,19 +31,23 @@ class Neighborhoods:
 
     def __init__(self, graph: HeteroData, num_neighbors: Sequence[int], hide: bool) -> None:
         # torch-sparse favours a node's first neighbours: of one draw, the last is never taken.
-        ways = directions(graph)
-        stored = dict.fromkeys(stored_as for stored_as, _ in ways.values())
+        all_directions = directions(graph)
+        stored = dict.fromkeys(stored_as for stored_as, _ in all_directions.values())
         orders = {edge_type: torch.randperm(graph[edge_type].num_edges) for edge_type in stored}
-        self._orders = {way: orders[stored_as] for way, (stored_as, _) in ways.items()}
+        self._orders = {
+            direction: orders[stored_as] for direction, (stored_as, _) in all_directions.items()
+        }
         self._graph, self._num_neighbors = _loadable(graph, self._orders), list(num_neighbors)
         self._graph.whole_size, self._graph.num_hops = graph_size(graph), len(num_neighbors)
         self._graph[ITEM].whole_degree = item_degrees(seen_matrix(graph))
-        self._degrees = {way: _Degrees(store) for way, store in self._graph.edge_items()}
+        self._degrees = {
+            direction: _Degrees(store) for direction, store in self._graph.edge_items()
+        }
         self._pairs = _EdgesByPair(self._graph) if hide else None
         self._neighbor_sampler = None
 
     def around(self, batch: Batch) -> HeteroData:
-        """Its labels are the batch's pairs in its own numbering: positives, then negatives."""
+        """Return the batch's subgraph. Its labels are the positives and then the negatives."""
         from torch_geometric.loader import LinkNeighborLoader
 
         pairs = _pairs_of(batch).cpu()
@@ -85,7 +89,7 @@ class _Degrees:
         self._totals = self._sums(slice(None))
 
     def factors(self, sampled: EdgeStorage, hidden: Tensor | None) -> Tensor:
-        """For each sampled edge: its target's edges over those drawn, over sqrt(both degrees)."""
+        """Return, for each sampled edge, (target's edges / those drawn) / sqrt(both degrees)."""
         totals = self._totals
         if hidden is not None:
             totals = [total - part for total, part in zip(totals, self._sums(hidden), strict=True)]
@@ -140,11 +144,13 @@ def _loadable(graph: HeteroData, orders: Mapping[EdgeType, Tensor]) -> HeteroDat
     return loadable
 
 
-def _select_edges(graph: HeteroData, way: EdgeType, keys: Iterable[str], edges: Tensor) -> None:
+def _select_edges(
+    graph: HeteroData, direction: EdgeType, keys: Iterable[str], edges: Tensor
+) -> None:
     from torch_geometric.utils import select
 
     # Not edge_subgraph, which would cut the labels too if they were as many as the edges.
-    store = graph[way]
+    store = graph[direction]
     for key in keys:
         store[key] = select(store[key], edges, graph.__cat_dim__(key, store[key], store))
 

@@ -39,19 +39,32 @@ _DRAWS_AT_ONCE = 1 << 17  # Enough to share the cost of a call, few enough to st
 @register
 @dataclass(frozen=True)
 class NegativeSampler(BaseSampler):
-    """Pairs a graph's positives with items that their users have not seen.
+    """Pair each positive interaction with items that its user has not interacted with.
 
-    ``sampler(graph, batch_size, generator)`` gives one epoch of :class:`Batch` objects, drawn on
-    the generator's device. With no generator, they are on the graph's.
+    Pass it to ``fit`` as ``sampler=``, or call it in your own loop to get one epoch of batches.
 
     Args:
-        num_negatives: Negatives for each positive. An ``objective`` that needs none takes 0.
-        by: What a batch draws. ``"user"``: users uniformly, with one positive each, for
-            ceil(positives / batch size) steps. ``"edge"``: every positive once. ``"pair"``: every
-            positive and its negatives shuffled together, a batch being that many labelled pairs.
-        popularity: Draw items in proportion to (1 + their number of users) to this power.
-        hardest_of: Draw this many for each negative, and train on the highest scored.
-        use_labels: Take negatives from the pairs that the graph labels 0.
+        num_negatives: The number of negatives for each positive. It may be 0 for an ``objective``
+            that needs none.
+        by: How an epoch is drawn. ``"user"`` draws users uniformly, with one positive each, for
+            ceil(positives / batch size) steps. ``"edge"`` takes every positive once. ``"pair"``
+            shuffles all positives and their negatives together, and the batch size counts both.
+        popularity: Draw items in proportion to (1 + their number of users) to this power. With 0,
+            the draw is uniform.
+        hardest_of: Draw this many candidates for each negative, and train on the one that the
+            model scores highest.
+        use_labels: Take the negatives from the pairs that the graph labels 0.
+
+    Example:
+        >>> import torch
+        >>> from pyg_rec.data import from_edge_index
+        >>> from pyg_rec.sampling import NegativeSampler
+        >>> graph = from_edge_index(torch.tensor([[0, 0, 1, 1], [0, 1, 1, 2]]))
+        >>> (batch,) = NegativeSampler(3, by="edge")(graph, batch_size=4)
+        >>> list(batch.negatives.shape)
+        [4, 3]
+        >>> batch.negatives[batch.users == 0].unique().tolist()  # the one item that user 0 lacks
+        [2]
     """
 
     num_negatives: int = 1
@@ -84,6 +97,18 @@ class NegativeSampler(BaseSampler):
     def __call__(
         self, graph: HeteroData, batch_size: int, generator: torch.Generator | None = None
     ) -> Epoch:
+        """Draw the batches of one epoch.
+
+        Args:
+            graph: The training graph. Its positives are the pairs that it labels 1, or all of its
+                edges if it has no labels.
+            batch_size: The number of positives in a batch, or of labelled pairs with ``by="pair"``.
+            generator: The source of randomness, whose device the batches are on. By default,
+                torch's global generator for the graph's device.
+
+        Returns:
+            An iterable of :class:`Batch` objects that has a length, and draws them lazily.
+        """
         check_count("batch_size", batch_size)
         graph = with_edge_index(graph)
         check_layout(graph)
@@ -116,28 +141,31 @@ class _Population:
         size, seen = graph_size(graph), seen_matrix(graph).to(device)
         self.negatives: UnseenItems | ListedItems | None
         if sampler.num_negatives == 0:
-            self.negatives, lack = None, ""
+            self.negatives, skip_reason = None, ""
         elif sampler.use_labels:
             self.negatives = ListedItems(pair_matrix(negative_pairs(graph), size).to(device))
-            lack = "have no pair labelled 0"
+            skip_reason = "have no pair labelled 0"
         else:
             weights = (1.0 + item_degrees(seen).double()) ** sampler.popularity
             self.negatives = UnseenItems(seen, weights if sampler.popularity else None)
-            lack = "have interacted with every item"
+            skip_reason = "have interacted with every item"
         self.positives = seen
         if has_labels(graph):
             self.positives = pair_matrix(positive_pairs(graph), size).to(device)
         if self.positives.num_entries == 0:
-            raise ValueError("the graph labels no pair 1, so there is nothing to train on")
+            raise ValueError(
+                "the graph's edge_label marks no pair as positive (1), so there is nothing to "
+                "train on"
+            )
         active = self.positives.row_lengths() > 0
         self.usable = active if self.negatives is None else active & self.negatives.available
         self.users = self.usable.nonzero().flatten()
         if len(self.users) == 0:
             raise ValueError(
-                f"no negative can be drawn: all users {lack}, and training needs items to rank "
-                "below a user's own; add data, or use a recipe such as itemknn"
+                f"no negative can be drawn: all users {skip_reason}, and training needs items to "
+                "rank below a user's own; add data, or use a recipe such as itemknn"
             )
-        self.lack, self.num_skipped = lack, int(active.sum()) - len(self.users)
+        self.skip_reason, self.num_skipped = skip_reason, int(active.sum()) - len(self.users)
 
     def pairs(self, *, skip: bool = True) -> Tensor:
         pairs = self.positives.indices()
@@ -168,7 +196,7 @@ class Epoch:
             self._num_rows *= 1 + sampler.num_negatives
         if population.num_skipped:
             warnings.warn(
-                f"skipping {population.num_skipped:,} of the users, who {population.lack}",
+                f"skipping {population.num_skipped:,} of the users, who {population.skip_reason}",
                 stacklevel=3,
             )
 

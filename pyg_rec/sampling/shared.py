@@ -43,19 +43,32 @@ class SharedBatch:
 @register
 @dataclass(frozen=True)
 class SharedSampler(BaseSampler):
-    """Takes whole users, with all their positives, and negatives that groups of them share.
+    """Batch whole users, with all of their positives and with negatives that they share.
 
-    One pass of the encoder then serves a great many positives, and the negatives' logits are dense
-    matrix products. It needs ``loss="softmax"``, and a dot or cosine decoder. An epoch takes each
-    user once, in steps of about ``batch_size`` positives.
+    One pass of the encoder then serves many positives, and the negatives' logits are dense matrix
+    products. It needs ``loss="softmax"``, and a dot or cosine decoder. An epoch takes each user
+    once, in steps of about ``batch_size`` positives.
 
-    It is for ``fit``: the form of its batches is private. An ``objective`` or an ``extra_loss``
-    gets a :class:`Batch` with a row for each positive, and one of the shared negatives, which the
-    user may have seen.
+    Pass it to ``fit`` as ``sampler=``; the form of its batches is private. An ``objective`` or an
+    ``extra_loss`` gets a :class:`Batch` with a row for each positive and one of the shared
+    negatives, which may be an item that the user has interacted with.
 
     Args:
-        num_negatives: Negatives for each group of 256 users.
-        popularity: Draw items in proportion to (1 + their number of users) to this power.
+        num_negatives: The number of negatives that each group of 256 users shares.
+        popularity: Draw items in proportion to (1 + their number of users) to this power. With 0,
+            the draw is uniform.
+
+    Example:
+        >>> import pyg_rec
+        >>> from pyg_rec.datasets import SyntheticCommunities
+        >>> from pyg_rec.sampling import SharedSampler
+        >>> graph = SyntheticCommunities(20, 30, 2, interactions_per_user=4)[0]
+        >>> sampler = SharedSampler(num_negatives=8)
+        >>> model = pyg_rec.fit(
+        ...     graph, "mf", sampler=sampler, loss="softmax", epochs=2, progress=False
+        ... )
+        >>> len(model.recommend([0], k=3))
+        3
     """
 
     num_negatives: int = 512
@@ -74,6 +87,18 @@ class SharedSampler(BaseSampler):
     def __call__(
         self, graph: HeteroData, batch_size: int, generator: torch.Generator | None = None
     ) -> SharedEpoch:
+        """Draw the batches of one epoch.
+
+        Args:
+            graph: The training graph. Its positives are the pairs that it labels 1, or all of its
+                edges if it has no labels.
+            batch_size: The approximate number of positives in a batch.
+            generator: The source of randomness, whose device the batches are on. By default,
+                torch's global CPU generator.
+
+        Returns:
+            An iterable of batches that has a length. Their form is private, and may change.
+        """
         check_count("batch_size", batch_size)
         graph = with_edge_index(graph)
         generator = torch.default_generator if generator is None else generator
@@ -91,11 +116,14 @@ class SharedSampler(BaseSampler):
         return Traits(takes_whole_graph=True, uses_weights=False, any_device=exact)
 
     def _population(self, graph: HeteroData, device: torch.device) -> tuple[SparseMatrix, Tensor]:
-        """The positives, and where each item's stretch of the unit interval ends."""
+        """Return the positives, and the items' cumulative probabilities of being drawn."""
         check_graph(graph)
         pairs = pair_matrix(positive_pairs(graph), graph_size(graph))
         if pairs.num_entries == 0:
-            raise ValueError("the graph labels no pair 1, so there is nothing to train on")
+            raise ValueError(
+                "the graph's edge_label marks no pair as positive (1), so there is nothing to "
+                "train on"
+            )
         odds = (1.0 + item_degrees(seen_matrix(graph)).double()) ** self.popularity
         bounds = odds.cumsum(0)[:-1] / odds.sum()
         return _with_shares(pairs).to(device), bounds.to(device)
@@ -131,7 +159,7 @@ class SharedEpoch:
         return memoized(pointers, "rows in use", lambda: pointers.diff().nonzero().flatten())
 
     def _draw_negatives(self, num_users: int) -> Tensor:
-        """One from each of M equal stretches, which varies less than M free draws do."""
+        """Draw one item from each of M equally likely strata, for a lower variance."""
         count, device = min(self.num_negatives, self.positives.shape[1]), self.generator.device
         shape = math.ceil(num_users / GROUP_USERS), count
         points = torch.rand(shape, generator=self.generator, device=device, dtype=torch.float64)

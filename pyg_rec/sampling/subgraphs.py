@@ -27,19 +27,29 @@ if TYPE_CHECKING:
 @register
 @dataclass(frozen=True)
 class SubgraphSampler(BaseSampler):
-    """Gives each batch a ``subgraph`` from PyG's ``LinkNeighborLoader``. Needs the sparse extra.
+    """Give each batch a sampled neighbourhood, so that a step does not encode the whole graph.
 
-    Our layers normalise a subgraph by the whole graph's degrees, and scale a node's sum up by the
-    share of its neighbours that was left out. With all neighbours, the batch's nodes get the
-    embeddings of a full pass.
+    Pass it to ``fit`` as ``sampler=``. It draws with PyG's ``LinkNeighborLoader``, so training with
+    it needs the ``sparse`` extra.
+
+    This package's layers normalise a subgraph by the whole graph's degrees, and scale each node's
+    sum up to make up for the neighbours that were left out. With all neighbours, the batch's nodes
+    get the same embeddings as in a pass over the whole graph.
 
     Args:
-        num_neighbors: For each of the encoder's layers, how many neighbours a node draws, from the
-            batch's own nodes outwards. -1 takes all.
-        sampler: What draws the positives and negatives. The loader's own negatives may be items
-            that the user has seen, so they are not used.
-        hide_positives: Whether a batch's positive pairs are taken out of the graph, and out of its
-            degrees, for that step. Then an encoder cannot read the answer off the edges.
+        num_neighbors: How many neighbours each node draws, with one count for each of the encoder's
+            layers, from the batch's own nodes outwards. -1 takes all neighbours.
+        sampler: The sampler that draws the positives and negatives. By default, a
+            :class:`NegativeSampler`. The loader's own negatives are not used, since they may be
+            items that the user has interacted with.
+        hide_positives: Whether a batch's positive pairs are removed from the graph and its degrees
+            for that step, so that the encoder cannot read the answer from the edges.
+
+    Example:
+        >>> from pyg_rec.sampling import NegativeSampler, SubgraphSampler
+        >>> sampler = SubgraphSampler([10, 5], NegativeSampler(4), hide_positives=True)
+        >>> sampler.num_neighbors  # suits fit(graph, "lightgcn", num_layers=2, sampler=sampler)
+        (10, 5)
     """
 
     num_neighbors: Sequence[int]
@@ -66,6 +76,17 @@ class SubgraphSampler(BaseSampler):
     def __call__(
         self, graph: HeteroData, batch_size: int, generator: torch.Generator | None = None
     ) -> Iterable[Batch]:
+        """Draw the batches of one epoch.
+
+        Args:
+            graph: The training graph. Its positives are the pairs that it labels 1, or all of its
+                edges if it has no labels.
+            batch_size: The batch size that the inner sampler is given.
+            generator: The source of randomness. By default, torch's global CPU generator.
+
+        Returns:
+            An iterable of :class:`Batch` objects, each with its ``subgraph``.
+        """
         import torch_geometric.typing
 
         if not (torch_geometric.typing.WITH_TORCH_SPARSE or torch_geometric.typing.WITH_PYG_LIB):

@@ -39,15 +39,37 @@ class UserBatch:
 @register
 @dataclass(frozen=True)
 class UserSampler(BaseSampler):
-    """Takes each user who has a positive once in an epoch, ``batch_size`` users at a time.
+    """Batch users with their whole histories, as autoencoders such as Mult-VAE need.
 
-    A batch has ``users`` [B] and ``histories`` [B, items], a sparse CSR tensor with a 1 for each of
-    a user's positives. It has no negatives, so it needs an ``objective``.
+    An epoch takes each user who has a positive once. A batch has no negatives, so ``fit`` needs an
+    ``objective`` to go with this sampler.
+
+    Example:
+        >>> import torch
+        >>> from pyg_rec.data import from_edge_index
+        >>> from pyg_rec.sampling import UserSampler
+        >>> graph = from_edge_index(torch.tensor([[0, 0, 1], [0, 2, 1]]))
+        >>> (batch,) = UserSampler()(graph, batch_size=2)
+        >>> batch.histories.to_dense()[batch.users.argsort()].tolist()
+        [[1.0, 0.0, 1.0], [0.0, 1.0, 0.0]]
     """
 
     def __call__(
         self, graph: HeteroData, batch_size: int, generator: torch.Generator | None = None
     ) -> _UserEpoch:
+        """Draw the batches of one epoch.
+
+        Args:
+            graph: The training graph. Its positives are the pairs that it labels 1, or all of its
+                edges if it has no labels.
+            batch_size: The number of users in a batch.
+            generator: The source of randomness, whose device the batches are on. By default,
+                torch's global generator for the graph's device.
+
+        Returns:
+            An iterable of batches that has a length. Each has ``users``, of shape ``[B]``, and
+            ``histories``, a sparse CSR tensor of shape ``[B, items]`` with a 1 for each positive.
+        """
         check_count("batch_size", batch_size)
         graph = with_edge_index(graph)
         check_graph(graph)
@@ -56,7 +78,10 @@ class UserSampler(BaseSampler):
         positives = pair_matrix(positive_pairs(graph), graph_size(graph)).to(generator.device)
         users = positives.row_lengths().nonzero().flatten()
         if len(users) == 0:
-            raise ValueError("the graph labels no pair 1, so there is nothing to train on")
+            raise ValueError(
+                "the graph's edge_label marks no pair as positive (1), so there is nothing to "
+                "train on"
+            )
         return _UserEpoch(positives, users, batch_size, generator)
 
     def _traits(self) -> Traits:

@@ -8,14 +8,22 @@ from pyg_rec.data.kcore import kcore
 
 
 class KCore(BaseTransform):
-    r"""Drops users and items with too few distinct interactions, until none is left to drop.
+    """Drop users and items with too few distinct interactions, until all that remain have enough.
 
-    The remaining nodes are renumbered and keep their ids and features. Apply it before a split.
+    The remaining nodes are renumbered, and keep their ids and features. Apply it before a split.
 
     Args:
-        k (int, optional): The minimum for both users and items. (default: :obj:`1`)
-        min_user (int, optional): The fewest items a user may have. (default: :obj:`k`)
-        min_item (int, optional): The fewest users an item may have. (default: :obj:`k`)
+        k: The fewest interactions that a user or an item may have.
+        min_user: The fewest items that a user may have. By default, ``k``.
+        min_item: The fewest users that an item may have. By default, ``k``.
+
+    Example:
+        >>> import torch
+        >>> from pyg_rec.data import IdMap, from_edge_index
+        >>> from pyg_rec.transforms import KCore
+        >>> graph = from_edge_index(torch.tensor([[0, 1, 1, 2, 2], [0, 1, 2, 1, 2]]))
+        >>> IdMap.of(KCore(2)(graph), "user").ids.tolist()
+        [1, 2]
     """
 
     def __init__(
@@ -28,7 +36,14 @@ class KCore(BaseTransform):
         check_count("min_item", self.min_item, minimum=0)
 
     def forward(self, data: HeteroData) -> HeteroData:
-        """The graph of the users and items that remain."""
+        """Filter a graph.
+
+        Args:
+            data: A graph that has not been split. It is not changed.
+
+        Returns:
+            The graph of the users and items that remain.
+        """
         return kcore(data, self.min_user, self.min_item)
 
     def __repr__(self) -> str:

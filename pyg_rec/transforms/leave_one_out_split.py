@@ -12,17 +12,30 @@ from pyg_rec.transforms.split import Split
 
 
 class LeaveOneOutSplit(Split):
-    r"""Holds out each user's latest interaction for testing, as in the `"Neural Collaborative
-    Filtering" <https://arxiv.org/abs/1708.05031>`_ paper, and returns :obj:`(train, val, test)`.
+    """Hold out each user's latest interaction for testing, and the one before it for validation.
 
-    Latest means by :obj:`time`, where the later row wins a tie, or by row on an ordered graph
-    without times. On an unordered graph the choice is random. Every user keeps a training edge:
-    it takes two interactions to be tested and three to be validated.
+    This is the protocol of the `"Neural Collaborative Filtering"
+    <https://arxiv.org/abs/1708.05031>`_ paper. Calling it on a graph returns
+    ``(train, val, test)``, as for :class:`RandomSplit`.
+
+    Interactions are ordered by ``time`` and then by row, or by row alone on an ordered graph with
+    no times. On an unordered graph the choice is random. Every user keeps a training edge, so a
+    user needs two interactions to be tested and three to be validated. If the graph was read with
+    ``event`` or ``repeats``, whole baskets (a user's rows with one time) are held out.
 
     Args:
-        val (bool, optional): Whether the interaction before the latest goes to validation.
-            (default: :obj:`True`)
-        seed (int, optional): Fixes the choice on an unordered graph. (default: :obj:`0`)
+        val: Whether to hold out a validation interaction too. If not, ``val`` has no labels.
+        seed: Seeds the choice on an unordered graph.
+
+    Example:
+        >>> import torch
+        >>> from pyg_rec.data import EDGE, from_edge_index
+        >>> from pyg_rec.transforms import LeaveOneOutSplit
+        >>> edges = torch.tensor([[0, 0, 0], [5, 6, 7]])
+        >>> graph = from_edge_index(edges, time=torch.tensor([30, 10, 20]))
+        >>> train, val, test = LeaveOneOutSplit()(graph)
+        >>> [part[EDGE].edge_label_index[1].tolist() for part in (train, val, test)]
+        [[6], [7], [5]]
     """
 
     def __init__(self, *, val: bool = True, seed: int = 0) -> None:

@@ -13,18 +13,28 @@ from pyg_rec.transforms.split import Split, check_shares
 
 
 class RandomSplit(Split):
-    r"""Splits the interactions at random into :obj:`(train, val, test)` graphs.
+    """Split the interactions at random into training, validation and test graphs.
 
-    As with :class:`~torch_geometric.transforms.RandomLinkSplit`, :obj:`val` sees the training
-    edges, :obj:`test` sees the training and validation edges, and each holds its own pairs in
-    :obj:`edge_label_index`. No negatives are added.
+    Calling it on a graph returns ``(train, val, test)``. As with PyG's ``RandomLinkSplit``, each
+    graph has its own pairs in ``edge_label_index``. The edges of ``val`` are the training pairs,
+    and those of ``test`` are the training and validation pairs. No negatives are added.
 
     Args:
-        val (float, optional): The share of validation edges. (default: :obj:`0.1`)
-        test (float, optional): The share of test edges. (default: :obj:`0.1`)
-        seed (int, optional): Fixes the split. (default: :obj:`0`)
-        per_user (bool, optional): If set to :obj:`True`, the shares apply within each user, and
-            every user keeps a training edge. (default: :obj:`False`)
+        val: The share of the interactions that is held out for validation.
+        test: The share that is held out for testing.
+        seed: Seeds the split.
+        per_user: Whether the shares apply within each user. Every user then keeps a training edge.
+
+    Example:
+        >>> import torch
+        >>> from pyg_rec.data import EDGE, from_edge_index
+        >>> from pyg_rec.transforms import RandomSplit
+        >>> graph = from_edge_index(torch.ones(10, 10).nonzero().T)  # 100 interactions
+        >>> train, val, test = RandomSplit(val=0.1, test=0.2)(graph)
+        >>> [part[EDGE].edge_label_index.size(1) for part in (train, val, test)]
+        [70, 10, 20]
+        >>> [part[EDGE].num_edges for part in (train, val, test)]
+        [70, 70, 80]
     """
 
     _follows_order = False

@@ -40,22 +40,30 @@ from pyg_rec.transforms.log_split import split_log
 class Split(BaseTransform):
     """Turns a graph into ``(train, val, test)``; a subclass chooses the edges to hold out."""
 
-    _follows_order: ClassVar[bool] = True  # Where the graph has one.
+    _follows_order: ClassVar[bool] = True  # Whether an ordered graph loses its latest edges.
 
     @abstractmethod
     def _held_out(self, graph: HeteroData) -> tuple[Tensor, Tensor]:
         """Disjoint masks of the validation and the test edges. ``graph`` has no repeats."""
 
     def forward(self, data: HeteroData) -> tuple[HeteroData, HeteroData, HeteroData]:
-        """The training, validation and test graphs."""
+        """Split a graph.
+
+        Args:
+            data: A whole graph, or the training graph of an earlier split. It is not changed.
+
+        Returns:
+            ``(train, val, test)``, on the device of ``data``. Each has its own pairs in
+            ``edge_label_index``, and its edges are the interactions that a model may see.
+        """
         data = with_edge_index(data)
         check_layout(data)
-        home, data = data[EDGE].edge_index.device, graph_on(data, CPU)
+        device, data = data[EDGE].edge_index.device, graph_on(data, CPU)
         check_graph(data)
         _check_nothing_held_out(data)
         _check_no_copies(data)
         if has_log(data):
-            return self._split_log(copy.copy(data), home)
+            return self._split_log(copy.copy(data), device)
         graph = copy.copy(data) if is_merged(data) else merge_repeats(data)
         if is_ordered(graph):  # So that a validation split can imitate this split.
             graph.split_at_random = None if self._follows_order else True  # None removes it.
@@ -63,16 +71,16 @@ class Split(BaseTransform):
         in_train = ~(in_val | in_test)
         _check_memory(graph, int(in_train.count_nonzero()), int(in_val.count_nonzero()))
         edges = graph[EDGE].edge_index
-        train = graph_on(keep_edges(graph, in_train), home)
-        seen = graph_on(keep_edges(graph, ~in_test), home)
+        train = graph_on(keep_edges(graph, in_train), device)
+        seen = graph_on(keep_edges(graph, ~in_test), device)
         return (
             with_labels(train, train[EDGE].edge_index),
-            with_labels(train, take_pairs(edges, in_val).to(home)),
-            with_labels(seen, take_pairs(edges, in_test).to(home)),
+            with_labels(train, take_pairs(edges, in_val).to(device)),
+            with_labels(seen, take_pairs(edges, in_test).to(device)),
         )
 
     def _split_log(
-        self, graph: HeteroData, home: torch.device
+        self, graph: HeteroData, device: torch.device
     ) -> tuple[HeteroData, HeteroData, HeteroData]:
         follows_order = is_ordered(graph) and self._follows_order
         if is_ordered(graph):
@@ -81,7 +89,7 @@ class Split(BaseTransform):
         train, val, test = split_log(
             graph, self._held_out, follows_order=follows_order, cuts_all_users=is_one_cut
         )
-        return graph_on(train, home), graph_on(val, home), graph_on(test, home)
+        return graph_on(train, device), graph_on(val, device), graph_on(test, device)
 
     def __repr__(self) -> str:
         options = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())

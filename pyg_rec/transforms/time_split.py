@@ -20,21 +20,31 @@ Moment = date | np.datetime64 | str
 
 
 class TimeSplit(Split):
-    r"""Splits by time into :obj:`(train, val, test)`: the past, the near and the far future.
+    """Split by time: train on the past, validate on what came next, and test on the latest part.
 
-    The graph needs a :obj:`time` on its edges, or :obj:`ordered=True`. Equal times are ordered
-    by row. A moment is a :class:`~datetime.datetime`, a :class:`pandas.Timestamp` or text such
-    as :obj:`"2024-03-01"`, in UTC unless it names a zone. It needs :obj:`time` to be Unix time, in
-    seconds or a smaller unit, digits such as :obj:`20240131`, or a spreadsheet's day numbers.
+    Calling it on a graph returns ``(train, val, test)``, as for :class:`RandomSplit`. The graph
+    needs a ``time`` on its edges, or ``ordered=True``. Equal times are ordered by row.
+
+    A cut is a share or a date. A date is a ``datetime``, a ``pandas.Timestamp`` or ISO text such as
+    ``"2024-03-01"``, in UTC unless it names a zone. The graph's times must then be dates, Unix
+    times in seconds or a smaller unit, digits such as ``20240131``, or a spreadsheet's day numbers.
 
     Args:
-        val (float or moment, optional): The share of validation edges, or the moment at which
-            they begin. (default: :obj:`0.1`)
-        test (float or moment, optional): The share of test edges, or the moment at which they
-            begin. (default: :obj:`0.1`)
-        per_user (bool, optional): If set to :obj:`True`, the shares are taken from the end of
-            each user's interactions, and every user keeps a training edge.
-            (default: :obj:`False`)
+        val: The share of validation interactions, or the date at which they begin.
+        test: The share of test interactions, or the date at which they begin.
+        per_user: Whether the shares are taken from the end of each user's interactions. Every user
+            then keeps a training edge.
+
+    Example:
+        >>> import pandas as pd
+        >>> from pyg_rec.data import EDGE, read_interactions
+        >>> from pyg_rec.transforms import TimeSplit
+        >>> days = pd.date_range("2024-03-01", "2024-03-10")
+        >>> log = pd.DataFrame({"user": "ann", "item": range(10), "date": days})
+        >>> graph = read_interactions(log, time="date", verbose=False)
+        >>> train, val, test = TimeSplit(val="2024-03-06", test="2024-03-09")(graph)
+        >>> [part[EDGE].edge_label_index[1].tolist() for part in (train, val, test)]
+        [[0, 1, 2, 3, 4], [5, 6, 7], [8, 9]]
     """
 
     def __init__(
@@ -43,7 +53,7 @@ class TimeSplit(Split):
         check_shares(*(0.0 if isinstance(cut, Moment) else cut for cut in (val, test)))
         if per_user and (isinstance(val, Moment) or isinstance(test, Moment)):
             raise ValueError(
-                f"per_user=True takes shares, got val={val!r} and test={test!r}; a moment is "
+                f"per_user=True takes shares, got val={val!r} and test={test!r}; a date is "
                 "the same for every user, so leave per_user out"
             )
         self.val = _timestamp("val", val) if isinstance(val, Moment) else float(val)
@@ -90,7 +100,7 @@ def _start(name: str, cut: float | pd.Timestamp, graph: HeteroData, end: int) ->
         return end - int(cut * store.num_edges)
     if "time" not in store:
         raise ValueError(
-            f"{name}={cut} is a moment, but the graph has no times; read it with time=, "
+            f"{name}={cut} is a date, but the graph has no times; read it with time=, "
             "or give a share"
         )
     unit = time_unit(store.time)
@@ -99,8 +109,8 @@ def _start(name: str, cut: float | pd.Timestamp, graph: HeteroData, end: int) ->
     if not 0 < start < store.num_edges:
         first, last = (_shown(float(bound)) for bound in seconds.aminmax())
         raise ValueError(
-            f"{argument(name, cut)} leaves nothing on one side, as the graph's times run from "
-            f"{first} to {last}; choose a moment after the first and not after the last"
+            f"{argument(name, cut)} leaves nothing on one side of the cut, as the graph's times "
+            f"run from {first} to {last}; choose a date after the first and no later than the last"
             + worded(", or give a share", "")
         )
     if start >= end:

@@ -1,4 +1,4 @@
-"""Kinds of event and repeats, as they are read and split."""
+"""Reading and splitting logs with event types and repeat purchases."""
 
 import pandas as pd
 import pytest
@@ -25,7 +25,7 @@ ROWS = pd.DataFrame(
 BUY, VIEW = ("user", "buy", "item"), ("user", "view", "item")
 
 
-def test_each_kind_is_an_edge_type_of_rows_and_the_targets_are_the_interactions():
+def test_each_event_type_is_an_edge_type_and_the_targets_are_the_interactions():
     graph = read(ROWS, event="type", target="Buy", time="time", weight="quantity")
     assert graph.validate()
     assert table_of(graph) == [("a", "x")]
@@ -36,7 +36,15 @@ def test_each_kind_is_an_edge_type_of_rows_and_the_targets_are_the_interactions(
     assert len(table_of(read(ROWS, event="type"))) == 3
 
 
-def test_with_neither_argument_there_is_no_log_and_the_note_names_them(capsys):
+@pytest.mark.parametrize("target", ["achet\xe9", "achete\u0301", "ACHET\xc9."])
+def test_event_types_match_whatever_their_accent_encoding_or_final_full_stop(target):
+    types = ["vu", "achet\xe9", "achete\u0301", "Achet\xe9.", "vu."]
+    graph = read(ROWS.assign(type=types), event="type", target=target)
+    assert graph.read_report["events"] == ["achet\xe9 3", "vu 2"]
+    assert table_of(graph) == [("a", "x"), ("a", "y")]
+
+
+def test_without_event_or_repeats_rows_are_merged_and_the_report_suggests_them(capsys):
     assert pyg_rec.read_interactions(groceries()).edge_types == [EDGE, REV_EDGE]
     assert "pass repeats=True" in capsys.readouterr().err
     pyg_rec.read_interactions(ROWS.rename(columns={"type": "Event Type"}))
@@ -47,18 +55,18 @@ def test_with_neither_argument_there_is_no_log_and_the_note_names_them(capsys):
     ("arguments", "message"),
     [
         ({"target": "buy"}, "target needs event"),
-        ({"event": "type", "target": "bought"}, "kinds of event are buy, view"),
+        ({"event": "type", "target": "bought"}, "event types are buy, view"),
         ({"event": "type", "target": []}, "target is empty"),
-        ({"event": "quantity"}, "is empty in row 0, and needs a kind of event"),
+        ({"event": "quantity"}, "is empty in row 0, and needs an event type"),
         ({"repeats": "yes"}, "repeats must be"),
     ],
 )
-def test_a_bad_argument_is_named(arguments, message):
+def test_bad_event_target_and_repeats_arguments_are_refused(arguments, message):
     with pytest.raises(ValueError, match=message):
         read(ROWS, **arguments)
 
 
-def test_a_column_with_too_many_kinds_is_refused():
+def test_a_column_with_too_many_event_types_is_refused():
     with pytest.raises(ValueError, match="200 different values"):
         read(groceries().assign(type=lambda rows: rows["item"]), event="type")
 
@@ -82,7 +90,7 @@ def times_of(graph):
     ),
     st.booleans(),
 )
-def test_leave_one_out_holds_out_the_last_basket_and_all_that_is_as_late(rows, repeats):
+def test_leave_one_out_holds_out_the_last_basket_and_hides_later_events(rows, repeats):
     rows = pd.DataFrame([(0, 0, "b", 0), *rows], columns=["user", "item", "type", "time"])
     graph = read(rows, event="type", target="b", time="time", repeats=repeats)
     train, _, test = LeaveOneOutSplit(val=False)(graph)
@@ -98,7 +106,7 @@ def test_leave_one_out_holds_out_the_last_basket_and_all_that_is_as_late(rows, r
     assert times_of(train) == times_of(test) == sorted(zip(kept.user, kept.time, strict=True))
 
 
-def test_a_cut_at_a_date_lets_no_later_row_of_any_kind_through():
+def test_a_time_split_hides_later_events_of_every_type():
     rows = browsing().assign(
         time=lambda rows: pd.Timestamp("2024-01-01") + rows.time * pd.Timedelta(days=1)
     )
@@ -108,14 +116,14 @@ def test_a_cut_at_a_date_lets_no_later_row_of_any_kind_through():
     assert [part[EDGE].edge_label_index.size(1) for part in (val, test)] == [600, 300]
 
 
-def test_a_random_split_takes_only_targets():
+def test_a_random_split_holds_out_only_target_events():
     graph = read(browsing(), event="type", target="buy")
     train, _, test = RandomSplit(val=0, test=0.2)(graph)
     assert train[VIEW].num_edges == graph[VIEW].num_edges
     assert train[BUY].num_edges == 1200 == 1500 - test[EDGE].edge_label_index.size(1)
 
 
-def test_a_split_that_leaves_the_log_whole_is_refused():
+def test_pygs_random_link_split_of_an_event_log_is_refused_as_a_leak():
     graph = read(groceries(), repeats=True)
     train = RandomLinkSplit(edge_types=EDGE, rev_edge_types=REV_EDGE)(graph)[0]
     with pytest.raises(ValueError, match="leaks held-out edges: its events"):

@@ -56,7 +56,7 @@ def test_a_batch_of_pairs_counts_positives_and_negatives_together():
 
 
 @pytest.mark.parametrize("power", [0, 0.5, 2])
-def test_distributions(power):
+def test_positives_are_uniform_and_negatives_follow_the_popularity_power(power):
     seen = torch.tensor([[1, 1, 1, 0, 0, 0], [1, 0, 0, 0, 0, 0], [1, 1, 0, 1, 0, 0], [0] * 6])
     positives, negatives = drawn(NegativeSampler(popularity=power)(graph_of(seen), 60_000, rng()))
     weights = ((1.0 + seen.sum(0)) ** power * (1 - seen))[:3]
@@ -76,7 +76,7 @@ def test_a_user_with_every_item_is_skipped_with_a_warning(by):
 
 
 @pytest.mark.parametrize("popularity", [0, 1])
-def test_more_pairs_than_int32_holds(popularity):
+def test_sampling_works_when_users_times_items_exceeds_int32(popularity):
     edges = torch.tensor([[99_999] * 3, [0, 50_000, 99_999]])
     graph = from_edge_index(edges, 100_000, 100_000)
     positives, negatives = drawn(NegativeSampler(popularity=popularity)(graph, 5000, rng()))
@@ -86,7 +86,7 @@ def test_more_pairs_than_int32_holds(popularity):
 
 
 @pytest.mark.parametrize("by", WAYS)
-def test_labels_are_the_supervision(by):
+def test_labelled_pairs_are_the_positives_and_optionally_the_negatives(by):
     ones, zeros = torch.tensor([[0, 1], [2, 3]]), torch.tensor([[0, 1, 1], [3, 0, 4]])
     graph = with_labels(graph_of(torch.eye(2, 5)), ones, zeros)
     positives, negatives = drawn(NegativeSampler(50, by=by)(graph, 200, rng()))
@@ -105,7 +105,7 @@ def test_only_the_given_generator_is_used(by):
     assert torch.get_rng_state().equal(state)
 
 
-def test_a_graph_written_in_place_is_sampled_as_it_now_is():
+def test_the_sampler_sees_in_place_changes_to_the_graph():
     graph, sampler = graph_of(torch.eye(1, 2)), NegativeSampler()
     del graph["item", "rev_interacts", "user"]
     assert drawn(sampler(graph, 4))[1][1].unique().tolist() == [1]
@@ -143,18 +143,18 @@ def test_an_epoch_of_users_holds_each_history_once():
         ({"use_labels": True, "popularity": 1}, "use_labels"),
     ],
 )
-def test_bad_options(options, cause):
+def test_bad_sampler_options_are_refused(options, cause):
     with pytest.raises(ValueError, match=cause):
         NegativeSampler(**options)
 
 
-def test_graphs_with_nothing_to_draw():
+def test_graphs_with_no_positives_or_no_negatives_are_refused():
     graph = small_graph()
     with pytest.raises(ValueError, match="every item"):
         NegativeSampler()(graph_of(torch.ones(2, 3)), 4)
     with pytest.raises(ValueError, match="no pair labelled 0"):
         NegativeSampler(use_labels=True)(graph, 4)
-    with pytest.raises(ValueError, match="labels no pair 1"):
+    with pytest.raises(ValueError, match="marks no pair as positive"):
         NegativeSampler()(with_labels(graph, graph[EDGE].edge_index[:, :0]), 4)
     with pytest.raises(ValueError, match="batch_size"):
         NegativeSampler()(graph, 0)

@@ -8,9 +8,9 @@
 ``graph[EDGE].edge_label_index``  optional: pairs to predict, where ``edge_label`` is 1
 ``graph[REV_EDGE]``               the same edges and attributes, from item to user
 ``graph.ordered``                 whether ``time``, or else ``row_order``, is chronological
-``graph[USER, kind, ITEM]``       optional: each row of one kind of event, with ``is_target``
-``graph.repeats``                 optional: whether items are had again
-``graph.split_at_random``         optional: it is ordered, but what was split off is not its future
+``graph[USER, kind, ITEM]``       optional: each row of one event type, with ``is_target``
+``graph.repeats``                 optional: whether repeat purchases are predicted
+``graph.split_at_random``         optional: it is ordered, but its held-out pairs are random
 ================================  ==========================================================
 """
 

@@ -59,7 +59,10 @@ def check_times(name: str, time: Tensor, num_edges: int) -> None:
     if time.shape != (num_edges,):
         raise ValueError(f"{name} must have shape [{num_edges}], got {list(time.shape)}")
     if time.isnan().any():
-        raise ValueError(f"{name} is missing at {int(time.isnan().nonzero()[0])}")
+        raise ValueError(
+            f"{name} is missing at {int(time.isnan().nonzero()[0])} (it is NaN); give every edge a "
+            "time"
+        )
 
 
 def weightless_rows(

@@ -1,7 +1,7 @@
-"""Graphs that keep the whole log: an edge type for each kind of event, with an edge for each row.
+"""Graphs that keep the whole log: an edge type for each event type, with an edge for each row.
 
-``graph[EDGE]`` still has each pair once. Those are the pairs of the target kinds, so a model that
-knows nothing of the log is trained on what is to be predicted.
+In the code, an event type is called a kind. ``graph[EDGE]`` still has each user-item pair once.
+Those are the pairs of the target kinds, so a model that ignores events trains on the right pairs.
 """
 
 from __future__ import annotations
@@ -25,18 +25,20 @@ if TYPE_CHECKING:
     from torch_geometric.data import HeteroData
     from torch_geometric.typing import EdgeType
 
-UNNAMED = "events"  # The one kind of a log that has no column of kinds.
+UNNAMED = "events"  # The one event type of a log that has no event column.
 MAX_KINDS = 32
 _ROW_KEYS = ("edge_index", "row_order", "time", "edge_weight")
 
 
 @dataclass(frozen=True)
 class Task:
-    """What is to be predicted. A graph with no log has no ``kinds``.
+    """Describe what is to be predicted.
 
     Attributes:
-        repeats: Whether an item that the user has had may be had again.
-        active: A mask of the users who have a row of any kind.
+        kinds: The event types. A graph that keeps no log has none.
+        targets: The event types to predict.
+        repeats: Whether an item from the user's history may be predicted again.
+        active: A mask of the users who have an event of any type.
     """
 
     kinds: tuple[str, ...] = ()
@@ -53,8 +55,8 @@ class Task:
         cls, edges: Mapping[EdgeType, Any], attributes: Mapping[str, Any], num_users: int
     ) -> Self:
         logs = {
-            way[1]: store
-            for way, store in sorted(edges.items(), key=lambda one: one[0])
+            edge_type[1]: store
+            for edge_type, store in sorted(edges.items(), key=lambda one: one[0])
             if "is_target" in store
         }
         if not logs:
@@ -88,9 +90,12 @@ def build_log(
     time: Tensor | None = None,
     ordered: bool = False,
 ) -> HeteroData:
-    """Return the graph of rows that have been checked, each with its position in ``task.kinds``."""
+    """Build the graph of checked rows. ``kinds`` has their positions in ``task.kinds``."""
     if not task.is_target(kinds).any():
-        raise ValueError(f"no row is left of the kind to predict, {' or '.join(task.targets)}")
+        raise ValueError(
+            f"no row of the target event type {' or '.join(task.targets)} is left after filtering; "
+            "loosen the filters, or choose another target"
+        )
     rows = empty_graph()
     set_ids(rows, USER, users)
     set_ids(rows, ITEM, items)
@@ -102,7 +107,7 @@ def build_log(
 
 
 def event_types(graph: HeteroData) -> list[EdgeType]:
-    return sorted(way for way, store in graph.edge_items() if "is_target" in store)
+    return sorted(edge_type for edge_type, store in graph.edge_items() if "is_target" in store)
 
 
 def has_log(graph: HeteroData) -> bool:
@@ -112,14 +117,14 @@ def has_log(graph: HeteroData) -> bool:
 def without_log(graph: HeteroData) -> HeteroData:
     """Return a shallow copy with only the merged pairs."""
     plain = copy.copy(graph)
-    for way in event_types(graph):
-        del plain[way]
+    for edge_type in event_types(graph):
+        del plain[edge_type]
     plain.repeats = None  # None removes it.
     return plain
 
 
 def joined_rows(stores: Sequence[Mapping[str, Tensor]]) -> dict[str, Tensor]:
-    """Return the edge attributes of all ``stores`` in one, with each's position as ``kind``."""
+    """Concatenate the edge attributes of ``stores``. ``kind`` is each edge's store number."""
     edges = {
         key: torch.cat([store[key].cpu() for store in stores], dim=-1)
         for key in _ROW_KEYS
@@ -132,8 +137,8 @@ def joined_rows(stores: Sequence[Mapping[str, Tensor]]) -> dict[str, Tensor]:
 
 
 def all_rows(graph: HeteroData) -> HeteroData:
-    """Return a graph whose edges are the rows of every kind, with its position as ``kind``."""
-    edges = joined_rows([graph[way] for way in event_types(graph) or [EDGE]])
+    """Return a graph with an edge for every event, whose attribute ``kind`` is its type."""
+    edges = joined_rows([graph[edge_type] for edge_type in event_types(graph) or [EDGE]])
     rows = without_log(graph)
     rows[EDGE].pop("adj_t", None)
     set_edges(rows, edges)
@@ -141,7 +146,7 @@ def all_rows(graph: HeteroData) -> HeteroData:
 
 
 def from_rows(rows: HeteroData, task: Task) -> HeteroData:
-    """Return the graph of which ``rows`` are all the rows."""
+    """Undo ``all_rows``: return the graph with merged pairs and an edge type for each kind."""
     store = rows[EDGE]
     graph = keep_edges(rows, task.is_target(store.kind))
     set_edges(graph, {key: graph[EDGE][key] for key in _ROW_KEYS if key in store})
@@ -167,8 +172,8 @@ def rows_in_terms_of(task: Task, graph: HeteroData, name: str) -> HeteroData:
         if (kinds < 0).any():
             unknown = ", ".join(repr(kind) for kind in own.kinds if kind not in task.kinds)
             warnings.warn(
-                f"{int((kinds < 0).sum()):,} rows of {name} are left out, since the model knows "
-                f"no events of the kind {unknown}; its own are {', '.join(task.kinds)}",
+                f"{int((kinds < 0).sum()):,} rows of {name} are left out, since the model knows no "
+                f"events of the kind {unknown}; its event types are {', '.join(task.kinds)}",
                 stacklevel=4,
             )
     else:

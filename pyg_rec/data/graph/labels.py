@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def without_labels(graph: HeteroData) -> HeteroData:
-    """A shallow copy."""
+    """Return a shallow copy with no labels."""
     bare = copy.copy(graph)
     for key in LABEL_KEYS:
         bare[EDGE].pop(key, None)

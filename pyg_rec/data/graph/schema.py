@@ -1,4 +1,4 @@
-"""The fixed names of the graph's parts, and the size and order in time that they hold."""
+"""The fixed names of the graph's node and edge types, its size, and its order in time."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ LABEL_KEYS = tuple(
 
 
 def empty_graph() -> HeteroData:
-    # The whole package: threads that each began with a part of it could meet it half imported.
+    # Import the whole package: threads that import different submodules can see it half loaded.
     import torch_geometric
 
     return torch_geometric.data.HeteroData()

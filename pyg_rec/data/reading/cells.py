@@ -22,7 +22,7 @@ def is_list(column: pa.ChunkedArray) -> bool:
 
 
 def joined(name: str, parts: Sequence[pa.ChunkedArray]) -> pa.ChunkedArray:
-    """The parts in a type that loses nothing, which is text if no other fits them all."""
+    """Concatenate the parts in a type that loses nothing, which is text if no other fits."""
     if len({part.type for part in parts}) > 1:  # The type of an empty part says nothing.
         parts = [
             p if p.null_count < len(p) else pa.chunked_array([pa.nulls(len(p))]) for p in parts
@@ -33,7 +33,9 @@ def joined(name: str, parts: Sequence[pa.ChunkedArray]) -> pa.ChunkedArray:
             cells = [pa.table({"": p.cast(pa.large_string()) if as_text else p}) for p in parts]
             return pa.concat_tables(cells, promote_options="permissive")[0]
     kinds = " and ".join(sorted({str(part.type) for part in parts}))
-    raise ValueError(f"one column of {name} holds {kinds}; write it in one way")
+    raise ValueError(
+        f"one column of {name} mixes the types {kinds}; give it one type in every part"
+    )
 
 
 def _whole(floats: pa.ChunkedArray) -> pa.ChunkedArray:

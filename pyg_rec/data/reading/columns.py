@@ -1,4 +1,4 @@
-"""Which column plays which role."""
+"""Find the column of each role: user, item, time, weight, rating or event."""
 
 import re
 import unicodedata
@@ -16,7 +16,7 @@ def _spellings(stems: str, endings: str) -> set[str]:
 _USERS = "user customer client member visitor reviewer buyer shopper player listener reader"
 _ITEMS = "item product movie film book article song track artist game video business stock"
 _KEYS = "id,code,no,number,key,idx,index"
-# For each role, groups of names from the surest to the least sure.
+# For each role, groups of names from the likeliest to the least likely.
 _USUAL = {
     "user": [
         {"userid"},
@@ -50,9 +50,9 @@ def choose_columns(table: Table, request: Request) -> dict[str, int]:
     asked = dict(request.columns)
     if table.width < len(request.id_roles):
         raise ValueError(
-            f"{table.name} has one column; it needs a user and an item on each row, "
-            f"{argument('separator')} if it has them, or {argument('layout', 'baskets')} if each "
-            f"row is a list; {describe_columns(table)}"
+            f"{table.name} has one column, but each row needs a user and an item. If a row has "
+            f"both, pass {argument('separator')} the character between them; if each row is a list "
+            f"of items, pass {argument('layout', 'baskets')}; {describe_columns(table)}"
         )
     if table.names is None and table.width == len(request.id_roles):
         given = {str(asked[role]) for role in request.id_roles}
@@ -61,7 +61,9 @@ def choose_columns(table: Table, request: Request) -> dict[str, int]:
     chosen = {role: find_column(table, role, column) for role, column in asked.items()}
     if "user" in chosen and chosen["user"] == chosen["item"]:
         raise ValueError(
-            f"user and item are both {table.label(chosen['user'])!r}; {describe_columns(table)}"
+            f"the user and the item column are both {table.label(chosen['user'])!r}; pass two "
+            f"different columns as {argument('user')} and {argument('item')}; "
+            f"{describe_columns(table)}"
         )
     return chosen
 
@@ -87,9 +89,9 @@ def is_id_name(name: str, role: str) -> bool:
 def id_columns(
     names: Sequence[str], role: str, likely: Sequence[str]
 ) -> tuple[list[int], list[int]]:
-    """Return the columns that a table of users or items may have its ids in, from the surest on.
+    """Return the columns whose names fit the ids of a table of users or items, likeliest first.
 
-    The second list has those like ``title``, which are more often a feature.
+    The second list has names such as ``title``, which may hold ids but are more often a feature.
     """
     keys = [_key(name) for name in names]
     *groups, titles = *({_key(name)} for name in likely if name != "id"), *_USUAL[role]
@@ -114,17 +116,17 @@ def find_column(table: Table, role: str, column: Column | None) -> int:
     names = table.names or []
     if isinstance(column, Integral) and str(column) in names and names.index(str(column)) != column:
         raise ValueError(
-            f"{argument(role, column)} could be a position or a name; pass "
-            f"{argument(role, str(column))} for the column of that name, or another's name in "
-            f"quotes; {describe_columns(table)}"
+            f"{argument(role, column)} could be a position or a name; pass the name of the column "
+            f"that you mean, in quotes, such as {argument(role, str(column))}; "
+            f"{describe_columns(table)}"
         )
     found = matches(names, role, column)
     if len(found) == 1:
         return found[0]
     if found:
-        rivals = " or ".join(f"{table.label(at)!r} (position {at})" for at in found)
+        candidates = " or ".join(f"{table.label(at)!r} (position {at})" for at in found)
         raise UnknownColumnError(
-            f"the {role} column of {table.name} could be {rivals}; pass {argument(role)}"
+            f"the {role} column of {table.name} could be {candidates}; pass {argument(role)}"
         )
     if column is None:
         how = "name or position" if table.names else "position, counting from 0"

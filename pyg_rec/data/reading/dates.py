@@ -1,7 +1,7 @@
-"""Dates in any usual spelling, with one order of day and month for a whole column.
+"""Parse dates in any usual spelling, with one order of day and month for a whole column.
 
-dateutil reads every spelling, but slowly. So the clock is taken out of each value, and it is left
-with the distinct days, which are few.
+dateutil reads every spelling, but slowly. So the time of day is cut out of each value and parsed
+with Arrow, and dateutil sees only the distinct days, which are few.
 """
 
 import re
@@ -31,7 +31,7 @@ _ZONES |= {"CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9, "KST": 9, "AEST":
 
 
 class DayOrderError(ValueError):
-    """The dates do not settle ``day_first``."""
+    """The dates do not show whether the day or the month comes first."""
 
 
 class _Words(parser.parserinfo):
@@ -71,7 +71,7 @@ def _midnight(day: str, day_first: bool) -> datetime | None:
             dayfirst=bool(day_first and year_last),
             tzinfos=lambda zone, offset: 3600 * _ZONES[zone] if offset is None else offset,
         )
-        # It swaps a day and a month that do not fit, where we want to hear of it.
+        # dateutil silently swaps a day and a month that do not fit. That must be an error.
         if date.year > 1 and (not year_last or date.day == int(year_last[2 - day_first])):
             return date.astimezone(UTC).replace(tzinfo=None)
     return None

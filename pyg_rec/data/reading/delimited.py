@@ -98,7 +98,7 @@ class _Dialect:
 
 
 def _after(cell: str, end: str, text: str) -> str:
-    """What follows the rows whose cells all match."""
+    """Return the text that follows the leading rows whose cells all match ``cell``."""
     return pc.replace_substring_regex(text, rf"^(?:(?:{cell}[{end}])*{cell}\n)?", "").as_py()
 
 
@@ -187,8 +187,9 @@ def _load(
         if any(cell.strip() not in ("", '""') for cell in cut):
             raise _MisfitError(
                 f"{table.locate(count + row.number - 1)} of {table.name} has {width + extra} "
-                f"cells, not {width}: {shorten(row.text, 200)}; name every column, even one of row "
-                f"numbers, put quotes around a value that holds {dialect.separator!r}{advice}"
+                f"cells, not {width}: {shorten(row.text, 200)}. Put quotes around any value that "
+                f"contains {dialect.separator!r}, or make the header name every column, even one "
+                f"of row numbers{advice}"
             )
         return f"{text}{delimiter * -extra}\n"
 
@@ -206,7 +207,7 @@ def _load(
 
 
 def _find_separator(head: str, request: Request) -> str:
-    """The one that gives a header with the id columns, or else the most rows of one width."""
+    """Choose the separator that reveals the id columns, or else the most rows of one width."""
     if re.match(r'"[^"\n]+" "', head):  # As R writes. Any commas are inside the quotes.
         return " "
     agreeing = {}

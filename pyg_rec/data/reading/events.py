@@ -1,6 +1,7 @@
-"""The column that says what kind of event each row is."""
+"""Read the column of event types, such as view, cart and purchase."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
@@ -18,11 +19,11 @@ _MAX_SPELLINGS = 20 * MAX_KINDS
 
 
 class NoTargetError(ValueError):
-    """No row is of a kind that is to be predicted."""
+    """No row has the event type that is to be predicted."""
 
 
 def read_kinds(rows: Rows, drop_invalid: bool) -> tuple[np.ndarray, list[str]]:
-    """Return each row's kind, as a position among the sorted names."""
+    """Return each row's event type as a position, and the sorted names of the types."""
     codes, values = distinct_text(rows.cells["event"].cast(pa.large_string()))
     used, spelled = np.unique(codes[rows.keep]), np.full(len(values), "", object)
     if len(used) <= _MAX_SPELLINGS:
@@ -31,13 +32,14 @@ def read_kinds(rows: Rows, drop_invalid: bool) -> tuple[np.ndarray, list[str]]:
     if len(used) > _MAX_SPELLINGS or len(names) > MAX_KINDS:
         raise ValueError(
             f"{rows.where('event')} has {len(used):,} different values, such as "
-            f"{shorten(values[int(used[0])].as_py())}, and may have {MAX_KINDS}; name the column "
-            "that says whether a row is a view, a purchase and so on"
+            f"{shorten(values[int(used[0])].as_py())}, but a log may have at most {MAX_KINDS} "
+            f"event types; pass {argument('event')} the column that says whether a row is a view, "
+            "a purchase and so on"
         )
     is_blank = (spelled == "")[codes]
     if not drop_invalid:
         dropping = argument("drop_invalid", True)
-        rows.refuse("event", is_blank, f"a kind of event; pass {dropping} to leave out such rows")
+        rows.refuse("event", is_blank, f"an event type; pass {dropping} to leave out such rows")
     rows.drop("invalid", is_blank)
     rows.check_not_empty()
     del rows.cells["event"]
@@ -45,8 +47,9 @@ def read_kinds(rows: Rows, drop_invalid: bool) -> tuple[np.ndarray, list[str]]:
 
 
 def kind_name(value: Any) -> str:
-    """Letter case and padding do not matter, and PyG parts an edge type's names with "__"."""
-    name = re.sub(r"_{2,}", "_", " ".join(str(value).lower().split()))
+    """Return an event type in one spelling, whatever its case, spaces or final full stop."""
+    words = unicodedata.normalize("NFKC", str(value)).lower().split()
+    name = re.sub(r"_{2,}", "_", " ".join(words).rstrip(". "))  # PyG reserves "__".
     return f"{name}_event" if name == EDGE[1] else re.sub(r"^(\d+)\.0$", r"\1", name)
 
 
@@ -56,16 +59,17 @@ def chosen_targets(target: Any, names: list[str]) -> list[str]:
     given = [target] if isinstance(target, str) or not isinstance(target, Iterable) else target
     targets = sorted({kind_name(one) for one in given})
     if not targets:
-        raise ValueError(f"{named('target')} is empty; leave it out to predict every kind")
+        raise ValueError(f"{named('target')} is empty; leave it out to predict every event type")
     if missing := [one for one in targets if one not in names]:
         raise NoTargetError(
-            f"{named('target')} is {missing[0]!r}, but the kinds of event are {', '.join(names)}"
+            f"{named('target')} is {missing[0]!r}, but no row has that event type; the event types "
+            f"are {', '.join(names)}"
         )
     return targets
 
 
 def fill_missing_weights(rows: Rows, kinds: np.ndarray, names: list[str]) -> None:
-    """Give the weight 1 to the kinds that have none in any row, as views have no quantity."""
+    """Give the weight 1 to event types that have none in any row, as views have no quantity."""
     cells = rows.cells["weight"]
     text = cells.cast(pa.large_string())
     is_given = np.asarray(pc.fill_null(pc.not_equal(pc.utf8_trim_whitespace(text), ""), False))
@@ -74,4 +78,7 @@ def fill_missing_weights(rows: Rows, kinds: np.ndarray, names: list[str]) -> Non
         is_number = pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)
         cells = cells if is_number else text
         rows.cells["weight"] = pc.if_else(lacks[kinds], pa.scalar(1).cast(cells.type), cells)
-        rows.notes.append(f"rows of {', '.join(np.array(names)[lacks])} have no weight, so count 1")
+        rows.notes.append(
+            f"no row of the event type {', '.join(np.array(names)[lacks])} has a weight, so each "
+            "gets the weight 1"
+        )

@@ -1,4 +1,4 @@
-"""Workbooks."""
+"""Read a sheet of an Excel or OpenDocument workbook."""
 
 import zipfile
 from contextlib import suppress
@@ -76,9 +76,11 @@ def _choose_sheet(name: str, book: Any, request: Request) -> Any:
     if request.id_names:  # The log may be on another sheet of the same workbook.
         likely = [sheet for sheet in likely if named_row(_head(sheet), PAIRS) is None] or likely
     if len(likely) > 1:
-        rivals = " or ".join(repr(sheet.name) for sheet in likely)
-        advice = "save it as a file of its own" if request.id_names else f"pass {argument('sheet')}"
-        raise ValueError(f"the table in {name} could be on {rivals}; {advice}")
+        candidates = " or ".join(repr(sheet.name) for sheet in likely)
+        advice = (
+            "save its sheet as a separate file" if request.id_names else f"pass {argument('sheet')}"
+        )
+        raise ValueError(f"the table in {name} could be on the sheet {candidates}; {advice}")
     return (likely or sheets)[0]
 
 

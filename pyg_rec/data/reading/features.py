@@ -21,16 +21,17 @@ from pyg_rec.data.time_units import time_unit
 PRINTED_LIST = r"(?s)^(\[.*\]|\{.*\})$"
 # "NA" and "None" may be real categories, so they are gaps only among numbers and dates.
 _GAP = r"^(|NULL|null|NaN|nan|NaT|#?N/A|n/a|<NA>|\\N|\[\]|\{\})$"
-NO_VALUE = r"(?i)^(na|none|null|nan|n/a|unknown|tb[ad]|[-?.\p{Pd}]+|#[a-z/0]+[!?])$"
+NO_VALUE = (
+    r"(?i)^(na|none|null|nan|n/a|[-+]?inf(inity)?|unknown|tb[ad]|[-?.\p{Pd}]+|#[a-z/0]+[!?])$"
+)
 
 
 def tidy(column: pa.ChunkedArray) -> pa.Array:
-    """Return the cells with no padding, and with a null for each kind of gap."""
+    """Return the cells with spaces trimmed, and with a null for each kind of missing value."""
     cells = (column.cast(pa.large_string()) if is_text(column) else column).combine_chunks()
     cells = getattr(cells, "storage", cells)  # Such as Arrow's tensors.
-    if re.search(
-        "_view|dictionary", str(cells.type)
-    ):  # Within Polars' lists. No kernel takes them.
+    # Polars' lists hold these types, which no Arrow kernel takes.
+    if re.search("_view|dictionary", str(cells.type)):
         cells = pa.array(cells.to_pylist())
     if is_text(cells):
         cells = pc.utf8_trim_whitespace(cells)
@@ -45,7 +46,7 @@ def tidy(column: pa.ChunkedArray) -> pa.Array:
 
 
 def split_cells(cells: pa.Array, separator: str) -> tuple[np.ndarray, pa.Array]:
-    """Return the values in lists, or in text that a regular expression parts, with their rows."""
+    """Split lists, or text at the regex ``separator``, into (rows, values)."""
     if not is_list(cells):
         cells = cells.cast(pa.large_string())
         if matching(cells.drop_null(), PRINTED_LIST).all():
@@ -64,11 +65,11 @@ def split_cells(cells: pa.Array, separator: str) -> tuple[np.ndarray, pa.Array]:
 
 
 class FeatureReader:
-    """Reads the columns of one table in their roles.
+    """Convert the columns of one table to the types of their roles.
 
     Attributes:
         rows: The position in ``table`` of each cell that it is given.
-        usual_day_first: What holds for dates that do not show their own order.
+        usual_day_first: The ``day_first`` for a column whose dates could be read either way.
     """
 
     def __init__(
@@ -94,7 +95,8 @@ class FeatureReader:
             return cells.cast(pa.large_string())
         except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
             raise ValueError(
-                f"{self._where(name)} holds {cells.type}, which cannot be read as {role}"
+                f"{self._where(name)} holds values of the type {cells.type}, which cannot be read "
+                f"as {role}"
             ) from None
 
     def _scalars(self, name: str, cells: pa.Array, role: Role) -> pa.Array:
@@ -109,10 +111,10 @@ class FeatureReader:
         else:
             values, valid = self._microseconds(column, where)
         if (bad := ~valid & np.array(cells.is_valid())).any():
-            problem = f"{self._holds(name, cells, int(bad.argmax()))}, which is no {role}"
+            problem = f"{self._holds(name, cells, int(bad.argmax()))}, which is not a {role}"
             if not valid.any():
-                raise ValueError(f"{problem}, and no other row has one")
-            self.warnings.append(f"{problem}; such cells count as gaps ({bad.sum():,} in all)")
+                raise ValueError(f"{problem}, and no other row has a {role} there")
+            self.warnings.append(f"{problem}; such cells count as empty ({bad.sum():,} in all)")
         return pa.array(values, mask=~valid).cast(kind, safe=False)
 
     def _microseconds(self, column: pa.ChunkedArray, where: str) -> tuple[np.ndarray, np.ndarray]:
@@ -138,7 +140,9 @@ class FeatureReader:
             values = tidy(pa.chunked_array([values.cast(pa.float32(), safe=False)]))
         except pa.ArrowInvalid:
             at = rows[(matching(values, r"^[-+]?\.?\d") < np.array(values.is_valid())).argmax()]
-            raise ValueError(f"{self._holds(name, cells, at)}, which is no vector") from None
+            raise ValueError(
+                f"{self._holds(name, cells, at)}, which is not a list of numbers"
+            ) from None
         lengths = np.bincount(rows[np.array(values.is_valid())], minlength=len(cells))
         width = int(np.bincount(lengths[lengths > 0], minlength=1).argmax())
         if (odd := (lengths > 0) & (lengths != width)).any():

@@ -82,8 +82,12 @@ def text_blocks(
         try:
             text = io.TextIOWrapper(file, encoding)
             while block := text.read(size or _BLOCK):
-                if len(block) > MAX_LINE:  # Asking takes longer than reading a small file.
-                    require_memory(_PARSE_BYTES * len(block), f"reading {path.name}", "split it")
+                if len(block) > MAX_LINE:  # The check takes longer than reading a small file.
+                    require_memory(
+                        _PARSE_BYTES * len(block),
+                        f"reading {path.name}",
+                        "split the file into smaller ones",
+                    )
                 if len(rest := text.readline(max_line)) == max_line:
                     raise ValueError(f"it has a line past the limit of {max_line:,} characters")
                 # Files that were joined end to end each bring their byte-order mark.
@@ -95,8 +99,8 @@ def text_blocks(
             raise ValueError(
                 f"it is not {encoding} text ({getattr(error, 'reason', error)}); pass the encoding "
                 f"that it was saved in, such as {argument('encoding', 'cp1252')} or "
-                f"{argument('encoding', 'utf-16')}. If it is no text file, give it the suffix of "
-                "its format"
+                f"{argument('encoding', 'utf-16')}. If it is not a text file, give it the suffix "
+                "of its format, such as .xlsx"
             ) from None
 
 

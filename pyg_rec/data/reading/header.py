@@ -15,7 +15,7 @@ _TITLE_LINES = 3
 
 
 def find_table(name: str, rows: list[list[str]], request: Request) -> tuple[Table, int]:
-    """The table in the first ``rows`` of a file, with no ``load``; and how many rows are above."""
+    """Find the table in the first ``rows``. Return it, with no ``load``, and the rows to skip."""
     rows = [[cell.strip() for cell in row] for row in rows]
     if not any(map(any, rows)):
         raise NoRowsError(f"{name} is empty")
@@ -86,7 +86,10 @@ def _heading_row(rows: Sequence[list[str]], request: Request) -> int | None:
 
 
 def _may_be_ids(rows: Sequence[list[str]]) -> bool:
-    """Rather than a title. One that is kept is only an unknown id, but a dropped id is lost."""
+    """Whether the lines above a header could be ids, and not a title.
+
+    In doubt they are ids: a title that is kept is only an unknown id, but a dropped id is lost.
+    """
     lines = ["".join(row) for row in rows if any(row)]
     words = [line for line in lines if " " not in line]
     return len(lines) > _TITLE_LINES or len(words) > 1 or any(map(_DIGIT.search, words))

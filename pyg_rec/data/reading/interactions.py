@@ -1,4 +1,4 @@
-"""From the columns that have a role to a graph."""
+"""Build the graph from the user, item, time, weight, rating and event columns."""
 
 from __future__ import annotations
 
@@ -40,7 +40,8 @@ from pyg_rec.data.reading.node_tables import (
 )
 from pyg_rec.data.reading.notes import id_notes, label_warnings, layout_warnings
 from pyg_rec.data.reading.numbers import parse_numbers
-from pyg_rec.data.reading.report import describe, has_numbered_users, make_report, record_options
+from pyg_rec.data.reading.options import record_options
+from pyg_rec.data.reading.report import describe, has_numbered_users, make_report
 from pyg_rec.data.reading.rows import Rows
 from pyg_rec.data.reading.table import Column, NoRowsError, Request
 from pyg_rec.data.reading.times import parse_times
@@ -52,7 +53,7 @@ if TYPE_CHECKING:
 _NEEDS = {
     "rating": "a number",
     "weight": "a number of at least 0",
-    "time": "a date such as 2024-01-31 09:30+01:00, a number, or the {} that it is in",
+    "time": "a date such as 2024-01-31 09:30+01:00, a number, or a {} that describes it",
 }
 
 
@@ -88,73 +89,112 @@ def read_interactions(
     user_features: Features | None = None,
     verbose: bool = True,
 ) -> HeteroData:
-    """A graph from a table of interactions.
+    """Read a table of interactions, such as an order log, into a graph of users and items.
 
-    A column is given by its name, in any case or spacing, or by its position from 0. Repeats of
-    a pair become one edge, with their summed weight and their first time; ``event`` and ``repeats``
-    keep every row beside those edges. What was chosen and
-    what was left out are kept in ``graph.read_report``.
+    A column is given by its name, in any letter case or spacing, or by its position from 0. Rows
+    with the same user and item become one edge, with their summed weight and their first time.
+    With ``event`` or ``repeats``, the graph also keeps every row as an edge of its own.
+
+    ``separator``, ``header``, ``sheet``, ``decimal`` and ``day_first`` are detected from the file.
+    Where the file is ambiguous, an error says which of them to pass.
 
     Args:
         source: A pandas, Polars or Arrow frame, or the path of a local file: delimited text or
             JSON lines (compressed or not), Parquet, Arrow or Excel. A folder, a glob or a list of
             paths is read as one table, and ``"-"`` is standard input.
-        user: The column of user ids. A usual name is found unasked.
-        item: The column of item ids, or of lists of them, likewise.
-        time: A column of dates or numbers. Naming it makes validation each user's latest items.
-        weight: A column of numbers of at least 0, such as quantities. A pair whose weights
-            sum to 0 is left out.
-        rating: The column that ``min_rating`` applies to. A usual name is found unasked.
-        min_rating: Leave out the rows rated below this.
-        min_interactions: Keep the k-core, in which every user and item has this many edges.
-        ordered: Whether the rows are in order of time.
-        drop_invalid: Leave out the rows whose time, weight or rating is missing or unreadable,
-            or whose weight is negative. By default the first such row is an error.
-        drop_users: An id or ids whose rows are left out, such as ``"NULL"`` or ``"guest"``.
-        drop_items: Likewise for items, such as postage.
+        user: The column of user ids. By default, the one with a usual name such as ``customer``.
+        item: The column of item ids, or of lists of item ids. By default, the one with a usual
+            name such as ``sku``.
+        time: A column of dates or numbers. With times, models are validated on each user's latest
+            interactions.
+        weight: A column of numbers of at least 0, such as quantities. A user-item pair whose
+            weights sum to 0 is left out.
+        rating: The column that ``min_rating`` applies to. By default, the one with a usual name.
+        min_rating: Leave out the rows that are rated below this.
+        min_interactions: Drop users and items with fewer distinct interactions than this, until
+            all that remain have enough (the k-core).
+        ordered: Whether the rows run from earliest to latest, for a table with no time column.
+        drop_invalid: Leave out the rows whose time, weight, rating or event type is missing or
+            unreadable, or whose weight is negative. By default, the first such row is an error.
+        drop_users: A user id, or several, whose rows are left out, such as ``"guest"``.
+        drop_items: An item id, or several, whose rows are left out, such as ``"postage"``.
         encoding: The encoding of a text file. UTF-8 may have a byte-order mark.
-        separator: What parts the cells of a text file.
+        separator: The text between the cells of a text file, such as ``";"``.
         header: Whether a text file or a sheet has a row of column names.
         sheet: The name or position of a workbook's sheet.
         decimal: The decimal mark, ``"."`` or ``","``.
-        day_first: Whether 01/02/2024 is the first of February. This and the four options above
-            are worked out from the file, and an error asks for one where that is not possible.
+        day_first: Whether 01/02/2024 is the first of February.
         layout: ``"long"`` has an interaction in each row. ``"wide"`` has a row for each user and a
-            column for each item, and ``weight="value"`` names its cells. In ``"baskets"`` every
-            cell is an item, and each row is a user of its own unless ``user`` names a column.
-        item_separator: What parts the ids in a cell that holds several items, such as ``" "``.
+            column for each item, and ``weight="value"`` makes its cells the weights. In
+            ``"baskets"`` every cell is an item, and each row is a separate user unless ``user``
+            names a column.
+        item_separator: The text between the ids in a cell that lists several items, such as
+            ``"|"``.
         time_format: How the times are written, in ``strptime`` codes such as ``"%m %d, %Y"``.
-        event: A column of kinds of event, such as views and purchases. Each kind becomes an edge
-            type, with an edge for each of its rows.
-        target: The kind or kinds to predict; by default all. Only these count as seen, and only
-            their rows need a weight or a rating.
-        repeats: Whether items are had again. Every row is then kept, a repeat counts as a hit, and
-            lists may hold what the user has had.
-        items: A table with a row for each item, such as a catalogue, of any kind that ``source``
-            may be. Its id column is found by name, and the others are features. Each row is a
-            node, even with no interactions. ``encoding``, ``decimal`` and ``day_first`` apply.
-        users: Likewise for users.
-        item_features: The columns of ``items`` that models may read; by default all but ids, URLs
-            and constants. A dict also gives their roles: ``"text"``, ``"category"``, ``"tags"``,
-            ``"number"``, ``"date"``, ``"vector"`` or ``"auto"``. ``"id"`` names the id column.
-        user_features: Likewise for ``users``.
-        verbose: Whether to print a short note of ``read_report`` on standard error.
+        event: The column of event types, such as view, cart and purchase. Each event type becomes
+            an edge type, with an edge for each of its rows.
+        target: The event type, or several, to predict; by default all. Only these events count as
+            seen, and only their rows need a weight or a rating.
+        repeats: Whether users come back for the same items, as with groceries. A repeat purchase
+            then counts as a hit, and recommendations may include items from the user's history.
+        items: A table with a row for each item, such as a catalogue, in any form that ``source``
+            takes. Its id column is found by name, and the other columns are features. Each row
+            becomes a node, even with no interactions. ``encoding``, ``decimal`` and ``day_first``
+            apply to this table too.
+        users: A table with a row for each user, which is read as ``items`` is.
+        item_features: The columns of ``items`` that models may learn from; by default all but ids,
+            URLs and constants. A dict also gives each column's role: ``"text"``, ``"category"``,
+            ``"tags"``, ``"number"``, ``"date"``, ``"vector"`` or ``"auto"``. The role ``"id"``
+            marks the id column.
+        user_features: The columns of ``users`` that models may learn from, given in the same way.
+        verbose: Whether to print a summary of ``graph.read_report`` on standard error.
+
+    Returns:
+        A ``HeteroData`` with ``"user"`` and ``"item"`` nodes, the edge type
+        ``("user", "interacts", "item")`` and its reverse. Its dict ``read_report`` says which
+        columns were used and how many rows were left out, and why.
+
+    Raises:
+        FileNotFoundError: If no file has that path.
+        ValueError: If the table is unreadable or ambiguous. The message names the cause.
+
+    Example:
+        >>> import pandas as pd
+        >>> import pyg_rec
+        >>> log = pd.DataFrame({
+        ...     "customer": ["ann", "ann", "bob", "bob"],
+        ...     "sku": ["tea", "tea", "tea", "jam"],
+        ...     "type": ["view", "buy", "buy", "view"],
+        ... })
+        >>> graph = pyg_rec.read_interactions(log, event="type", target="buy", verbose=False)
+        >>> graph["user"].num_nodes, graph["item"].num_nodes
+        (2, 2)
+        >>> graph["user", "interacts", "item"].edge_index.tolist()  # both users bought tea
+        [[0, 1], [0, 0]]
+        >>> graph.read_report["events"]
+        ['buy 2', 'view 2']
     """
     if rating is not None and min_rating is None:
         raise ValueError(
-            f"{argument('rating', rating)} needs {argument('min_rating')}; to weight by it, pass "
-            f"{argument('weight', rating)}"
+            f"{argument('rating', rating)} needs {argument('min_rating')}, the lowest rating to "
+            f"keep; to use the ratings as weights, pass {argument('weight', rating)} instead"
         )
     if min_rating is not None and not (isinstance(min_rating, Real) and math.isfinite(min_rating)):
         raise ValueError(f"{named('min_rating')} must be a finite number, got {min_rating!r}")
     if min_interactions is not None:
         check_count(named("min_interactions"), min_interactions)
     if target is not None and event is None:
-        raise ValueError(f"{named('target')} needs {argument('event')}, the column of kinds")
+        raise ValueError(
+            f"{named('target')} needs {argument('event')}, the column that says whether a row is a "
+            "view, a purchase and so on"
+        )
     if not isinstance(repeats, bool | np.bool_):
         raise ValueError(f"repeats must be True or False, got {repeats!r}")
     if event is not None and layout == "wide":
-        raise ValueError(f"{argument('layout', 'wide')} has no column for {argument('event')}")
+        raise ValueError(
+            f"{argument('event')} cannot be used with {argument('layout', 'wide')}, where each "
+            "column is an item; write one interaction a row"
+        )
     tables = {ITEM: (items, item_features), USER: (users, user_features)}
     for side, (table, features) in tables.items():
         checked_features(side, table, features)
@@ -192,7 +232,7 @@ def read_interactions(
         graph = kcore(graph, min_interactions, min_interactions)
 
     if "time" in tensors and time_unit(tensors["time"]) == SHEET_DAYS:
-        rows.notes.append(f"the times look like {SHEET_DAYS.name}, and stay those numbers")
+        rows.notes.append(f"the times look like {SHEET_DAYS.name}, and are kept as numbers")
     graph.read_report = make_report(rows, graph, num_pairs)
     filters: dict[str, Any] = {f"drop_{role}s": ids for role, ids in dropped.items()}
     filters["drop_invalid"] = True if drop_invalid else None
@@ -220,7 +260,7 @@ def read_id_list(path: str | PathLike[str], *, encoding: str = "utf-8") -> list[
     """
     try:
         return Rows(path, Request({"item": None}, encoding)).pop_ids("item")[1].tolist()
-    except NoRowsError:  # An empty block-list is a fair one.
+    except NoRowsError:  # An empty block-list is valid.
         return []
     except UnknownColumnError as error:
         raise ValueError(
@@ -236,7 +276,10 @@ def _add_table(
     features: Features | None,
     dropped: list[Any],
 ) -> None:
-    """It follows the k-core, so an item with few interactions stays, as one with none does."""
+    """Read the table of users or items into ``graph``.
+
+    This runs after the k-core, so an item with few interactions stays, as one with none does.
+    """
     if side == USER and has_numbered_users(graph):
         raise ValueError(
             f"{named('users')} cannot be matched to baskets by their row numbers; name the log's "
@@ -262,17 +305,18 @@ def _add_table(
 def _read_values(
     rows: Rows, min_rating: float | None, drop_invalid: bool, is_other: np.ndarray | None
 ) -> dict[str, Any]:
-    """The kept rows' weights and times. The rating is first, so only wanted rows need be valid.
+    """Return the weights and times of the rows that are kept.
 
-    The rows that are of another kind than the targets are set aside until the times are read.
+    Ratings are read first, so that a row that ``min_rating`` removes need not be valid. The rows in
+    ``is_other``, whose event type is not a target, need only a time.
     """
-    found, aside = {}, None if is_other is None else rows.keep & is_other
-    if aside is not None:
-        rows.keep &= ~aside
+    found, non_targets = {}, None if is_other is None else rows.keep & is_other
+    if non_targets is not None:
+        rows.keep &= ~non_targets
     for role in _NEEDS:
-        if role == "time" and aside is not None:
+        if role == "time" and non_targets is not None:
             rows.check_not_empty()
-            rows.keep |= aside
+            rows.keep |= non_targets
         if role not in rows.cells:
             continue
         rows.check_not_empty()
@@ -283,11 +327,11 @@ def _read_values(
         pa.default_memory_pool().release_unused()
     if "weight" in found:
         users, items = (codes for codes, _ in rows.ids.values())
-        weights = found["weight"] = (
-            np.where(aside, 1, found["weight"]) if aside is not None else found["weight"]
-        )
-        among = rows.keep if aside is None else rows.keep & ~aside
-        rows.drop("zero_weight", weightless_rows(users, items, weights, among))
+        among = rows.keep
+        if non_targets is not None:
+            found["weight"] = np.where(non_targets, 1, found["weight"])
+            among = among & ~non_targets
+        rows.drop("zero_weight", weightless_rows(users, items, found["weight"], among))
     rows.check_not_empty()
     return {role: torch.from_numpy(rows.kept(values)) for role, values in found.items()}
 
@@ -321,6 +365,8 @@ def _edges(rows: Rows) -> tuple[Tensor, IdMap, IdMap]:
         rows.notes += id_notes(role, ids, index)
         rows.warnings += label_warnings(rows.table, role, ids)
     if not rows.is_reshaped:
-        one_each = len(users) == len(user_index)
-        rows.warnings += layout_warnings(rows.table, rows.positions["item"], items, one_each)
+        one_row_per_user = len(users) == len(user_index)
+        rows.warnings += layout_warnings(
+            rows.table, rows.positions["item"], items, one_row_per_user
+        )
     return torch.from_numpy(np.stack([user_index, item_index])), IdMap(users), IdMap(items)

@@ -90,10 +90,10 @@ def _cells(name: str, key: str, values: list[Any]) -> pa.ChunkedArray:
     try:
         return pa.chunked_array([lists], pa.list_(pa.string()))
     except UnicodeEncodeError as error:
-        problem = f"{shorten(error.object)}, which has half of a character"
+        problem = f"{shorten(error.object)}, which is not valid Unicode text"
     except pa.ArrowException:
         value = next(cell for cells in lists for cell in cells if not isinstance(cell, str | None))
-        problem = f"{shorten(value)}, and not a number or text"
+        problem = f"{shorten(value)}, which is neither a number nor text"
         problem += "; flatten nested objects first, as pandas.json_normalize does" * (
             value is not bool(value)
         )

@@ -21,7 +21,7 @@ _BATCH = 10_000
 
 
 def load_roles(table: Table, request: Request) -> tuple[Table, Positions, Cells]:
-    """The table that is returned locates each new row in the source."""
+    """Load the cells of each role. The returned table maps each new row to its source row."""
     if request.layout == "wide":
         return _melted(table, request)
     if request.layout == "long":
@@ -45,7 +45,7 @@ def load_roles(table: Table, request: Request) -> tuple[Table, Positions, Cells]
 
 
 def _split(column: pa.ChunkedArray, separator: str) -> pa.ChunkedArray:
-    if is_list(column):  # As a row of baskets, whose cells may be parted further.
+    if is_list(column):  # As a row of baskets, whose cells may each list several items.
         column = pc.binary_join(column.cast(pa.list_(pa.string())), separator)
     text = pc.utf8_trim_whitespace(column.cast(pa.large_string()))
     if pc.all(pc.match_substring_regex(text, r"^([\[{].*[\]}])?$")).as_py():  # A printed list.
@@ -101,8 +101,9 @@ def _melted(table: Table, request: Request) -> tuple[Table, Positions, Cells]:
     ):
         raise ValueError(
             f"with {argument('layout', 'wide')} each column is an item, so leave out "
-            f"{argument('item')} and {argument('item_separator')}. For the cells as weights, pass "
-            f"{argument('weight', 'value')}; {argument('min_rating')} applies to them too"
+            f"{argument('item')} and {argument('item_separator')}. To use the cells as weights, "
+            f"pass {argument('weight', 'value')}; to use them as ratings, pass only "
+            f"{argument('min_rating')}"
         )
     at = {"user": _wide_user(table, request)}
     at |= {"time": find_column(table, "time", asked["time"])} if "time" in asked else {}
@@ -132,7 +133,7 @@ def _melted(table: Table, request: Request) -> tuple[Table, Positions, Cells]:
 
 
 def _wide_user(table: Table, request: Request) -> int:
-    """By default the first column, unless it could be an item's."""
+    """Find the user column. By default it is the first, unless its cells could be ratings."""
     if request.columns["user"] is None and not matches(table.names or [], "user"):
         ids = [row[0] for row in table.head if row and row[0]]
         if len(set(ids)) == len(ids) and (table.head or is_text(table.load([0])[0])):

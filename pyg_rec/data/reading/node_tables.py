@@ -43,12 +43,12 @@ _FEW_MATCH = 0.1
 
 @dataclass(frozen=True)
 class TableFormat:
-    """What is known beforehand of how a table is written. A model's file keeps it for updates.
+    """Record how a table is written. A model's file keeps this, to read new rows alike.
 
     Attributes:
         id_names: The names that its id column is likely to have, besides the usual ones.
-        usual_day_first: What holds for dates that do not show their own order.
-        separators: What parts the tags of each column, where that is not ``|``.
+        usual_day_first: The ``day_first`` for a column whose dates could be read either way.
+        separators: The character between the tags of each column, where that is not ``|``.
     """
 
     id_names: Iterable[str] = ()
@@ -61,7 +61,12 @@ class TableFormat:
 
 @dataclass(frozen=True)
 class NodeTable:
-    """``rows`` describe the ``nodes``, which are indices into ``ids``: the known, then the new."""
+    """Hold a table that has been read.
+
+    Attributes:
+        ids: The graph's known ids, followed by the new ones.
+        nodes: For each of ``rows``, the position of its id in ``ids``.
+    """
 
     node_type: str
     ids: IdMap
@@ -88,7 +93,9 @@ def checked_features(node_type: str, source: Any, features: Features | None) -> 
     if features is None:
         return {}
     if source is None:
-        raise ValueError(f"{named(name)} needs {argument(f'{node_type}s')}, the table it names")
+        raise ValueError(
+            f"{named(name)} needs {argument(f'{node_type}s')}, the table with those columns"
+        )
     if not isinstance(features, Mapping):
         is_one = isinstance(features, str) or not isinstance(features, Iterable)
         features = dict.fromkeys([features] if is_one else features, "auto")
@@ -159,15 +166,17 @@ def read_node_table(
         try:
             cells[key] = reader.read(key, cells[key], role, separators.get(key, "|"))
         except ValueError as error:
-            advice = f". To give it another role or leave it out, pass {argument(name)}"
+            advice = (
+                f". To read the column in another way, or to leave it out, pass {argument(name)}"
+            )
             raise ValueError(f"{error}{advice * (like is None)}") from None
 
     for key in (key for key, role in roles.items() if role == "category" and like is not None):
-        if (is_barred := matching(cells[key], r"\|")).any():
-            example = shorten(cells[key][int(is_barred.argmax())].as_py())
+        if (has_pipe := matching(cells[key], r"\|")).any():
+            example = shorten(cells[key][int(has_pipe.argmax())].as_py())
             reader.warnings.append(
-                f"{key!r} was fitted as a category, so {example} counts as one; for several tags "
-                "in a cell, fit again"
+                f"the column {key!r} was fitted as a category, so {example} counts as one "
+                "category; to read it as several tags, fit again"
             )
 
     num_new = len(all_ids) - len(known)
@@ -179,9 +188,9 @@ def read_node_table(
     if like is None and len(first) - num_new < _FEW_MATCH * min(len(known), len(first)):
         reader.warnings.append(
             f"only {len(first) - num_new:,} of the {len(first):,} {node_type}s in {table.name} are "
-            f"in the log. Its ids in {table.label(at)!r} are like {ids[:1].tolist()[0]!r}, and the "
-            f"log's like {known.ids[:1].tolist()[0]!r}; check how they are spelled, or name "
-            f"another column with {_naming_id(node_type, 'NAME')}"
+            f"in the log. Its ids in {table.label(at)!r} look like {ids[:1].tolist()[0]!r}, and "
+            f"the log's look like {known.ids[:1].tolist()[0]!r}; check how they are spelled, or "
+            f"name another id column with {_naming_id(node_type, 'NAME')}"
         )
     day_first = reader.request.inferred.get("day_first")
     form = replace(
@@ -203,7 +212,7 @@ def _open(source: Any, request: Request, known: IdMap) -> Table:
     except ValueError as error:
         message = re.sub(r"^source\b", named(f"{node_type}s"), str(error))
         raise type(error)(message) from None
-    if table.names is None and table.head:  # A header with no name that we know has no ids either.
+    if table.names is None and table.head:  # A first row with no id is an unfamiliar header.
         first = next(row for row in table.head if any(row))
         if not re.search(r"\d", first[0]) and known.indices(first[:1])[0] < 0:
             table = open_table(source, replace(request, header=True))
@@ -246,13 +255,13 @@ def _id_position(
     if found := sure + [at for at in titles if at not in sure and shared(at) > 0]:
         return max(found, key=shared) if len(found) > 1 else found[0]
     counts = {at: shared(at) for at, name in enumerate(names) if name != _INDEX}
-    rivals = [
+    candidates = [
         at for at, n in counts.items() if n > 0 and 2 * len(loaded[at].unique()) > len(loaded[at])
     ]
     # Numbers in an index with no name may be what a filter left of the row numbers.
-    if names[-1] == _INDEX and not (rivals and pa.types.is_integer(loaded[-1].type)):
+    if names[-1] == _INDEX and not (candidates and pa.types.is_integer(loaded[-1].type)):
         return table.width - 1
-    best = max(rivals, key=counts.__getitem__, default=None)
+    best = max(candidates, key=counts.__getitem__, default=None)
     example = _naming_id(node_type, "NAME" if best is None else table.label(best))
     naming_index = f", or frame.rename_axis({node_type!r}) if they are its index"
     raise ValueError(
@@ -269,7 +278,7 @@ def _naming_id(node_type: str, column: str) -> str:
 def _named_columns(
     table: Table, loaded: list[pa.ChunkedArray], id_position: int, like: Attributes | None
 ) -> dict[int, tuple[str, pa.Array]]:
-    """The name and the cells at each position, but for ids, row numbers and nameless blanks."""
+    """Return (name, cells) by position, without the ids, row numbers and unnamed empty columns."""
     columns: dict[int, tuple[str, pa.Array]] = {}
     old, taken = [] if like is None else like.table.column_names, set()
     for at in range(table.width):
@@ -322,7 +331,7 @@ def _rows_with_ids(
 def _first_rows(
     table: Table, rows: np.ndarray, ids: pd.Index, nodes: np.ndarray, cells: dict[str, pa.Array]
 ) -> np.ndarray:
-    """Each node's first row, which its other rows must equal."""
+    """Return each node's first row, and refuse a later row of that node that differs from it."""
     _, first, slots = np.unique(nodes, return_index=True, return_inverse=True)
     again = np.flatnonzero(first[slots] != np.arange(len(nodes)))
     origins = first[slots[again]]
@@ -337,7 +346,7 @@ def _first_rows(
                     f"the id {ids[again[at : at + 1]].tolist()[0]!r} is in {' and '.join(places)} "
                     f"of {table.name}, whose {name!r} is {shorten(one.as_py())} in one and "
                     f"{shorten(other.as_py())} in the other; keep one row for each id, with any "
-                    "tags in one cell, parted by |"
+                    "tags in one cell, separated by |"
                 )
     return np.sort(first)
 

@@ -20,11 +20,18 @@ _EMPTY_FORMULA = r"""=?(""|'')|'"""
 _DAMAGE = {
     r"^\d([.,]\d+)?E\+\d\d$": "a spreadsheet has rounded {role} ids such as {id}, so different "
     "ones may have merged; export that column as text",
-    r"^\d\.\d+e[+-]\d{2,3}$": "{role} ids such as {id} are numbers in scientific form, and stay "
-    "that text, which no whole number matches; export them as integers",
-    r"[\n\x00]": "the {role} id {id} spans lines or holds a NUL; look for a stray quote, or pass "
-    "{encoding}",
-    r"[\x{a0}\x{202f}]": "{role} ids such as {id} keep their no-break space, as typed",
+    r"^\d\.\d+e[+-]\d{2,3}$": (
+        "{role} ids such as {id} are numbers in scientific form, which will not match the same ids "
+        "written in full; export them as whole numbers"
+    ),
+    r"[\n\x00]": (
+        "the {role} id {id} spans lines or holds a NUL character; look for a stray quote, or pass "
+        "the file's {encoding}"
+    ),
+    r"[\x{a0}\x{202f}]": (
+        "{role} ids such as {id} contain a no-break space, so they will not match ids with a plain "
+        "space"
+    ),
 }
 _PUNCTUATION = r"""['"\p{Pi}\p{Pf}\p{Pd}]"""  # Quotes and dashes, which editors replace unasked.
 _RATING = r"(?i)-?(10|\d)(\.\d)?|true|false"
@@ -47,15 +54,21 @@ def id_notes(role: str, ids: pd.Index, indices: np.ndarray) -> Iterator[str]:
     for pattern, note in _DAMAGE.items():
         for at in odd[matching(text.take(odd), pattern)][:1]:
             yield note.format(role=role, id=shorten(ids[at]), encoding=argument("encoding"))
-    if (twins := _twins(text)) is not None:
-        first, second = (shorten(ids[at]) for at in twins)
-        yield f"{role} ids such as {first} and {second} are kept apart, as typed"
+    if (similar := _similar_ids(text)) is not None:
+        first, second = (shorten(ids[at]) for at in similar)
+        yield (
+            f"the {role} ids {first} and {second} look alike, but count as different {role}s; if "
+            "they are the same, spell them in one way"
+        )
     elif ids[0].endswith(".0") and matching(text, r"^\d+\.0$").all():
-        yield f"{role} ids such as {ids[0]!r} keep their '.0', as typed"
+        yield (
+            f"{role} ids such as {ids[0]!r} end in '.0', and results will show them so; to avoid "
+            "that, export them as whole numbers"
+        )
 
 
 def rating_notes(table: Table, positions: dict[str, int]) -> Iterator[str]:
-    """A melted matrix has a row for every pair, and only those with a rating happened."""
+    """Point out blank ratings, which an unpivoted matrix has for pairs that never happened."""
     found = matches(table.names or [], "rating")
     if "user" not in positions or len(found) != 1 or (at := found[0]) in positions.values():
         return
@@ -83,13 +96,15 @@ def label_warnings(table: Table, role: str, ids: pd.Index) -> Iterator[str]:
     for label in ids[is_label][:_FEW_WORDS]:
         dropping = argument(f"drop_{role}s", label if shorten(label) == repr(label) else ...)
         yield (
-            f"the {role} {shorten(label)} of {table.name} is kept; if it labels a total, a title "
-            f"or a footer, pass {dropping}"
+            f"{shorten(label)} in {table.name} is kept as the id of one {role}; if it labels a "
+            f"total, a title or a footer, pass {dropping}"
         )
 
 
-def layout_warnings(table: Table, column: int, items: pd.Index, one_each: bool) -> Iterator[str]:
-    """``one_each`` says that each user has one row."""
+def layout_warnings(
+    table: Table, column: int, items: pd.Index, one_row_per_user: bool
+) -> Iterator[str]:
+    """Warn of a table that was read as one interaction a row, but seems to have another layout."""
     text, start = pd.Series(items[:1000].astype(TEXT)), f"{table.name} may be misread, since its"
     for separator, word in ((" ", r"\S*\d\S*"), *((mark, f"[^{mark}]+") for mark in ",;|")):
         lists = text[text.str.fullmatch(f"{word}([{separator}]+{word})*")].str.split(separator)
@@ -101,14 +116,19 @@ def layout_warnings(table: Table, column: int, items: pd.Index, one_each: bool) 
     wide, baskets = argument("layout", "wide"), argument("layout", "baskets")
     is_rating = len(items) <= _RATINGS and text.str.fullmatch(_RATING).all()
     has_name = table.names and not matches([table.label(column)], "item")
-    if is_rating and one_each and table.width > 2 and (has_name or len(table.head) > _RATINGS):
+    if (
+        is_rating
+        and one_row_per_user
+        and table.width > 2
+        and (has_name or len(table.head) > _RATINGS)
+    ):
         yield f"{start} items are {', '.join(text)}; if each column is an item, pass {wide}"
     lengths = Counter(sum(map(bool, row)) for row in table.head if any(row))
     if table.names is None and len(lengths) > 2 and max(lengths.values()) < 0.7 * lengths.total():
         yield f"{start} rows differ in length; if each cell is an item, pass {baskets}"
 
 
-def _twins(text: pa.Array) -> tuple[int, int] | None:
+def _similar_ids(text: pa.Array) -> tuple[int, int] | None:
     """The first two ids that differ only in letter case, spaces, punctuation or a final ``.0``."""
     keys = pc.utf8_lower(pc.utf8_trim_whitespace(text))
     if not pc.all(pc.string_is_ascii(keys)).as_py():

@@ -1,18 +1,13 @@
-"""What was chosen and what was left out, as a record and as a note."""
+"""Report which columns were used and which rows were left out, as a dict and as text."""
 
 from __future__ import annotations
 
-import json
 from typing import TYPE_CHECKING, Any
-
-from torch import Tensor
 
 from pyg_rec._wording import argument, named
 from pyg_rec.data.graph import EDGE, event_types, graph_size, has_log
 from pyg_rec.data.reading.columns import matches
 from pyg_rec.data.reading.rows import Rows, left_out_labels
-from pyg_rec.data.reading.table import Request
-from pyg_rec.data.time_units import time_unit
 
 if TYPE_CHECKING:
     from torch_geometric.data import HeteroData
@@ -50,25 +45,6 @@ def make_report(rows: Rows, graph: HeteroData, num_pairs: int) -> Report:
     return report | {key: value for key, value in optional.items() if value}
 
 
-def record_options(rows: Rows, filters: dict[str, Any], time: Tensor | None) -> dict[str, Any]:
-    """Plain values, as ``graph.read_options`` and a model's file hold them."""
-    request, names = rows.request, rows.table.names
-    # The class holds the defaults. It has none for the two fields that are not arguments.
-    asked = {key: v for key, v in vars(request).items() if v != getattr(Request, key, v)}
-    if request.layout == "wide" and "weight" in request.columns:
-        asked["weight"] = "value"
-    arguments = request.inferred | asked | filters
-    record = {
-        "arguments": {key: value for key, value in arguments.items() if value is not None},
-        "positions": rows.positions,
-        "names": {role: names[at] for role, at in rows.positions.items()} if names else {},
-        "width": rows.table.width,
-    }
-    if time is not None:
-        record["times"] = unit.name if (unit := time_unit(time)) else "plain numbers"
-    return json.loads(json.dumps(record, default=int))  # NumPy's integers.
-
-
 def has_numbered_users(graph: HeteroData) -> bool:
     """Whether the users are only the numbers of baskets, which mean nothing in another table."""
     return hasattr(graph, "read_options") and "user" not in graph.read_options["positions"]
@@ -92,19 +68,24 @@ def describe(graph: HeteroData) -> str:
         if key in report
     ]
     if "merged_repeats" in report:
-        lines.append(f"repeats of a pair merged: {report['merged_repeats']:,}")
+        lines.append(f"merged rows that repeat a user-item pair: {report['merged_repeats']:,}")
         is_many = report["merged_repeats"] >= _MANY_REPEATS * report["rows"]
         if is_many and "unused_event_column" not in report:
-            lines[-1] += f"; if items are had again, pass {argument('repeats', True)}"
+            lines[-1] += f"; to predict repeat purchases, pass {argument('repeats', True)}"
     if "events" in report:
-        lines.append(f"rows by kind of event: {', '.join(report['events'])}")
+        lines.append(f"rows by event type: {', '.join(report['events'])}")
     if "unused_event_column" in report:
         event = argument("event", report["unused_event_column"])
-        lines.append(f"all kinds of event count alike; else pass {event} and {argument('target')}")
+        lines.append(
+            "every event type counts as an interaction; to predict only some, such as purchases, "
+            f"pass {event} and {argument('target')}"
+        )
     lines += report.get("doubts", [])
     if "unused_time_column" in report and not graph.ordered:
         time = argument("time", report["unused_time_column"])
-        lines.append(f"pass {time} to validate on the latest items")
+        lines.append(
+            f"the times are not used; pass {time} to validate on each user's latest interactions"
+        )
     tables = [side for side in ("item", "user") if f"{side}_table" in report]
     return "\n".join(
         ["\n  ".join(lines), *(describe_table(s, report[f"{s}_table"]) for s in tables)]
@@ -113,17 +94,17 @@ def describe(graph: HeteroData) -> str:
 
 def describe_table(side: str, report: dict[str, Any]) -> str:
     lines = [
-        f"Read {report['rows']:,} {side}s of {report['source']}, by the ids in "
+        f"Read {report['rows']:,} {side}s of {report['source']}, with their ids in "
         f"{report['id_column']!r}",
         f"features: {grouped_columns(report['features']) or 'none'}",
     ]
     if report["left_out"]:
         lines.append(f"left out of the features: {grouped_columns(report['left_out'])}")
     counts = {
-        "new": f"{side}s with a row and no interactions",
-        "without_row": f"{side}s with interactions and no row",
-        "repeated_rows": "repeats of a row merged",
-        "other_rows": f"left out rows with no id, totals, or rows of {named(f'drop_{side}s')}",
+        "new": f"{side}s in this table that have no interactions",
+        "without_row": f"{side}s in the log that are not in this table",
+        "repeated_rows": "merged duplicate rows",
+        "other_rows": f"left out rows with no id, totals, or ids in {named(f'drop_{side}s')}",
     }
     lines += [f"{what}: {report[key]:,}" for key, what in counts.items() if report.get(key)]
     return "\n  ".join(lines)

@@ -1,4 +1,4 @@
-"""What a column that describes users or items is taken for, by its cells and its name."""
+"""Infer the role of a feature column (text, category, tags and so on) from its cells and name."""
 
 import re
 
@@ -49,13 +49,14 @@ _DATE = (
     rf"|\d\d?[a-z]{{0,2}}[ ./-]+{_MONTH}[ .,/-]+\d{{2,4}}"
     rf"|{_MONTH}[ .]+\d\d?[a-z]{{0,2}},? \d{{4}})([ T,]+\d.{{0,40}})?$"
 )
-_MOST = 0.9  # The share of cells that decides, so that a stray word leaves a column numbers.
-_FEW = 20  # So few distinct values are categories, if any repeats.
+_MOST = 0.9  # This share of the cells decides, so numbers with a stray word are still numbers.
+_FEW = 20  # Up to this many distinct values are categories, if any of them repeats.
+_FEWEST_NUMBERS = 4  # In a short column, this many numbers outweigh one stray word.
 _SAMPLE = 2000
 
 
 def reason_to_leave_out(name: str, cells: pa.Array, node_type: str) -> str | None:
-    """Return why the column says nothing that a model could use, if that is so."""
+    """Return why a model could learn nothing from the column, or ``None`` if it could."""
     values, words = cells.drop_null(), _words_of(name)
     if len(values) == 0:
         return "empty"
@@ -99,7 +100,7 @@ def infer_role(name: str, cells: pa.Array) -> Role:
         return "date"
     if pa.types.is_duration(values.type):
         return "number"
-    text = sample.cast(pa.large_string())
+    text = pc.utf8_normalize(sample.cast(pa.large_string()), "NFKC")  # Full-width digits.
     text = text.filter(~matching(text, NO_VALUE))
     if _share(text, _DATE) >= _MOST or _are_times(words, text):
         return "date"
@@ -107,15 +108,17 @@ def infer_role(name: str, cells: pa.Array) -> Role:
         return "vector"
     if is_text(values) and words & _TAGS and tag_separator(values) is not None:
         return "tags"
-    if _share(text, _NUMBER) >= _MOST:
+    numbers = text.filter(matching(text, _NUMBER))
+    has_one_stray = len(numbers) == len(text) - 1 >= _FEWEST_NUMBERS
+    if has_one_stray or _share(text, _NUMBER) >= _MOST:
         is_label = bool(words & (_CATEGORIES | _IDS)) and not words & _COUNTS
-        is_whole = _share(text, r"^\d+(\.0)?$") >= _MOST
+        is_whole = _share(numbers, r"^\d+(\.0)?$") >= _MOST
         return "category" if is_whole and (is_label or _share(text, r"^0\d\d")) else "number"
     return _role_of_words(words, values) if is_text(values) else "category"
 
 
 def tag_separator(cells: pa.Array) -> str | None:
-    """Return the mark between a cell's tags. Where any cell has a bar, a comma is part of a tag."""
+    """Return the mark between a cell's tags. Where any cell has a |, a comma is part of a tag."""
     marks = (mark for mark in "|;," if is_text(cells) and matching(cells, f"[{mark}]").any())
     return next(marks, None)
 
@@ -123,13 +126,13 @@ def tag_separator(cells: pa.Array) -> str | None:
 def _role_of_words(words: frozenset[str], values: pa.Array) -> Role:
     if words & _TEXT and not words & _CATEGORIES:
         return "text"
-    count, barred = pc.count_distinct(values).as_py(), _share(values, r"\|")
+    count, share_with_pipe = pc.count_distinct(values).as_py(), _share(values, r"\|")
     repeats = 2 * count <= len(values) or count <= min(_FEW, max(len(values) - 1, 1))
     is_label = repeats or bool(words & (_CATEGORIES | _IDS))
     pieces = split_cells(_sample(values), r"\|")[1]
     if _share(pieces, _PHRASE) > 0.25:
         return "category" if words & _CATEGORIES and not words & _TEXT else "text"
-    if barred > (0 if is_label else 1 - _MOST):
+    if share_with_pipe > (0 if is_label else 1 - _MOST):
         return "tags"
     return "category" if is_label else "text"
 

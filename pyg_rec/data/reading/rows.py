@@ -37,14 +37,14 @@ def left_out_labels() -> dict[str, str]:
         "title_rows": "rows above the table",
         "dropped_empty": "empty rows, or rows with neither user nor item",
         "dropped_no_id": "rows with no user or no item",
-        "dropped_repeated_header": "repeats of the header",
-        "dropped_totals": "totals at the foot",
-        "dropped_users": f"rows of {named('drop_users')}",
-        "dropped_items": f"rows of {named('drop_items')}",
-        "dropped_invalid": "rows with an invalid time, weight or rating",
-        "dropped_low_rating": f"rows below {named('min_rating')}",
-        "dropped_zero_weight": "rows of a pair whose weight is 0",
-        "dropped_rare": f"interactions below {named('min_interactions')}",
+        "dropped_repeated_header": "repeated header rows",
+        "dropped_totals": "rows of totals at the end",
+        "dropped_users": f"rows of the users in {named('drop_users')}",
+        "dropped_items": f"rows of the items in {named('drop_items')}",
+        "dropped_invalid": "rows with an invalid time, weight, rating or event type",
+        "dropped_low_rating": f"rows rated below {named('min_rating')}",
+        "dropped_zero_weight": "rows of a user-item pair whose total weight is 0",
+        "dropped_rare": f"interactions of users or items below {named('min_interactions')}",
     }
 
 
@@ -105,7 +105,9 @@ class Rows:
     def check_not_empty(self) -> None:
         if not self.keep.any():
             labels = left_out_labels()
-            why = "".join(f"; {labels[f'dropped_{k}']}: {n:,}" for k, n in self.dropped.items())
+            why = "".join(
+                f"; left out {labels[f'dropped_{k}']}: {n:,}" for k, n in self.dropped.items()
+            )
             raise NoRowsError(f"{self.table.name} has no rows to use{why}")
 
     def kept(self, values: np.ndarray) -> np.ndarray:
@@ -164,8 +166,8 @@ def exact_ids(values: pa.Array, where: str) -> pd.Index:
         exact = 2.0 ** (np.finfo(values.type.to_pandas_dtype()).nmant + 1)
         if (largest := np.abs(values.to_numpy()).max(initial=0)) > exact:
             raise ValueError(
-                f"{where} holds floats such as {largest}, which have lost digits; "
-                "load the ids as text or as integers"
+                f"{where} holds floats such as {largest}, which are so large that they have lost "
+                "digits; load the ids as text or as integers"
             )
     return as_ids(values.to_pandas())
 

@@ -22,14 +22,18 @@ from pyg_rec.data.reading.table import NoRowsError, Request, Table, check_rows, 
 _COLUMNAR = {".parquet": "parquet", ".pq": "parquet", ".feather": "arrow", ".arrow": "arrow"}
 _MAGIC = {b"PAR1": "parquet", b"ARROW1": "arrow"}
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-# Each is known by its name, or by its first bytes, which follow the name after a slash.
+# Each pattern is matched against the file's name, a slash, and its first bytes.
 _REFUSED = {
     r"\.(pkl|pickle|pt|joblib)/": "a pickle, which can run code; save it as Parquet or CSV",
     r"\.(mtx|npz)/|/%%MatrixMarket": "a matrix; load it with SciPy, for pyg_rec.data.from_scipy",
     r"\.(tar|tgz|7z|rar)/": "an archive; unpack it and name its files",
-    r"\.(parquet|pq|feather|arrow|xls.?|ods)/": "compressed, and only text may be; decompress it",
+    r"\.(parquet|pq|feather|arrow|xls.?|ods)/": (
+        "compressed, and only text files can be read that way; decompress it"
+    ),
     r"/SQLite format|/.{8}DUCK": "a database; export a table as CSV, or use pandas.read_sql",
-    r"/\d+:\r?\n\d+,": "in blocks under lines like '1:'; write each block's id on all of its rows",
+    r"/\d+:\r?\n\d+,": (
+        "written in blocks under lines like '1:'; write each block's id on all of its rows"
+    ),
 }
 
 

@@ -1,4 +1,4 @@
-"""Rows inside a typed table that are not data: rules, repeats of the header, and totals."""
+"""Find the rows of a text table that are not data: lines of dashes, repeated headers and totals."""
 
 import numpy as np
 import pyarrow as pa
@@ -28,7 +28,7 @@ def headers(names: list[str], *ids: Coded) -> np.ndarray:
 
 
 def totals(keep: np.ndarray, left: Coded, right: Coded, users_are_left: bool) -> np.ndarray:
-    """The last rows, if a label stands on the left. A spreadsheet may sum the ids beside it."""
+    """Mask the last rows if they start with a label such as "Total". Its row may sum the ids."""
     found, is_label = np.zeros_like(keep), matching(left[1], TOTAL)
     for row in np.flatnonzero(keep)[1:][::-1][:_FOOT_ROWS] if is_label.any() else ():
         is_alone = [np.count_nonzero(codes == codes[row]) == 1 for codes, _ in (left, right)]

@@ -1,4 +1,4 @@
-"""What every format is asked for, and what it gives back."""
+"""The request that each format's reader takes, and the table that it returns."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -22,7 +22,7 @@ _TEXT_ARGUMENTS = (
 
 
 class NoRowsError(ValueError):
-    """The source is sound, but has no interactions."""
+    """The source is readable, but has no rows to use."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Request:
     time_format: str | None = None
     ordered: bool = False
     id_names: tuple[str, ...] = ()  # Only for a table of users or items: its likely id columns.
-    inferred: dict[str, Any] = field(default_factory=dict)  # Arguments that the cells settled.
+    inferred: dict[str, Any] = field(default_factory=dict)  # Arguments detected from the cells.
 
     def __post_init__(self) -> None:
         check_choice("layout", self.layout, ("long", "wide", "baskets"))
@@ -54,12 +54,14 @@ class Request:
             value = getattr(self, name)
             if not (value is None or (isinstance(value, str) and re.fullmatch(pattern, value))):
                 raise ValueError(f"{named(name)} must be text such as {example!r}, got {value!r}")
-        if self.time_format is not None and (
-            "time" not in self.columns or self.day_first is not None
-        ):
+        if self.time_format is not None and "time" not in self.columns:
             raise ValueError(
-                f"{argument('time_format')} needs {argument('time')}, and leaves nothing for "
-                f"{argument('day_first')} to say"
+                f"{argument('time_format')} needs {argument('time')}, the column that it describes"
+            )
+        if self.time_format is not None and self.day_first is not None:
+            raise ValueError(
+                f"{argument('time_format', self.time_format)} already gives the order of day and "
+                f"month; leave out {argument('day_first', self.day_first)}"
             )
 
     @property

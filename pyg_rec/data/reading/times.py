@@ -57,7 +57,7 @@ def _check_in_order(column: pa.ChunkedArray, numbers: np.ndarray, where: str) ->
     if 5e8 < low < 4e9 and high > 5e11 and not ((numbers > 4e9) & (numbers < 5e11)).any():
         raise ValueError(
             f"{where} holds {low:.0f} and {high:.0f}, which look like Unix times in seconds and "
-            "in a smaller unit; write them in one unit"
+            "in a smaller unit; write all times in one unit"
         )
 
 

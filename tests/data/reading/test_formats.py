@@ -39,7 +39,9 @@ def test_frames_keep_their_types(edges, frame):
 
 
 @pytest.mark.parametrize("suffix", ["parquet", "feather"])
-def test_columnar_files(tmp_path, write, edges, suffix):
+def test_parquet_and_feather_files_are_read_and_truncated_ones_refused(
+    tmp_path, write, edges, suffix
+):
     path = tmp_path / f"log.{suffix}"
     getattr(FRAME, f"to_{suffix}")(path)
     assert edges(path, time="at") == EDGES
@@ -47,7 +49,7 @@ def test_columnar_files(tmp_path, write, edges, suffix):
         edges(write(path.read_bytes()[:-20], path.name))
 
 
-def test_an_arrow_file_whose_offsets_are_damaged(tmp_path, write, edges):
+def test_an_arrow_file_with_damaged_offsets_is_refused(tmp_path, write, edges):
     path = tmp_path / "log.feather"
     pd.DataFrame({"user": ["x" * 77, "y"], "item": 1}).to_feather(path, compression="uncompressed")
     damaged = path.read_bytes().replace((77).to_bytes(4, "little"), (2**30).to_bytes(4, "little"))
@@ -65,7 +67,7 @@ def test_an_arrow_file_whose_offsets_are_damaged(tmp_path, write, edges):
         ([UUID(int=1), None], [str(UUID(int=1))]),
     ],
 )
-def test_id_types(edges, users, ids):
+def test_id_columns_of_any_dtype_become_integers_or_text(edges, users, ids):
     assert edges(pd.DataFrame({"user": users, "item": "a"})) == [(id_, "a") for id_ in ids]
 
 
@@ -74,7 +76,7 @@ def test_floats_that_lost_digits_are_refused(edges):
         edges(pd.DataFrame({"user": [2.0**60], "item": "a"}))
 
 
-def test_a_frame_of_two_unnamed_columns(edges):
+def test_two_unnamed_columns_are_the_user_and_the_item(edges):
     assert edges(pd.DataFrame([(1, 2), (3, 4)])) == [(1, 2), (3, 4)]
 
 
@@ -85,18 +87,18 @@ def test_a_number_that_is_both_a_position_and_a_name_is_refused(edges):
     assert edges(frame, user="0", item="1") == [(1, 2)]
 
 
-def test_a_folder_of_parts_keeps_the_ids_in_its_names(tmp_path, edges):
+def test_partitioned_parquet_keeps_leading_zeros_in_folder_names(tmp_path, edges):
     pd.DataFrame({"user": ["007", "7"], "item": 5}).to_parquet(tmp_path, partition_cols=["user"])
     assert edges(tmp_path) == [("007", 5), ("7", 5)]
 
 
-def test_a_folder_of_numbered_parts(tmp_path, edges):
+def test_a_folder_of_parquet_files_is_one_table(tmp_path, edges):
     for part in range(2):
         pd.DataFrame({"user": [part], "item": 5}).to_parquet(tmp_path / f"{part:012}.parquet")
     assert edges(tmp_path) == [(0, 5), (1, 5)]
 
 
-def test_json(write, edges):
+def test_json_lines_and_arrays_keep_exact_ids_and_name_bad_lines(write, edges):
     rows = ['{"user": 18446744073709551617, "item": "007"}', '{"item": 5, "user": "b"}', "{}"]
     rows.append('{"user": NaN, "item": 5}')
     expected = [("18446744073709551617", "007"), ("b", "5")]
@@ -108,7 +110,7 @@ def test_json(write, edges):
         edges(write('{"user": ["a"], "item": "b"}', "log.jsonl"))
 
 
-def test_workbooks(tmp_path, edges):
+def test_a_workbooks_sheet_is_found_or_chosen_by_name_or_position(tmp_path, edges):
     book, path = openpyxl.Workbook(), tmp_path / "log.xlsx"
     book.active.append(["Notes", "none"])
     sheet = book.create_sheet("May")
@@ -126,7 +128,7 @@ def test_workbooks(tmp_path, edges):
         edges(path, sheet=2, time="date")
 
 
-def test_merged_cells_hidden_sheets_and_rounded_ids(tmp_path, edges):
+def test_workbooks_fill_merged_cells_skip_hidden_sheets_and_show_rounded_ids(tmp_path, edges):
     book, path = openpyxl.Workbook(), tmp_path / "log.xlsx"
     for row in ([], [None, "user", "item"], [None, 1, "a"], [None, None, 2**62]):
         book.active.append(row)
@@ -136,7 +138,7 @@ def test_merged_cells_hidden_sheets_and_rounded_ids(tmp_path, edges):
     assert edges(path) == [("1", "a"), ("1", "4.611686018427388E+18")]
 
 
-def test_workbook_limits(tmp_path, edges, monkeypatch):
+def test_oversized_workbooks_are_refused(tmp_path, edges, monkeypatch):
     book, path = openpyxl.Workbook(), tmp_path / "log.xlsx"
     book.active["A1"] = book.active["XFD1048576"] = "x"
     book.save(path)
@@ -153,7 +155,7 @@ def test_a_missing_extra_gives_its_install_line(write, edges, monkeypatch):
         edges(write("", "log.xlsx"))
 
 
-def test_sources_that_are_refused(tmp_path, write, edges):
+def test_unsupported_sources_are_refused_with_the_reason(tmp_path, write, edges):
     with pytest.raises(FileNotFoundError, match=r"absent\.csv"):
         edges(tmp_path / "absent.csv")
     for source, message in [

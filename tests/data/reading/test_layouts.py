@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pyg_rec import read_interactions
@@ -22,7 +22,9 @@ WIDE_PAIRS += [("u3", "jazz"), ("u3", "folk")]
 BASKETS = "tea,jam,rye\njam,oat\ntea\nrye,tea,oat\n"
 BASKET_PAIRS = [(n, i) for n, line in enumerate(BASKETS.split(), 1) for i in line.split(",")]
 LISTS = st.lists(
-    st.lists(st.sampled_from(["007", "7", "NA", "a b", "é"]), unique=True, max_size=4), max_size=6
+    st.lists(st.sampled_from(["007", "7", "NA", "a b", "é"]), unique=True, max_size=4),
+    min_size=3,
+    max_size=12,
 ).map(lambda lists: [["x1", "x2"], *lists])
 
 
@@ -31,6 +33,7 @@ def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("layouts")
 
 
+@settings(max_examples=8)  # Each example writes six files and reads twelve sources.
 @given(LISTS)
 def test_every_layout_gives_the_pairs_that_pandas_explodes(edges, folder, lists):
     frame = pd.DataFrame({"user": [f"u{n}" for n in range(len(lists))], "item": lists})
@@ -95,7 +98,7 @@ def test_an_error_names_the_row_of_the_file(write, edges):
         WIDE.replace(",1", ",x").replace("0", "NA"),
     ],
 )
-def test_wide_tables(write, edges, content):
+def test_wide_tables_in_any_spelling_give_the_same_pairs(write, edges, content):
     assert edges(write(content), layout="wide") == WIDE_PAIRS
 
 
@@ -115,7 +118,9 @@ def test_the_cells_of_a_wide_table_are_ratings_or_weights(write, edges):
         ("jazz,folk\n1,0\n1,1\n", {}, "which column is the user"),
     ],
 )
-def test_what_is_no_wide_table_is_refused(write, edges, content, options, message):
+def test_the_wide_layout_refuses_tables_and_arguments_that_do_not_fit(
+    write, edges, content, options, message
+):
     with pytest.raises(ValueError, match=message):
         edges(write(content), layout="wide", **options)
 
@@ -134,7 +139,7 @@ def test_each_basket_is_a_user(write, edges, content):
     assert edges(write(content), layout="baskets") == BASKET_PAIRS
 
 
-def test_baskets_in_a_workbook_or_in_one_column(tmp_path, edges):
+def test_baskets_are_read_from_a_workbook_or_from_one_column(tmp_path, edges):
     lists = [line.split(",") for line in BASKETS.split()]
     pd.DataFrame(map(pd.Series, lists)).to_excel(tmp_path / "b.xlsx", header=False, index=False)
     assert edges(tmp_path / "b.xlsx", layout="baskets") == BASKET_PAIRS
@@ -143,7 +148,7 @@ def test_baskets_in_a_workbook_or_in_one_column(tmp_path, edges):
     assert edges(joined, layout="baskets", item_separator=",") == BASKET_PAIRS
 
 
-def test_a_late_long_basket_is_whole(write, edges):
+def test_a_long_basket_far_down_the_file_keeps_all_its_items(write, edges):
     path = write("a,b\n" * 300 + ",".join(f"i{n}" for n in range(20_000)))
     assert len(edges(path, layout="baskets")) == 20_600
 

@@ -57,7 +57,7 @@ def tag_pairs(graph, tag_type):
     return {(items[item], tags[tag]) for item, tag in pairs.t().tolist()}
 
 
-def test_a_catalogue_gives_features_nodes_tags_and_a_note(capsys):
+def test_a_catalogue_gives_features_nodes_tags_and_a_report(capsys):
     graph = pyg_rec.read_interactions(LOG, items="items.csv")
     assert Attributes.of(graph, "item").roles == ROLES
     assert list(features(graph).items()) == list(ROWS.items())
@@ -68,15 +68,15 @@ def test_a_catalogue_gives_features_nodes_tags_and_a_note(capsys):
         (item, tag) for item, row in ROWS.items() for tag in row[2] or ()
     }
     assert capsys.readouterr().err.splitlines()[1:] == [
-        "Read 3 items of items.csv, by the ids in 'sku'",
+        "Read 3 items of items.csv, with their ids in 'sku'",
         "  features: title (text); brand (category); genres (tags); price (number); added (date)",
         "  left out of the features: url (URLs); ean (ids); shop (constant)",
-        "  items with a row and no interactions: 1",
-        "  items with interactions and no row: 1",
+        "  items in this table that have no interactions: 1",
+        "  items in the log that are not in this table: 1",
     ]
 
 
-def test_with_no_table_the_graph_has_nothing_of_one():
+def test_without_a_catalogue_the_graph_gets_no_extra_attributes():
     graph = read(None)
     assert (graph.node_types, graph.edge_types) == (["user", "item"], [EDGE, REV_EDGE])
     assert not {"attribute_tables", "table_row"} & set(graph.keys())
@@ -122,6 +122,8 @@ def test_every_kind_of_source_gives_the_same_rows():
         ("year", [1995, 1996, 1995, None], "number", 1995),
         ("x", ["$1,200.50", "$3", "-", "4.25"], "number", 1200.5),
         ("x", [1.5, np.inf, 2, np.nan], "number", 1.5),
+        ("x", ["1.5", "inf", "2", "-Infinity"], "number", 1.5),
+        ("x", ["\uff14\uff0e\uff15", "3", "2", "1"], "number", 4.5),
         ("x", ["01/02/2024", "31/01/2024", "", "n/a"], "date", datetime(2024, 2, 1)),
         ("x", ["01-Jan-1995", "5 March 2001", None, None], "date", datetime(1995, 1, 1)),
         ("created", [1706659200, 1706659300, 1706659400, None], "date", datetime(2024, 1, 31)),
@@ -134,13 +136,13 @@ def test_every_kind_of_source_gives_the_same_rows():
         ("x", ["0.5,1.0,2.0", "0.1,0.2,0.3", None, None], "vector", [0.5, 1, 2]),
     ],
 )
-def test_a_columns_role_and_values(name, cells, role, first):
+def test_feature_roles_are_inferred_and_values_converted(name, cells, role, first):
     graph = read(pd.DataFrame({"sku": ["s1", "s2", "s3", "s4"], name: cells}))
     assert Attributes.of(graph, "item").roles == {name: role}
     assert features(graph)["s1"] == [first or cells[0]]
 
 
-def test_columns_that_say_nothing_are_only_shown():
+def test_ids_urls_and_personal_details_are_kept_but_are_not_features():
     rows = [
         {"sku": f"s{n}", "parent_id": n, "ref": f"AB-12{n}", "image": f"{n}.jpg", "none": None}
         | {"size": {"depth": n}, "in_stock": n > 1}
@@ -182,13 +184,13 @@ def test_the_id_column_is_the_one_with_the_logs_ids():
     assert features(read("movies.dat"))["s2"] == ["Jam (1996)", ["Book"]]
 
 
-def test_ids_match_as_they_do_everywhere():
+def test_catalogue_ids_match_with_a_decimal_point_but_not_with_leading_zeros():
     log = pd.DataFrame({"user": [1, 1], "item": [7, 196]})
     Path("items.csv").write_text("item,price\n196.0,1\n196,1\n8,2\n")
     assert features(read("items.csv", log)) == {7: [None], 196: [1], 8: [2]}
     Path("items.csv").write_text("item,price\n007,1\n008,2\n")
     with pytest.warns(
-        UserWarning, match="only 0 of the 2 items .* like '007', and the log's like 7"
+        UserWarning, match="only 0 of the 2 items .* like '007', and the log's look like 7"
     ):
         assert len(features(read("items.csv", log))) == 4
 
@@ -203,9 +205,13 @@ def test_ids_match_as_they_do_everywhere():
         ("sku,a\n", {}, "no row with an id"),
         ("sku,a\ns1,x\n", {"item_features": ["b"]}, "item_features='b' is not a column"),
         ("sku,a\ns1,x\n", {"item_features": {"a": "tag"}}, "did you mean 'tags'"),
-        ("sku,a\ns1,x\n", {"item_features": {"a": "number"}}, "'x' in row 2, which is no number"),
-        ("sku,a\ns1,x\n", {"item_features": {"a": "vector"}}, "'x' in row 2, which is no vector"),
-        ("sku,a\ns1,3\n", {"item_features": {"a": "date"}}, "'3' in row 2, which is no date"),
+        (
+            "sku,a\ns1,x\n",
+            {"item_features": {"a": "number"}},
+            "'x' in row 2, which is not a number",
+        ),
+        ("sku,a\ns1,x\n", {"item_features": {"a": "vector"}}, "'x' in row 2, which is not a list"),
+        ("sku,a\ns1,3\n", {"item_features": {"a": "date"}}, "'3' in row 2, which is not a date"),
         ("sku,a\ns1,x\n", {"item_features": ["sku", "a"]}, "'sku', which holds the ids"),
         ("sku,a\ns1,x\n", {"user_features": ["a"]}, "user_features needs users="),
         ("sku,a\ns1,[.1 .2]\ns2,[.1]\ns3,[.3 .4]\n", {}, "1 finite numbers in row 3, and 2"),
@@ -213,7 +219,7 @@ def test_ids_match_as_they_do_everywhere():
         ('sku,a\ns1,"1,250"\ns2,3\n', {}, "decimal"),
     ],
 )
-def test_mistakes_are_named(text, keywords, message):
+def test_catalogue_errors_name_the_cause(text, keywords, message):
     Path("items.csv").write_text(text)
     with pytest.raises(ValueError, match=message):
         read("items.csv", **keywords)
@@ -228,14 +234,16 @@ def test_row_numbers_are_never_taken_for_ids():
         read({"sku": ["s1"]})
 
 
-def test_a_stray_word_among_numbers_is_a_gap_with_a_warning():
-    frame = pd.DataFrame({"sku": [f"s{n}" for n in range(20)], "price": [*range(19), "call us"]})
-    with pytest.warns(UserWarning, match="'call us' in row 19, which is no number"):
-        rows = features(read(frame))
-    assert (rows["s18"], rows["s19"]) == ([18], [None])
+@pytest.mark.parametrize("count", [4, 19])
+def test_a_stray_word_among_numbers_is_a_missing_value_with_a_warning(count):
+    cells = [*range(count), "call us"]
+    frame = pd.DataFrame({"sku": [f"s{n}" for n in range(count + 1)], "price": cells})
+    with pytest.warns(UserWarning, match=f"'call us' in row {count}, which is not a number"):
+        rows = features(read(frame.assign(brand=cells)))
+    assert (rows["s3"], rows[f"s{count}"]) == ([3, "3"], [None, "call us"])
 
 
-def test_the_k_core_thins_the_log_and_dropped_ids_have_no_row():
+def test_min_interactions_keeps_catalogue_items_and_drop_items_removes_them():
     graph = read("items.csv", min_interactions=2, drop_items="s3")
     assert features(graph) == {key: ROWS[key] for key in ("s1", "s2")}
     assert list(features(read("items.csv", min_interactions=2))) == ["s1", "s2", "s3"]
@@ -254,7 +262,7 @@ class Sage(torch.nn.Module):
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
-def test_pyg_takes_the_graph():
+def test_a_graph_with_a_catalogue_works_with_pyg_layers_splits_and_saving():
     frame = pd.read_csv("items.csv").rename(columns={"brand": "Brand / Größe", "genres": "类别"})
     graph = read(frame)
     assert graph.validate()

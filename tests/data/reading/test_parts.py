@@ -30,7 +30,7 @@ def parts(tmp_path, write):
     return tmp_path
 
 
-def test_a_folder_a_glob_and_a_list(parts, edges):
+def test_a_folder_a_glob_or_a_list_of_files_is_one_table(parts, edges):
     assert edges(parts, ordered=True) == edges(parts / "part-*", ordered=True) == PAIRS
     assert edges(parts) == edges(f"{parts}/") == [PAIRS[0], PAIRS[2], PAIRS[1]]
     listed = [parts / "part-10.jsonl.gz", str(parts / "part-?.csv"), parts / "part-1.csv"]
@@ -39,7 +39,7 @@ def test_a_folder_a_glob_and_a_list(parts, edges):
         edges([parts / "part-1.csv", parts / "day-*"])
 
 
-def test_a_name_with_brackets_is_no_glob(write, edges):
+def test_a_file_name_with_brackets_is_not_a_glob(write, edges):
     write("user,item\nx,y\n", "log1.csv")
     assert edges(write("user,item\n007,a\n", "log[1].csv")) == PAIRS[:1]
 
@@ -76,14 +76,16 @@ def test_an_error_names_the_part_and_its_row(tmp_path, write, edges):
         (pa.array([12345678901.0]), pa.array(["x"]), ["12345678901", "x"]),
     ],
 )
-def test_parquet_parts_lose_nothing_to_the_first_ones_type(tmp_path, edges, first, second, users):
+def test_parquet_parts_with_different_id_types_keep_exact_ids(
+    tmp_path, edges, first, second, users
+):
     for name, column in (("a", first), ("b", second)):
         table = pa.table({"user": column, "item": pa.array(["x"] * len(column), pa.string())})
         pq.write_table(table, tmp_path / f"{name}.parquet")
     assert edges(tmp_path) == [(user, "x") for user in users]
 
 
-def test_parts_with_times_of_different_types(tmp_path, edges):
+def test_parts_may_have_times_of_different_types(tmp_path, edges):
     times = [date(1970, 1, 2), datetime(1970, 1, 3, 1), "1970-01-04"]
     for user, time in enumerate(times):
         pq.write_table(pa.table({"user": [user], "item": [5], "at": [time]}), tmp_path / f"{user}")
@@ -109,7 +111,7 @@ def test_a_lazy_frame_computes_only_the_wanted_columns(edges):
 
 
 @pytest.mark.parametrize("method", ["to_csv", "to_parquet", "to_json"])
-def test_standard_input(edges, monkeypatch, method):
+def test_csv_parquet_and_json_are_read_from_standard_input(edges, monkeypatch, method):
     options = {"orient": "records"} if method == "to_json" else {}
     frame = pd.DataFrame(PAIRS, columns=["user", "item"])
     getattr(frame, method)(data := io.BytesIO(), **options)
@@ -118,13 +120,13 @@ def test_standard_input(edges, monkeypatch, method):
 
 
 @pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
-def test_a_pipe(tmp_path, edges):
+def test_a_named_pipe_is_read(tmp_path, edges):
     os.mkfifo(pipe := tmp_path / "pipe")
     Thread(target=pipe.write_text, args=["user,item\n007,a\n"], daemon=True).start()
     assert edges(pipe) == PAIRS[:1]
 
 
-def test_a_database_is_named_as_one(tmp_path, edges):
+def test_a_sqlite_file_is_refused_with_advice(tmp_path, edges):
     with closing(sqlite3.connect(tmp_path / "shop.db")) as database:
         database.execute("create table log (user, item)")
     with pytest.raises(ValueError, match=r"is a database; .*pandas\.read_sql"):

@@ -103,7 +103,9 @@ def read_or_refuse(read, name, data, **options):
     st.sampled_from(["", "\ufeff", "Sales\n\n"]),
     st.integers(1, 200),
 )
-def test_any_dialect_at_any_block_size(read, rows, separator, quoting, end, clock, above, block):
+def test_any_csv_dialect_round_trips_at_any_block_size(
+    read, rows, separator, quoting, end, clock, above, block
+):
     def spelled(time):
         return time if clock == "%s" else datetime.fromtimestamp(time, UTC).strftime(clock)
 
@@ -115,12 +117,12 @@ def test_any_dialect_at_any_block_size(read, rows, separator, quoting, end, cloc
 
 
 @given(ROWS, st.sampled_from(list(WRITERS)))
-def test_any_format(read, rows, name):
+def test_every_file_format_round_trips(read, rows, name):
     assert read(name, WRITERS[name](rows), **OPTIONS) == merged(rows)
 
 
 @given(st.sampled_from(list(FILES)), st.floats(0, 1), st.binary(max_size=3), st.booleans())
-def test_a_damaged_file(read, name, where, junk, is_cut):
+def test_a_damaged_file_is_read_or_refused_by_name(read, name, where, junk, is_cut):
     data = FILES[name]
     at = int(where * len(data))
     damaged = data[:at] + junk + (b"" if is_cut else data[at + len(junk) :])
@@ -137,6 +139,8 @@ PIECES = [*',;\t |"\\\n\r\0#%[]{}:-', "user", "item", "Total", "1", "2.5", "31/0
     st.sampled_from([{}, {"user": 0, "item": 1}, {"user": 0, "item": 1, "time": 2, "weight": 2}]),
     st.sampled_from([None, True, False]),
 )
-def test_arbitrary_text(read, name, content, columns, header):
+def test_arbitrary_text_gives_nonblank_ids_or_an_error_that_names_the_file(
+    read, name, content, columns, header
+):
     found = read_or_refuse(read, name, content.encode(), header=header, **columns)
     assert found is None or all(user.strip() and item.strip() for user, item, *_ in found)

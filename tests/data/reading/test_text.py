@@ -62,7 +62,7 @@ def test_every_spelling_gives_the_same_ids(write, edges, spelling):
 @pytest.mark.parametrize(
     "above", ["", "who,what,n\n", "Report\n\n", "# 1 May, me\n", "On,1 May\n\n"]
 )
-def test_positions_with_or_without_a_header(write, edges, above):
+def test_columns_are_chosen_by_position_with_or_without_a_header(write, edges, above):
     assert edges(write(above + BODY), user="1", item=0) == [pair[::-1] for pair in PAIRS]
 
 
@@ -90,7 +90,7 @@ def test_movielens_columns_have_names(write, edges, name, separator):
     assert edges(path, time="timestamp", min_rating=4) == [("1", "10", 900)]
 
 
-def test_tabs_need_no_quoting(write, edges):
+def test_tab_separated_files_may_have_unpaired_quotes(write, edges):
     assert edges(write('user\titem\na\t"Heroes\nb\t12" mix\n')) == [
         ("a", '"Heroes'),
         ("b", '12" mix'),
@@ -102,12 +102,14 @@ def test_tabs_need_no_quoting(write, edges):
     ("separator", "cell", "item"),
     [(",", r'"12\" mix, live"', '12" mix, live'), ("\t", '"Heroes" live', '"Heroes" live')],
 )
-def test_escaped_and_bare_quotes(write, edges, rows_above, separator, cell, item):
+def test_backslash_escaped_and_bare_quotes_stay_in_the_id(
+    write, edges, rows_above, separator, cell, item
+):
     rows = [("user", "item"), *[("a", "b")] * rows_above, ("a", cell)]
     assert edges(write("".join(separator.join(row) + "\n" for row in rows)))[-1] == ("a", item)
 
 
-def test_r_escapes_a_quote_among_spaces(write, edges):
+def test_r_write_table_output_with_an_escaped_quote_is_read(write, edges):
     assert edges(write('"user" "item"\n"a" "12\\" mix"\n')) == [("a", '12" mix')]
 
 
@@ -124,7 +126,7 @@ def test_short_rows_and_empty_cells_at_the_end_keep_their_places(
 
 
 @pytest.mark.filterwarnings("ignore:.* is kept")
-def test_words_among_codes_are_data(write, edges):
+def test_word_ids_among_numeric_ids_are_kept(write, edges):
     body = "user,item\n1,10\n2,20\n3,30\n,40\n"
     assert edges(write(body + "4,POST\n"))[-1] == ("4", "POST")
     assert edges(write(body + "4,Total\n5,Total\n"))[-1] == ("5", "Total")
@@ -160,7 +162,7 @@ def test_real_ids_are_not_taken_for_totals_or_damage(write, edges, body):
     ],
 )
 def test_a_row_like_a_total_is_kept_and_warned_of(write, edges, content, options, kept):
-    with pytest.warns(UserWarning, match="is kept; if it labels a total, a title or a footer"):
+    with pytest.warns(UserWarning, match="is kept as the id of one .* labels a total, a title"):
         assert kept in edges(write(content), **options)
 
 
@@ -174,7 +176,7 @@ def test_an_argument_for_another_format_is_warned_of(write, edges, name, options
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
-def test_a_word_below_the_header_is_no_title(write, edges):
+def test_a_word_id_below_the_header_is_not_warned_of_as_a_title(write, edges):
     assert len(edges(write("user,item\nsolo,a\nu1,a\nu2,a\nu3,a\n"))) == 4
 
 
@@ -192,11 +194,11 @@ def test_a_first_row_with_a_gap_is_data_if_others_start_with_words(write, edges)
         (["9.78E+12"], "rounded user ids such as '9.78E+12'"),
         (["1.0000000e+001"], "numbers in scientific form"),
         (['"=""1"""', '"="""""'], "if it marks a missing id, pass drop_users='=\"\"'"),
-        (["5", "12", "12.0"], "'12' and '12.0' are kept apart"),
-        (["Ann", "Bob", "ann"], "'Ann' and 'ann' are kept apart"),
-        (["O'Neil", "O\u2019Neil"], "kept apart"),
+        (["5", "12", "12.0"], "'12' and '12.0' look alike"),
+        (["Ann", "Bob", "ann"], "'Ann' and 'ann' look alike"),
+        (["O'Neil", "O\u2019Neil"], "look alike"),
         (["50\xa0002"], "no-break space"),
-        (["12.0"], "keep their '.0'"),
+        (["12.0"], "end in '.0'"),
         (['"1\n2"'], "spans lines"),
         (["1\0002"], "holds a NUL"),
     ],
@@ -209,7 +211,7 @@ def test_suspicious_ids_are_kept_and_pointed_out(write, capsys, users, note):
     assert found in capsys.readouterr().err
 
 
-def test_named_ids_are_dropped_from_their_own_column(write, edges):
+def test_drop_users_and_drop_items_apply_only_to_their_own_column(write, edges):
     path = write("user,item\nNULL,a\n0.0,a\n1,0\n1,POST\n")
     assert edges(path, drop_users=["NULL", 0], drop_items="POST") == [("1", "0")]
 
@@ -235,7 +237,7 @@ PACKERS["zst"] = lambda data: pa.compress(data, "zstd", asbytes=True)
 
 
 @pytest.mark.parametrize("suffix", PACKERS)
-def test_compressed_whole_and_cut_short(write, edges, suffix):
+def test_compressed_files_are_read_and_truncated_ones_refused(write, edges, suffix):
     packed = PACKERS[suffix](CLEAN.encode())
     assert edges(write(packed, f"log.csv.{suffix}")) == PAIRS
     with pytest.raises(ValueError, match="cannot read"):
@@ -279,7 +281,7 @@ def test_errors_name_the_cause(write, edges, content, options, message):
         edges(write(content), **options)
 
 
-def test_limits(write, edges, monkeypatch):
+def test_files_past_the_line_column_or_row_limit_are_refused(write, edges, monkeypatch):
     with pytest.raises(ValueError, match="line past the limit"):
         edges(write("x" * 2 * files.MAX_LINE))
     with pytest.raises(ValueError, match="limit of 16,384 columns"):
@@ -310,7 +312,7 @@ def test_limits(write, edges, monkeypatch):
         ("", []),
     ],
 )
-def test_id_lists(write, content, ids):
+def test_id_list_files_are_read_with_or_without_a_header(write, content, ids):
     assert read_id_list(write(content)) == ids
 
 

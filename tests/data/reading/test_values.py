@@ -6,7 +6,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pyg_rec.data import EDGE, read_interactions
@@ -29,7 +29,8 @@ SPELLINGS += ["%d %b %Y %H:%M", "%B %d, %Y %I:%M%p", "%d-%b-%y %H:%M", "%a, %d %
 
 
 @pytest.mark.parametrize("spelling", SPELLINGS)
-@given(st.lists(st.datetimes(datetime(1995, 1, 1), datetime(2030, 1, 1)), max_size=5))
+@settings(max_examples=5)
+@given(st.lists(st.datetimes(datetime(1995, 1, 1), datetime(2030, 1, 1)), min_size=20))
 def test_date_spellings_give_unix_seconds(values, spelling, dates):
     dates = [one.replace(second=0, microsecond=0) for one in [*dates, datetime(2024, 1, 31)]]
     found = values("time", [one.strftime(spelling) for one in dates])
@@ -61,7 +62,7 @@ def test_date_spellings_give_unix_seconds(values, spelling, dates):
         ([" 3.5", "20240131"], {}, [3.5, 20240131]),
     ],
 )
-def test_times(values, cells, options, expected):
+def test_unusual_time_spellings_and_zones_give_the_right_time(values, cells, options, expected):
     assert values("time", cells, **options) == expected
 
 
@@ -79,7 +80,7 @@ def test_times(values, cells, options, expected):
         "%H:%M:%S %d %b %Y",
     ],
 )
-def test_equal_fields_and_letter_case_change_no_date(values, spelling, case):
+def test_dates_with_equal_fields_are_parsed_in_any_letter_case(values, spelling, case):
     draws = np.random.default_rng(0).choice([1, 2, 12], (30, 6)).tolist()
     moments = [datetime(2000 + year, *rest, tzinfo=UTC) for year, *rest in draws]
     moments.append(datetime(2020, 5, 28, 20, 30, 40, tzinfo=UTC))
@@ -98,7 +99,9 @@ def test_equal_fields_and_letter_case_change_no_date(values, spelling, case):
         (["2", "-1", "", "n/a", "inf", "1e40"], {"drop_invalid": True}, [2]),
     ],
 )
-def test_weights(values, cells, options, expected):
+def test_weights_are_parsed_with_decimal_commas_and_currency_signs(
+    values, cells, options, expected
+):
     assert values("weight", cells, **options) == expected
 
 
@@ -139,18 +142,18 @@ def test_times_are_read_from_more_than_2_gib_of_text():
 @pytest.mark.parametrize(
     "users", [[12345678901.0, 8.0, None], [Decimal("12345678901.00"), 8, None]]
 )
-def test_named_ids_are_dropped_from_columns_of_any_type(edges, users):
+def test_drop_users_matches_float_and_decimal_id_columns(edges, users):
     frame = pa.table({"user": users, "item": ["a"] * 3})
     assert edges(frame, drop_users=12345678901) == [(8, "a")]
 
 
-def test_a_point_among_semicolons_may_mark_thousands(write, edges):
+def test_a_point_in_a_semicolon_file_is_ambiguous_and_asks_for_decimal(write, edges):
     assert edges(write("user,item,n\na,b,1.250\n"), weight="n") == [("a", "b", 1.25)]
     with pytest.raises(ValueError, match="decimal="):
         edges(write("user;item;n\na;b;1.250\n"), weight="n")
 
 
-def test_repeats_merge_when_keys_leave_no_room_for_rows():
+def test_repeats_merge_when_pair_keys_use_all_64_bits():
     merged = _merge_repeats(torch.tensor([[3, 1, 3], [0, 0, 0]]), 2**61, torch.ones(3), None)
     assert merged["row_order"].tolist() == [0, 1]
     assert merged["edge_weight"].tolist() == [2, 1]
@@ -195,7 +198,7 @@ def test_the_report_accounts_for_every_row(write, capsys, tmp_path):
         (["70/01/02 01h +0100"], "%y/%m/%d %Hh %z", [86400]),
     ],
 )
-def test_time_format(values, cells, time_format, expected):
+def test_time_format_reads_dates_that_are_otherwise_refused(values, cells, time_format, expected):
     with pytest.raises(ValueError, match="time_format="):
         values("time", cells)
     assert values("time", cells, time_format=time_format) == expected
@@ -216,13 +219,13 @@ def test_a_time_format_has_its_effect_or_is_refused(values, role, options, messa
 
 
 @pytest.mark.parametrize("drop_invalid", [False, True])
-def test_a_column_of_words_is_no_case_for_drop_invalid(values, drop_invalid):
+def test_a_weight_column_of_words_is_refused_without_suggesting_drop_invalid(values, drop_invalid):
     with pytest.raises(ValueError, match=r"'view' .* No row has one") as caught:
         values("weight", ["view", "buy"], drop_invalid=drop_invalid)
     assert "drop_invalid" not in str(caught.value)
 
 
-def test_a_huge_weight_is_to_be_scaled(values):
+def test_a_huge_weight_is_refused_with_advice_to_scale(values):
     with pytest.raises(ValueError, match=r"'1e40' in row 1.* scale the weights down"):
         values("weight", ["1", "1e40"])
 
