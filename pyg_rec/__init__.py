@@ -1,11 +1,13 @@
 """Recommender models for PyTorch Geometric.
 
-`read_interactions` makes a graph of your table, and `fit` makes a `Recommender` of the graph.
-`evaluate`, `compare`, `backtest` and `tune` measure models, and `load` opens a saved one.
+`read_interactions` turns a table of interactions into a graph, and `fit` trains a `Recommender` on
+that graph. `evaluate`, `compare` and `backtest` measure models on held-out data, `tune` searches
+for hyperparameters, and `load` opens a saved model.
 
-The parts are in `pyg_rec.nn` (layers, encoders, decoders and losses), `pyg_rec.sampling`
-(negatives and batches), `pyg_rec.transforms` (splits), `pyg_rec.data` (graphs and ids) and
-`pyg_rec.datasets`. `register` gives a name to a model of your own, built on `pyg_rec.recipes`.
+The building blocks are in `pyg_rec.nn` (layers, encoders, decoders and losses), `pyg_rec.sampling`
+(negative sampling and batches), `pyg_rec.transforms` (splits), `pyg_rec.data` (graphs and ids) and
+`pyg_rec.datasets`. To add a model under a name of your own, subclass a base class in
+`pyg_rec.recipes` and pass it to `register`.
 """
 
 from importlib import import_module

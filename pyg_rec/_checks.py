@@ -18,13 +18,13 @@ def check_count(name: str, value: object, minimum: int = 1) -> None:
 
 def check_counts(name: str, values: Collection[object], minimum: int = 1) -> None:
     if not values:
-        raise ValueError(f"{name} is empty")
+        raise ValueError(f"{name} is empty; give at least one value")
     for value in values:
         check_count(name, value, minimum)
 
 
 def check_number(name: str, value: object, *, zero: bool = False, below: float = math.inf) -> None:
-    """Require a positive number under ``below``; ``zero`` admits 0 too."""
+    """Require a positive number under ``below``; ``zero`` also allows 0."""
     if isinstance(value, Real) and (0 < float(value) < below or (zero and value == 0)):
         return
     bounds = "at least 0" if zero else "above 0"

@@ -12,7 +12,7 @@ DeviceName = str | torch.device
 
 
 def checked_device(name: DeviceName) -> torch.device:
-    """The device as its tensors report it, so that two names for one device compare equal."""
+    """Check a device, and name it as its tensors do, so that two names for it compare equal."""
     device = None
     if isinstance(name, str | torch.device):
         with suppress(RuntimeError):

@@ -1,6 +1,6 @@
 """What to install when a feature's optional packages are missing."""
 
-# As pip takes them. The two add-ons compile against the torch that is installed.
+# Arguments of `pip install`. The sparse add-ons compile against the installed torch.
 _INSTALLS = {
     "excel": "openpyxl python-calamine",
     "faiss": "faiss-cpu",
@@ -13,5 +13,5 @@ _INSTALLS = {
 
 
 def missing_extra(extra: str, feature: str) -> ImportError:
-    """The line names the packages, so it works in any folder, however pyg_rec was installed."""
+    """Return an error whose pip command names the packages, so it works for any kind of install."""
     return ImportError(f"{feature} needs the {extra} extra: pip install {_INSTALLS[extra]}")

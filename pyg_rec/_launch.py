@@ -4,7 +4,7 @@ import os
 
 
 class RankLostError(ConnectionError):
-    """The job cannot go on without all its ranks."""
+    """A process of a distributed job has stopped, so the others cannot continue."""
 
     def __str__(self) -> str:
         return (
@@ -23,5 +23,5 @@ def launched_size() -> int:
 
 
 def local_rank() -> int:
-    """This process's place among those of its machine."""
+    """Return this process's number among the processes on its machine."""
     return int(os.environ.get("LOCAL_RANK", 0))

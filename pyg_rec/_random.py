@@ -12,8 +12,8 @@ import torch
 from pyg_rec._checks import check_count
 from pyg_rec._devices import CPU
 
-# By process, since a fork leaves behind the thread that held its parent's.
-_TURNS: dict[int, RLock] = {}
+# A lock for each process id, since a forked child lacks the thread that held its parent's lock.
+_LOCKS: dict[int, RLock] = {}
 
 
 def generator_for(seed: int, device: torch.device = CPU) -> torch.Generator:
@@ -22,7 +22,7 @@ def generator_for(seed: int, device: torch.device = CPU) -> torch.Generator:
 
 
 def default_generator(device: torch.device) -> torch.Generator:
-    """The one that torch draws from where it is given none."""
+    """Return the generator that torch uses on ``device`` when it is given none."""
     if device == CPU:
         return torch.default_generator
     torch.cuda.init()
@@ -37,14 +37,14 @@ def derived_seed(seed: int, *path: int) -> int:
 
 @contextmanager
 def seeded(seed: int, device: torch.device = CPU) -> Iterator[None]:
-    """Seed the global generators for code that takes none, such as dropout. Threads take turns."""
-    with _TURNS.setdefault(os.getpid(), RLock()), reseeded(seed, device):
+    """Seed the global generators, for code such as dropout. One thread at a time may enter."""
+    with _LOCKS.setdefault(os.getpid(), RLock()), reseeded(seed, device):
         yield
 
 
 @contextmanager
 def reseeded(seed: int, device: torch.device = CPU) -> Iterator[None]:
-    """As ``seeded``, for a part of an epoch: that has the turn, and may wait for this thread."""
+    """As ``seeded`` with no lock, for use within an epoch, whose thread already holds it."""
     fresh = {place: generator_for(seed, place).get_state() for place in {CPU, device}}
     states = {place: default_generator(place).get_state() for place in fresh}
     python_state = random.getstate()

@@ -19,23 +19,45 @@ _CLASSES: defaultdict[str, dict[str, Any]] = defaultdict(dict)  # By role, and t
 
 
 def register(cls: T) -> T:
-    """Make a class of your own known by its name, as ours are. Use it as a decorator.
+    """Register your own recipe, scorer, encoder or decoder under its name.
 
-    A registered recipe can be named in ``fit``, ``tune``, ``compare`` and on the command line. A
-    registered recipe, scorer, encoder or decoder can be saved, and is rebuilt by ``load``.
+    Use it as a class decorator. A registered recipe can be selected by name in ``fit``, ``tune``
+    and ``compare``, and on the command line. A model that is made of registered classes can be
+    saved, and ``load`` rebuilds it in any process that has registered the same classes.
+
+    Args:
+        cls: A subclass of a base class in ``pyg_rec.recipes``, or of :class:`~pyg_rec.nn.Encoder`
+            or :class:`~pyg_rec.nn.Decoder`.
 
     Returns:
         The class, unchanged.
+
+    Example:
+        >>> from dataclasses import dataclass
+        >>> import torch, pyg_rec
+        >>> from pyg_rec.nn import DotDecoder, Model, Shallow
+        >>> @pyg_rec.register
+        ... @dataclass(frozen=True, kw_only=True)
+        ... class TinyMF(pyg_rec.recipes.GradientRecipe):
+        ...     name = "tiny-mf"
+        ...     width: int = 4
+        ...
+        ...     def build(self, graph):
+        ...         users, items = graph["user"].num_nodes, graph["item"].num_nodes
+        ...         return Model(Shallow(users, items, self.width), DotDecoder())
+        >>> graph = pyg_rec.data.from_edge_index(torch.tensor([[0, 0, 1], [0, 1, 2]]))
+        >>> pyg_rec.fit(graph, "tiny-mf", width=8, epochs=1, progress=False).num_parameters
+        40
     """
     key = getattr(cls, "_registry_key", None)
     if not isinstance(cls, type) or key is None:
         raise TypeError(
-            f"register takes a subclass of one of the base classes in pyg_rec.recipes, or of "
+            "register takes a subclass of one of the base classes in pyg_rec.recipes, or of "
             f"pyg_rec.nn.Encoder or Decoder; got {cls!r}"
         )
     role, name = key()
     taken = _CLASSES[role].get(name, cls)
-    # A notebook's cell that is run again defines the same class anew.
+    # Running a notebook cell again redefines the same class, which is allowed.
     if _origin(taken) != _origin(cls):
         raise ValueError(
             f"the {role} {name!r} is already registered, as {_origin(taken)}; give "
@@ -46,18 +68,18 @@ def register(cls: T) -> T:
 
 
 def registered(role: str) -> dict[str, Any]:
-    """Every class of a role by its name, those of installed plug-ins included."""
+    """Return the classes of a role by name, including those of installed plug-ins."""
     _load_plugins()
     return dict(_CLASSES[role])
 
 
 def find(role: str, name: str) -> Any:
-    """The class of that name, or ``None``. Plug-ins are imported only if it is not known yet."""
+    """Return the class with this name, or ``None``. Only an unknown name imports plug-ins."""
     return _CLASSES[role].get(name) or registered(role).get(name)
 
 
 def look_up(role: str, name: str) -> Any:
-    """The class that a file names."""
+    """Return the class that a model file names, or say how to get it."""
     if (cls := find(role, name)) is None:
         raise ValueError(
             f"it has the {role} {name!r}, which this release lacks; upgrade pyg-rec, or install "
@@ -67,7 +89,7 @@ def look_up(role: str, name: str) -> Any:
 
 
 def registered_name(role: str, instance: object) -> str | None:
-    """The name of exactly this instance's class. A subclass does not inherit one."""
+    """Return the name of this instance's exact class. A subclass does not inherit a name."""
     origin = _origin(type(instance))
     return next((name for name, cls in _CLASSES[role].items() if _origin(cls) == origin), None)
 
@@ -84,4 +106,4 @@ def _load_plugins() -> None:
             if isinstance(loaded, type):  # A module registers its own classes.
                 register(loaded)
         except Exception as error:  # One broken package must not stop the others' recipes.
-            warnings.warn(f"the plug-in {entry.value} was left out: {error!r}", stacklevel=1)
+            warnings.warn(f"the plug-in {entry.value} could not be loaded: {error!r}", stacklevel=1)

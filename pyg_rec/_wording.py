@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-# None in Python. Under the command, the flags that are not simply their keyword's name.
+# None for a Python caller. On the command line, the flags that are not named after their keyword.
 _FLAGS: ContextVar[Mapping[str, str] | None] = ContextVar("flags", default=None)
 
 
@@ -23,7 +23,7 @@ def naming_flags(**unusual: str) -> Iterator[None]:
 
 
 def worded(in_python: str, on_command_line: str) -> str:
-    """Return the words that suit the caller."""
+    """Return the first text to a Python caller, and the second on the command line."""
     return in_python if _FLAGS.get() is None else on_command_line
 
 

@@ -1,4 +1,4 @@
-"""The package's verbs, and what they return."""
+"""The package's top-level functions, and the classes of their results."""
 
 from pyg_rec.api.backtesting import Backtest, backtest
 from pyg_rec.api.comparing import compare

@@ -1,9 +1,9 @@
-"""Refit at several dates, and measure each fit on what came next."""
+"""``backtest``: refit at several dates, and test each fit on the interactions that followed."""
 
 import json
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from os import PathLike
@@ -14,15 +14,16 @@ import pandas as pd
 from torch_geometric.data import HeteroData
 
 from pyg_rec._checks import check_choice, check_count
-from pyg_rec._devices import CPU
+from pyg_rec._devices import CPU, DeviceName
 from pyg_rec._wording import named
 from pyg_rec.api.charts import backtest_figure
 from pyg_rec.api.comparing import compare, make_entries
 from pyg_rec.api.comparison import Comparison, records
-from pyg_rec.api.cuts import Cut, Timeline
 from pyg_rec.api.evaluator import list_options
+from pyg_rec.api.timeline import Cut, Timeline
 from pyg_rec.data.graph import EDGE, graph_on, with_edge_index
 from pyg_rec.data.validation import check_graph
+from pyg_rec.evaluation.custom_metrics import MetricSpec
 from pyg_rec.evaluation.held_out import LeftOutWarning
 from pyg_rec.evaluation.segments import ALL_USERS, NEW_USERS
 from pyg_rec.recipes.base import Recipe
@@ -35,31 +36,98 @@ _KNOWN_USERS = "known users"
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Backtest:
-    """Printing it gives each cut's figures, and whether its winner's lead is more than chance.
+    """Hold the results of ``backtest``.
+
+    Print it to see each recipe's NDCG by cut and by segment, and whether the best recipe's lead at
+    each cut is statistically significant.
 
     Attributes:
-        comparisons: The :class:`Comparison` of each cut, by a name such as ``"2024-03-01"``.
+        comparisons: A dict from each cut's name, such as ``"2024-03-01"``, to its
+            :class:`Comparison`.
+
+    Example:
+        >>> import pandas as pd, pyg_rec
+        >>> log = pd.DataFrame({
+        ...     "user": ["ann", "bob", "bob", "cy", "ann", "cy"],
+        ...     "item": ["tea", "tea", "jam", "tea", "jam", "jam"],
+        ...     "day": ["2024-01-05"] * 4 + ["2024-02-05", "2024-03-05"],
+        ... })
+        >>> data = pyg_rec.read_interactions(log, time="day", verbose=False)
+        >>> result = pyg_rec.backtest(data, ["popularity"], "2024-02-01", progress=False)
+        >>> result.comparisons["2024-02-01"].measured_on
+        'the rows from 2024-02-01'
     """
 
     comparisons: dict[str, Comparison]
 
     @property
     def runs(self) -> pd.DataFrame:
-        """A row for each cut, recipe and seed: its metrics, ``parameters`` and ``seconds``."""
+        """The ``runs`` of every cut's :class:`Comparison` in one frame, with a ``cut`` column."""
         return self._stacked(lambda one: one.runs).reset_index("cut").reset_index(drop=True)
 
     @property
     def segments(self) -> pd.DataFrame:
-        """Each cut's ``segments``, by cut, segment and recipe."""
+        """The ``segments`` of every cut in one frame, indexed by cut, segment and recipe."""
         return self._stacked(lambda one: one.segments)
 
-    def differences(self, baseline: str | None = None, **keywords: Any) -> pd.DataFrame:
-        """Give the rows of each cut's :meth:`Comparison.differences`, with a column ``cut``."""
-        rows = self._stacked(lambda one: one.differences(baseline, **keywords))
+    def differences(
+        self,
+        baseline: str | None = None,
+        *,
+        metrics: str | Sequence[str] | None = None,
+        segment: str | None = None,
+    ) -> pd.DataFrame:
+        """Compute the differences between recipes at each cut, with 95% confidence intervals.
+
+        Args:
+            baseline: The label to compare every other recipe with. By default, all pairs are
+                compared.
+            metrics: A metric or a list of metrics. The default is all that have a value for each
+                user.
+            segment: The name of a segment, such as ``"new users"``, to compare on. The default is
+                the users that the metrics in ``runs`` are averaged over.
+
+        Returns:
+            The frames of :meth:`Comparison.differences` for all cuts, with a ``cut`` column.
+
+        Example:
+            >>> import pandas as pd, pyg_rec
+            >>> log = pd.DataFrame({
+            ...     "user": ["ann", "bob", "bob", "cy", "ann", "cy"],
+            ...     "item": ["tea", "tea", "jam", "tea", "jam", "jam"],
+            ...     "day": ["2024-01-05"] * 4 + ["2024-02-05", "2024-03-05"],
+            ... })
+            >>> data = pyg_rec.read_interactions(log, time="day", verbose=False)
+            >>> recipes = {"popularity": {}, "ease": {"l2": 1.0}}
+            >>> result = pyg_rec.backtest(data, recipes, "2024-02-01", progress=False)
+            >>> rows = result.differences("popularity", metrics="recall@20")
+            >>> rows[["cut", "recipe", "difference", "significant"]].values.tolist()
+            [['2024-02-01', 'ease', 0.0, False]]
+        """
+        rows = self._stacked(
+            lambda one: one.differences(baseline, metrics=metrics, segment=segment)
+        )
         return rows.reset_index("cut").reset_index(drop=True)
 
     def to_json(self) -> str:
-        """Return one object with each cut's rows as ``measured_on``, and the three frames."""
+        """Serialise the results as JSON.
+
+        Returns:
+            The text of one object. ``measured_on`` describes the test period of each cut, and
+            ``runs``, ``differences`` and ``segments`` are lists of rows.
+
+        Example:
+            >>> import json, pandas as pd, pyg_rec
+            >>> log = pd.DataFrame({
+            ...     "user": ["ann", "bob", "bob", "cy", "ann", "cy"],
+            ...     "item": ["tea", "tea", "jam", "tea", "jam", "jam"],
+            ...     "day": ["2024-01-05"] * 4 + ["2024-02-05", "2024-03-05"],
+            ... })
+            >>> data = pyg_rec.read_interactions(log, time="day", verbose=False)
+            >>> result = pyg_rec.backtest(data, ["popularity"], "2024-02-01", progress=False)
+            >>> json.loads(result.to_json())["measured_on"]
+            {'2024-02-01': 'the rows from 2024-02-01'}
+        """
         periods = {cut: one.measured_on for cut, one in self.comparisons.items()}
         frames = {"runs": self.runs, "differences": self.differences()}
         frames["segments"] = self.segments.reset_index()
@@ -68,9 +136,28 @@ class Backtest:
     def plot(
         self, path: str | PathLike[str] | None = None, *, metric: str | None = None
     ) -> "Figure":
-        """Draw each recipe's ``metric`` over the cuts, with a panel for each segment.
+        """Plot one metric over the cuts, with a line for each recipe and a panel for each segment.
 
-        The metric is NDCG by default. It needs the ``plot`` extra.
+        It needs the ``plot`` extra, which installs Matplotlib.
+
+        Args:
+            path: A file to save the chart to, if any. Its extension selects the format.
+            metric: The metric to plot, such as ``"recall@20"``. The default is NDCG.
+
+        Returns:
+            The Matplotlib figure.
+
+        Example:
+            >>> import pandas as pd, pyg_rec
+            >>> log = pd.DataFrame({
+            ...     "user": ["ann", "bob", "bob", "cy", "ann", "cy"],
+            ...     "item": ["tea", "tea", "jam", "tea", "jam", "jam"],
+            ...     "day": ["2024-01-05"] * 4 + ["2024-02-05", "2024-03-05"],
+            ... })
+            >>> data = pyg_rec.read_interactions(log, time="day", verbose=False)
+            >>> result = pyg_rec.backtest(data, ["popularity"], "2024-02-01", progress=False)
+            >>> [axes.get_title() for axes in result.plot(metric="recall@20").axes[:2]]
+            ['known users', 'all users']
         """
         metric = metric or self._lead_metric
         check_choice("metric", metric, list(self.runs.columns[3:]))
@@ -92,13 +179,13 @@ class Backtest:
         return pd.concat({cut: part(one) for cut, one in self.comparisons.items()}, names=["cut"])
 
     def _by_segment(self, metric: str) -> pd.DataFrame:
-        """A row for each cut and recipe. The first column is the default figure."""
+        """Return a row for each cut and recipe, and a column for known users and each segment."""
         known = self.runs.groupby(["cut", "recipe"], sort=False)[metric].mean()
         segments, columns = self.segments, {}
         if metric in segments:
             for name, values in segments[metric].groupby("segment", sort=False):
                 columns[name] = values.droplevel("segment")
-            # Where a cut has only new users, its default figure is theirs.
+            # If a cut has only new users, its overall metric is not about known users.
             users = segments.users.unstack("segment").reindex(known.index)
             known = known.where(users[ALL_USERS] > users[NEW_USERS])
         return pd.DataFrame({_KNOWN_USERS: known, **columns}, known.index).dropna(axis=1, how="all")
@@ -125,44 +212,76 @@ def backtest(
     seeds: int | Iterable[int] = 1,
     min_interactions: int | None = None,
     repeats: bool | None = None,
+    k: int | Iterable[int] | None = None,
+    metrics: MetricSpec | Iterable[MetricSpec] | None = None,
+    device: DeviceName | None = None,
     progress: bool = True,
-    **keywords: Any,
+    **settings: Any,
 ) -> Backtest:
-    """Refit recipes at each of several dates, and measure them on the rows that came next.
+    """Refit recipes at several dates, and test each fit on the interactions that followed.
 
-    A fit sees no later row, and no user, item or kind of event that only later rows have.
+    Each date is called a cut. A fit sees no interaction from its cut onwards, and no user, item or
+    event type that first appears then, except those in a table of features.
 
     Args:
         graph: All interactions, with their times.
-        recipes: Names, factories or a mapping, as for ``compare``.
-        cuts: Dates such as ``"2024-03-01"``, in UTC unless they name a zone; or numbers in the
-            unit of the graph's times. A row at the moment of a cut is after it.
-        horizon: How long each test lasts, such as ``"7 days"``. By default it lasts until the next
-            cut, and the last one until the end.
-        seeds: How many, or which.
-        min_interactions: Train on the k-core of each past.
-        repeats: ``False`` merges each pair's rows after each cut. Read a table with weights with
-            ``repeats=True`` and pass this, so that no later row adds to a weight.
-        progress: Whether to report on standard error.
-        **keywords: Those of ``compare``: ``k``, ``metrics``, ``device``, settings of the recipes,
-            and options of ``recommend``.
+        recipes: A list of recipe names or factories, or a dict by label, as for ``compare``. Fitted
+            models, ``Model`` instances and tables of recommendations are refused, since they cannot
+            be refitted from scratch.
+        cuts: One or more dates such as ``"2024-03-01"``, which are in UTC unless they name a time
+            zone; or numbers in the unit of the graph's times. An interaction at exactly the time of
+            a cut belongs to its test period.
+        horizon: The length of each test period, such as ``"7 days"``, or a number if the cuts are
+            numbers. By default a period lasts until the next cut, and the last one until the data
+            ends.
+        seeds: The number of seeds, or a list of seeds.
+        min_interactions: At each cut, train only on the users and items that have at least this
+            many earlier interactions (the k-core). Pass it here and not to ``read_interactions``,
+            where later interactions would count too.
+        repeats: ``False`` merges the repeated interactions of each user and item after the data is
+            cut. To backtest with weights, read the table with ``repeats=True`` and pass ``False``
+            here, so that no later interaction adds to a training weight. By default, the graph is
+            used as it was read.
+        k: The length of the lists, or several lengths. The default is 20.
+        metrics: Additional metrics to report, as for ``evaluate``.
+        device: Where to train and rank, as for ``fit``.
+        progress: Whether to show progress on standard error.
+        **settings: Recipe settings and arguments of :meth:`Recommender.recommend`, as for
+            ``compare``.
 
     Returns:
-        A :class:`Backtest`, to print or to plot.
+        A :class:`Backtest`, which you can print or plot.
+
+    Example:
+        >>> import pandas as pd, pyg_rec
+        >>> log = pd.DataFrame({
+        ...     "user": ["ann", "bob", "bob", "cy", "ann", "cy"],
+        ...     "item": ["tea", "tea", "jam", "tea", "jam", "jam"],
+        ...     "day": ["2024-01-05"] * 4 + ["2024-02-05", "2024-03-05"],
+        ... })
+        >>> data = pyg_rec.read_interactions(log, time="day", verbose=False)
+        >>> cuts = ["2024-02-01", "2024-03-01"]
+        >>> result = pyg_rec.backtest(data, ["popularity"], cuts, k=1, progress=False)
+        >>> result.runs[["cut", "recall@1"]].values.tolist()
+        [['2024-02-01', 1.0], ['2024-03-01', 1.0]]
     """
     graph = with_edge_index(graph)
     check_graph(graph)
-    if fixed := keywords.keys() & {"test", "val", "protocol"}:
-        raise ValueError(f"backtest takes no {min(fixed)}: it ranks all items after each cut")
+    if fixed := settings.keys() & {"test", "val", "protocol"}:
+        raise ValueError(
+            f"backtest takes no {min(fixed)} argument, since it makes its own split at each cut "
+            "and ranks all items; leave it out, or use compare"
+        )
     if min_interactions is not None:
         check_count(named("min_interactions"), min_interactions)
-    keywords = {"device": graph[EDGE].edge_index.device, **keywords, **list_options(keywords)}
+    settings |= list_options(settings)
     recipes = list(recipes) if isinstance(recipes, Iterator) else recipes
-    settings = {key: v for key, v in keywords.items() if key not in ("k", "metrics", "device")}
+    device = graph[EDGE].edge_index.device if device is None else device
+    keywords: dict[str, Any] = {"k": k, "metrics": metrics, "device": device, **settings}
     for label, entry in make_entries(recipes, settings, None, graph).items():
         if not isinstance(entry.source, Recipe) or entry.source.holds_model:
             raise ValueError(
-                f"{label} cannot be made afresh for each cut; give backtest a recipe, such as a "
+                f"{label} cannot be refitted from scratch at each cut; pass a recipe's name, a "
                 "fitted model's .recipe, or a function that builds a Model from the graph"
             )
     timeline, comparisons = Timeline(graph_on(graph, CPU), cuts, horizon, repeats), {}
@@ -172,7 +291,7 @@ def backtest(
         try:
             past, future = timeline.past(period[0], min_interactions), timeline.future(*period)
             with warnings.catch_warnings():
-                warnings.simplefilter("ignore", LeftOutWarning)  # The segments have those pairs.
+                warnings.simplefilter("ignore", LeftOutWarning)  # The segments count them.
                 one = compare(
                     past, recipes, test=future, seeds=seeds, progress=progress, **keywords
                 )

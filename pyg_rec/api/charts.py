@@ -64,7 +64,7 @@ def backtest_figure(panels: Mapping[str, pd.DataFrame], metric: str, title: str)
     figure.suptitle(title, parse_math=False)
     for position, (name, values) in enumerate(panels.items()):
         axes = figure.add_subplot(height, width, position + 1)
-        for at, recipe in enumerate(values):  # Hollow marks show lines that lie on each other.
+        for at, recipe in enumerate(values):  # Hollow markers keep overlapping lines visible.
             style: dict[str, Any] = {
                 "marker": "osD^vPX"[at % 7],
                 "color": f"C{at % 10}",

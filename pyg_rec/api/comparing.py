@@ -1,3 +1,5 @@
+"""``compare``: several models, measured on the same splits and the same users."""
+
 import sys
 import time
 from collections.abc import Iterable, Mapping
@@ -37,7 +39,7 @@ _FIT_KEYWORDS = ("metric", "callback")
 
 @dataclass(frozen=True)
 class Entry:
-    """One of the things that are compared, with its keywords for ``fit`` and for ``recommend``."""
+    """One of the compared models, with its arguments for ``fit`` and for ``recommend``."""
 
     source: Recipe | Recommender | ListTable
     keywords: dict[str, Any] = field(default_factory=dict)
@@ -58,46 +60,67 @@ def compare(
     metrics: MetricSpec | Iterable[MetricSpec] | None = None,
     **settings: Any,
 ) -> Comparison:
-    """Measure recipes, fitted models and tables of lists on the same users, over several seeds.
+    """Compare recipes, fitted models and tables of recommendations on the same test users.
+
+    Each recipe is fitted once for each seed. Within a seed, every entry gets the same split and
+    the same sampled negatives, so that their differences can be paired by user.
 
     Args:
-        graph: The interactions, or the training graph if ``test`` is given.
-        recipes: Names, factories or files; or a mapping from a label to anything that ``fit``
-            takes, to a fitted model, to a table of lists, or to keywords, as in
-            ``{"recipe": "lightgcn", "num_layers": 1}``. A factory is called for each seed. A
-            :class:`~pyg_rec.nn.Model` is copied and reset, with a warning if that would start it
-            otherwise than its constructor did. A fitted model or a table needs ``test``.
-        seeds: How many, or which. At each, all get the same split and sample.
-        test: By default each seed holds out a fifth of each user's interactions, or one for the
-            sampled protocol: the latest if the graph is ordered, else random ones.
-        val: As for ``fit``. It needs ``test``, in whose rankings its pairs count as seen.
-        protocol: As for ``evaluate``.
-        k: As for ``evaluate``.
-        device: As for ``fit``.
-        progress: Whether to report on standard error.
-        metrics: Further metrics to report, as for ``evaluate``.
-        **settings: Keywords of ``fit``, for each recipe that has them and does not set them itself.
-            One that would mean different things, as ``l2`` does to ease and to mf, is refused.
-            Keywords of ``recommend``, such as ``exclude``, shape every list but a table's.
+        graph: All interactions, or the training graph if ``test`` is given.
+        recipes: A list of recipe names, factories or file paths; or a dict from a label to an
+            entry. An entry is any recipe that ``fit`` takes, a fitted model, a table of
+            recommendations as for ``evaluate``, or a dict of arguments such as
+            ``{"recipe": "lightgcn", "num_layers": 1}``, where the recipe defaults to the label.
+            A factory is called for each seed. A :class:`~pyg_rec.nn.Model` is copied and its
+            parameters are reset, with a warning if the reset initialises them differently from its
+            constructor. A fitted model or a table requires ``test``.
+        seeds: The number of seeds, or a list of seeds.
+        test: The held-out interactions, as for ``evaluate``. By default, each seed holds out 20% of
+            each user's interactions, or one for the sampled protocol. They are the latest ones if
+            the graph is ordered, and random ones otherwise.
+        val: Validation interactions, as for ``fit``. It requires ``test``. They are excluded from
+            the test rankings.
+        protocol: ``"full"`` ranks all items, and ``"sampled"`` ranks against sampled negatives.
+        k: The length of the lists, or several lengths. The default is 20, or 10 for the sampled
+            protocol.
+        device: Where to train and rank, as for ``fit``.
+        progress: Whether to show progress on standard error.
+        metrics: Additional metrics to report, as for ``evaluate``.
+        **settings: Recipe settings such as ``epochs``, and the ``metric`` and ``callback``
+            arguments of ``fit``. Each goes to every recipe that has it, unless the entry sets its
+            own value. A setting with different meanings in two recipes, such as ``l2`` in ease and
+            in mf, is refused. Arguments of :meth:`Recommender.recommend`, such as ``exclude``,
+            apply to the lists of every entry except tables.
 
     Returns:
-        A :class:`Comparison`. Printing it says which differences are more than chance.
+        A :class:`Comparison`. Print it to see the metrics, and which differences are significant.
+
+    Example:
+        >>> import pyg_rec
+        >>> data = pyg_rec.datasets.SyntheticCommunities(100, 200)[0]
+        >>> entries = {"baseline": "popularity", "ease": {"l2": 20}}
+        >>> result = pyg_rec.compare(data, entries, seeds=2, k=10, progress=False)
+        >>> result.runs[["recipe", "seed"]].values.tolist()
+        [['baseline', 0], ['ease', 0], ['baseline', 1], ['ease', 1]]
+        >>> result.table["recall@10", "mean"].idxmax()
+        'ease'
     """
     graph = with_edge_index(graph)
     check_graph(graph)
     as_given, graph = graph, graph_on(graph, CPU)
     if val is not None and test is None:
-        raise ValueError("val needs the test graph of the same split; pass test too")
+        raise ValueError("val requires the test graph of the same split; pass test too")
     ks = cutoffs(k, protocol)
     custom = custom_metrics(metrics, ks)
     if protocol == "sampled":
         require_per_user(custom, "the sampled protocol")
     entries, seeds = make_entries(recipes, settings, val, graph), _seeds(seeds)
-    ready = [label for label, entry in entries.items() if not isinstance(entry.source, Recipe)]
-    if ready and test is None:
+    prefitted = [label for label, entry in entries.items() if not isinstance(entry.source, Recipe)]
+    if prefitted and test is None:
         raise ValueError(
-            f"{ready[0]} is already made, and may have seen any row that would be held out; pass "
-            f"{worded('test=', '--test or --test-from')}, with rows that came after it"
+            f"{prefitted[0]} is a fitted model or a table of recommendations, so it may have been "
+            "trained on the interactions that compare would hold out; pass "
+            f"{worded('test=', '--test or --test-from')} with interactions that it has not seen"
         )
     place = None if device is None else checked_device(device)
     train, split, recorder = graph, "the given test split", Recorder()
@@ -112,8 +135,9 @@ def compare(
         if seed == seeds[0]:
             for entry in entries.values():
                 evaluator.check_options(entry.options, train)
-        # These come first, so that no fault of theirs waits for a fit. Only a sample changes them.
-        for label in ready if seed == seeds[0] or protocol == "sampled" else ():
+        # Measured before any fit, so that their errors come early. Only sampled negatives make
+        # their metrics depend on the seed.
+        for label in prefitted if seed == seeds[0] or protocol == "sampled" else ():
             source, options = entries[label].source, entries[label].options
             if isinstance(source, ListTable):
                 measured[label] = evaluator.of_table(source, label)
@@ -128,11 +152,11 @@ def compare(
                 _refuse_leak(label, recipe.own_model, evaluator.held_out)
                 where = usual_device(recipe, as_given) if device is None else device
                 keywords = entry.keywords | {"device": where, "progress": progress}
-                model = _fit_afresh(label, train, recipe, seed, keywords)
+                model = _fit_from_scratch(label, train, recipe, seed, keywords)
                 cost = {"parameters": model.num_parameters, "seconds": time.perf_counter() - start}
                 _refuse_leak(label, model.module, evaluator.held_out)
                 result, history = evaluator.of_model(model, entry.options, seed), model.history
-                del model  # Two may not fit in memory together.
+                del model  # Two models may not fit in memory together.
             else:
                 result = measured[label]
                 if isinstance(recipe, Recommender):
@@ -141,7 +165,7 @@ def compare(
     return recorder.comparison(result.protocol, split)
 
 
-def _fit_afresh(
+def _fit_from_scratch(
     label: str, train: HeteroData, recipe: Recipe, seed: int, keywords: dict[str, Any]
 ) -> Recommender:
     with training_mode():
@@ -167,17 +191,20 @@ def make_entries(
     val: HeteroData | None,
     graph: HeteroData,
 ) -> dict[str, Entry]:
-    """Return each label's entry, checked now so that no mistake waits for its turn."""
+    """Return the entry of each label. All are checked now, so that errors come before any fit."""
     entries, taken = {}, {"seeds", *_FIT_KEYWORDS, *LIST_OPTIONS}
-    takers: dict[str, list[Recipe]] = {name: [] for name in settings}
-    idle: dict[str, set[str]] = {}  # The shared keywords that each entry has no use for.
+    receivers: dict[str, list[Recipe]] = {name: [] for name in settings}
+    ignored: dict[str, set[str]] = {}  # The shared keywords that each entry has no use for.
     shared = list_options(settings)
     for label, entry in _labelled(recipes).items():
         own: dict[str, Any] = dict(entry) if isinstance(entry, Mapping) else {"recipe": entry}
         source = opened(own.pop("recipe", label), graph)
         if isinstance(source, ListTable):
             if own:
-                raise ValueError(f"{min(own)} does not apply to {label}, a table of lists")
+                raise ValueError(
+                    f"{min(own)} does not apply to {label}, a table of recommendations; "
+                    "leave it out"
+                )
             entries[label] = Entry(source)
             continue
         if isinstance(source, Recommender):
@@ -191,20 +218,20 @@ def make_entries(
         own = {name: value for name, value in own.items() if name not in options}
         keywords = {name: value for name, value in settings.items() if name in known} | own
         for name in keywords.keys() - own.keys():
-            takers[name].append(plain)
+            receivers[name].append(plain)
         chosen = make_recipe(source, {k: v for k, v in keywords.items() if k not in _FIT_KEYWORDS})
-        idle[label] = chosen.unused_arguments(val is not None).keys() - own.keys()
+        ignored[label] = chosen.unused_arguments(val is not None).keys() - own.keys()
         validation_metric(keywords.get("metric", DEFAULT_METRIC))
         entries[label] = Entry(plain, {"val": val, **keywords}, options)
         taken |= known
     for name in settings:
         check_choice("keyword", name, sorted(taken))
-        _check_one_meaning(name, takers[name])
-        if not idle and all(name not in entry.options for entry in entries.values()):
-            raise ValueError(f"{named(name)} applies to nothing that is compared; leave it out")
-    # Only a keyword that no entry uses is passed where it is idle, so that `fit` warns of it.
-    used = set().union(*(entries[label].keywords.keys() - idle[label] for label in idle))
-    for label, names in idle.items():
+        _check_one_meaning(name, receivers[name])
+        if not ignored and all(name not in entry.options for entry in entries.values()):
+            raise ValueError(f"{named(name)} applies to none of the compared entries; leave it out")
+    # Pass a keyword to an entry that ignores it only if no entry uses it, so that `fit` warns.
+    used = set().union(*(entries[label].keywords.keys() - ignored[label] for label in ignored))
+    for label, names in ignored.items():
         for name in names & used:
             entries[label].keywords.pop(name, None)
     return entries
@@ -216,9 +243,11 @@ def _labelled(recipes: Any) -> Mapping[str, Any]:
         listed = [recipes] if is_one or callable(recipes) else list(recipes)
         recipes = {_label(recipe): recipe for recipe in listed}
         if any(recipes[_label(recipe)] != recipe for recipe in listed):
-            raise ValueError("two of the recipes have one name; give them as {label: recipe}")
+            raise ValueError(
+                "two of the recipes have the same name; pass a dict of {label: recipe}"
+            )
     if not recipes:
-        raise ValueError("recipes is empty")
+        raise ValueError("recipes is empty; pass at least one, such as ['popularity', 'ease']")
     return recipes
 
 
@@ -229,17 +258,19 @@ def _label(recipe: Any) -> str:
         return recipe
     if isinstance(recipe, Model | Recommender) or is_frame(recipe):
         kind = type(recipe).__name__
-        raise TypeError(f"a list of recipes holds names; give a {kind} as {{label: it}}")
+        raise TypeError(f"a {kind} in recipes needs a label; pass a dict, such as {{'mine': ...}}")
     made = make_recipe(recipe, {})
     return name_of(recipe).rpartition(".")[2] if hasattr(made, "factory") else made.name
 
 
 def _check_one_meaning(setting: str, recipes: list[Recipe]) -> None:
-    for apart in (recipe.name for recipe in recipes if setting in recipe.own_meanings):
-        if others := [recipe.name for recipe in recipes if recipe.name != apart]:
-            own = worded(f"{{{apart!r}: {{{setting!r}: ...}}}}", f"--set {apart}.{setting}=VALUE")
+    for special in (recipe.name for recipe in recipes if setting in recipe.own_meanings):
+        if others := [recipe.name for recipe in recipes if recipe.name != special]:
+            own = worded(
+                f"{{{special!r}: {{{setting!r}: ...}}}}", f"--set {special}.{setting}=VALUE"
+            )
             raise ValueError(
-                f"{setting} means one thing to {apart} and another to {others[0]}; set it for "
+                f"{setting} means one thing to {special} and another to {others[0]}; set it for "
                 f"each recipe, as {own}"
             )
 

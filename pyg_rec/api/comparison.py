@@ -30,15 +30,31 @@ _DIFFERENCES = ("recipe", "baseline", "metric", *Difference._fields, "significan
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Comparison:
-    """Printing it gives a table of means, the segments, and which differences are more than chance.
+    """Hold the results of ``compare``.
+
+    Print it to see each entry's mean metrics, its NDCG by segment, and whether the best entry's
+    lead is statistically significant. In every frame, ``recipe`` is the entry's label.
 
     Attributes:
-        runs: A row for each recipe and seed: its metrics, ``parameters`` and ``seconds`` to fit.
-        history: Each run's ``history``, with ``recipe`` and ``seed`` columns.
-        protocol: What each held-out item was ranked against.
-        measured_on: Where those items came from.
-        per_user: A row for each recipe, seed and user, with that user's metrics.
-        segments: The ``segments`` of ``evaluate`` by segment and recipe, as means over the seeds.
+        runs: A frame with a row for each ``recipe`` and ``seed``. It has the metrics, the number of
+            ``parameters``, and the ``seconds`` that the fit took.
+        history: The training histories of all runs in one frame, with ``recipe`` and ``seed``
+            columns.
+        protocol: What each held-out item was ranked against, such as ``"full ranking"``.
+        measured_on: A description of the test set.
+        per_user: A frame with a row for each ``recipe``, ``seed`` and ``user``, with that user's
+            metrics.
+        segments: The ``segments`` frame of :class:`Metrics`, indexed by segment and recipe, and
+            averaged over the seeds.
+
+    Example:
+        >>> import pyg_rec
+        >>> data = pyg_rec.datasets.SyntheticCommunities(100, 200)[0]
+        >>> result = pyg_rec.compare(data, ["popularity", "itemknn"], seeds=1, progress=False)
+        >>> result.table["ndcg@20", "mean"].idxmax()
+        'itemknn'
+        >>> result.measured_on
+        "a random 20% of each user's interactions"
     """
 
     runs: pd.DataFrame
@@ -47,12 +63,12 @@ class Comparison:
     measured_on: str
     per_user: pd.DataFrame
     segments: pd.DataFrame
-    # By segment, or None, and then by recipe: each user's metrics as means over the seeds.
+    # Each user's metrics, averaged over seeds: by segment (None for overall), and then by recipe.
     _user_means: dict[str | None, dict[str, pd.DataFrame]]
 
     @property
     def table(self) -> pd.DataFrame:
-        """A row for each recipe, with the ``mean`` and ``std`` over seeds under each column."""
+        """A frame with a row for each recipe, and each metric's ``mean`` and ``std`` over seeds."""
         return self.runs.drop(columns="seed").groupby("recipe", sort=False).agg(["mean", "std"])
 
     def differences(
@@ -62,20 +78,32 @@ class Comparison:
         metrics: str | Sequence[str] | None = None,
         segment: str | None = None,
     ) -> pd.DataFrame:
-        """Give each difference with its 95% confidence interval, paired over users.
+        """Compute the differences between entries, with 95% confidence intervals paired by user.
 
-        A user's values are first averaged over the seeds, so the interval is about other users
-        like these, and not about other seeds.
+        Each user's values are first averaged over the seeds. So an interval shows how the
+        difference would vary with another sample of users, and not how it varies from seed to seed.
 
         Args:
-            baseline: The label that all others are set against. By default, every pair is given.
-            metrics: By default, all that have a value for each user.
-            segment: One of ``segments``, such as ``"new users"``, in place of the default figures.
+            baseline: The label to compare every other entry with. By default, all pairs are
+                compared.
+            metrics: A metric or a list of metrics. The default is all that have a value for each
+                user.
+            segment: The name of a segment, such as ``"new users"``, to compare on. The default is
+                the users that the metrics in ``runs`` are averaged over.
 
         Returns:
-            A row for each ``recipe``, ``baseline`` and ``metric``. It has the recipe's mean less
-            the baseline's as ``difference``, the interval's ``low`` and ``high``, the number of
-            ``users``, whether it is ``significant``, and the ``verdict`` as a sentence.
+            A frame with a row for each ``recipe``, ``baseline`` and ``metric``. ``difference`` is
+            the recipe's mean minus the baseline's, ``low`` and ``high`` are the ends of its
+            interval, and ``users`` is the number of users. ``significant`` is true if the interval
+            excludes 0, and ``verdict`` states the result in a sentence.
+
+        Example:
+            >>> import pyg_rec
+            >>> data = pyg_rec.datasets.SyntheticCommunities(100, 200)[0]
+            >>> result = pyg_rec.compare(data, ["popularity", "itemknn"], seeds=1, progress=False)
+            >>> rows = result.differences("popularity", metrics="ndcg@20")
+            >>> rows[["recipe", "baseline", "significant"]].values.tolist()
+            [['itemknn', 'popularity', True]]
         """
         if segment is not None:
             check_choice("segment", segment, [name for name in self._user_means if name])
@@ -94,7 +122,20 @@ class Comparison:
         return pd.DataFrame(rows, columns=_DIFFERENCES)
 
     def to_json(self) -> str:
-        """Return one object with the attributes but ``per_user``, and with ``differences``."""
+        """Serialise the results as JSON.
+
+        Returns:
+            The text of one object with the keys ``protocol``, ``measured_on``, ``table``, ``runs``,
+            ``history``, ``differences`` and ``segments``. ``table`` is an object by recipe, and the
+            other frames are lists of rows. Missing values are left out.
+
+        Example:
+            >>> import json, pyg_rec
+            >>> data = pyg_rec.datasets.SyntheticCommunities(100, 200)[0]
+            >>> result = pyg_rec.compare(data, ["popularity", "itemknn"], seeds=1, progress=False)
+            >>> [run["recipe"] for run in json.loads(result.to_json())["runs"]]
+            ['popularity', 'itemknn']
+        """
         table = {
             recipe: {name: _present(row[name]) for name in row.index.unique(0)}
             for recipe, row in self.table.iterrows()
@@ -108,22 +149,73 @@ class Comparison:
     def to_markdown(
         self, path: str | PathLike[str] | None = None, *, metrics: str | Sequence[str] | None = None
     ) -> str:
-        """Return a paper's table of the ``metrics`` as Markdown, and write it to any ``path``.
+        """Format the results as a Markdown table for a paper or a report.
 
-        The best mean is bold, and a dagger marks those that cannot be told from it.
+        The best mean of each accuracy metric is bold. A dagger marks the means that are not
+        significantly different from the best.
+
+        Args:
+            path: A file to write the table to, if any.
+            metrics: The metric, or the list of metrics, to show as columns. The default is the
+                metrics that printing the comparison shows.
+
+        Returns:
+            The table, followed by a caption that names the protocol and the test set.
+
+        Example:
+            >>> import pyg_rec
+            >>> data = pyg_rec.datasets.SyntheticCommunities(100, 200)[0]
+            >>> result = pyg_rec.compare(data, ["popularity", "itemknn"], seeds=1, progress=False)
+            >>> result.to_markdown(metrics=["recall@20", "ndcg@20"]).splitlines()[0]
+            '| model | recall@20 | ndcg@20 |'
         """
         return _written(self._paper_table(metrics).markdown(), path)
 
     def to_latex(
         self, path: str | PathLike[str] | None = None, *, metrics: str | Sequence[str] | None = None
     ) -> str:
-        """Return the table of :meth:`to_markdown` for LaTeX, with the package ``booktabs``."""
+        """Format the results as a LaTeX table, with the same marks as :meth:`to_markdown`.
+
+        Args:
+            path: A file to write the table to, if any.
+            metrics: The metric, or the list of metrics, to show as columns. The default is the
+                metrics that printing the comparison shows.
+
+        Returns:
+            A ``table`` environment with a caption. It needs the LaTeX package ``booktabs``.
+
+        Example:
+            >>> import pyg_rec
+            >>> data = pyg_rec.datasets.SyntheticCommunities(100, 200)[0]
+            >>> result = pyg_rec.compare(data, ["popularity", "itemknn"], seeds=1, progress=False)
+            >>> latex = result.to_latex("results.tex", metrics="ndcg@20")
+            >>> "Model & ndcg@20" in latex
+            True
+        """
         return _written(self._paper_table(metrics).latex(), path)
 
     def plot(
         self, path: str | PathLike[str] | None = None, *, metrics: Sequence[str] | None = None
     ) -> "Figure":
-        """Bars for the ``metrics``, and learning curves. It needs the ``plot`` extra."""
+        """Plot the test metrics as bars, and the learning curves of any recipes that have epochs.
+
+        It needs the ``plot`` extra, which installs Matplotlib.
+
+        Args:
+            path: A file to save the chart to, if any. Its extension selects the format.
+            metrics: The metrics to draw bars for. The default is recall and NDCG, or the hit ratio
+                and NDCG for the sampled protocol.
+
+        Returns:
+            The Matplotlib figure.
+
+        Example:
+            >>> import pyg_rec
+            >>> data = pyg_rec.datasets.SyntheticCommunities(100, 200)[0]
+            >>> result = pyg_rec.compare(data, ["popularity", "itemknn"], seeds=1, progress=False)
+            >>> [axes.get_xlabel() for axes in result.plot().axes]
+            ['test recall@20', 'test ndcg@20']
+        """
         metrics = _checked(metrics, list(self.runs.columns[2:])) or self._headline()[:2]
         figure = comparison_figure(self.runs, self.history, metrics, self._caption())
         if path is not None:
@@ -141,7 +233,7 @@ class Comparison:
         return paired_difference((means[label][metric] - means[baseline][metric]).to_numpy())
 
     def _verdicts(self) -> list[str]:
-        """A sentence for the best against each other, from the runner-up on."""
+        """Return a sentence on the best entry against each other entry, the runner-up first."""
         metric = self._lead_metric
         best, *others = self.table[metric, "mean"].sort_values(ascending=False, kind="stable").index
         return [self._difference(best, one, metric).sentence(best, one, metric) for one in others]
@@ -152,10 +244,10 @@ class Comparison:
         columns = {}
         for name in names:
             means, cells = table[name, "mean"], []
-            is_contest = name in paired and len(means) > 1  # More coverage is not simply better.
+            is_ranked = name in paired and len(means) > 1  # More coverage is not simply better.
             for label, (mean, std) in table[name].iterrows():
-                is_best = is_contest and mean == means.max()
-                is_close = is_contest and mean < means.max()
+                is_best = is_ranked and mean == means.max()
+                is_close = is_ranked and mean < means.max()
                 is_close = (
                     is_close and not self._difference(label, means.idxmax(), name).significant
                 )
@@ -164,8 +256,8 @@ class Comparison:
         caption, users = self._caption(), self.per_user.user.nunique()
         note = (
             f"{caption[:1].upper()}{caption[1:]}; {users:,} users. The best is bold. A dagger "
-            f"marks one whose difference from the best has 0 in its {LEVEL:.0%} interval, "
-            "paired over users."
+            "marks a result that is not significantly different from the best "
+            f"({LEVEL:.0%} confidence interval, paired by user)."
         )
         return PaperTable(list(table.index), columns, note)
 
@@ -198,7 +290,7 @@ class Comparison:
 
 
 class Recorder:
-    """Gathers the runs of a comparison."""
+    """Collects the runs of a comparison, and builds the ``Comparison`` from them."""
 
     def __init__(self) -> None:
         self._runs: list[dict[str, Any]] = []
@@ -283,5 +375,5 @@ def _written(text: str, path: str | PathLike[str] | None) -> str:
 
 
 def _present(row: Any) -> dict[str, Any]:
-    """JSON has no NaN."""
+    """Drop the missing values, since JSON has no NaN."""
     return {name: value for name, value in row.items() if not pd.isna(value)}

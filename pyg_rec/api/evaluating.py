@@ -1,3 +1,5 @@
+"""``evaluate``: ranking metrics of a model, a recipe or a table of recommendations."""
+
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal, overload
@@ -30,15 +32,33 @@ from pyg_rec.storage.file import looks_stored
 
 
 class Metrics(dict[str, float]):
-    """The metrics' values by name, such as ``"recall@20"``, and how they were measured.
+    """Hold the result of ``evaluate``: a dict of metrics by name, such as ``"recall@20"``.
 
     Attributes:
-        protocol: What each held-out item was ranked against.
-        users: How many users the means are over.
-        dropped: How many held-out pairs were left out as ``"unknown"`` or as already ``"seen"``.
-        segments: A row for all, new, light and heavy users, and for head, tail and new items, with
-            the ``"unknown"`` pairs included. It has the metrics, and the numbers of ``users``, of
-            ``pairs``, and of users ``without_list``. The sampled protocol gives no rows.
+        protocol: What each held-out item was ranked against, such as ``"full ranking"``.
+        users: The number of users that the metrics are averaged over.
+        dropped: The numbers of held-out pairs that the metrics leave out. ``"unknown"`` counts
+            pairs with a user or an item that the model does not know, and ``"seen"`` counts pairs
+            that are excluded from the ranking because the user had already interacted with the
+            item.
+        segments: A frame of the accuracy metrics by segment, which includes the ``"unknown"``
+            pairs. Its rows are all, new, light and heavy users, and head, tail and new items. Heavy
+            users and head items are the top fifth by training interactions, and new ones have none.
+            The columns ``users`` and ``pairs`` give a segment's size, and ``without_list`` counts
+            its users who got no recommendations. The frame is empty for the sampled protocol.
+
+    Example:
+        >>> import pandas as pd, pyg_rec
+        >>> orders = pd.DataFrame({
+        ...     "user": ["ann", "ann", "bob", "bob", "cy"],
+        ...     "item": ["tea", "jam", "tea", "oat", "jam"],
+        ... })
+        >>> data = pyg_rec.read_interactions(orders, verbose=False)
+        >>> later = pd.DataFrame({"user": ["cy", "bob"], "item": ["tea", "jam"]})
+        >>> test = pyg_rec.read_interactions(later, verbose=False)
+        >>> metrics = pyg_rec.evaluate(pyg_rec.fit(data, "popularity"), test, k=1)
+        >>> metrics["recall@1"], metrics.users, metrics.dropped
+        (1.0, 2, {'unknown': 0, 'seen': 0})
     """
 
     protocol: str
@@ -105,36 +125,68 @@ def evaluate(
     val: HeteroData | None = None,
     **options: Any,
 ) -> Metrics | pd.DataFrame:
-    """Measure how well a model ranks held-out pairs, as means over the users that have any.
+    """Measure how well a model ranks held-out interactions.
+
+    Each accuracy metric (recall, precision, NDCG, hit ratio, MRR and MAP) is a mean over the users
+    who have held-out items. Coverage, popularity and Gini describe all their lists together. Users
+    with no training interactions are left out of these metrics, unless the test set has no other
+    users, and are reported in the result's ``segments``.
 
     Args:
-        model: What ``fit`` returned, or its file, whose lists are measured as they are served,
-            fallbacks included. Or any system's lists, as a frame or a file with the columns user,
-            item, and rank or score; a user with no list scores 0. Or a recipe or a factory, which
-            is fitted first. Or a bare :class:`~pyg_rec.nn.Model`, which encodes ``test``'s edges.
-            Or any object with a ``size`` and a ``scores(users, items=None)`` over its indices.
-        test: Its pairs labelled 1 are held out, and its edges are excluded from the ranking. If it
-            has no labels, its edges are held out and the model's training pairs are excluded.
-            Users with no training interactions are left out of the means, unless there are no
-            others, and are reported in the result's ``segments``.
-        k: One cutoff or several. By default 20, or 10 for the sampled protocol.
-        protocol: ``"full"`` ranks all items. ``"sampled"`` ranks each held-out item against a few.
-        num_negatives: How many. By default ``test``'s own lists if it has them, or else 99.
-        seed: Seeds that sample, and the fit of a recipe.
-        device: Where to score and rank. By default, where the model is. The model is not moved.
-        per_user: Return a frame with a row for each user, indexed by id, in place of the means.
-        metrics: Further metrics, in a list or by name in a dict. Each is one of PyG's ``LinkPred*``
-            objects, which has its own ``k``; or a function that is measured at each ``k``. It is
-            given some users' lists, as an object with ``users`` [n], ``items`` [n, k], ``hits``
-            [n, k] and ``num_relevant`` [n], and returns a value for each of them.
-        train: What a recipe is fitted to, or what was known when a table's lists were made. By
-            default, the edges of a ``test`` that has labels.
-        val: Pairs that count as seen. A recipe also makes its choices on them.
-        **options: Keywords of ``recommend``, such as ``items``, ``exclude`` or ``diversity``, so
-            that the lists are those that you will ship. A recipe also takes its own settings.
+        model: What to measure. It is one of these:
+
+            - A fitted :class:`Recommender`, or the path of a saved one. Its lists are measured as
+              they are served, including any popular items that fill them up.
+            - Any system's recommendations, as a frame or a file with the columns user, item, and
+              rank or score. A user who has no list scores 0.
+            - A recipe or a factory, as for ``fit``. It is fitted to ``train`` first.
+            - A :class:`~pyg_rec.nn.Model`, which is run on the edges of ``test``.
+            - Any object with a ``size`` of (users, items) and a method ``scores(users,
+              items=None)`` that takes the indices of ``test``.
+        test: The held-out interactions. In a graph that a split returned, the pairs with the label
+            1 are held out, and the graph's edges are excluded from the ranking. In a graph with no
+            labels, such as a separate table, all edges are held out, and the model's training
+            interactions are excluded.
+        k: The length of the lists, or several lengths. The default is 20, or 10 for the sampled
+            protocol.
+        protocol: ``"full"`` ranks all items. ``"sampled"`` ranks each held-out item against a
+            sample of negative items, and gives only the hit ratio, NDCG and MRR.
+        num_negatives: The size of that sample. By default, the negatives that ``test`` lists for
+            each user are used, or 99 random items if it lists none.
+        seed: Seeds the sampled negatives, and the fit of a recipe.
+        device: Where to score and rank. The default is the model's device. The model is not moved.
+        per_user: Whether to return each user's metrics instead of their means.
+        metrics: Additional metrics, in a list, or in a dict by name. Each is one of PyG's
+            ``LinkPred*`` objects, which has its own ``k``, or a function, which is measured at each
+            ``k``. The function receives the lists of n users as an object with the tensors
+            ``users`` [n], ``items`` [n, k], ``hits`` [n, k] and ``num_relevant`` [n], and returns
+            one value for each user.
+        train: The graph to fit a recipe to, or the interactions that were known when a table of
+            recommendations was made. The default is the edges of ``test``, if ``test`` has labels.
+        val: Validation interactions, which are excluded from the ranking too. A recipe also chooses
+            its settings on them.
+        **options: Arguments of :meth:`Recommender.recommend`, so that you measure the lists that
+            you will serve: ``items``, ``exclude``, ``exclude_seen``, ``unknown``, ``diversity``,
+            ``index``, ``max_per`` and ``history``. With a recipe, you can also pass its settings,
+            and the ``metric``, ``callback`` and ``progress`` arguments of ``fit``.
 
     Returns:
-        The :class:`Metrics`, or with ``per_user`` a frame.
+        A :class:`Metrics` dict. With ``per_user=True``, a frame that is indexed by user id and has
+        a column for each accuracy metric.
+
+    Example:
+        >>> import pandas as pd, pyg_rec
+        >>> orders = pd.DataFrame({
+        ...     "user": ["ann", "ann", "bob", "bob", "cy"],
+        ...     "item": ["tea", "jam", "tea", "oat", "jam"],
+        ... })
+        >>> data = pyg_rec.read_interactions(orders, verbose=False)
+        >>> model = pyg_rec.fit(data, "ease", l2=1.0)
+        >>> later = pd.DataFrame({"user": ["cy"], "item": ["oat"]})
+        >>> test = pyg_rec.read_interactions(later, verbose=False)
+        >>> metrics = pyg_rec.evaluate(model, test, k=[1, 2])  # cy gets tea, and then oat.
+        >>> metrics["recall@1"], metrics["recall@2"], metrics["mrr@2"]
+        (0.0, 1.0, 0.5)
     """
     check_count("seed", seed, minimum=0)
     ks, test = cutoffs(k, protocol), with_edge_index(test)
@@ -145,28 +197,32 @@ def evaluate(
     if num_negatives is not None:
         check_count("num_negatives", num_negatives)
         if protocol == "full":
-            raise ValueError("num_negatives applies only with protocol='sampled'")
+            raise ValueError(
+                "num_negatives applies only with protocol='sampled'; pass that too, or leave it out"
+            )
     check_graph(test, "test")
     model = opened(unwrap_compiled(model), test)
-    how: dict[str, Any] = {"val": val, "protocol": protocol, "custom": custom}
+    setup: dict[str, Any] = {"val": val, "protocol": protocol, "custom": custom}
 
     if isinstance(model, ListTable):
-        _refuse("a table of lists, which is measured as it is", device=device, **options)
+        _refuse("a table of recommendations, which is measured as it is", device=device, **options)
         graph = _training_graph(train, test)
         past = Past.unknown(test) if graph is None else Past.of_graph(graph_on(graph, CPU))
-        evaluator = Evaluator(test, past, ks, **how)
+        evaluator = Evaluator(test, past, ks, **setup)
         measured = evaluator.of_table(model)
     elif isinstance(model, Model | Scorer):
-        _refuse("a bare Model or scorer; pass what fit returned", train=train, **options)
+        _refuse(
+            "a Model or a scorer, only to the Recommender that fit returns", train=train, **options
+        )
         with full_precision():
             scorer = model_scorer(model, test) if isinstance(model, Model) else model
-        evaluator = Evaluator(test, Past.of_graph(without_labels(test)), ks, bare=True, **how)
+        evaluator = Evaluator(test, Past.of_graph(without_labels(test)), ks, bare=True, **setup)
         measured = evaluator.of_scorer(scorer, seed, num_negatives, device)
     elif isinstance(model, Recommender):
-        _refuse("a fitted model, which knows what it was fitted to", train=train)
+        _refuse("a fitted model, which holds its own training interactions", train=train)
         for name in options:
             check_choice("keyword", name, LIST_OPTIONS)
-        evaluator = Evaluator(test, Past.of_model(model), ks, **how)
+        evaluator = Evaluator(test, Past.of_model(model), ks, **setup)
         measured = evaluator.of_model(model, list_options(options), seed, num_negatives, device)
     elif isinstance(model, str | Recipe) or is_factory(model):
         # A split's test graph has the pairs of val among its edges.
@@ -176,7 +232,7 @@ def evaluate(
         for name in options:
             check_choice("keyword", name, sorted({*own, *LIST_OPTIONS}))
         settings = {name: options.pop(name) for name in own & options.keys()}
-        evaluator = Evaluator(test, Past.of_graph(graph_on(graph, CPU)), ks, **how)
+        evaluator = Evaluator(test, Past.of_graph(graph_on(graph, CPU)), ks, **setup)
         evaluator.check_options(options := list_options(options), graph)
         if val is not None and "val" not in make_recipe(model, {}).unused_arguments(True):
             settings["val"] = val
@@ -184,8 +240,8 @@ def evaluate(
         measured = evaluator.of_model(fitted, options, seed, num_negatives)
     else:
         raise TypeError(
-            "model must be what fit returned, a table of lists, a recipe, a Model or a scorer, "
-            f"got {type(model).__name__}"
+            "model must be what fit returned, a table of recommendations, a recipe, a "
+            f"pyg_rec.nn.Model or a scorer, got {type(model).__name__}"
         )
     if per_user:
         values = {name: v.numpy() for name, v in measured.per_user.items()}
@@ -199,9 +255,9 @@ def evaluate(
 
 
 def opened(given: Any, like: object) -> Any:
-    """Return a file's model, or the lists of a file or a frame; and anything else as it is.
+    """Load a model file, or read a table of recommendations. Return anything else unchanged.
 
-    Lists may name their id columns as the table of the graph ``like`` did.
+    A table may use the id column names of the table that the graph ``like`` was read from.
     """
     if is_file_name(given) and (path := Path(given).expanduser()).is_file() and looks_stored(path):
         return load(given)
@@ -232,4 +288,4 @@ def _training_graph(train: HeteroData | None, test: HeteroData) -> HeteroData | 
 def _refuse(what: str, **keywords: Any) -> None:
     for name, value in keywords.items():
         if value is not None:
-            raise ValueError(f"{named(name)} does not apply to {what}")
+            raise ValueError(f"{named(name)} does not apply to {what}; leave it out")

@@ -1,4 +1,4 @@
-"""One test set, on which any source of lists is measured alike."""
+"""Measures models, scorers and tables of recommendations on one test set, in the same way."""
 
 import inspect
 import warnings
@@ -53,7 +53,7 @@ LIST_OPTIONS = tuple(
 
 @dataclass(frozen=True)
 class Past:
-    """What was known before the test."""
+    """The users, items and interactions that were known before the test set."""
 
     users: IdMap
     items: IdMap
@@ -81,7 +81,7 @@ class Past:
         return self.seen.row_lengths() > 0 if self.task.active is None else self.task.active
 
     def extended(self, graph: HeteroData) -> Self:
-        """Return it with the users and items of ``graph`` after its own, which keep their rows."""
+        """Return a copy with the new users and items of ``graph`` appended to its own."""
         users = extend_ids(self.users, IdMap.of(graph, USER).ids)
         items = extend_ids(self.items, IdMap.of(graph, ITEM).ids)
         added, csr = len(users) - len(self.users), self.seen.csr
@@ -97,20 +97,21 @@ class Past:
         trained = None if bare else self.seen
         return match(test, self.users, self.items, trained, "test", earlier, self.task)
 
-    def is_that_of(self, model: Recommender) -> bool:
+    def is_training_data_of(self, model: Recommender) -> bool:
         same_ids = self.users == model._users and self.items == model._items
         same_pairs = self.seen is model._seen or self.seen.has_entries_of(model._seen)
         return same_ids and same_pairs and self.task.repeats == model._state.task.repeats
 
 
 class Evaluator:
-    """Gives the default figures, on the users and items of ``past``; and the segments, on all.
+    """Computes the main metrics on the users and items of ``past``, and the segments on all.
 
-    Its errors and warnings about ``test`` come as it is made, and so before any fit.
+    The constructor raises any error or warning about ``test``, so those come before any fit.
 
     Args:
-        val: Pairs that count as seen.
-        bare: Whether it is for a bare scorer, which ranks for every user and has no fallback.
+        val: Validation pairs, which are excluded from the rankings as seen pairs are.
+        bare: Whether a scorer is measured without a ``Recommender``. Such a scorer ranks for every
+            user, and has no fallback to popular items.
     """
 
     def __init__(
@@ -143,9 +144,10 @@ class Evaluator:
         self.held_out = replace(new, dropped=new.dropped | {"unknown": others})
         self._users = self._whole.users
         warnings.warn(
-            f"test has nothing to measure on users with training interactions, so the figures are "
-            f"those of its {len(new.users):,} new users, such as {_example(self.ids_of(new.users))}"
-            f"; known ones are like {_example(past.users.ids[past.active.numpy()])}",
+            "test has nothing to measure for users with training interactions, so the figures are "
+            f"those of its {len(new.users):,} new users. If you did not expect that, check that "
+            f"the ids match: a test user is {_example(self.ids_of(new.users))}, and a training "
+            f"user is {_example(past.users.ids[past.active.numpy()])}",
             LeftOutWarning,
             stacklevel=3,
         )
@@ -161,11 +163,12 @@ class Evaluator:
         device: torch.device | None = None,
         model: Recommender | None = None,
     ) -> Measurements:
-        """Measure a scorer of the past's indices. Its ``model`` serves the new users."""
+        """Measure a scorer over the training indices. ``model`` makes the lists of new users."""
         held_out = self.held_out
         if scorer.size != held_out.truth.shape:
             raise ValueError(
-                f"the model has {scorer.size} (users, items), test {held_out.truth.shape}"
+                f"the model scores {scorer.size} users and items, but test has "
+                f"{held_out.truth.shape}; build the model for the graph that test was split from"
             )
         if model is not None:
             held_out = replace(held_out, fallback=Fallback(model._seen, model._collaborative))
@@ -190,23 +193,23 @@ class Evaluator:
     ) -> Measurements:
         """Measure what ``model.recommend(users, k, **options)`` gives."""
         self.check_options(options)
-        if not self._past.is_that_of(model):
-            self._require_full(f"{label} was fitted to other interactions than the training graph")
+        if not self._past.is_training_data_of(model):
+            self._require_full(f"{label} was not fitted to this training graph")
             self._warn_of_leak(model, label)
-        elif not (options or self._has_only_new_users):  # The same lists, with no detour by ids.
+        elif not (options or self._has_only_new_users):  # The same lists, without mapping ids.
             return self.of_scorer(model._scorer, seed, num_negatives, device, model)
         lists = self._served_lists(model if device is None else model.to(device), options)
         return self._measure(lists, lists)
 
     def of_table(self, table: ListTable, label: str = "the table") -> Measurements:
         """Measure lists as they are. A user who has none scores 0."""
-        self._require_full(f"{label} has finished lists")
+        self._require_full(f"{label} holds only the top items of each user")
         whole, lengths = self._whole, np.diff(table.pointers)
         owners, items = whole.users.indices(table.users), whole.items.indices(table.items)
         rows = torch.full((len(whole.users),), -1)
         rows[owners[owners >= 0]] = (owners >= 0).nonzero()[:, 0]
         self._warn_of_gaps(table, rows, items, label)
-        # An item that only the table has takes a place, and is no hit.
+        # An item that only the table has still takes up a rank, and is never a hit.
         entries = items.where(items >= 0, len(whole.items))[torch.from_numpy(table.entries)]
         starts, counts = torch.from_numpy(table.pointers), torch.from_numpy(np.append(lengths, 0))
 
@@ -219,10 +222,10 @@ class Evaluator:
         return self._measure(lists, lists)
 
     def check_options(self, options: Mapping[str, Any], train: HeteroData | None = None) -> None:
-        """Raise what ``recommend`` would, without waiting for a model of ``train``."""
+        """Raise any error that ``recommend`` would, before a model is fitted to ``train``."""
         if options:
             self._require_full(
-                worded(f"{next(iter(options))} shapes a list", "a rule shapes a list")
+                worded(next(iter(options)), "a list option") + " applies to a ranking of all items"
             )
         if options and train is not None:
             stand_in = popularity_of(train, self._past.seen)
@@ -231,7 +234,7 @@ class Evaluator:
     def _measure(
         self, lists: ListMaker, of_others: ListMaker, device: torch.device = CPU
     ) -> Measurements:
-        """``of_others`` makes the lists of the users who are in no default figure."""
+        """``of_others`` makes the lists of the users who count only in the segments."""
         whole, (num_users, num_items) = self._whole, self._everything.truth.shape
         segments = Segments(self._everything.truth, whole.seen, whole.active, self._ks)
 
@@ -247,7 +250,7 @@ class Evaluator:
         rows = segments.rows()
         if whole.seen.num_entries:
             return replace(measured, segments=rows)
-        # With no past, nobody can say who is new or what is popular.
+        # Without training interactions, it is unknown who is new and what is popular.
         own = {name: value for name, value in measured.overall.items() if name in self._custom}
         return replace(measured, segments={ALL_USERS: rows[ALL_USERS]}, overall=own)
 
@@ -267,7 +270,7 @@ class Evaluator:
         return lists
 
     def _later_pairs(self, model: Recommender, users: Tensor) -> pd.DataFrame:
-        """The pairs that count as seen and that ``model`` has not, such as those of validation."""
+        """Return the seen pairs that ``model`` was not fitted to, such as validation pairs."""
         seen = self._everything.had or self._everything.excluded
         rows, items = seen.take_rows(users).indices()
         user_ids, item_ids = self._whole.users.ids.take(users.numpy()), self._whole.items.ids
@@ -290,7 +293,7 @@ class Evaluator:
         if self._protocol != "full":
             raise ValueError(
                 f"{reason}, so it cannot be measured on sampled items; leave out "
-                f"{named('protocol')}"
+                f"{named('protocol')} to rank all items"
             )
 
     def _warn_of_leak(self, model: Recommender, label: str) -> None:
@@ -301,32 +304,33 @@ class Evaluator:
         warn_of_leak(model._seen.contains(users[known], items[known]), self.held_out, "test", label)
 
     def _warn_of_gaps(self, table: ListTable, rows: Tensor, items: Tensor, label: str) -> None:
-        """Each of these would make another system look worse than it is."""
+        """Warn of anything that would make the table's system look worse than it is."""
         users, longest = self.held_out.users, int(np.diff(table.pointers).max())
         lacking, messages = users[rows[users] < 0], []
         if len(lacking):
             messages.append(
                 f"{label} has no list for {len(lacking):,} of the {len(users):,} users, such as "
                 f"{_example(self.ids_of(lacking))}, and they score 0"
-                + f"; its own users are like {_example(table.users)}"
+                + f"; check the ids, since its own users look like {_example(table.users)}"
                 * (len(lacking) == len(users))
             )
         if (items < 0).all():
             messages.append(
-                f"the items of {label} are like {_example(table.items)}, and none is among the "
-                f"test's, which are like {_example(self._whole.items.ids)}"
+                f"none of the items in {label} is in the training or test data; check the ids, "
+                f"since its items look like {_example(table.items)} and the data's look like "
+                f"{_example(self._whole.items.ids)}"
             )
         if longest < min(max(self._ks), len(table.items)):
             messages.append(
                 f"{label} has at most {longest} items for a user, and the top {max(self._ks)} are "
-                f"measured; to be fair to it, pass {worded('k=', '-k ')}{longest}"
+                f"measured; for a fair comparison, pass {worded('k=', '-k ')}{longest}"
             )
         for message in messages:
             warnings.warn(message, stacklevel=4)
 
 
 def list_options(keywords: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the keywords that are ``recommend``'s, in a form that can be read many times."""
+    """Return the keywords that belong to ``recommend``, with iterators turned into lists."""
     return {
         name: list(value) if isinstance(value, Iterator) else value
         for name, value in keywords.items()
@@ -335,7 +339,7 @@ def list_options(keywords: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def popularity_of(graph: HeteroData, seen: SparseMatrix) -> Recommender:
-    """Return the ``popularity`` model at no cost. Nobody may write to ``graph`` while it lives."""
+    """Return the ``popularity`` model without a fit. It shares ``graph``, which must not change."""
     return Recommender._of(Fitted(Popularity(seen), PopularityRecipe()), graph, seen)
 
 

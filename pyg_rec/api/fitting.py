@@ -1,3 +1,5 @@
+"""``fit``: from a graph and a recipe to a ``Recommender``."""
+
 import copy
 import inspect
 import warnings
@@ -53,43 +55,74 @@ def fit(
     progress: bool = True,
     **settings: Any,
 ) -> Recommender:
-    """Fit a recipe, or train your own model in place.
+    """Fit a recommender to a graph of interactions.
 
-    With ``val``, training stops early on it. With ``epochs`` and no ``val``, it trains once on all
-    edges. With neither, it holds out a validation set, chooses on that, and refits on all edges.
-    It warns of an argument that the recipe has no use for, and of weights that it ignores.
+    A recipe is a named model together with its training settings. Some settings, such as the
+    number of epochs, are chosen on validation data unless you set them. If you pass ``val``, they
+    are chosen on ``val``. Otherwise ``fit`` holds out a validation split of ``graph``, chooses on
+    that split, and then refits on all interactions. If nothing is left to choose, as when you pass
+    ``epochs``, it trains once on all interactions.
+
+    It warns if the recipe ignores an argument that you passed, or the interactions' weights.
 
     Args:
-        graph: The interactions. Its ``edge_label_index``, if it has one, is the supervision.
-        recipe: A recipe's name; a :class:`~pyg_rec.nn.Model`; a function that builds one from the
-            training graph, whose keywords are then settings; or a fitted model's ``recipe``.
-        val: Held-out pairs to make choices on. They are never trained on.
-        metric: What those choices maximise, by full ranking. It is a name such as
-            ``"recall@10"``, or one of ``evaluate``'s ``metrics``.
+        graph: The interactions, as ``read_interactions``, a dataset or a split returns them. If the
+            graph has an ``edge_label_index``, the loss is computed on those pairs.
+        recipe: The name of a recipe, such as ``"ease"`` or ``"lightgcn"``. The default, ``"auto"``,
+            tries several and keeps the best. You can also pass a :class:`~pyg_rec.nn.Model`, which
+            is trained in place; a factory, which is a function ``build(graph, ...)`` that returns a
+            new ``Model`` and whose keyword arguments become settings; or a fitted model's
+            ``recipe`` attribute, to reuse the settings that were chosen for it.
+        val: Held-out interactions for early stopping and for choosing settings. They are never
+            trained on. Only users who have training interactions count.
+        metric: The validation metric to maximise, with all items ranked. It is a name such as
+            ``"recall@10"``, or a custom metric as in the ``metrics`` argument of ``evaluate``.
         seed: Seeds the validation split, a recipe's initial weights, the batches and dropout.
-        device: ``"cpu"``, ``"cuda"``, or one GPU such as ``"cuda:1"``. The result stays there. By
-            default, the GPU that your own model or the graph is on, or else the CPU.
-        distributed: Whether the processes that torchrun started share this fit. By default they
-            do, if there are several; with ``False`` each fits alone.
-        callback: Gets the model and the history's row after each epoch. It may add to the row, and
-            return ``True`` to stop.
-        checkpoint: A file that is written after each epoch. If it is there, the fit resumes from
-            it, and ends with the same weights as an unbroken one.
-        on_interrupt: On Ctrl-C, ``"keep"`` warns and returns the best model so far. A loop over
-            several fits should ``"raise"``, so that it stops and takes no half-trained model.
-            A function is given that model, to save it for instance, before the interrupt is raised.
-        refit_on: More interactions of the same users and items, such as the graph that was split.
-            What was chosen on ``graph`` is then fitted to these, and that model is returned.
-        before_refit: Gets the model of ``graph``, to evaluate it for instance, before that is
-            freed for the refit. It may return ``True`` to skip the refit and have that model.
-        progress: Whether to show a progress bar on standard error.
-        **settings: Override the recipe's own, such as ``epochs``, ``lr``, ``loss`` or ``sampler``.
+        device: ``"cpu"``, ``"cuda"``, or one GPU such as ``"cuda:1"``. The fitted model stays on
+            it. The default is the GPU that your own model or the graph is on, or else the CPU.
+        distributed: Whether the processes that ``torchrun`` started train one model together. By
+            default they do, if there are several. With ``False``, each process fits its own model.
+        callback: A function ``callback(model, row)`` that is called after each epoch with the
+            ``Model`` and that epoch's row of the history, as a dict. It may add entries to the row,
+            and may return ``True`` to stop training.
+        checkpoint: The path of a file that is written after each epoch. If the file exists, the fit
+            resumes from it, and ends with the same weights as an uninterrupted fit.
+        on_interrupt: What Ctrl-C does. ``"keep"`` warns and returns the best model so far.
+            ``"raise"`` raises ``KeyboardInterrupt``; use it in a loop over several fits, so that
+            the loop stops. A function is called with the best model so far, for example to save it,
+            and then ``KeyboardInterrupt`` is raised.
+        refit_on: A larger graph with the same users and items, usually the one that ``graph`` was
+            split from. The settings that were chosen on ``graph`` are refitted on it, and that
+            second model is returned. Unlike a second call of ``fit``, this reuses the trained
+            ranker of a two-stage model, and one ``checkpoint`` covers both fits.
+        before_refit: A function that is called with the first model, for example to evaluate it on
+            a test set, before that model is freed. If it returns ``True``, ``fit`` skips the refit
+            and returns the first model. It requires ``refit_on``.
+        progress: Whether to show progress on standard error.
+        **settings: Settings of the recipe, such as ``epochs``, ``lr``, ``loss`` or ``sampler``.
+
+    Returns:
+        The fitted :class:`Recommender`. Its ``recipe`` holds the chosen settings, and its
+        ``history`` has a row for each epoch or for each candidate that was tried.
+
+    Example:
+        >>> import pandas as pd, pyg_rec
+        >>> orders = pd.DataFrame({
+        ...     "user": ["ann", "ann", "bob", "bob", "cy"],
+        ...     "item": ["tea", "jam", "tea", "oat", "jam"],
+        ... })
+        >>> data = pyg_rec.read_interactions(orders, verbose=False)
+        >>> model = pyg_rec.fit(data, "ease", l2=1.0)
+        >>> model.recommend("cy", k=1)["item"].tolist()
+        ['tea']
+        >>> pyg_rec.fit(data, "lightgcn", epochs=2, progress=False).history["epoch"].tolist()
+        [1, 2]
     """
     graph = with_edge_index(graph)
     check_graph(graph)
     place = scorer_on if device is None else scorer_on_or_warn
     device = usual_device(recipe, graph) if device is None else device
-    group = join_group(distributed, device)  # First, since it decides which card "cuda" means.
+    group = join_group(distributed, device)  # First, since it decides which GPU "cuda" means.
     settings = {name: _setting_copy(value) for name, value in settings.items()}
     chosen, device = recipe_for(group, recipe, settings), checked_device(device)
     check_not_hidden(chosen, fit)
@@ -109,8 +142,8 @@ def fit(
     given = [*settings, *(name for name, value in optional.items() if value is not None)]
     given += ["metric"] * (metric != DEFAULT_METRIC)
     warn_of_unused(chosen, given, has_val=val is not None)
-    for name in sorted((idle := chosen.unused_for(graph)).keys() & given):
-        warnings.warn(f"{chosen.name} ignores {name}, since {idle[name]}", stacklevel=2)
+    for name in sorted((unused := chosen.unused_for(graph)).keys() & given):
+        warnings.warn(f"{chosen.name} ignores {name}, since {unused[name]}", stacklevel=2)
     forget(graph[EDGE].edge_index)
     users, items, seen = IdMap.of(graph, USER), IdMap.of(graph, ITEM), seen_matrix(graph)
     validation = (
@@ -184,36 +217,39 @@ def recipe_for(group: Group | None, recipe: Any, settings: Mapping[str, Any]) ->
             )
     chosen = make_recipe(recipe, settings)
     if group is not None and not chosen.can_distribute:
-        able = ", ".join(name for name, kind in registered("recipe").items() if kind.can_distribute)
+        suitable = ", ".join(
+            name for name, kind in registered("recipe").items() if kind.can_distribute
+        )
         raise ValueError(
-            f"{chosen.name} cannot be distributed; fit it without torchrun, or choose one of {able}"
+            f"{chosen.name} cannot be distributed; fit it without torchrun, or choose one of "
+            f"{suitable}"
         )
     return chosen
 
 
 def check_not_hidden(recipe: Recipe, function: Callable[..., Any]) -> None:
-    """Refuse a setting that ``function`` would take for its own keyword, and never pass on."""
+    """Refuse a recipe that has a setting with the same name as an argument of ``function``."""
     if hidden := recipe.settings().keys() & inspect.signature(function).parameters.keys():
         raise ValueError(
             f"{recipe.name} has the setting {min(hidden)!r}, which is also a keyword of "
-            f"{function.__name__}, so it would never be given it; rename it"
+            f"{function.__name__}, so its value would never reach the recipe; rename the setting"
         )
 
 
 def _checked_refit_graph(refit_on: HeteroData, graph: HeteroData, recipe: Recipe) -> HeteroData:
-    """The nodes must be the same, since Ctrl-C puts the first fit's weights on this graph."""
+    """Require the same nodes, since Ctrl-C puts the first fit's weights on this graph."""
     if recipe.holds_model:
         raise ValueError(
-            "refit_on needs a new model, and your own Model is trained in place; pass a function "
-            "that builds it"
+            "refit_on needs a second, untrained model, but a Model instance is trained in place; "
+            "pass a function that builds the Model from the graph"
         )
     refit_on = with_edge_index(refit_on)
     check_graph(refit_on, "refit_on")
     for side in (USER, ITEM):
         if not IdMap.of(refit_on, side).ids.equals(IdMap.of(graph, side).ids):
             raise ValueError(
-                f"refit_on must have the {side}s of graph, in the same order, as the graph that "
-                "was split does; for other data, use fit(data, model.recipe) or model.update"
+                f"refit_on must have the same {side}s as graph, in the same order. Pass the graph "
+                "that was split; for other data, use fit(data, model.recipe) or model.update"
             )
     refit_on = graph_on(refit_on, CPU)
     forget(refit_on[EDGE].edge_index)
@@ -227,7 +263,7 @@ def usual_device(recipe: object, graph: HeteroData) -> torch.device:
 
 
 def promise_unchanged(graph: HeteroData) -> None:
-    """Say that nobody will write to ``graph``, so that a model of it needs no copy of its own."""
+    """Mark ``graph`` as never modified, so that a fitted model keeps it without a copy."""
     graph._stays_unchanged = True
 
 
@@ -248,6 +284,6 @@ def _graph_copy(graph: HeteroData) -> HeteroData:
 
 
 def _setting_copy(setting: object) -> object:
-    """The fitted recipe keeps its settings, so a list such as ``alpha`` cannot stay shared."""
+    """Copy a list or an array, so that a later change to it cannot alter the fitted recipe."""
     is_container = isinstance(setting, list | np.ndarray | torch.Tensor)
     return copy.deepcopy(setting) if is_container else setting

@@ -1,4 +1,4 @@
-"""The test set of a fit that is to be measured: the user's own, or one that is held out."""
+"""Test sets: one that is held out of a graph, or the user's own, matched to a training graph."""
 
 from torch_geometric.data import HeteroData
 
@@ -29,7 +29,7 @@ def hold_out(graph: HeteroData, protocol: str, seed: int) -> tuple[HeteroData, H
     which = "the latest" if predicts_future(graph) else "a random"
     train, test = hold_out_share(graph, TEST_SHARE, seed)
     if has_leading_events(graph):
-        return train, test, "what each user took after a random moment before their last basket"
+        return train, test, "each user's target events after a random time in their history"
     if has_log(graph) and (predicts_future(graph) or not is_ordered(graph)):
         return train, test, f"{which} {'basket' if 'time' in graph[EDGE] else 'row'} of each user"
     return train, test, f"{which} {TEST_SHARE:.0%} of each user's interactions"

@@ -1,4 +1,4 @@
-"""What is left of a fit that is cut short: a checkpoint to resume, and the best model so far."""
+"""Recovering from an interrupted fit: the checkpoint to resume, and the best model so far."""
 
 import inspect
 import warnings
@@ -41,7 +41,7 @@ def open_checkpoint(
     seed: int,
     group: Group | None = None,
 ) -> Checkpoint:
-    """``refit_on`` is the graph of a second fit that the same file is to cover."""
+    """Open this fit's checkpoint. The same file also covers a second fit to ``refit_on``."""
     identity: Tree = {"recipe": recipe.name, "seed": int(seed), "metric": metric}
     for name, value in settings_record(recipe).items():
         if (packed := PackedTree({name: value})).tensors:
@@ -71,8 +71,9 @@ def open_checkpoint(
     ]
     if resumes and names:
         warnings.warn(
-            f"resuming from {str(path)!r}, which cannot tell whether your own code "
-            f"({', '.join(names)}) or its settings have changed since; if so, delete the file",
+            f"resuming from {str(path)!r}. A checkpoint cannot tell whether your own code "
+            f"({', '.join(names)}) or its settings have changed since it was written; if they "
+            "have, delete the file and fit again",
             stacklevel=4,
         )
     if model is not None:
@@ -84,13 +85,14 @@ def open_checkpoint(
 
 @training_mode()
 def best_so_far(best: BestSoFar, graph: HeteroData, seed: int) -> Fitted | None:
-    """The best weights on the whole of ``graph``, or ``None`` if no epoch had ended."""
+    """Return the best weights as a model of all of ``graph``, or ``None`` if no epoch ended."""
     recipe: Any = best.settings
     if recipe is None:
         return None
     model, weights = recipe.untrained(graph, seed), storable(best.weights)
     if not recipe.holds_model and own_modules(model):
-        # What changes with the edges, such as an adjacency, stays as it was built for all of them.
+        # Do not load buffers that depend on the edges, such as an adjacency matrix. They are found
+        # by building the model again for fewer edges.
         fewer = keep_edges(graph, torch.arange(graph[EDGE].num_edges) % 10 > 0)
         whole, other = model.state_dict(), recipe.untrained(fewer, seed).state_dict()
         trained = {name for name, part in model.named_parameters() if part.requires_grad}
@@ -103,7 +105,7 @@ def best_so_far(best: BestSoFar, graph: HeteroData, seed: int) -> Fitted | None:
 
 
 def _own_settings(name: str, code: Any) -> Tree:
-    """The plain values that a function of the user's own is bound to, or has as defaults.
+    """Return the scalar defaults and ``partial`` arguments of a user's function.
 
     An object's attributes are left out, since they may be counters and not settings.
     """

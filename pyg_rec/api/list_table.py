@@ -1,4 +1,4 @@
-"""Lists that another system made, as a table of user, item, and rank or score."""
+"""Recommendations that another system made, as a table of user, item, and rank or score."""
 
 import os
 import re
@@ -50,12 +50,12 @@ def is_frame(value: object) -> bool:
 
 
 def read_lists(source: Any, read_options: Mapping[str, Any] | None = None) -> ListTable:
-    """Read a frame or a file. Its id columns have usual names, or those of ``read_options``."""
+    """Read a frame or a file whose id columns have common names, or those in ``read_options``."""
     known = read_options or {"names": {}, "arguments": {}}
     with rereadable(source) as local:
         try:
             rows, role = _rows(local, known["names"], "utf-8")
-        except ValueError:  # One system's exports share an encoding, and the test is one of them.
+        except ValueError:  # Try the test table's encoding, as one system may export both.
             if "encoding" not in known["arguments"]:
                 raise
             rows, role = _rows(local, known["names"], known["arguments"]["encoding"])
@@ -70,15 +70,16 @@ def read_lists(source: Any, read_options: Mapping[str, Any] | None = None) -> Li
     if is_repeat.any():
         warnings.warn(
             f"{int(is_repeat.sum()):,} rows of {rows.table.name} repeat an item in a user's list; "
-            "only its best place counts",
+            "only its best rank counts",
             stacklevel=4,
         )
         owners, entries, keys = owners[~is_repeat], entries[~is_repeat], keys[~is_repeat]
     if role == "rank" and (ties := (np.diff(owners) == 0) & (np.diff(keys) == 0)).any():
         user = users[owners[ties.argmax()] :][:1].tolist()[0]
         warnings.warn(
-            f"in {rows.table.name}, the user {shorten(user)} has two items of one rank; such items "
-            "are taken in the order of their rows. If it holds several days' lists, keep one day's",
+            f"in {rows.table.name}, the user {shorten(user)} has two items with the same rank; "
+            "such items are taken in the order of their rows. If the table holds the lists of "
+            "several days, keep only one day",
             stacklevel=4,
         )
     return ListTable(users, items, owners.searchsorted(np.arange(len(users) + 1)), entries)
@@ -93,7 +94,7 @@ def _rows(source: Any, id_names: Mapping[str, str], encoding: str) -> tuple[Rows
             columns[role] = id_names[role]
     order = next((name for name in _ORDERS if matches(names, "", name)), None)
     mistake = (
-        "a table of lists needs the columns user, item, and rank or score, but "
+        "a table of recommendations needs the columns user, item, and rank or score, but "
         f"{table.name} has {shorten(table.names, 200) if names else 'no header'}"
     )
     if order is None:
@@ -101,4 +102,4 @@ def _rows(source: Any, id_names: Mapping[str, str], encoding: str) -> tuple[Rows
     try:
         return Rows(source, Request({**columns, _ORDERS[order]: order}, encoding)), _ORDERS[order]
     except UnknownColumnError as error:
-        raise ValueError(f"{mistake}; rename them") from error
+        raise ValueError(f"{mistake}; rename its columns") from error

@@ -1,4 +1,4 @@
-"""A table of results as Markdown or LaTeX, in which the caller's names stay text."""
+"""A table of results as Markdown or LaTeX, with the caller's labels escaped."""
 
 import math
 import re
@@ -18,7 +18,7 @@ class Cell(NamedTuple):
     mean: float
     std: float
     is_best: bool
-    is_close: bool  # It cannot be told from the best.
+    is_close: bool  # Not significantly different from the best.
 
     def text(self, bold: str, dagger: str, plus_minus: str) -> str:
         if math.isnan(self.mean):

@@ -1,3 +1,5 @@
+"""``tune``: hyperparameter search on validation data."""
+
 import copy
 import math
 import sys
@@ -17,7 +19,7 @@ from pyg_rec._progress import progress_bar
 from pyg_rec._wording import named
 from pyg_rec.api.fitting import check_not_hidden, usual_device
 from pyg_rec.api.holdout import aligned_test
-from pyg_rec.api.proposing import Point, Proposer
+from pyg_rec.api.optuna_search import OptunaSearch, Point
 from pyg_rec.data.graph import graph_on, with_edge_index
 from pyg_rec.data.validation import check_graph
 from pyg_rec.evaluation.custom_metrics import MetricSpec
@@ -31,19 +33,28 @@ from pyg_rec.training.loop import Run
 from pyg_rec.training.loss_modules import restoring_losses
 from pyg_rec.training.stopping import BestSoFar
 
-_USUAL_TRIALS = 20
-_HOPELESS = 10  # So many failures and no success: the fault is not in the searched settings.
+_DEFAULT_TRIALS = 20
+_MAX_FAILURES = 10  # If the first trials all fail, the searched settings are not the cause.
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Tuning:
-    """Printing it gives the best trials.
+    """Hold the results of ``tune``. Print it to see the five best trials.
 
     Attributes:
-        recipe: The best trial's, with its number of epochs. Give it to ``fit``.
-        trials: A row for each, in order: its settings, its validation metric, its ``seconds``, and
-            the ``error`` if it failed.
-        metric: The name of that metric.
+        recipe: The recipe with the best trial's settings, including its best number of epochs. Pass
+            it to ``fit``.
+        trials: A frame with a row for each trial, in the order that they ran. It has the searched
+            settings, the validation metric, the ``seconds`` taken, and the ``error`` if the trial
+            failed.
+        metric: The name of the validation metric, which is a column of ``trials``.
+
+    Example:
+        >>> import pyg_rec
+        >>> data = pyg_rec.datasets.SyntheticCommunities(100, 200)[0]
+        >>> result = pyg_rec.tune(data, "ease", {"l2": [1, 100]}, progress=False)
+        >>> list(result.trials.columns)
+        ['l2', 'ndcg@20', 'seconds', 'error']
     """
 
     recipe: Recipe
@@ -79,33 +90,49 @@ def tune(
     progress: bool = True,
     **settings: Any,
 ) -> Tuning:
-    """Search a recipe's settings on validation data, with Optuna. It needs the ``tune`` extra.
+    """Search for a recipe's best hyperparameters on validation data, with Optuna.
 
-    Ctrl-C ends the search with a warning, and keeps the finished trials.
+    It needs the ``tune`` extra. Ctrl-C ends the search with a warning, and keeps the finished
+    trials. No model is kept, so pass the result's ``recipe`` to ``fit``.
 
     Args:
-        graph: The interactions.
-        recipe: As for ``fit``. Each trial calls your factory, or trains a copy of your own model.
-        space: For each setting, a list of choices, a tuple ``(low, high)``, or an Optuna
-            distribution. A range of two integers gives integers, and one that spans a factor of
-            ten is searched on a log scale. By default the recipe's usual space, and then the first
-            trial is the recipe as it is.
-        trials: The most to make. By default 20, or as many as ``time_budget`` allows.
-        time_budget: Seconds after which no trial starts, and the running one starts no epoch.
-        val: Held-out pairs to judge trials on. By default, the split that ``fit`` would make.
-        metric: What the search maximises, by full ranking. It is a name such as
-            ``"recall@10"``, or one of ``evaluate``'s ``metrics``.
-        seed: Fixes the search, and is the seed of every trial.
-        device: As for ``fit``.
-        progress: Whether to report on standard error: with a bar, or in a log with plain lines.
-        **settings: Keywords of the recipe that hold for every trial, and are not searched.
+        graph: The interactions, or the training graph if ``val`` is given.
+        recipe: Any recipe that ``fit`` takes. A factory is called for each trial, and a
+            :class:`~pyg_rec.nn.Model` is copied for each trial.
+        space: A dict from each setting to a list of choices, a range ``(low, high)`` or an Optuna
+            distribution. A range of two integers gives integers. A range whose ``high`` is at least
+            ten times its positive ``low`` is searched on a log scale. By default the recipe's own
+            search space is used, and the first trial has the recipe's default settings.
+        trials: The maximum number of trials. The default is 20, or as many as ``time_budget``
+            allows. The search ends sooner if it has tried every combination.
+        time_budget: A limit in seconds. After it, no trial starts, and the running trial stops at
+            the end of its epoch.
+        val: Held-out interactions to score the trials on. The default is the validation split that
+            ``fit`` would make.
+        metric: The validation metric to maximise, with all items ranked. It is a name such as
+            ``"recall@10"``, or a custom metric as in the ``metrics`` argument of ``evaluate``.
+        seed: Seeds the search, the validation split and every trial.
+        device: Where to train and rank, as for ``fit``.
+        progress: Whether to show progress on standard error.
+        **settings: Settings of the recipe that are fixed for every trial, and are not searched.
+
+    Returns:
+        A :class:`Tuning`, with the best ``recipe`` and a frame of all ``trials``.
+
+    Example:
+        >>> import pyg_rec
+        >>> data = pyg_rec.datasets.SyntheticCommunities(100, 200)[0]
+        >>> result = pyg_rec.tune(data, "itemknn", {"num_neighbors": [1, 20]}, progress=False)
+        >>> result.recipe.num_neighbors
+        20
+        >>> model = pyg_rec.fit(data, result.recipe, progress=False)
     """
     start, graph = time.perf_counter(), with_edge_index(graph)
     check_graph(graph)
     if trials is not None:
         check_count("trials", trials)
     if time_budget is None:
-        trials, time_budget = trials or _USUAL_TRIALS, math.inf
+        trials, time_budget = trials or _DEFAULT_TRIALS, math.inf
     else:
         check_number(named("time_budget"), time_budget)
     metric = validation_metric(metric)
@@ -114,8 +141,8 @@ def tune(
     graph = graph_on(graph, CPU)
     searched = _searched_space(base, graph, space, settings)
     check_not_hidden(base, tune)
-    proposer = Proposer(searched, seed)
-    # A searched value may give a setting its use, as an optimizer does its betas.
+    search = OptunaSearch(searched, seed)
+    # Warn only of settings that no trial uses. For example, betas depends on the optimizer.
     variants, unused = _variants(base, searched), {*settings, *(space or ())}
     unused.intersection_update(*(variant.unused_arguments(True) for variant in variants))
     warn_of_unused(variants[0], unused, has_val=True)
@@ -126,29 +153,32 @@ def tune(
 
     validation = Validation(held_out, metric).for_model(base.collaborative)
     run = Run(seed=seed, device=device, callback=is_late)
-    as_it_is: list[Point] = [{}] if space is None else []
+    defaults: list[Point] = [{}] if space is None else []
     done: list[_Trial] = []
     try:
         with progress_bar(progress, desc=base.name, total=trials, unit="trial") as bar:
-            for point in islice(chain(as_it_is, proposer), trials):
+            for point in islice(chain(defaults, search), trials):
                 trial = _try(
-                    base.with_settings(**proposer.settings_at(point)), graph, validation, run
+                    base.with_settings(**search.settings_at(point)), graph, validation, run
                 )
                 done.append(trial)
-                tried = point or proposer.point_of(_values(trial.recipe, searched))
+                tried = point or search.point_of(_values(trial.recipe, searched))
                 if tried is not None:
-                    proposer.report(tried, trial.value)
+                    search.report(tried, trial.value)
                 values = [trial.value for trial in done if trial.error is None]
                 bar.set_postfix({metric: max(values, default=math.nan)}, refresh=False)
                 bar.update()
                 if progress and bar.disable:
                     print(f"trial {len(done)}: {metric} {trial.value:.4g}", file=sys.stderr)
-                if is_late() or (not values and len(done) == _HOPELESS):
+                if is_late() or (not values and len(done) == _MAX_FAILURES):
                     break
     except KeyboardInterrupt:
         if all(trial.error for trial in done):
             raise
-        warnings.warn(f"the search was interrupted after {len(done)} trials", stacklevel=3)
+        warnings.warn(
+            f"the search was interrupted after {len(done)} trials; the result is the best of those",
+            stacklevel=3,
+        )
     return _result(done, searched, metric)
 
 
@@ -156,20 +186,26 @@ def _searched_space(
     recipe: Recipe, graph: HeteroData, space: Mapping[str, Any] | None, fixed: Mapping[str, Any]
 ) -> Space:
     if space is None:
-        usual, fixed_or_idle = recipe.search_space(graph), {*fixed, *recipe.unused_arguments(True)}
-        space = {name: values for name, values in usual.items() if name not in fixed_or_idle}
+        usual, fixed_or_unused = (
+            recipe.search_space(graph),
+            {*fixed, *recipe.unused_arguments(True)},
+        )
+        space = {name: values for name, values in usual.items() if name not in fixed_or_unused}
     elif not isinstance(space, Mapping):
         raise TypeError(f"space must be a dict, such as {{'lr': (1e-4, 1e-1)}}, got {space!r}")
     for name in space:
         if name in fixed:
             raise ValueError(f"{name} is both in space and fixed at {fixed[name]!r}; keep one")
     if not space:
-        raise ValueError(f"there is nothing to search: no setting of {recipe.name} is left open")
+        raise ValueError(
+            f"there is nothing to search: the search space of {recipe.name} is empty, or all of "
+            "its settings are fixed; name a setting to search, or leave one unset"
+        )
     return dict(space)
 
 
 def _variants(recipe: Recipe, space: Space) -> list[Recipe]:
-    """The recipe with each choice, and each end of a range. A bad one raises before the search."""
+    """Build the recipe with each choice and each end of a range, so a bad value raises early."""
     variants = []
     for name, values in space.items():
         if not isinstance(values, list | tuple):
@@ -189,7 +225,7 @@ def _split(graph: HeteroData, val: HeteroData | None, seed: int) -> tuple[Hetero
 
 
 def _try(recipe: Recipe, graph: HeteroData, validation: Validation, run: Run) -> _Trial:
-    """Keeps no model, since two may not fit in memory together."""
+    """Run one trial. Its model is not kept, since two may not fit in memory together."""
     run = replace(run, validation=validation, best=BestSoFar())
     start, own = time.perf_counter(), recipe.own_model
     try:
@@ -212,7 +248,8 @@ def _result(trials: list[_Trial], space: Space, metric: str) -> Tuning:
         raise errors[0]
     if errors:
         warnings.warn(
-            f"{len(errors)} of {len(trials)} trials failed; the first: {errors[0]}", stacklevel=4
+            f"{len(errors)} of {len(trials)} trials failed; the first error was: {errors[0]}",
+            stacklevel=4,
         )
     names = [*space, "epochs"] if hasattr(trials[0].recipe, "epochs") else space
     table = pd.DataFrame([_values(trial.recipe, names) for trial in trials]).rename_axis("trial")

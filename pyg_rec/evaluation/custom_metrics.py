@@ -18,7 +18,7 @@ from pyg_rec.storage.values import is_scalar
 
 @dataclass(frozen=True)
 class TopLists:
-    """Some users' lists, as a metric's function is given them. All are on the CPU."""
+    """The lists of a block of users, as a custom metric receives them, on the CPU."""
 
     users: Tensor  # [lists] indices.
     items: Tensor  # [lists, k] indices, best first, with -1 after a short list's end.
@@ -36,9 +36,10 @@ MetricSpec = str | nn.Module | Callable[[TopLists], Any] | Mapping[str, Any]
 
 
 class CustomMetric(str):
-    """A metric's name that also carries its code, so it goes wherever a built-in name does.
+    """A metric's name that also carries its code, so it can be passed in place of a built-in name.
 
-    Its ``function`` gives a value for each list. One without has only an overall value.
+    ``function`` gives a value for each list. It is ``None`` for a metric such as coverage, which
+    has one value for all lists together.
     """
 
     k: int
@@ -66,7 +67,10 @@ class CustomMetric(str):
                 f"lists, got shape {list(values.shape)}"
             )
         if not values.isfinite().all():
-            raise ValueError(f"the metric {self} returned values that are not finite")
+            raise ValueError(
+                f"the metric {self} returned values that are not finite; check it for a "
+                "division by zero"
+            )
         return values
 
     def overall(self, blocks: Sequence[TopLists]) -> float:
@@ -80,7 +84,10 @@ class CustomMetric(str):
                 rows, items = lists.relevant[:, full[lists.relevant[0]]]
                 metric.update(lists.items[full], torch.stack([full.cumsum(0)[rows] - 1, items]))
         if short == total:
-            raise ValueError(f"{self} needs lists of {self.k} items, and no user has so many left")
+            raise ValueError(
+                f"{self} needs lists of {self.k} items, but no user has that many items left to "
+                "rank; use a smaller k"
+            )
         if short:
             warnings.warn(
                 f"{self} leaves out {short:,} of {total:,} users, who have fewer than {self.k} "
@@ -101,8 +108,8 @@ def custom_metrics(given: Any, ks: Sequence[int]) -> list[CustomMetric]:
         named = [(None, one) for one in ([given] if is_one else given)]
     metrics = [metric for name, one in named for metric in _at_cutoffs(name, one, ks)]
     for position, metric in enumerate(metrics):
-        takes_ours = metric.source is not None and metric.partition("@")[0] in BUILT_IN
-        if takes_ours or metric in metrics[:position]:
+        shadows_built_in = metric.source is not None and metric.partition("@")[0] in BUILT_IN
+        if shadows_built_in or metric in metrics[:position]:
             raise ValueError(
                 f"two metrics are named {metric}; name yours in a dict, such as {{'mine': metric}}"
             )
@@ -150,7 +157,7 @@ def _built_in(name: str, k: int, lists: TopLists) -> Tensor:
 
 
 def _function_name(function: Any) -> str:
-    if isinstance(function, partial):  # Its settings tell it from another, also in a checkpoint.
+    if isinstance(function, partial):  # The keywords distinguish two partials of one function.
         settings = [
             f"{key}={value}" for key, value in function.keywords.items() if is_scalar(value)
         ]
@@ -163,10 +170,15 @@ def _from_pyg(name: str | None, metric: Any) -> CustomMetric:
 
     label, cutoff = split_name(name or type(metric).__name__)
     if cutoff not in (None, metric.k):
-        raise ValueError(f"the metric {name} is named for another cutoff than its k={metric.k}")
+        raise ValueError(
+            f"the metric name {name!r} has a cutoff that differs from the metric's k={metric.k}; "
+            f"name it {label!r}"
+        )
     if getattr(metric, "weighted", False):
-        raise ValueError(f"{metric!r} needs weights, and held-out pairs have none; drop weighted=")
-    metric = copy.deepcopy(metric).cpu()  # The caller's keeps its state.
+        raise ValueError(
+            f"{metric!r} needs weights, but held-out pairs have none; pass weighted=False"
+        )
+    metric = copy.deepcopy(metric).cpu()  # The caller's object keeps its state.
     is_mean = all(
         getattr(type(metric), method) is getattr(LinkPredMetric, method)
         for method in ("update", "compute")

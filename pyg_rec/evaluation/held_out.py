@@ -1,4 +1,4 @@
-"""A validation or test graph, in the indices of the model that it judges."""
+"""A validation or test graph, converted to the indices of the model that is measured on it."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from pyg_rec._random import generator_for
+from pyg_rec._wording import named
 from pyg_rec.data.graph import (
     EDGE,
     ITEM,
@@ -36,14 +37,22 @@ if TYPE_CHECKING:
 
 
 class LeftOutWarning(UserWarning):
-    """Some held-out pairs are not in the default figures."""
+    """Some held-out pairs are left out of the main metrics."""
 
 
 @dataclass(frozen=True)
 class HeldOut:
-    """[users, items] matrices: the pairs to find, those not to rank, and those labelled 0.
+    """Held-out data, as sparse matrices of shape [users, items].
 
-    ``fallback`` fills the lists as serving would. A bare scorer is never served, and has none.
+    Attributes:
+        truth: The held-out pairs, which a model should rank highly.
+        excluded: The pairs that are never ranked, such as training pairs.
+        listed: The pairs with the label 0, which the sampled protocol may use as negatives.
+        dropped: The numbers of held-out pairs that were left out as ``unknown`` or ``seen``.
+        fallback: Fills lists with popular items, as serving does. A scorer alone has none.
+        had: The seen pairs, if repeats are predicted. They are then ranked and not excluded.
+        weights: The weight of each held-out pair in training a ranker.
+        has_only_new_users: Whether no held-out pair has a user with training interactions.
     """
 
     truth: SparseMatrix
@@ -51,15 +60,16 @@ class HeldOut:
     listed: SparseMatrix
     dropped: dict[str, int] = field(default_factory=dict)
     fallback: Fallback | None = None
-    had: SparseMatrix | None = None  # The seen pairs, where they are ranked, as items repeat.
-    weights: SparseMatrix | None = None  # How much each pair to find counts in training a ranker.
+    had: SparseMatrix | None = None
+    weights: SparseMatrix | None = None
+    has_only_new_users: bool = False
 
     @property
     def users(self) -> Tensor:
         return self.truth.row_lengths().nonzero().flatten()
 
     def unseen_pairs(self) -> Tensor:
-        """Return the held-out pairs that are no repeats."""
+        """Return the held-out pairs that are not repeats of a seen pair."""
         pairs = self.truth.indices()
         return pairs if self.had is None else pairs[:, ~self.had.contains(*pairs)]
 
@@ -103,6 +113,14 @@ def align(
     ``trained`` is unknown, as in serving, where such a user is not given the model's own list.
     """
     held_out = match(graph, users, items, trained, name, earlier, task)
+    if name == "val" and held_out.has_only_new_users:
+        # Most models give all new users the same popular items, so every setting would tie.
+        raise ValueError(
+            f"nothing is left to measure: {named('val')} has only new users, and settings are "
+            "chosen on users who have training interactions. Leave it out, so that a validation "
+            "split is taken from the training data. If the users are not meant to be new, check "
+            "that their ids match those of the training data"
+        )
     report(held_out, name)
     return held_out
 
@@ -116,17 +134,19 @@ def match(
     earlier: SparseMatrix | None = None,
     task: Task | None = None,
 ) -> HeldOut:
-    """As ``align``, with no word of what was left out. The result may hold no pair."""
+    """As ``align``, with no warning or error about pairs that are left out. It may keep none."""
     graph = with_edge_index(graph)
     check_graph(graph, name)
     task = task or Task()
-    if has_log(graph) and task.has_named_kinds and not has_labels(graph):  # The model says which.
+    if has_log(graph) and task.has_named_kinds and not has_labels(graph):
+        # Hold out the event types that the model predicts, whatever the table's own target is.
         graph = rows_in_terms_of(task, graph, name)
         graph = merge_repeats(keep_edges(graph, task.is_target(graph[EDGE].kind)))
     if has_numbered_users(graph) and not has_labels(graph):
         warnings.warn(
-            f"the users of {name} are only the row numbers of its baskets, which may be other "
-            "users to the model; read both tables with user=, or split one graph",
+            f"the users of {name} are only the row numbers of its baskets, so they may not "
+            "be the model's users with the same numbers; read both tables with user=, or split "
+            "one graph",
             stacklevel=4,
         )
     size = len(users), len(items)
@@ -135,7 +155,7 @@ def match(
     same_ids = user_index.equal(torch.arange(size[0])) and item_index.equal(torch.arange(size[1]))
 
     def known(pairs: Tensor) -> Tensor:
-        if same_ids:  # The very tensor, whose matrix may be built already.
+        if same_ids:  # Keep the same tensor, whose sparse matrix may be cached.
             return pairs.cpu()
         pairs = torch.stack([user_index[pairs[0].cpu()], item_index[pairs[1].cpu()]])
         return pairs[:, (pairs >= 0).all(0)]
@@ -155,26 +175,39 @@ def match(
     had, matched = None, known(asked)
     if task.repeats:
         had, excluded = excluded, pair_matrix(matched[:, :0], size)
+    has_only_new_users = False
     if trained is not None:
         active = trained.row_lengths() > 0 if task.active is None else task.active
         matched = matched[:, active[matched[0]]]
+        if asked.numel() and not matched.numel():
+            owners = user_index[asked[0].cpu()]
+            has_only_new_users = not active[owners[owners >= 0]].any()
     truth = matched[:, ~excluded.contains(*matched)]
     dropped = {"unknown": asked.size(1) - matched.size(1), "seen": matched.size(1) - truth.size(1)}
     listed = pair_matrix(known(negative_pairs(graph)), size)
     fallback = None if trained is None else Fallback(trained)
-    return HeldOut(pair_matrix(truth, size), excluded, listed, dropped, fallback, had)
+    matrices = pair_matrix(truth, size), excluded, listed
+    return HeldOut(*matrices, dropped, fallback, had, has_only_new_users=has_only_new_users)
 
 
 def report(held_out: HeldOut, name: str) -> None:
     """Warn of the pairs that were left out or trained on, and raise if none is left."""
     kept, unknown, seen = held_out.truth.num_entries, *held_out.dropped.values()
     if kept + unknown + seen == 0:
-        raise ValueError(f"{name} holds out no pair with the label 1")
+        raise ValueError(
+            f"{name} has no pair with the label 1, so nothing is held out; use a split that "
+            "holds out more interactions"
+        )
     causes = [f"{unknown:,} have a user or item that the model does not know"] * bool(unknown)
-    causes += [f"{seen:,} are among the seen pairs, which are never ranked"] * bool(seen)
+    causes += [
+        f"{seen:,} are among the seen pairs (interactions that are excluded from the ranking)"
+    ] * bool(seen)
     message = f"of {name}'s {kept + unknown + seen:,} held-out pairs, {' and '.join(causes)}"
     if kept == 0:
-        raise ValueError(f"nothing is left to measure: {message}")
+        raise ValueError(
+            f"nothing is left to measure: {message}; pass interactions that were not trained on, "
+            "with the same user and item ids as the training data"
+        )
     if causes:
         warnings.warn(f"{message}; they are left out", LeftOutWarning, stacklevel=4)
     if held_out.fallback is not None:

@@ -1,4 +1,4 @@
-"""Whether a difference between two models can be told from chance."""
+"""Confidence intervals for the difference between two models, paired by user."""
 
 import math
 from typing import NamedTuple
@@ -22,7 +22,7 @@ class Difference(NamedTuple):
         return self.low > 0 or self.high < 0
 
     def sentence(self, first: str, second: str, metric: str) -> str:
-        """Say what it shows, where it is of ``first`` less ``second``."""
+        """State the result in words. The difference is that of ``first`` minus ``second``."""
         if self.users < 2:
             return f"Too few users have a value of {metric} to compare {first} with {second}."
         if self.low == self.high == 0:
@@ -37,8 +37,8 @@ class Difference(NamedTuple):
             f"{high:.{digits}f}, over {self.users:,} users)"
         )
         if self.significant:
-            return f"{first} beats {second} by {size}, which is more than chance."
-        return f"{first} leads {second} by {size}, which cannot be told from chance."
+            return f"{first} beats {second} by {size}, which is statistically significant."
+        return f"{first} leads {second} by {size}, which is not statistically significant."
 
 
 def paired_difference(differences: np.ndarray) -> Difference:

@@ -21,7 +21,7 @@ from pyg_rec.scoring.scorer import Scorer, device_of
 PROTOCOLS = ("full", "sampled")
 DEFAULT_NEGATIVES = 99
 _SAMPLED_METRICS = ("hit_ratio", "ndcg", "mrr")  # With one positive, the rest repeat these.
-_PARTS = ("repeat_", "new_")  # A user who holds out none of that part has no value.
+_PARTS = ("repeat_", "new_")  # These metrics are NaN for a user with no such held-out item.
 _METRICS_OF_PARTS = ("recall@", "ndcg@")
 _LIST_ENTRIES = 1 << 20  # Held at once, however many users there are and however deep k is.
 
@@ -69,7 +69,7 @@ def measure_lists(
     custom: Sequence[CustomMetric] = (),
     device: torch.device = CPU,
 ) -> Measurements:
-    """Measure the lists of each user who has held-out items. They come on ``device``."""
+    """Measure the lists of each user who has held-out items. The lists are on ``device``."""
     users, num_items = held_out.users, held_out.truth.shape[1]
     exposure = {k: torch.zeros(num_items, dtype=torch.int64, device=device) for k in ks}
     depth, blocks, kept = _depth(ks, custom), [], []
@@ -80,7 +80,7 @@ def measure_lists(
         hits = truth.contains(torch.arange(len(block), device=device)[:, None], lists)
         blocks.append(accuracy_at(hits, truth.row_lengths(), ks))
         if held_out.had is not None:
-            blocks[-1] |= _of_parts(
+            blocks[-1] |= _repeat_and_new_metrics(
                 held_out.had.take_rows(block).to(device), truth, lists, hits, ks
             )
         if custom:
@@ -105,8 +105,8 @@ def sampled_ranking(
 ) -> Measurements:
     """Rank each held-out item against its own negatives, and average within each user.
 
-    With ``num_negatives=None``, a test graph that lists negatives for its users is held to those.
-    They are drawn on the CPU, so that a seed gives the same ones whatever device scores them.
+    With ``num_negatives=None``, the negatives that the test graph lists for its users are used.
+    Other negatives are drawn on the CPU, so that a seed gives the same ones on every device.
     """
     require_per_user(custom, "the sampled protocol")
     users, positives = held_out.truth.indices()
@@ -121,11 +121,13 @@ def sampled_ranking(
     for cases in torch.arange(len(users)).split(max(_LIST_ENTRIES // count, 1)):
         block, positive = users[cases], positives[cases, None]
         if unseen is None:
-            rivals = held_out.listed.take_rows(block).csr.columns.view(-1, count).long()
-            rivals = rivals.masked_fill(rivals == positive, PADDING)
+            negatives = held_out.listed.take_rows(block).csr.columns.view(-1, count).long()
+            negatives = negatives.masked_fill(negatives == positive, PADDING)
         else:
-            rivals = unseen.draw_distinct(block, min(count, scorer.size[1]), generator)
-        lists = rank(scorer, block, torch.cat([positive, rivals], dim=1), _depth(ks, custom)).items
+            negatives = unseen.draw_distinct(block, min(count, scorer.size[1]), generator)
+        lists = rank(
+            scorer, block, torch.cat([positive, negatives], dim=1), _depth(ks, custom)
+        ).items
         values = accuracy_at(lists == positive, torch.ones_like(block), ks)
         blocks.append({name: v for name, v in values.items() if name.startswith(_SAMPLED_METRICS)})
         if custom:
@@ -141,7 +143,7 @@ def sampled_ranking(
     return Measurements(protocol, distinct, per_user, held_out.dropped)
 
 
-def _of_parts(
+def _repeat_and_new_metrics(
     had: SparseMatrix, truth: SparseMatrix, lists: Tensor, hits: Tensor, ks: Sequence[int]
 ) -> dict[str, Tensor]:
     """Return the same lists' metrics on the repeats alone, and on the new items alone."""
@@ -162,7 +164,8 @@ def _depth(ks: Sequence[int], custom: Sequence[CustomMetric]) -> int:
 
 
 def _listed_count(held_out: HeldOut) -> int:
-    """Return the length of the users' lists, or 0: ``RandomLinkSplit``'s 0s are no such lists."""
+    """Return how many negatives each user has listed, or 0 if the number differs among users."""
+    # It differs for the negatives of PyG's RandomLinkSplit, which are not drawn for each user.
     lengths = held_out.listed.row_lengths()[held_out.users]
     return int(lengths[0]) if lengths[0] > 1 and (lengths == lengths[0]).all() else 0
 

@@ -1,4 +1,4 @@
-"""The same lists' accuracy for new, light and heavy users, and on head, tail and new items."""
+"""Accuracy by segment: for new, light and heavy users, and on head, tail and new items."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ USER_SEGMENTS = (ALL_USERS, NEW_USERS, "light users", "heavy users")
 ITEM_SEGMENTS = ("head items", "tail items", "new items")
 SEGMENTS = USER_SEGMENTS + ITEM_SEGMENTS
 COUNTS = ("users", "pairs", "without_list")
-_BUSIEST_SHARE = 0.2
+_TOP_SHARE = 0.2
 
 
 class Segments:
@@ -34,7 +34,10 @@ class Segments:
         self, truth: SparseMatrix, seen: SparseMatrix, active: Tensor, ks: Sequence[int]
     ) -> None:
         self._truth, self._ks, degrees = truth, ks, item_degrees(seen)
-        heavy, head = _busiest(seen.row_lengths(), active), _busiest(degrees, degrees > 0)
+        heavy, head = (
+            _top_by_degree(seen.row_lengths(), active),
+            _top_by_degree(degrees, degrees > 0),
+        )
         self._user_masks = torch.ones_like(active), ~active, active & ~heavy, heavy
         self._item_masks = head, (degrees > 0) & ~head, degrees == 0
         self._blocks: dict[str, list[dict[str, Tensor]]] = defaultdict(list)
@@ -83,8 +86,8 @@ def segment_table(segments: dict[str, dict[str, Tensor]]) -> pd.DataFrame:
     return pd.DataFrame(table, index, columns=None if table else COUNTS)
 
 
-def _busiest(degrees: Tensor, among: Tensor) -> Tensor:
-    """A mask of at most a fifth. A tie at the border stays out whole, so no index decides."""
+def _top_by_degree(degrees: Tensor, among: Tensor) -> Tensor:
+    """Return a mask of the top fifth by degree. Nodes that tie at the border are all left out."""
     if not len(own := degrees[among]):
         return among
-    return degrees > own.kthvalue(len(own) - int(_BUSIEST_SHARE * len(own))).values
+    return degrees > own.kthvalue(len(own) - int(_TOP_SHARE * len(own))).values

@@ -1,4 +1,4 @@
-"""The one number that choices are made on."""
+"""The validation metric, which drives early stopping and model selection."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -24,7 +24,7 @@ DEFAULT_METRIC = "ndcg@20"
 
 @dataclass(frozen=True)
 class Validation:
-    """Judges a scorer by one full-ranking metric, of which more is better."""
+    """Measures a scorer by one full-ranking metric, for which higher is better."""
 
     held_out: HeldOut
     metric: str = DEFAULT_METRIC
@@ -55,7 +55,7 @@ class Validation:
         return replace(self, held_out=self.held_out.for_model(collaborative))
 
     def as_served(self, per_user: Tensor, scorer: Scorer) -> Tensor:
-        """Correct each user's metric, from lists made elsewhere, for those who fall back."""
+        """Recompute ``per_user`` for the users whom serving would give popular items instead."""
         users, fallback = self.held_out.users, self.held_out.fallback
         if getattr(scorer, "reads_log", False):
             return per_user
@@ -66,16 +66,19 @@ class Validation:
 
 
 def validation_metric(metric: MetricSpec) -> str:
-    """Check a ``metric=`` argument, and return its name, which carries any code of the caller's."""
+    """Check a ``metric=`` argument, and return its name. A custom name carries its function."""
     if isinstance(metric, str):
         cutoff_of(metric)
         return metric
     metrics = custom_metrics(metric, [cutoff_of(DEFAULT_METRIC)])
     if len(metrics) != 1:
-        raise ValueError(f"metric must be one metric to choose on, got {metric!r}")
+        raise ValueError(f"metric must be exactly one metric, got {metric!r}")
     require_per_user(metrics, "choosing a model")
     if getattr(metrics[0].source, "higher_is_better", None) is False:
-        raise ValueError(f"metric is maximised, but less of {metrics[0]} is better")
+        raise ValueError(
+            f"metric is maximised, but lower values of {metrics[0]} are better; pass a function "
+            "that returns its negative"
+        )
     return metrics[0]
 
 

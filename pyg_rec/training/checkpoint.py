@@ -1,4 +1,4 @@
-"""Where a fit has got to, kept in a file after every epoch."""
+"""Checkpoints: the state of a fit, written to a file after every epoch."""
 
 import json
 import warnings
@@ -24,9 +24,9 @@ _KIND = "checkpoint"
 
 @dataclass
 class Stage:
-    """All that one run of the loop carries from an epoch to the next.
+    """The state that one run of the training loop carries from one epoch to the next.
 
-    No generator is among it, since each epoch's streams derive from the seed and the epoch.
+    It has no random generator, since each epoch's seeds derive from the fit's seed and the epoch.
     """
 
     model: nn.Module  # With the losses that are modules.
@@ -39,12 +39,13 @@ class Stage:
 class Checkpoint:
     """A fit is a series of stages, such as pre-training, a trial and a refit.
 
-    In a resumed fit, each stage takes up the first record of its plan that no other has taken. So
-    where the series has changed, as when ``auto`` finds less memory free, no work is lost.
+    A stage's plan is its settings and the size of its data. In a resumed fit, each stage takes the
+    first unused record with the same plan. So no work is lost if the series of stages has changed,
+    as when ``auto`` finds less memory free.
 
     Args:
         path: The file, which is read if it is there.
-        identity: What the fit depends on, by the name to give it when a file has another.
+        identity: Everything that the fit depends on, by name. A file with other values is refused.
     """
 
     def __init__(self, path: StrPath, identity: Tree) -> None:
@@ -56,12 +57,12 @@ class Checkpoint:
             with reading(path, _KIND):
                 if differences := _differences(self._content["identity"], identity):
                     raise ValueError(
-                        f"it is of another fit, whose {differences[0]}; delete it to start "
-                        "afresh, or name another file"
+                        f"it was written by another fit, whose {differences[0]}; delete it to "
+                        "start again, or name another file"
                     )
 
     def share_start(self, model: nn.Module, key: str = "start") -> None:
-        """Keep the weights that a user's own module starts from, or put the kept ones back."""
+        """Record the initial weights of a user's module, or restore them in a resumed fit."""
         with reading(self.path, _KIND):
             if self._content.get(key) is None:
                 self._content[key] = storable(snapshot(model))
@@ -69,7 +70,7 @@ class Checkpoint:
                 load_weights(model, self._content[key])
 
     def resume(self, stage: Stage, plan: Tree) -> None:
-        """Bring the fit's next stage to where it was, if it had begun with the same ``plan``."""
+        """Restore the fit's next stage, if the file has a record with the same ``plan``."""
         self._position, self._plan = self._position + 1, plan
         with reading(self.path, _KIND):
             record = self._take_record()
@@ -80,7 +81,7 @@ class Checkpoint:
         self._write_record({"plan": self._plan, **_stage_record(stage)})
 
     def _take_record(self) -> Tree | None:
-        """Move the record to this stage's position, where a stage with none gets an empty place."""
+        """Find this stage's record and move it to this position, or leave ``None`` there."""
         stages, position = self._content["stages"], self._position
         later = range(position, len(stages))
         found = next((at for at in later if not _differences(stages[at]["plan"], self._plan)), None)
@@ -94,9 +95,9 @@ class Checkpoint:
         stages = [stage for stage in stages if stage is not None]
         try:
             write_file(self.path, _KIND, self._content | {"stages": stages})
-        except OSError as error:  # To stop would lose the very work that it is there to keep.
+        except OSError as error:  # Raising would lose the work that a checkpoint protects.
             warnings.warn(
-                f"the checkpoint is out of date, but training goes on: {error}", stacklevel=1
+                f"the checkpoint was not updated, but training continues: {error}", stacklevel=1
             )
         # Only a finished stage is written again, so no other is worth its memory.
         kept[self._position] = record if _is_finished(record) else None
@@ -107,7 +108,7 @@ def _is_finished(record: Tree) -> bool:
 
 
 def _differences(saved: Tree, current: Tree) -> list[str]:
-    """A setting that a later release adds is not in an older file, and is not held against it."""
+    """Describe what differs. A setting that an older release's file lacks is not compared."""
     current = json.loads(json.dumps(current))  # Tuples become lists, as in the file.
     return [
         f"{name} was {_shown(value)} and not {_shown(current.get(name))}"

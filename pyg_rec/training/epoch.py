@@ -19,7 +19,7 @@ from pyg_rec.data.graph import graph_on, graph_size
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.sampling.base import traits_of
 from pyg_rec.sampling.batch import Batch
-from pyg_rec.training.capture import Replayer, can_replay
+from pyg_rec.training.cuda_graphs import Replayer, can_replay
 from pyg_rec.training.objective import Objective
 from pyg_rec.training.optimizers import needs_closure, update_weights
 from pyg_rec.training.settings import TrainingSettings
@@ -50,7 +50,7 @@ def _moved(batches: Iterable[Any], size: tuple[int, int], device: torch.device) 
 
 
 def _check_range(batch: Batch, size: tuple[int, int]) -> None:
-    """On a GPU, an index out of range would end the process's use of the card."""
+    """Check on the CPU, since an index out of range on a GPU breaks the CUDA context."""
     for name, side in (("users", 0), ("positives", 1), ("negatives", 1), ("negative_users", 0)):
         indices = getattr(batch, name)
         if indices is not None and indices.is_cpu:
@@ -100,14 +100,17 @@ def train_epoch(
                     "loss, the weights and the features"
                 )
     if steps == 0:
-        raise ValueError(f"the sampler gave no batch in epoch {epoch}")
+        raise ValueError(
+            f"the sampler yielded no batch in epoch {epoch}; it must return a new, non-empty "
+            "iterable each time that it is called"
+        )
     return total / steps, steps
 
 
 def _step(objective: Objective, optimizer: torch.optim.Optimizer, batch: Any) -> Tensor:
     loss = objective(batch)
     if loss.is_cpu and not math.isfinite(loss.item()):
-        return loss.detach()  # The epoch ends here, with the weights unspoilt.
+        return loss.detach()  # The epoch raises, before the weights become NaN.
     objective.backward(loss)
     update_weights(optimizer)
     objective.clear_gradients()
@@ -130,7 +133,7 @@ def _closure_step(objective: Objective, optimizer: torch.optim.Optimizer, batch:
 
 
 def _numbers(losses: Iterable[Tensor], bar: tqdm) -> Iterator[float]:
-    """A GPU's are all read at the end, so that no step waits for the one before it."""
+    """Yield the losses as floats. GPU losses are read at the end, so that no step waits."""
     unread = []
     for loss in losses:
         bar.update()

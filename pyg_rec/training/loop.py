@@ -19,8 +19,8 @@ from pyg_rec.nn.inference import call_scorer_hook
 from pyg_rec.nn.model import Model
 from pyg_rec.storage.tree import Tree
 from pyg_rec.storage.values import is_scalar, plain
-from pyg_rec.training.capture import Replayer
 from pyg_rec.training.checkpoint import Checkpoint, Stage
+from pyg_rec.training.cuda_graphs import Replayer
 from pyg_rec.training.distributed.process_group import Group
 from pyg_rec.training.epoch import epoch_batches, train_epoch
 from pyg_rec.training.loss_modules import with_losses
@@ -32,13 +32,14 @@ from pyg_rec.training.stopping import BestSoFar, EarlyStopping, Record
 if TYPE_CHECKING:
     from torch_geometric.data import HeteroData
 
-_LOG_SECONDS = 30  # Between the plain lines that a log gets in place of a bar.
-_SAMPLING, _DROPOUT, _OWN_SAMPLING = range(3)  # The last is for one that ignores its generator.
+_LOG_SECONDS = 30  # The time between progress lines when no bar can be drawn.
+# Random streams. The last seeds the global generator, for a sampler that ignores its own.
+_SAMPLING, _DROPOUT, _OWN_SAMPLING = range(3)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Run:
-    """What belongs to one call of ``fit``, and not to its recipe.
+    """The arguments and state of one call of ``fit`` that are not settings of its recipe.
 
     ``phase`` is what a callback's rows call this run of the loop: "fit", "validation" or "refit".
     """
@@ -63,7 +64,7 @@ def train(
 ) -> tuple[list[Record], int]:
     """Train ``model`` in place, on the run's device, where it stays.
 
-    Return each epoch's record, and the epoch that it was left at.
+    Return each epoch's record, and the epoch whose weights the model ends with.
     """
     trained = with_losses(model, settings).to(run.device)
     placed = graph_on(graph, run.device)
@@ -138,7 +139,7 @@ def _call_back(run: Run, model: Model, settings: TrainingSettings, record: Recor
 
 
 class _Row(dict[str, Any]):
-    """Its labels are found by name and not listed, as a logger may take each item for a number."""
+    """A history row. Its labels can be looked up but are not listed, as loggers expect numbers."""
 
     labels: dict[str, Any]
 
@@ -150,7 +151,7 @@ class _Row(dict[str, Any]):
 
 
 def _plan(graph: HeteroData, settings: TrainingSettings, run: Run) -> Tree:
-    """Return what tells this stage from the others of its fit."""
+    """Return the values that identify this stage among the stages of a checkpoint."""
     numbers = {name: plain(value) for name, value in vars(settings).items() if is_scalar(value)}
     validated = run.validation is not None
     return numbers | {"seed": int(run.seed), "edges": graph[EDGE].num_edges, "val": validated}

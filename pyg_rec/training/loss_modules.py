@@ -26,7 +26,10 @@ def with_losses(model: nn.Module, settings: object) -> nn.Module:
     if not losses:
         return model
     if any(map(nn.parameter.is_lazy, losses.parameters())):
-        raise ValueError("a loss cannot have lazy layers; give them their sizes, or call it once")
+        raise ValueError(
+            "a loss module cannot have lazy layers; give each layer its input size, or call the "
+            "loss once before fit"
+        )
     whole = copy.copy(model)
     whole._modules = {**model._modules, **losses._modules}
     return whole

@@ -13,7 +13,7 @@ from pyg_rec.nn.subgraph_model import on_subgraph
 from pyg_rec.ops.rows import Pair, take_rows
 from pyg_rec.sampling.batch import Batch
 from pyg_rec.sampling.shared import SharedBatch
-from pyg_rec.training.decay import RowDecay, can_decay
+from pyg_rec.training.l2_penalty import RowDecay, can_decay
 from pyg_rec.training.loss_modules import with_losses
 from pyg_rec.training.settings import TrainingSettings
 from pyg_rec.training.shared_objective import as_batch, shared_loss, shared_vectors
@@ -32,9 +32,9 @@ class Objective:
         self.tables = [part for part in parts if hasattr(type(part), "_l2_tables")]
         self.trained = with_losses(model, settings)
         self._parameters = list(self.trained.parameters())
-        self._reaches_model = settings.objective is None
+        self._model_got_gradient = settings.objective is None
         self._decay: RowDecay | None = None
-        self._one: Tensor | None = None  # The loss's own gradient, which is a launch to make.
+        self._one: Tensor | None = None  # The gradient of the loss, kept to save a kernel launch.
 
     def __call__(self, batch: Any) -> Tensor:
         """Return the whole loss. Its gradient needs :meth:`backward`."""
@@ -68,7 +68,7 @@ class Objective:
     def backward(self, loss: Tensor) -> None:
         """Give the parameters their dense gradients of the latest loss."""
         decay, self._decay = self._decay, None
-        if loss.requires_grad or (decay is None and self._reaches_model):
+        if loss.requires_grad or (decay is None and self._model_got_gradient):
             if self._one is None or self._one.dtype != loss.dtype:
                 self._one = torch.ones_like(loss)
             loss.backward(self._one)
@@ -77,12 +77,15 @@ class Objective:
                 parameter.grad = parameter.grad.to_dense()
         if decay is not None:
             decay.add_to_gradients()
-        if not self._reaches_model:
-            self._reaches_model = any(part.grad is not None for part in self.model.parameters())
-        if not self._reaches_model:
+        if not self._model_got_gradient:
+            self._model_got_gradient = any(
+                part.grad is not None for part in self.model.parameters()
+            )
+        if not self._model_got_gradient:
             raise ValueError(
-                "the objective gave the model no gradient; compute it from the model that it is "
-                "called with, which in tune, compare and update is a copy of yours"
+                "the objective gave the model no gradient; compute the loss from the objective's "
+                "model argument and not from an outer variable, since tune, compare and update "
+                "train a copy of your model"
             )
 
     def clear_gradients(self) -> None:

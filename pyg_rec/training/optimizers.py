@@ -16,7 +16,7 @@ from pyg_rec._checks import check_choice
 OptimizerChoice = str | Callable[..., Optimizer]
 
 DEFAULT_BETAS = (0.9, 0.999)
-# Each updates every number of a weight by itself, so a table's columns can be trained apart.
+# All are element-wise, so the ranks of a distributed fit can train separate columns of a table.
 _NAMED: dict[str, Callable[..., Optimizer]] = {
     "adam": partial(torch.optim.Adam, fused=True),
     "adamw": partial(torch.optim.AdamW, fused=True),
@@ -30,8 +30,8 @@ _ONE = torch.tensor(1.0)  # A plain number would be wrapped anew for each tensor
 def check_optimizer(choice: OptimizerChoice) -> None:
     if isinstance(choice, Optimizer):
         raise TypeError(
-            "optimizer must be a name, a class or a partial, since each run of a fit makes its "
-            f"own; pass optimizer=torch.optim.{type(choice).__name__}, and not an instance"
+            "optimizer must be a name, a class or a partial, since each training run creates a new "
+            f"one; pass optimizer=torch.optim.{type(choice).__name__}, and not an instance"
         )
     if not callable(choice):
         check_choice("optimizer", choice, _NAMED)
@@ -54,11 +54,13 @@ def make_optimizer(
     """Make an optimizer of the model's parameters, with those ``options`` that it takes."""
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
     if not parameters:
-        raise ValueError("the model has no parameter to train")
+        raise ValueError(
+            "the model has no parameter to train; at least one must have requires_grad=True"
+        )
     if any(parameter.is_inference() for parameter in parameters):
         raise ValueError(
             "the model was built under torch.inference_mode(), so it cannot be trained; "
-            "build it outside"
+            "build it outside that context"
         )
     model.zero_grad()
     if choice == "adam" and not options.get("weight_decay"):
@@ -72,8 +74,8 @@ def make_optimizer(
     own = set(model.parameters())
     if not all(own.issuperset(group["params"]) for group in optimizer.param_groups):
         raise ValueError(
-            "the optimizer holds parameters that are not this run's; make its groups from the "
-            "parameters, or the model, that it is called with"
+            "the optimizer holds parameters of another model than the one being trained; in your "
+            "optimizer function, build the groups from its parameters or model argument"
         )
     return optimizer
 

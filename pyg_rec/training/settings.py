@@ -35,7 +35,7 @@ LOSSES: dict[str, Loss] = {
     "softmax": softmax_loss,
     "warp": warp_loss,
 }
-_USUAL_SAMPLERS = {
+_DEFAULT_SAMPLERS = {
     "ncf": NegativeSampler(4, by="pair"),
     # With one negative, these two are little more than BPR.
     "softmax": NegativeSampler(32),
@@ -94,7 +94,7 @@ class TrainingSettings:
     epochs: int | None = None
     max_epochs: int = 1000
     patience: int | None = None
-    # It is no field here, since a field's default would hide a subclass's method.
+    # Not a dataclass field, since a field's default would hide a subclass's method.
     objective = cast(Any, None)
 
     def __post_init__(self) -> None:
@@ -112,7 +112,9 @@ class TrainingSettings:
         check_number("l2", self.l2, zero=True)
         check_number("anneal", self.anneal, zero=True)
         if self.anneal > 1:
-            raise ValueError(f"anneal is a share of the epochs, from 0 to 1, got {self.anneal}")
+            raise ValueError(
+                f"anneal is a fraction of the epochs, so it must be from 0 to 1, got {self.anneal}"
+            )
         if not isinstance(self.betas, tuple | list) or len(self.betas) != 2:
             raise ValueError(f"betas must be two numbers, such as (0.9, 0.999), got {self.betas!r}")
         for beta in self.betas:
@@ -121,7 +123,8 @@ class TrainingSettings:
         if self.batch_size is None and not traits.takes_whole_graph:
             raise ValueError(
                 "batch_size=None takes the whole graph in each step, which only a SharedSampler "
-                "or a UserSampler can; with another, give a batch_size and an lr that suits it"
+                "or a UserSampler supports; with another sampler, give a batch_size and an lr that "
+                "suits it"
             )
         check_count("max_epochs", self.max_epochs)
         for name in ("batch_size", "epochs", "patience"):
@@ -131,8 +134,8 @@ class TrainingSettings:
             return
         if not traits.has_negatives:
             raise ValueError(
-                f"a loss of (pos, neg) needs negatives, and {self.sampler} draws none; "
-                "that sampler is for a model of your own with an objective"
+                f"a ranking loss needs negatives, but the sampler {self.sampler} draws none; use "
+                "NegativeSampler(), or pass an objective that needs no negatives"
             )
         if not traits.negatives_per_user and self.loss_name in ("bpr", "softmax", "warp"):
             raise ValueError(
@@ -171,7 +174,7 @@ class TrainingSettings:
             unused |= dict.fromkeys(("loss", "l2"), "its objective gives the whole loss")
         for name in ("betas", "weight_decay"):
             if not takes_option(self.optimizer, name):
-                unused[name] = "its optimizer has no such option, or was given its own"
+                unused[name] = "its optimizer has no such option, or its partial already sets it"
         return unused
 
     @property
@@ -212,4 +215,4 @@ class TrainingSettings:
     def batch_sampler(self) -> Sampler:
         if self.sampler is not None:
             return self.sampler
-        return _USUAL_SAMPLERS.get(self.loss_name or "", NegativeSampler())
+        return _DEFAULT_SAMPLERS.get(self.loss_name or "", NegativeSampler())

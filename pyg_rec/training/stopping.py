@@ -10,7 +10,7 @@ from pyg_rec.training.settings import TrainingSettings
 Record = dict[str, float]
 
 _DEFAULT_EPOCHS = 20
-# A small graph's epochs are a few steps each, and BPR idles for hundreds at the start.
+# A small graph has few steps in an epoch, and BPR may not improve for hundreds of steps at first.
 _DEFAULT_STEPS = 1000
 
 
@@ -19,7 +19,7 @@ def snapshot(model: nn.Module) -> dict[str, Tensor]:
 
 
 class EarlyStopping:
-    """Keeps the weights of the best epoch so far, and says when to stop waiting for a better."""
+    """Keeps the weights of the best epoch so far, and decides when to stop training."""
 
     def __init__(self, patience: int | None) -> None:
         self.patience = patience
@@ -54,7 +54,7 @@ class BestSoFar:
         history: list[Record],
     ) -> None:
         epoch = stopping.best_epoch or len(history)
-        # A refit overtakes the trial before it only on reaching the epoch that the trial chose.
+        # A refit replaces the validated run's weights only once it reaches that run's best epoch.
         if epoch >= self.epoch:
             # Unvalidated weights are not copied: the latest are the best that is known.
             own = model.state_dict()  # The best weights may include a loss's.
@@ -63,6 +63,6 @@ class BestSoFar:
             self.history = self.history or history
 
     def adopt(self, model: nn.Module, settings: TrainingSettings, history: list[Record]) -> None:
-        """A finished fit, whose settings include what was chosen after its last epoch."""
+        """Keep a finished fit, whose settings include those chosen after its last epoch."""
         self.weights, self.settings, self.history = model.state_dict(), settings, history
         self.epoch = settings.epochs or len(history)

@@ -91,7 +91,7 @@ def usual_model(name, validated=False):
     return observed(lambda: quiet_fit(GRAPH, name, **usual_keywords(name, validated)))[0]
 
 
-def assert_heeded(argument, call, usual):
+def assert_used_or_warned(argument, call, usual):
     """Returns whether the argument made a difference. If not, and only then, it was warned of."""
     model, said = observed(call)
     if model is None:
@@ -112,15 +112,17 @@ def assert_heeded(argument, call, usual):
         if setting not in ("text_model", "content", "sequence")
     ],
 )
-def test_a_setting_changes_the_fit_or_is_warned_of(name, setting):
+def test_a_setting_changes_the_fit_or_gives_a_warning(name, setting):
     def has_effect(validated):
         keywords = usual_keywords(name, validated) | {setting: other_value(name, setting)}
         fit = partial(quiet_fit, GRAPH, name, **keywords)
-        return assert_heeded(setting, fit, usual_model(name, validated))
+        return assert_used_or_warned(setting, fit, usual_model(name, validated))
 
     def has_effect_on_a_log():
         fit = partial(quiet_fit, LOG, name)
-        return assert_heeded(setting, partial(fit, **{setting: other_value(name, setting)}), fit())
+        return assert_used_or_warned(
+            setting, partial(fit, **{setting: other_value(name, setting)}), fit()
+        )
 
     assert has_effect(validated=False) or has_effect(validated=True) or has_effect_on_a_log()
 
@@ -138,7 +140,7 @@ def test_a_setting_changes_the_fit_or_is_warned_of(name, setting):
         ("ease", "val", VAL, {"l2": 5}),
     ],
 )
-def test_an_argument_that_another_leaves_idle_is_warned_of(name, setting, value, others):
+def test_an_argument_made_irrelevant_by_another_gives_a_warning(name, setting, value, others):
     with pytest.warns(UserWarning, match=f"{name} ignores {setting}, since"):
         model = quiet_fit(GRAPH, name, **others, **{setting: value})
     assert model.recommend().equals(quiet_fit(GRAPH, name, **others).recommend())
@@ -148,9 +150,11 @@ def test_an_argument_that_another_leaves_idle_is_warned_of(name, setting, value,
 class TestFit:
     """A test for each argument of ``fit`` whose use depends on the recipe."""
 
-    def heeded(self, name, argument, value):
+    def used_or_warned(self, name, argument, value):
         keywords = usual_keywords(name, False) | {argument: value}
-        assert_heeded(argument, lambda: quiet_fit(GRAPH, name, **keywords), usual_model(name))
+        assert_used_or_warned(
+            argument, lambda: quiet_fit(GRAPH, name, **keywords), usual_model(name)
+        )
 
     def said(self, name, **keywords):
         return observed(lambda: quiet_fit(GRAPH, name, **usual_keywords(name, False), **keywords))[
@@ -159,17 +163,17 @@ class TestFit:
 
     def test_graph(self, name):
         keywords = usual_keywords(name, False)
-        assert_heeded(
+        assert_used_or_warned(
             "the interactions' weights",
             lambda: quiet_fit(WEIGHTED, name, **keywords),
             usual_model(name),
         )
 
     def test_val(self, name):
-        self.heeded(name, "val", VAL)
+        self.used_or_warned(name, "val", VAL)
 
     def test_metric(self, name):
-        self.heeded(name, "metric", "mrr@2")
+        self.used_or_warned(name, "metric", "mrr@2")
 
     def test_seed(self, name):
         again, other = (
@@ -223,7 +227,7 @@ LIST_OPTIONS = {
 
 @pytest.mark.parametrize("name", RECIPES)
 @pytest.mark.parametrize("method", LIST_CALLS)
-def test_each_option_of_a_list_has_its_effect(name, method):
+def test_each_option_of_recommend_and_similar_items_has_its_effect(name, method):
     pytest.importorskip("faiss")
     model, ask = usual_model(name), LIST_CALLS[method]
     usual = listed(ask(model, k=SIZE[1]))
@@ -239,11 +243,11 @@ def test_each_option_of_a_list_has_its_effect(name, method):
 
 @pytest.mark.parametrize("name", RECIPES)
 class TestModel:
-    def test_weights_of_histories(self, name):
+    def test_weights_in_histories_are_ignored_with_a_warning(self, name):
         with pytest.warns(UserWarning, match="the histories' weights are ignored"):
             usual_model(name).recommend_from_history(WEIGHTED)
 
-    def test_probability(self, name):
+    def test_probability_is_the_sigmoid_of_the_score_or_is_refused(self, name):
         model = usual_model(name)
         chances, said = observed(lambda: model.score(1, UNSEEN, probability=True))
         if chances is None:
@@ -251,7 +255,7 @@ class TestModel:
         else:
             np.testing.assert_allclose(chances, 1 / (1 + np.exp(-model.score(1, UNSEEN))), 1e-5)
 
-    def test_epochs_and_seed_of_update(self, name):
+    def test_epochs_and_seed_change_an_update(self, name):
         for model in (usual_model(name), usual_model(name).then(usual_model("popularity"))):
 
             def updated(**keywords):
@@ -289,7 +293,7 @@ class TestModel:
         (pyg_rec.Recommender.update, "self new_rows items users progress epochs seed"),
     ],
 )
-def test_no_argument_is_left_out_of_the_audit(function, audited):
+def test_every_argument_of_fit_score_and_update_is_covered_here(function, audited):
     tested = [name.removeprefix("test_") for name in vars(TestFit)] * (function is pyg_rec.fit)
     assert set(inspect.signature(function).parameters) <= {*audited.split(), *tested}
 
@@ -303,7 +307,7 @@ def test_no_argument_is_left_out_of_the_audit(function, audited):
         (lambda: HeteroEncoder(GRAPH, [GraphConv(4, 4)], 4), False),
     ],
 )
-def test_weights_that_the_user_s_own_model_ignores_are_warned_of(encoder, is_ignored):
+def test_a_custom_model_that_ignores_edge_weights_gives_a_warning(encoder, is_ignored):
     def fit(graph):
         torch.manual_seed(0)
         return quiet_fit(graph, Model(encoder(), DotDecoder()), epochs=1)
@@ -318,18 +322,18 @@ def test_equal_weights_need_no_warning():
     assert observed(lambda: quiet_fit(graph, "popularity"))[1] == ""
 
 
-def test_a_ranker_s_scores_are_no_probabilities():
+def test_two_stage_refuses_to_give_probabilities():
     settings = {"loss": "binary", "sampler": None, "batch_size": 64, "epochs": 1}
     with pytest.raises(ValueError, match="two-stage model only order"):
         quiet_fit(GRAPH, "two-stage", **settings).score(1, 2, probability=True)
 
 
-def test_a_block_list_is_not_taken_for_exclude_seen():
+def test_exclude_seen_refuses_a_list_of_items():
     with pytest.raises(TypeError, match=r"exclude_seen must be True or False, got \[3\]"):
         usual_model("ease").recommend(1, exclude_seen=[3])
 
 
-def test_a_device_that_a_model_cannot_score_on_is_warned_of(monkeypatch):
+def test_a_scorer_that_cannot_move_to_the_device_gives_a_warning(monkeypatch):
     model = usual_model("popularity")
     monkeypatch.delattr("pyg_rec.scoring.dot.DotScorer.to")
     for module in ("api.fitting", "api.evaluating", "serving.recommender"):

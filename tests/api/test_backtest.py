@@ -41,7 +41,7 @@ def result():
         ),
     ],
 )
-def test_a_cut_gives_what_two_separate_tables_would(rows, how, recipe):
+def test_backtest_equals_fit_and_evaluate_on_separate_tables(rows, how, recipe):
     settings = {} if recipe == "transitions" else {"epochs": 1, "embedding_dim": 8}
     result = backtest(read(rows, **how), recipe, CUTS[::-1], seeds=[2], **settings)
     for cut, end in zip(CUTS, [CUT, "2025"], strict=True):
@@ -68,7 +68,7 @@ def test_a_factory_is_given_no_later_row_user_or_item():
     assert graphs
 
 
-def test_later_rows_add_to_no_weight_and_keep_nobody_in_the_k_core():
+def test_later_rows_do_not_leak_into_weights_or_the_k_core():
     rows, recipe = ROWS.assign(units=1 + ROWS.index % 3), {"ease": {"l2": 5}}
     graph = read(rows, weight="units", repeats=True)
     result = backtest(graph, recipe, CUT, horizon="10 days", repeats=False, min_interactions=3)
@@ -79,12 +79,12 @@ def test_later_rows_add_to_no_weight_and_keep_nobody_in_the_k_core():
     with pytest.warns(UserWarning, match="the weights are left out"):
         merged = backtest(read(rows, weight="units"), recipe, CUT)
     assert figures(merged, CUT) == figures(backtest(read(rows), recipe, CUT), CUT)
-    with pytest.warns(UserWarning, match="later rows decided who is in each past"):
+    with pytest.warns(UserWarning, match="min_interactions was applied when the table was read"):
         backtest(read(rows, min_interactions=4), recipe, CUT)
 
 
 @pytest.mark.parametrize("core", [None, 3])
-def test_each_past_has_the_whole_catalogue(core):
+def test_each_training_graph_has_the_whole_catalogue(core):
     rules = {"max_per": {"brand": 1}, "l2": 5}
     catalogue = CATALOGUE.sort_values("item")
     result = backtest(read(DISTINCT, items=catalogue), "ease", CUT, min_interactions=core, **rules)
@@ -93,16 +93,14 @@ def test_each_past_has_the_whole_catalogue(core):
     assert figures(result, CUT) == pytest.approx(expected)
 
 
-def test_cuts_may_be_numbers_where_the_times_are(result):
+def test_numeric_times_take_numeric_cuts(result):
     days = read(ROWS.assign(day=ROWS.day.dt.day_of_year))
     assert figures(backtest(days, "popularity", [32, 61], horizon=29), "32") == figures(
         result, CUTS[0]
     )
 
 
-def test_the_chart_has_a_panel_for_each_segment_and_the_print_a_verdict_for_each_cut(
-    result, tmp_path
-):
+def test_plot_repr_and_json_cover_every_cut_and_segment(result, tmp_path):
     panels = {axes.get_title(): axes for axes in result.plot(tmp_path / "chart.svg").axes}
     assert list(panels) == ["known users", *result.segments.index.unique("segment")]
     ease = result.segments.xs(("tail items", "$ease"), level=("segment", "recipe"))
@@ -119,8 +117,8 @@ def test_the_chart_has_a_panel_for_each_segment_and_the_print_a_verdict_for_each
     ("keywords", "cause"),
     [
         ({"graph": communities()}, "needs the rows' times"),
-        ({"cuts": []}, "cuts must hold dates"),
-        ({"cuts": [CUT, 5]}, "cuts must hold dates"),
+        ({"cuts": []}, "cuts must hold one or more dates"),
+        ({"cuts": [CUT, 5]}, "cuts must hold one or more dates"),
         ({"cuts": "01/02/2024"}, "such as '2024-03-01', got '01/02/2024'"),
         ({"cuts": [CUT, "2025-01-01"]}, "2025-01-01 has nothing to test on; .* from 2024-01-0"),
         ({"cuts": "2023-01-01"}, "nothing to train on"),
@@ -137,11 +135,11 @@ def test_the_chart_has_a_panel_for_each_segment_and_the_print_a_verdict_for_each
         ({"repeats": True}, "read with repeats=True"),
         ({"min_interactions": 99}, "at the cut 2024-02-01, no interactions are left"),
         ({"protocol": "sampled"}, "takes no protocol"),
-        ({"recipes": {"own": Model(Shallow(2, 2), DotDecoder())}}, "own cannot be made afresh"),
-        ({"recipes": {"own": quiet_fit(read(PAST), "popularity")}}, "own cannot be made afresh"),
+        ({"recipes": {"own": Model(Shallow(2, 2), DotDecoder())}}, "own cannot be refitted"),
+        ({"recipes": {"own": quiet_fit(read(PAST), "popularity")}}, "own cannot be refitted"),
     ],
 )
-def test_mistakes_are_named_before_any_training(keywords, cause):
+def test_bad_arguments_are_refused_before_any_training(keywords, cause):
     usual = {"graph": read(ROWS), "recipes": {"mf": {"callback": pytest.fail}}}
     with pytest.raises(ValueError, match=cause):
         backtest(**usual | keywords)

@@ -29,7 +29,7 @@ def result():
     return compare(TRAIN, recipes, seeds=[4, 7], val=VAL, test=TEST, k=5, epochs=2, l2=0.1)
 
 
-def test_a_run_is_a_fit_and_an_evaluation(result):
+def test_a_run_equals_fit_followed_by_evaluate(result):
     runs = result.runs.set_index(["recipe", "seed"])
     lightgcn = quiet_fit(TRAIN, "lightgcn", val=VAL, seed=7, epochs=2, l2=0.1, num_layers=1)
     for label, model in (("$1", lightgcn), ("ease", quiet_fit(TRAIN, "ease", l2=5))):
@@ -37,7 +37,7 @@ def test_a_run_is_a_fit_and_an_evaluation(result):
         assert runs.loc[label, 7].drop("seconds").to_dict() == expected
 
 
-def test_the_table_and_the_json_hold_mean_and_spread(result):
+def test_the_table_and_the_json_hold_mean_and_standard_deviation(result):
     values = result.runs.query("recipe == '$1'")["ndcg@5"].tolist()
     expected = {"mean": statistics.mean(values), "std": statistics.stdev(values)}
     parsed = json.loads(result.to_json(), parse_constant=pytest.fail)
@@ -68,7 +68,7 @@ def test_recipes_share_each_seeds_split(protocol):
     assert "random" in result.measured_on
 
 
-def test_one_seed_of_a_baseline_on_an_ordered_graph():
+def test_one_seed_on_an_ordered_graph_holds_out_the_latest_and_has_no_std():
     graph = from_edge_index(communities()[EDGE].edge_index, ordered=True)
     result = compare(graph, "itemknn", seeds=1, protocol="sampled")
     assert "the latest interaction of each user; one seed" in str(result)
@@ -77,7 +77,7 @@ def test_one_seed_of_a_baseline_on_an_ordered_graph():
 
 
 @pytest.mark.parametrize("as_recipe", [False, True])
-def test_a_users_model_starts_afresh_at_each_seed_and_is_left_alone(as_recipe):
+def test_a_custom_model_is_copied_and_reset_for_each_seed(as_recipe):
     model = Model(Shallow(90, 60, 4), DotDecoder())
     entry = quiet_fit(TRAIN, model, epochs=1).recipe if as_recipe else model
     before, state = copy.deepcopy(model), torch.get_rng_state()
@@ -90,7 +90,7 @@ def test_a_users_model_starts_afresh_at_each_seed_and_is_left_alone(as_recipe):
     assert torch.get_rng_state().equal(state)
 
 
-def test_an_interrupted_run_is_not_tabulated_as_a_finished_one():
+def test_ctrl_c_raises_instead_of_reporting_a_partial_run():
     def interrupt(_, row):
         if row["epoch"] == 2:
             raise KeyboardInterrupt
@@ -120,7 +120,7 @@ def test_an_interrupted_run_is_not_tabulated_as_a_finished_one():
         ({"test": TRAIN}, ValueError, "nothing is left to measure"),
     ],
 )
-def test_mistakes_are_found_before_any_training(keywords, error, cause):
+def test_bad_arguments_are_refused_before_any_training(keywords, error, cause):
     def never(*_):
         pytest.fail("training began")
 
@@ -129,7 +129,7 @@ def test_mistakes_are_found_before_any_training(keywords, error, cause):
 
 
 @pytest.mark.parametrize("protocol", ["full", "sampled"])
-def test_three_tables_are_measured_as_three_split_graphs_are(protocol):
+def test_separate_val_and_test_tables_give_the_metrics_of_split_graphs(protocol):
     tables = [from_edge_index(part[EDGE].edge_label_index, 90, 60) for part in (VAL, TEST)]
     split, apart = (
         compare(TRAIN, ["ease"], val=val, test=test, seeds=1, k=2, protocol=protocol).runs
@@ -138,7 +138,7 @@ def test_three_tables_are_measured_as_three_split_graphs_are(protocol):
     assert apart.drop(columns="seconds").equals(split.drop(columns="seconds"))
 
 
-def test_a_separate_val_is_not_ranked_against_a_labelled_test():
+def test_a_separate_val_table_is_excluded_from_the_test_ranking():
     train, val, test = planted()
     table = from_edge_index(val[EDGE].edge_label_index, *graph_size(train))
     bare = with_labels(train, test[EDGE].edge_label_index)

@@ -48,16 +48,16 @@ def test_a_difference_is_paired_over_users_after_averaging_the_seeds(result):
     assert json.loads(result.to_json(), parse_constant=pytest.fail)["differences"][0]["users"] > 1
 
 
-def test_the_verdicts_tell_a_real_gain_from_chance(result):
+def test_verdicts_say_which_differences_are_significant(result):
     found = result.differences("ours", metrics="ndcg@5").set_index("recipe")
     assert found.significant.to_dict() == {"current": True, "ease": False, "mf": True}
     assert found.verdict["current"].startswith("ours beats current by")
-    assert str(result).count("which is more than chance") == 2
+    assert str(result).count("which is statistically significant") == 2
     new = result.differences("current", metrics="ndcg@5", segment="new users").iloc[0]
     assert (new.difference, new.users) == (0, len(set(FUTURE.user) - set(PAST.user)))
 
 
-def test_options_shape_every_list_but_a_tables():
+def test_recommend_options_apply_to_every_entry_except_tables():
     entries = {"table": LISTS, "model": MODEL, "ease": {"l2": 5}}
     entries["own"] = {"recipe": MODEL, "exclude": ["i2"]}
     runs = compare(entries, seeds=1, exclude=iter(["i0", "i1"])).runs.set_index("recipe")
@@ -66,7 +66,7 @@ def test_options_shape_every_list_but_a_tables():
     assert runs["ndcg@5"].tolist() == pytest.approx(expected)
 
 
-def test_a_model_of_other_rows_is_matched_by_id_and_its_leak_is_called_out():
+def test_a_model_fitted_elsewhere_is_matched_by_id_and_a_leak_gives_a_warning():
     newer = quiet_fit(read(PAST[::-1]), "ease", l2=5)
     runs = compare({"ours": MODEL, "reordered": newer}, seeds=1).runs
     assert runs["ndcg@5"][1] == pytest.approx(
@@ -84,7 +84,7 @@ def test_random_splits_pair_the_users_of_each_seed():
     )
 
 
-def test_a_papers_table_marks_the_best_and_its_equals(result, tmp_path):
+def test_markdown_and_latex_mark_the_best_and_insignificant_differences(result, tmp_path):
     means = result.table["ndcg@5", "mean"]
     best, close = means[["ours", "ease"]].sort_values(ascending=False).index
     text = result.to_markdown(tmp_path / "table.md", metrics="ndcg@5")
@@ -97,7 +97,7 @@ def test_a_papers_table_marks_the_best_and_its_equals(result, tmp_path):
     )
 
 
-def test_names_stay_text_in_a_papers_table():
+def test_labels_are_escaped_in_markdown_and_latex():
     names = {
         "[a](b) | *c*": r"{[}a{]}(b) \textbar{} {*}c{*}",
         "<i>`d`&amp;": r"\textless{}i\textgreater{}{`}d{`}\&amp;",
@@ -117,14 +117,14 @@ def test_names_stay_text_in_a_papers_table():
 @pytest.mark.parametrize(
     ("entries", "keywords", "cause"),
     [
-        ({"ours": MODEL}, {"test": None}, "ours is already made"),
+        ({"ours": MODEL}, {"test": None}, "ours is a fitted model or a table"),
         ({"current": {"recipe": LISTS, "exclude": []}}, {}, "does not apply to current"),
-        ({"current": LISTS}, {"diversity": 0.5}, "diversity applies to nothing"),
+        ({"current": LISTS}, {"diversity": 0.5}, "diversity applies to none"),
         ({"ours": {"recipe": MODEL, "l2": 5}}, {}, "keyword of a fitted model 'l2'"),
         ({"mf": {"callback": pytest.fail}}, {"diversity": 2}, "diversity must be"),
         ({"mf": {"callback": pytest.fail}, "current": LISTS}, {"protocol": "sampled"}, "sampled"),
     ],
 )
-def test_mistakes_are_named_before_any_training(entries, keywords, cause):
+def test_bad_entries_are_refused_before_any_training(entries, keywords, cause):
     with pytest.raises(ValueError, match=cause):
         compare(entries, **keywords)

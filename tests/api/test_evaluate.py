@@ -24,7 +24,7 @@ def shop():
     return quiet_fit(graph, "popularity")
 
 
-def test_a_separate_table_is_aligned_by_id_and_its_strays_are_reported(shop):
+def test_a_separate_table_is_matched_by_id_and_dropped_pairs_are_reported(shop):
     test = table("di jam", "zed tea", "ann jam", "ann fig", "bob tea")
     with pytest.warns(UserWarning, match="2 have a user or item that .* and 1 are among the seen"):
         metrics = evaluate(shop, test, k=1)
@@ -33,7 +33,7 @@ def test_a_separate_table_is_aligned_by_id_and_its_strays_are_reported(shop):
     assert "full ranking" in repr(metrics)
 
 
-def test_users_who_first_come_after_the_cut_are_left_out_as_in_a_separate_table():
+def test_new_users_of_a_time_split_are_left_out_of_the_metrics():
     rows = pd.DataFrame(communities()[EDGE].edge_index.T.numpy(), columns=["user", "item"])
     is_late = (rows.user < 30) | (rows.index % 4 == 0)
     rows["day"] = is_late.map({False: "2024-01-01", True: "2024-01-02"})
@@ -47,14 +47,14 @@ def test_users_who_first_come_after_the_cut_are_left_out_as_in_a_separate_table(
     assert (metrics["recall@5"], metrics.users) == (pytest.approx(recall), held.user.nunique())
 
 
-def test_per_user_rows_carry_ids_and_average_to_the_figures(shop):
+def test_per_user_rows_have_ids_and_average_to_the_metrics(shop):
     test = table("di jam", "ann jam")
     frame, metrics = evaluate(shop, test, k=2, per_user=True), evaluate(shop, test, k=2)
     assert frame["mrr@2"].to_dict() == {"ann": 1, "di": 0.5}
     assert frame.mean().to_dict() == pytest.approx({name: metrics[name] for name in frame})
 
 
-def test_validation_items_are_excluded_and_only_ones_count():
+def test_validation_items_are_excluded_and_only_positive_labels_count():
     scores = torch.zeros(90, 60)
     scores[*VAL[EDGE].edge_label_index], scores[*TEST[EDGE].edge_label_index] = 2, 1
     zeros = (scores == 0).nonzero().T[:, ::7]
@@ -62,7 +62,7 @@ def test_validation_items_are_excluded_and_only_ones_count():
     assert evaluate(TableScorer(scores), test, k=1)["recall@1"] == 1
 
 
-def test_a_fitted_model_scores_as_fitted_and_a_bare_one_encodes_the_test_graph():
+def test_a_recommender_keeps_its_embeddings_and_a_model_encodes_the_test_graph():
     model = Model(LightGCN(90, 60, 8), DotDecoder())
     fitted = quiet_fit(TRAIN, model, epochs=1)
     figures = []
@@ -75,18 +75,18 @@ def test_a_fitted_model_scores_as_fitted_and_a_bare_one_encodes_the_test_graph()
     assert evaluate(fitted, TEST) == figures[0]
 
 
-def test_a_model_that_trained_on_the_test_pairs_is_called_out():
+def test_a_model_that_trained_on_the_test_pairs_gives_a_warning():
     with pytest.warns(UserWarning, match="trains on 90 of test's 90 held-out pairs"):
         evaluate(quiet_fit(communities(), "popularity"), TEST)
 
 
 @pytest.mark.parametrize("k", [torch.tensor([5, 3]), torch.tensor([5, 3]).numpy(), (5, 3, 5)])
-def test_cutoffs_in_any_container(k):
+def test_k_may_be_a_tensor_an_array_or_a_tuple(k):
     scorer = TableScorer(randn(90, 60))
     assert evaluate(scorer, TEST, k) == evaluate(scorer, TEST, 5) | evaluate(scorer, TEST, 3)
 
 
-def test_a_cutoff_far_beyond_the_catalogue():
+def test_k_may_exceed_the_number_of_items():
     assert evaluate(TableScorer(randn(90, 60)), TEST, k=10**12)[f"recall@{10**12}"] == 1
 
 
@@ -108,6 +108,6 @@ def test_a_cutoff_far_beyond_the_catalogue():
         ({"test": None}, TypeError, "test must be a HeteroData"),
     ],
 )
-def test_bad_input(keywords, error, cause):
+def test_bad_arguments_are_refused(keywords, error, cause):
     with pytest.raises(error, match=cause):
         evaluate(**{"model": TableScorer(randn(90, 60)), "test": TEST} | keywords)

@@ -86,7 +86,7 @@ def test_a_split_of_one_graph_has_the_same_segments():
 
 
 @pytest.mark.parametrize("repeats", [False, True])
-def test_segments_of_a_log_count_targets_and_a_view_makes_a_user_known(repeats):
+def test_segments_count_target_events_and_a_view_makes_a_user_known(repeats):
     how = {"event": "type", "target": "buy", "repeats": repeats}
     model = quiet_fit(read(PAST, **how), "frequent")
     bought, later = (rows[rows.type == "buy"] for rows in (PAST, FUTURE))
@@ -96,7 +96,7 @@ def test_segments_of_a_log_count_targets_and_a_view_makes_a_user_known(repeats):
     assert evaluate(lists, read(FUTURE, **how), 5, train=read(PAST, **how)) == metrics
 
 
-def test_a_test_of_only_new_users_gives_their_figure(model):
+def test_a_test_set_of_only_new_users_gives_their_metrics(model):
     newcomers = FUTURE[~FUTURE.user.isin(PAST.user)]
     with pytest.warns(UserWarning, match="the figures are those of its .* new users"):
         metrics, rows = (evaluate(model, read(newcomers), 5, per_user=p) for p in (False, True))
@@ -106,7 +106,7 @@ def test_a_test_of_only_new_users_gives_their_figure(model):
         evaluate(model, read(newcomers.assign(item="other")))
 
 
-def test_a_long_list_is_held_to_an_ideal_with_the_new_items_in_it():
+def test_ideal_dcg_counts_new_items_when_k_exceeds_the_catalogue():
     past, future = [("a", "x", 0), ("b", "y", 0)], [("a", item, 1) for item in "ypqr"]
     train, test = (read(pd.DataFrame(r, columns=["user", "item", "day"])) for r in (past, future))
     model = quiet_fit(train, "popularity")
@@ -132,7 +132,7 @@ def test_options_measure_what_recommend_gives(model, options):
     assert not metrics.segments.equals(evaluate(model, TEST, 5).segments)
 
 
-def test_a_cap_on_a_column_of_the_catalogue_is_measured():
+def test_max_per_is_applied_to_the_measured_lists():
     model, cap = quiet_fit(read(PAST, items=CATALOGUE), "ease", l2=5), {"brand": 1}
     metrics, lists = evaluate(model, TEST, 5, max_per=cap), model.recommend(USERS, 5, max_per=cap)
     assert_segments(metrics, lists, segments_by_hand(unseen()))
@@ -152,7 +152,7 @@ def test_a_user_with_no_list_scores_zero_and_is_counted(model):
 
 
 @pytest.mark.parametrize("form", ["score", "from zero", "semicolons", "parquet", "own names"])
-def test_a_table_as_other_systems_write_it(form, model, tmp_path):
+def test_tables_of_recommendations_are_read_in_common_formats(form, model, tmp_path):
     clean, test, file = (
         model.recommend(USERS, 5)[["user", "item", "rank"]],
         TEST,
@@ -183,13 +183,16 @@ def test_a_table_as_other_systems_write_it(form, model, tmp_path):
     ("change", "words"),
     [
         (lambda lists: pd.concat([lists, lists.assign(rank=9)]), "repeat an item"),
-        (lambda lists: lists.assign(rank=1), "two items of one rank"),
+        (lambda lists: lists.assign(rank=1), "two items with the same rank"),
         (lambda lists: lists[lists["rank"] < 4], "at most 3 items .* pass k=3"),
-        (lambda lists: lists.assign(user=lists.user.str.upper()), "its own users are like 'U"),
-        (lambda lists: lists.assign(item=lists.item.str.upper()), "none is among the test's"),
+        (lambda lists: lists.assign(user=lists.user.str.upper()), "its own users look like 'U"),
+        (
+            lambda lists: lists.assign(item=lists.item.str.upper()),
+            "none of the items in the table is in",
+        ),
     ],
 )
-def test_a_doubtful_table_is_measured_with_a_warning(change, words, model):
+def test_a_suspicious_table_is_measured_with_a_warning(change, words, model):
     lists = change(model.recommend(USERS, 5))
     with pytest.warns(UserWarning, match=words):
         metrics = evaluate(lists, TEST, 5)
@@ -278,15 +281,15 @@ LISTS = pd.DataFrame({"user": ["u1"], "item": ["i1"], "rank": [1]})
         (LISTS[:0], {}, "no rows"),
         (LISTS, {"exclude": ["i1"]}, "exclude does not apply to a table"),
         (LISTS, {"protocol": "sampled"}, "cannot be measured on sampled items"),
-        (TableScorer(torch.zeros(2, 2)), {"diversity": 0.5}, "diversity does not apply to a bare"),
+        (TableScorer(torch.zeros(2, 2)), {"diversity": 0.5}, "diversity does not apply to a Model"),
         (None, {"train": TRAIN}, "train does not apply"),
         (None, {"exclud": []}, "did you mean 'exclude'"),
-        (None, {"items": ["i1"], "protocol": "sampled"}, "items shapes a list"),
+        (None, {"items": ["i1"], "protocol": "sampled"}, "items applies to a ranking of all items"),
         ("ease", {}, "pass train="),
         ("eas", {"train": TRAIN}, "did you mean 'ease'"),
         ("mf", {"train": TRAIN, "diversity": 2, "callback": pytest.fail}, "diversity must be"),
     ],
 )
-def test_mistakes_are_named(given, keywords, cause, model):
+def test_bad_tables_and_options_are_refused(given, keywords, cause, model):
     with pytest.raises(ValueError, match=cause):
         evaluate(model if given is None else given, TEST, **keywords)

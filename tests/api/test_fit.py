@@ -19,6 +19,7 @@ from pyg_rec.data.graph import with_labels
 from pyg_rec.datasets import SyntheticCommunities
 from pyg_rec.nn import DotDecoder, HeteroEncoder, LightGCN, Model, Shallow
 from pyg_rec.sampling import NegativeSampler
+from pyg_rec.transforms import ColdStartSplit
 from tests.helpers import (
     CHANCE,
     communities,
@@ -50,14 +51,14 @@ def pyg_split(reverse=REV_EDGE, **options):
     return RandomLinkSplit(0.1, 0.1, edge_types=EDGE, rev_edge_types=reverse, **options)(graph)
 
 
-def test_with_epochs_it_trains_once_on_all_edges():
+def test_with_epochs_fit_trains_once_on_all_edges():
     graph, sampler = communities(), Recording()
     model = quiet_fit(graph, "mf", epochs=2, sampler=sampler)
     assert [seen[EDGE].num_edges for seen in sampler.graphs] == [720, 720]
     assert list(model.history) == ["epoch", "loss", "seconds"]
 
 
-def test_with_neither_it_chooses_on_a_carve_and_refits_on_all_edges():
+def test_without_epochs_or_val_fit_uses_a_validation_split_and_refits():
     graph, sampler = communities(), Recording()
     model = quiet_fit(graph, "lightgcn", max_epochs=4, sampler=sampler)
     best = model.history["ndcg@20"].idxmax() + 1
@@ -65,7 +66,7 @@ def test_with_neither_it_chooses_on_a_carve_and_refits_on_all_edges():
     assert same_weights(model.module, quiet_fit(graph, "lightgcn", epochs=best).module)
 
 
-def test_an_ordered_graph_is_validated_on_each_users_latest():
+def test_an_ordered_graph_is_validated_on_each_users_latest_interactions():
     graph, sampler = from_edge_index(communities()[EDGE].edge_index, ordered=True), Recording()
     quiet_fit(graph, "mf", max_epochs=1, sampler=sampler)
     kept = dense_graph(sampler.graphs[0])[*graph[EDGE].edge_index].view(90, 8)
@@ -74,7 +75,7 @@ def test_an_ordered_graph_is_validated_on_each_users_latest():
 
 
 @pytest.mark.parametrize("lazy", [False, True])
-def test_a_users_model_is_refitted_in_place_from_the_weights_that_it_had(lazy):
+def test_a_custom_model_is_refitted_in_place_from_its_initial_weights(lazy):
     graph = communities()
     encoder = HeteroEncoder(graph, [SAGEConv(-1, 4)], 4) if lazy else LightGCN(90, 60, 4)
     model = Model(encoder, DotDecoder())
@@ -83,7 +84,7 @@ def test_a_users_model_is_refitted_in_place_from_the_weights_that_it_had(lazy):
     assert same_weights(model, quiet_fit(graph, twin, epochs=fitted.recipe.epochs).module)
 
 
-def test_too_few_edges_to_carve():
+def test_too_few_edges_for_a_validation_split_gives_a_warning():
     with pytest.warns(UserWarning, match="too few interactions"):
         assert len(quiet_fit(small_graph(), "mf", max_epochs=3).history) == 3
 
@@ -99,7 +100,7 @@ def test_held_out_edges_change_no_weight_and_are_not_marked_seen():
     assert len(models[0].recommend(k=60)) == 90 * 60 - train[EDGE].num_edges
 
 
-def test_the_graph_is_left_as_it_was():
+def test_fit_does_not_modify_the_graph():
     graph = communities()
     before = graph.clone()
     quiet_fit(graph, "lightgcn", max_epochs=1)
@@ -119,7 +120,7 @@ def test_the_graph_is_left_as_it_was():
     ],
     ids=str,
 )
-def test_pygs_own_split_trains_and_evaluates(options):
+def test_pygs_random_link_split_trains_and_evaluates(options):
     train, val, test = pyg_split(**options)
     for keywords in ({"val": val, "epochs": 8}, {"max_epochs": 8}):
         model = quiet_fit(train, "lightgcn", lr=0.05, **keywords)
@@ -149,7 +150,7 @@ def test_pygs_negatives_are_trained_on_when_asked(split_labels):
 
 
 @pytest.mark.parametrize("convert", [torch.Tensor.int, EdgeIndex])
-def test_other_kinds_of_edge_index(convert):
+def test_int32_and_pyg_edge_index_give_the_same_lists(convert):
     graph, results = communities(), []
     for _ in range(2):
         results.append(quiet_fit(graph, "lightgcn", max_epochs=2).recommend())
@@ -180,7 +181,8 @@ def test_another_process_gets_the_same_weights_and_lists_from_cached_kernels(tmp
         "import sys, torch, pyg_rec; from tests.helpers import communities, quiet_fit\n"
         "print(pyg_rec.load(sys.argv[2]).recommend().to_csv())\n"
         f"models = [quiet_fit(communities(), name, epochs=2) for name in {names}]\n"
-        "torch.save([model.module.state_dict() for model in models], sys.argv[1])"
+        "torch.save([model.module.state_dict() for model in models], sys.argv[1])\n"
+        "assert pyg_rec.tune and 'optuna' not in sys.modules, 'Optuna must load on first use'"
     )
     result = subprocess.run(
         [sys.executable, "-c", script, tmp_path / "weights.pt", tmp_path / "model"],
@@ -232,12 +234,12 @@ def with_edges(edge_index):
         ({"val": 0.1}, TypeError, "val must be a HeteroData"),
     ],
 )
-def test_bad_input(keywords, error, cause):
+def test_bad_arguments_are_refused(keywords, error, cause):
     with pytest.raises(error, match=cause):
         quiet_fit(**{"graph": small_graph(), "recipe": "lightgcn", "epochs": 1} | keywords)
 
 
-def test_an_extra_loss_gets_the_graph_in_training_and_so_no_carved_edge():
+def test_extra_loss_never_sees_the_edges_of_the_validation_split():
     graph, sizes = SyntheticCommunities(50, 60)[0], []
 
     def note(model, graph, batch):
@@ -247,3 +249,21 @@ def test_an_extra_loss_gets_the_graph_in_training_and_so_no_carved_edge():
     quiet_fit(graph, "mf", extra_loss=note, max_epochs=1)
     edges = graph[EDGE].num_edges
     assert (sizes[0], sizes[-1]) == (pytest.approx(0.9 * edges, abs=1), edges)
+
+
+def test_a_validation_set_of_only_new_users_is_refused_with_the_cause():
+    train, val, test = ColdStartSplit("user")(communities())
+    other_ids = pd.DataFrame({"user": ["nobody"], "item": ["3"]})
+    for call in (
+        lambda: quiet_fit(train, "ease", val=val),
+        lambda: quiet_fit(train, "ease", val=pyg_rec.read_interactions(other_ids, verbose=False)),
+        lambda: pyg_rec.tune(train, "ease", val=val),
+    ):
+        with pytest.raises(ValueError, match=r"val has only new users.*Leave it out"):
+            call()
+    with pytest.warns(UserWarning, match="those of its 9 new users"):
+        assert evaluate(quiet_fit(train, "ease"), test).users == 9
+
+    new_item = pyg_rec.read_interactions(other_ids.assign(user="3", item="x"), verbose=False)
+    with pytest.raises(ValueError, match="1 have a user or item that the model does not know"):
+        quiet_fit(train, "ease", val=new_item)

@@ -17,7 +17,7 @@ QUICK = {"lr": 0.05, "max_epochs": 4}
 
 
 @pytest.mark.parametrize("val", [None, VAL])
-def test_what_was_chosen_on_the_split_is_fitted_to_the_whole(val):
+def test_settings_chosen_on_the_split_are_refitted_on_the_whole_graph(val):
     first = []
     model = quiet_fit(TRAIN, "mf", val=val, refit_on=WHOLE, before_refit=first.append, **QUICK)
     alone = quiet_fit(TRAIN, "mf", val=val, **QUICK)
@@ -52,7 +52,7 @@ def test_the_first_model_is_freed_before_the_refit(monkeypatch):
     assert alive == [False]
 
 
-def test_a_function_gets_the_best_model_on_the_whole_graph_and_the_interrupt_goes_on():
+def test_an_on_interrupt_function_gets_the_best_model_and_the_interrupt_is_raised():
     def interrupt(_, row):
         if row["epoch"] == 2:
             raise KeyboardInterrupt
@@ -76,6 +76,6 @@ def test_a_function_gets_the_best_model_on_the_whole_graph_and_the_interrupt_goe
         (Model(Shallow(90, 60, 4), DotDecoder()), {"refit_on": WHOLE}, "trained in place"),
     ],
 )
-def test_a_refit_that_cannot_be_made_is_refused(recipe, keywords, cause):
+def test_bad_refit_arguments_are_refused(recipe, keywords, cause):
     with pytest.raises((TypeError, ValueError), match=cause):
         quiet_fit(TRAIN, recipe, **keywords)

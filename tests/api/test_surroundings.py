@@ -20,18 +20,18 @@ GRAPH = communities()
 
 @pytest.mark.parametrize("mode", [torch.inference_mode, partial(torch.autocast, "cpu")])
 @pytest.mark.parametrize("recipe", ["ngcf", "lightgcn-softmax"])
-def test_torchs_modes_change_no_weight(recipe, mode):
+def test_inference_mode_and_autocast_do_not_change_the_fit(recipe, mode):
     with mode():
         model = quiet_fit(GRAPH.clone(), recipe, epochs=2)
     assert same_weights(model.module, quiet_fit(GRAPH, recipe, epochs=2).module)
 
 
-def test_a_model_built_in_inference_mode_is_named_as_the_cause():
+def test_a_model_built_in_inference_mode_is_refused():
     with torch.inference_mode(), pytest.raises(ValueError, match="inference_mode"):
         quiet_fit(GRAPH, Model(Shallow(90, 60), DotDecoder()), epochs=1)
 
 
-def test_fits_and_loads_in_threads_leave_each_others_dropout_alone(tmp_path):
+def test_concurrent_fits_and_loads_in_threads_are_reproducible(tmp_path):
     def fit(seed, callback=None):
         return quiet_fit(GRAPH, "ngcf", seed=seed, epochs=3, batch_size=256, callback=callback)
 
@@ -72,7 +72,7 @@ def test_a_child_forked_after_a_threaded_fit_can_fit():
 
 
 @pytest.mark.parametrize("recipe", ["ngcf", "neumf", "lightgcn-softmax"])
-def test_a_model_in_use_can_be_sent_to_another_process(recipe):
+def test_a_model_can_be_pickled_after_it_has_served(recipe):
     model = quiet_fit(GRAPH, recipe, epochs=1)
     lists = model.recommend_from_history({"guest": [1]})
     assert pickle.loads(pickle.dumps(model)).recommend_from_history({"guest": [1]}).equals(lists)

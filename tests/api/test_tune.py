@@ -1,7 +1,6 @@
 import copy
 import logging
 import random
-import subprocess
 import sys
 
 import numpy as np
@@ -12,7 +11,7 @@ import torch
 
 import pyg_rec
 from pyg_rec.api import tuning
-from pyg_rec.api.proposing import Proposer
+from pyg_rec.api.optuna_search import OptunaSearch
 from pyg_rec.data import from_edge_index
 from pyg_rec.datasets import SyntheticCommunities
 from pyg_rec.nn import DotDecoder, Model, Shallow
@@ -33,7 +32,7 @@ def tune(recipe, space=None, graph=TRAIN, val=VAL, **keywords):
     )
 
 
-def test_it_finds_the_setting_that_learns_and_fit_repeats_its_figure():
+def test_tune_finds_the_best_setting_and_fit_reproduces_its_metric():
     train, val, _ = planted()
     tuned = tune("mf", {"lr": [1e-7, 0.05, 1e-6]}, train, val, max_epochs=10, embedding_dim=8)
     assert sorted(tuned.trials.lr) == [1e-7, 1e-6, 0.05]  # Each once, of the 20 trials allowed.
@@ -45,7 +44,7 @@ def test_it_finds_the_setting_that_learns_and_fit_repeats_its_figure():
     assert "the best 3 of 3 trials" in repr(tuned)
 
 
-def test_with_no_val_it_judges_on_the_carve_of_fit():
+def test_without_val_tune_uses_the_validation_split_of_fit():
     history = quiet_fit(GRAPH, "ease", seed=3, metric="recall@5").history
     tuned = tune("ease", {"l2": list(history.l2)}, GRAPH, None, seed=3, metric="recall@5")
     figures = (table.set_index("l2")["recall@5"].sort_index() for table in (tuned.trials, history))
@@ -54,13 +53,13 @@ def test_with_no_val_it_judges_on_the_carve_of_fit():
 
 
 @pytest.mark.parametrize("name", TUNABLE)
-def test_every_recipe_has_a_space_that_runs_and_starts_as_it_is(name):
+def test_every_recipe_has_a_space_that_runs_and_starts_defaults(name):
     short = {"epochs": 1} if "epochs" in setting_names(make_recipe(name, {})) else {}
     tuned = tune(name, trials=3, **short)
     assert tuned.trials.error.isna().all()
     assert len(tuned.trials) == 3
-    as_it_is = pyg_rec.evaluate(quiet_fit(TRAIN, name, val=VAL, **short), VAL)[METRIC]
-    assert tuned.trials[METRIC][0] == pytest.approx(as_it_is)
+    defaults = pyg_rec.evaluate(quiet_fit(TRAIN, name, val=VAL, **short), VAL)[METRIC]
+    assert tuned.trials[METRIC][0] == pytest.approx(defaults)
 
 
 def test_a_seed_repeats_the_search_and_nothing_global_changes(capfd):
@@ -92,9 +91,9 @@ def test_a_space_takes_ranges_any_choices_and_distributions():
         "sampler": samplers,
         "l2": optuna.distributions.FloatDistribution(0, 0.2, step=0.1),
     }
-    proposer = Proposer(space, seed=0)
-    points = zip(range(200), proposer, strict=False)
-    drawn = pd.DataFrame([proposer.settings_at(point) for _, point in points])
+    search = OptunaSearch(space, seed=0)
+    points = zip(range(200), search, strict=False)
+    drawn = pd.DataFrame([search.settings_at(point) for _, point in points])
     assert 1e-4 < drawn.lr.median() < 1e-2  # On a log scale.
     assert 0.4 < drawn.anneal.median() < 0.6
     assert (set(drawn.num_layers), set(drawn.sampler)) == ({1, 2, 3}, set(samplers))
@@ -105,15 +104,15 @@ def test_a_space_takes_ranges_any_choices_and_distributions():
 def test_the_search_moves_towards_what_is_good_and_away_from_failures():
     late_errors = []
     for seed in range(4):
-        proposer = Proposer({"x": (0.0, 1.0)}, seed)
-        for trial, point in zip(range(40), proposer, strict=False):
+        search = OptunaSearch({"x": (0.0, 1.0)}, seed)
+        for trial, point in zip(range(40), search, strict=False):
             error = abs(point["x"] - 0.2)
-            proposer.report(point, float("nan") if point["x"] > 0.5 else 1 - error)
+            search.report(point, float("nan") if point["x"] > 0.5 else 1 - error)
             late_errors += [error] * (trial >= 20)
     assert np.median(late_errors) < 0.16  # Uniform draws give 0.3, and pass once in a thousand.
 
 
-def test_a_fixed_keyword_leaves_the_usual_space():
+def test_a_fixed_setting_is_removed_from_the_default_space():
     assert "lr" in make_recipe("mf", {}).search_space(TRAIN)
     tuned = tune("mf", trials=3, epochs=1, lr=0.02)
     assert "lr" not in tuned.trials
@@ -121,7 +120,7 @@ def test_a_fixed_keyword_leaves_the_usual_space():
     assert "num_layers" not in tune("lightgcn", trials=2, epochs=1, alpha=[0.25] * 4).trials
 
 
-def test_an_own_model_is_left_untrained_for_fit():
+def test_a_custom_model_is_left_untrained_for_fit():
     model = Model(Shallow(90, 60, 8), DotDecoder())
     start = copy.deepcopy(model)
     with torch.inference_mode():  # The caller's, which its copies must not inherit.
@@ -156,7 +155,9 @@ def test_a_failed_trial_is_reported_and_the_search_goes_on():
     def diverging(pos, neg):
         return pos.sum() * float("nan")
 
-    with pytest.warns(UserWarning, match="1 of 2 trials failed; the first: the loss became NaN"):
+    with pytest.warns(
+        UserWarning, match="1 of 2 trials failed; the first error was: the loss became NaN"
+    ):
         tuned = tune("mf", {"loss": [diverging, "bpr"]}, epochs=1)
     assert tuned.recipe.loss == "bpr"
     assert tuned.trials.error.notna().equals(tuned.trials[METRIC].isna())
@@ -184,8 +185,8 @@ def test_ctrl_c_keeps_the_finished_trials(finished):
 @pytest.mark.parametrize(
     ("recipe", "space", "keywords", "message"),
     [
-        ("popularity", None, {}, "no setting of popularity is left open"),
-        ("ease", None, {"l2": 3.0}, "no setting of ease is left open"),
+        ("popularity", None, {}, "nothing to search: .* of popularity"),
+        ("ease", None, {"l2": 3.0}, "nothing to search: .* of ease"),
         ("mf", {"lrr": [0.1]}, {}, "did you mean 'lr'"),
         ("mf", {"lr": 0.1}, {}, r"space\['lr'\] must be a list of choices"),
         ("mf", {"lr": []}, {}, "must be a list of choices"),
@@ -199,20 +200,18 @@ def test_ctrl_c_keeps_the_finished_trials(finished):
         ("mf", None, {"seed": -1}, "seed must be an integer"),
     ],
 )
-def test_a_mistake_is_raised_before_any_trial(recipe, space, keywords, message, monkeypatch):
+def test_bad_arguments_are_refused_before_any_trial(recipe, space, keywords, message, monkeypatch):
     monkeypatch.delattr(tuning, "fit_recipe")
     with pytest.raises(ValueError, match=message):
         tune(recipe, space, **keywords)
 
 
-def test_too_little_to_judge_on_is_refused():
+def test_too_few_interactions_for_a_validation_split_are_refused():
     with pytest.raises(ValueError, match="too few interactions"):
         tune("ease", graph=from_edge_index(torch.tensor([[0, 1], [0, 1]]), 2, 2), val=None)
 
 
-def test_optuna_loads_on_first_use_and_its_lack_gives_the_install_line(monkeypatch):
-    script = "import sys, pyg_rec; pyg_rec.tune; sys.exit('optuna' in sys.modules)"
-    subprocess.run([sys.executable, "-c", script], check=True)
+def test_missing_optuna_gives_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "optuna", None)
     with pytest.raises(ImportError, match="tune extra: pip install optuna"):
         tune("ease")

@@ -64,7 +64,7 @@ def test_pygs_objects_give_their_own_values_and_keep_their_state(metric, monkeyp
     assert float(metric.compute()) == expected
 
 
-def test_a_collection_keeps_its_names():
+def test_a_pyg_metric_collection_keeps_its_names():
     collection = pyg.LinkPredMetricCollection([pyg.LinkPredF1(3), pyg.LinkPredMRR(5)])
     ours = evaluate(SCORER, TEST, metrics=collection)
     for name, metric in collection.items():
@@ -91,14 +91,14 @@ def test_a_function_sees_its_users_and_their_items():
     assert frame["first_score@1"].tolist() == frame["first_score@2"].tolist() == best.tolist()
 
 
-def test_the_sampled_protocol_takes_metrics_of_each_list():
+def test_the_sampled_protocol_takes_per_user_metrics():
     metrics = [found, pyg.LinkPredNDCG(3)]
     ours = evaluate(SCORER, TEST, 3, protocol="sampled", num_negatives=4, metrics=metrics)
     assert ours["found@3"] == ours["hit_ratio@3"]
     assert ours["LinkPredNDCG@3"] == pytest.approx(ours["ndcg@3"])
 
 
-def test_a_metric_of_all_lists_leaves_out_short_ones():
+def test_pyg_coverage_leaves_out_short_lists_with_a_warning():
     left = (~SEEN[USERS]).sum(1)
     k = int(left.max())
     with pytest.warns(UserWarning, match=f"leaves out {(left < k).sum()} of {len(USERS)} users"):
@@ -115,9 +115,9 @@ COVERAGE = pyg.LinkPredCoverage(3, SIZE[1])
     [
         ({"metrics": [COVERAGE], "per_user": True}, ValueError, "per_user=True needs one for each"),
         ({"metrics": [COVERAGE], "protocol": "sampled"}, ValueError, "sampled protocol needs"),
-        ({"metrics": [pyg.LinkPredCoverage(20, 20)]}, ValueError, "no user has so many"),
+        ({"metrics": [pyg.LinkPredCoverage(20, 20)]}, ValueError, "no user has that many"),
         ({"metrics": [pyg.LinkPredNDCG(3, weighted=True)]}, ValueError, "needs weights"),
-        ({"metrics": {"f1@5": pyg.LinkPredF1(3)}}, ValueError, "another cutoff"),
+        ({"metrics": {"f1@5": pyg.LinkPredF1(3)}}, ValueError, "a cutoff that differs"),
         ({"metrics": [pyg.LinkPredF1]}, TypeError, r"such as LinkPredF1\(k=20\)"),
         ({"metrics": ["recal"]}, ValueError, "did you mean 'recall'"),
         ({"metrics": {"mine@0": found}}, ValueError, "cutoff of at least 1"),
@@ -141,7 +141,7 @@ def test_bad_metrics_are_refused(keywords, error, cause):
     ],
 )
 @pytest.mark.parametrize("val", [VAL, None], ids=["val", "split"])
-def test_fit_chooses_alike_on_a_name_an_object_and_a_function(recipe, settings, val):
+def test_fit_gives_the_same_model_for_a_metric_name_object_and_function(recipe, settings, val):
     def fitted(metric, name):
         model = quiet_fit(TRAIN, recipe, val=val, metric=metric, **settings)
         values = model.history.filter(like=name)
@@ -174,7 +174,7 @@ def test_tune_maximises_the_function():
     assert (worst.recipe.num_neighbors, best.recipe.num_neighbors) == (1, 20)
 
 
-def test_compare_chooses_on_one_and_reports_others():
+def test_compare_validates_on_metric_and_reports_metrics():
     keywords = {"metric": pyg.LinkPredF1(5), "metrics": [found, pyg.LinkPredCoverage(5, 60)]}
     result = pyg_rec.compare(
         TRAIN, ["ease"], test=PLANTED_TEST, val=VAL, seeds=1, k=5, progress=False, **keywords
@@ -194,10 +194,10 @@ class Misses(pyg.LinkPredRecall):
     ("metric", "cause"),
     [
         (COVERAGE, "choosing a model needs"),
-        (Misses(3), "less of"),
+        (Misses(3), "lower values of"),
         ([found, f_score], "one metric"),
     ],
 )
-def test_a_metric_that_cannot_be_chosen_on_is_refused(metric, cause):
+def test_an_unsuitable_validation_metric_is_refused(metric, cause):
     with pytest.raises(ValueError, match=cause):
         quiet_fit(TRAIN, "ease", metric=metric)

@@ -46,7 +46,7 @@ def test_metrics_equal_pygs(num_users, num_items, k, seed):
     assert ours.users == held.any(1).sum()
 
 
-def test_worked_recall_and_precision():
+def test_recall_and_precision_equal_a_worked_example():
     table, held = torch.zeros(1, 13), torch.zeros(1, 13)
     table[0, [2, 3, 5, 9, 12]], held[0, [3, 7, 9, 11]] = 1, 1
     metrics = evaluate(TableScorer(table), split_of(torch.eye(1, 13), held), k=5)
@@ -77,7 +77,7 @@ def test_a_constant_scorer_is_no_better_than_chance_and_nan_is_an_error(protocol
         evaluate(TableScorer(table / 0), test, protocol=protocol)
 
 
-def test_diversity():
+def test_coverage_popularity_and_gini_equal_their_formulas():
     table, seen, held = random_case(12, 30)
     lists = table.masked_fill(seen, -torch.inf).topk(4).indices[held.any(1)]
     shown = lists.flatten().bincount(minlength=30).double()
@@ -88,7 +88,7 @@ def test_diversity():
     assert metrics["gini@4"] == pytest.approx(gini.item())
 
 
-def test_figures_do_not_depend_on_the_block_of_users(monkeypatch):
+def test_metrics_do_not_depend_on_the_block_size(monkeypatch):
     table, seen, held = random_case(12, 30)
     expected = evaluate(TableScorer(table), split_of(seen, held), k=5)
     monkeypatch.setattr(protocols, "_LIST_ENTRIES", 25)

@@ -30,12 +30,12 @@ def test_the_interval_covers_the_true_difference_95_times_in_100(users, rates):
 @pytest.mark.parametrize(
     ("users", "rates"), [(10, (0.3, 0.3)), (200, (0.02, 0.005)), (300, (0.01, 0.01))]
 )
-def test_with_few_users_or_few_hits_it_errs_on_the_wide_side(users, rates):
+def test_the_interval_is_conservative_with_few_users_or_few_hits(users, rates):
     differences = recalls(np.random.default_rng(0), users, rates)
     assert coverage(differences, rates[0] - rates[1]) > 0.94
 
 
-def test_with_many_users_it_is_students_interval():
+def test_the_interval_equals_students_t_interval_with_many_users():
     values = np.random.default_rng(0).normal(0.1, 1, 5000)
     expected = ttest_1samp(values, 0).confidence_interval()
     found = paired_difference(np.append(values, np.nan))
@@ -61,4 +61,6 @@ def test_a_few_wins_and_no_loss_count_as_they_do_in_an_exact_sign_test(wins, sig
 def test_the_sentence_names_the_better_one_first(values, words):
     found = paired_difference(np.array(values, float))
     assert found.sentence("a", "b", "m").startswith(words)
-    assert found.sentence("a", "b", "m").endswith("more than chance.") == found.significant
+    assert (
+        found.sentence("a", "b", "m").endswith("is statistically significant.") == found.significant
+    )

@@ -19,7 +19,7 @@ def leave_one_out(num_users=200, num_items=150):
     return seen, pairs, with_labels(graph_of(seen), pairs)
 
 
-def test_rivals_are_99_unseen_items():
+def test_negatives_are_99_unseen_items():
     seen, pairs, test = leave_one_out()
     table = 2.0 * seen
     table[*pairs] = 1
@@ -44,7 +44,7 @@ def test_the_seed_fixes_the_sample():
     assert first == again != other
 
 
-def test_a_users_positives_are_averaged_and_are_not_each_others_rivals():
+def test_a_users_positives_are_averaged_and_never_used_as_negatives():
     test = with_labels(graph_of(torch.eye(2, 5)), torch.tensor([[0, 0, 0, 1], [1, 2, 3, 4]]))
     table = torch.tensor([[0.0, 9, 8, 1, 5]] * 2)
     frame = sampled(table, test, k=1, per_user=True)

@@ -27,7 +27,7 @@ def test_the_kernel_passes_its_own_check():
 
 
 @pytest.mark.parametrize("width", [1, 24, 64, 70])
-def test_it_equals_the_cpu_product(width):
+def test_the_kernel_equals_the_cpu_product(width):
     matrix, x, add = matrix_of(uneven(21, 150)), randn(150, width), randn(21, width, seed=1)
     expected = product.product(matrix, x, alpha=0.5, add=add, beta=-2)
     torch.testing.assert_close(multiply(matrix.csr, x, alpha=0.5, add=add, beta=-2), expected)
@@ -54,7 +54,7 @@ def test_masked_rows_are_not_read():
     torch.testing.assert_close(out[wanted], (values @ (x * nonzero[:, None]))[wanted])
 
 
-def test_no_piece_is_long_and_together_they_cover_every_entry_once():
+def test_long_rows_are_cut_into_pieces_that_cover_every_entry_once():
     matrix = matrix_of(uneven(40, 300))
     rows, starts, lengths, _ = gpu_product._plan(matrix.csr.pointers).pieces
     assert lengths[0] == gpu_product.PIECE_LENGTH

@@ -94,7 +94,7 @@ def test_lists_equal_the_cpus(levels):
 
 @pytest.mark.parametrize("by", ["user", "edge", "pair"])
 @pytest.mark.parametrize("popularity", [0, 0.75])
-def test_draws_are_on_the_device_and_reach_exactly_the_unseen_items(by, popularity):
+def test_negatives_are_drawn_on_the_gpu_from_exactly_the_unseen_items(by, popularity):
     graph, sampler = larger_graph(), NegativeSampler(800, by=by, popularity=popularity)
     seen, drawn = dense_graph(graph) > 0, torch.zeros(LARGER, dtype=torch.bool)
     for seed in range(5):
@@ -199,7 +199,7 @@ def test_a_callback_may_keep_an_autograd_graph(replays):
     assert_near(model.module, quiet_fit(graph, "lightgcn", **settings).module)
 
 
-def test_mistakes_are_named_and_leave_the_card_usable():
+def test_bad_input_raises_and_leaves_the_gpu_usable():
     batch = next(iter(NegativeSampler()(larger_graph(), 8, rng())))
     batch.positives[3] = LARGER[1]
     with pytest.raises(ValueError, match="positives holds the index 110"):
@@ -318,7 +318,7 @@ def test_a_solved_model_has_the_cpus_scores(name, shape):
         torch.testing.assert_close(scores.cpu(), here.scores(users), rtol=1e-3, atol=1e-4)
 
 
-def test_autos_heavy_work_is_on_the_card_and_the_filters_vectors_are_found_once(monkeypatch):
+def test_auto_runs_on_the_gpu_and_computes_singular_vectors_once(monkeypatch):
     calls = []
 
     def watch(module, name, describe):
@@ -406,14 +406,14 @@ def test_composed_fits_serve_and_update_wherever_the_graph_is(name, home, tmp_pa
         lambda graph: [from_edge_index(graph[EDGE].edge_index, time=graph[EDGE].time)],
     ],
 )
-def test_a_graph_on_the_card_is_transformed_as_on_the_cpu(transform):
+def test_a_graph_on_the_gpu_is_transformed_as_on_the_cpu(transform):
     for actual, expected in zip(transform(walks().to(GPU)), transform(walks()), strict=True):
         assert actual[EDGE].edge_index.device == GPU
         torch.testing.assert_close(actual.cpu()[EDGE].to_dict(), expected[EDGE].to_dict())
 
 
 @pytest.mark.parametrize("home", ["cpu", "cuda"])
-def test_compare_and_tune_train_on_the_card(home):
+def test_compare_and_tune_train_on_the_gpu(home):
     pytest.importorskip("optuna")
 
     def on_card(pos, neg):

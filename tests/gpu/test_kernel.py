@@ -16,7 +16,7 @@ triton = pytest.importorskip("triton")
     Version(triton.__version__) < Version("3.7") and Version(np.__version__) >= Version("2.5"),
     reason="this Triton's interpreter cannot take a loop's bound from this NumPy's arrays",
 )
-def test_in_the_interpreter_it_equals_the_cpu_product():
+def test_the_interpreted_kernel_equals_the_cpu_product():
     """In a process of its own, since Triton cannot compile once it has interpreted."""
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "-q", Path(__file__).with_name("interpreted.py")],
@@ -29,7 +29,7 @@ def test_in_the_interpreter_it_equals_the_cpu_product():
 
 @pytest.mark.filterwarnings("ignore:TRITON_DEFAULT_FP_FUSION")
 @pytest.mark.parametrize("absent", [(), ("columns", "values", "nonzero", "add", "wanted")])
-def test_it_compiles_for_sm_90_with_wide_loads(absent, monkeypatch, tmp_path):
+def test_the_kernel_compiles_for_sm_90_with_wide_loads(absent, monkeypatch, tmp_path):
     from triton.backends.compiler import GPUTarget
 
     from pyg_rec.ops import gpu_product

@@ -9,7 +9,7 @@ import pyg_rec
 from pyg_rec.nn import NGCF, DotDecoder, LightGCN, MeanGNN, Model, NeuMFDecoder, Shallow
 from pyg_rec.ops import topk
 from pyg_rec.sampling import NegativeSampler
-from pyg_rec.training.capture import can_replay
+from pyg_rec.training.cuda_graphs import can_replay
 from pyg_rec.training.objective import Objective
 from pyg_rec.training.settings import TrainingSettings
 from tests.cli.shell import run
@@ -18,7 +18,7 @@ from tests.helpers import LARGER, larger_graph, planted, quiet_fit
 
 
 @given(st.integers(0, 999), st.sampled_from([1, 3, 20, 10**6]), st.integers(1, 35), st.booleans())
-def test_selection_equals_the_cpu_kernels_ties_and_padding_included(seed, levels, k, some):
+def test_gpu_top_k_equals_the_cpu_kernel_including_ties_and_padding(seed, levels, k, some):
     scores, users, eligible, candidates = ranking_case(seed, levels)
     tile, candidates = (scores[:, :12], candidates) if some else (scores, None)
     expected = topk.top_k_scores(tile, k, users, eligible, candidates)
@@ -27,7 +27,7 @@ def test_selection_equals_the_cpu_kernels_ties_and_padding_included(seed, levels
     assert actual.scores.equal(expected.scores)
 
 
-def test_selection_refuses_nan():
+def test_gpu_top_k_refuses_nan():
     scores = torch.ones(3, 5)
     scores[1, 2] = torch.nan
     with pytest.raises(ValueError, match="NaN scores, first at user index 8"):
@@ -43,7 +43,7 @@ def lightgcn():
 
 
 @pytest.mark.parametrize("encoder", [Shallow, LightGCN, NGCF, MeanGNN])
-def test_our_own_parts_are_replayed(encoder):
+def test_built_in_encoders_and_decoders_are_replayed_as_cuda_graphs(encoder):
     assert replays(Model(encoder(*LARGER, 4), DotDecoder()))
     assert replays(Model(encoder(*LARGER, 4), NeuMFDecoder(2, 2)), loss="warp")
 
@@ -60,7 +60,7 @@ def test_our_own_parts_are_replayed(encoder):
         {"loss": "binary", "sampler": NegativeSampler(by="pair")},
     ],
 )
-def test_a_step_with_the_users_functions_or_with_changing_shapes_is_not(settings):
+def test_a_step_with_custom_functions_or_changing_shapes_is_not_replayed(settings):
     assert not replays(lightgcn(), **settings)
 
 
@@ -86,7 +86,7 @@ def test_a_subclassed_or_hooked_encoder_is_not_replayed():
         assert replays(model)
 
 
-def test_nor_is_a_model_whose_autograd_graph_the_user_keeps():
+def test_a_model_with_a_live_autograd_graph_is_not_replayed():
     model = lightgcn()
     kept = model.encoder(larger_graph())
     assert not replays(model)
@@ -100,7 +100,7 @@ def test_an_unknown_device_is_refused(name):
         quiet_fit(larger_graph(), "mf", device=name)
 
 
-def test_a_missing_gpu_is_refused_by_every_door(tmp_path, capsys):
+def test_a_missing_gpu_is_refused_by_every_function_and_command(tmp_path, capsys):
     (train, _, test), path = planted(), tmp_path / "model.rec"
     model = quiet_fit(train, "popularity", device="cpu")
     model.save(path)

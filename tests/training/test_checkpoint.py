@@ -49,7 +49,7 @@ def curves(model):
 
 
 @pytest.mark.parametrize("case", FITS)
-def test_a_fit_interrupted_in_every_epoch_ends_as_an_unbroken_one(case, tmp_path):
+def test_a_fit_resumed_after_every_epoch_equals_an_uninterrupted_fit(case, tmp_path):
     counted = Loss()
     unbroken = fit(case, counted)
     # Each attempt finishes one epoch and dies in the next, so every epoch is resumed from.
@@ -66,7 +66,7 @@ def test_a_fit_interrupted_in_every_epoch_ends_as_an_unbroken_one(case, tmp_path
     assert resumed.history.seconds.is_monotonic_increasing
 
 
-def test_a_stop_by_the_callback_and_its_notes_are_kept(tmp_path):
+def test_a_checkpoint_keeps_a_callbacks_stop_and_its_history_columns(tmp_path):
     def callback(model, row):
         row["norm"] = model.encoder.user.detach().norm()
         return torch.tensor(row["epoch"]) == 2
@@ -136,7 +136,7 @@ def test_a_stage_is_never_given_the_record_of_another(tmp_path):
     assert same_weights(fit(case, Loss(), checkpoint=path).module, unbroken.module)
 
 
-def test_records_are_taken_up_wherever_they_lie_and_none_is_lost(tmp_path):
+def test_stages_resume_from_records_in_any_position_and_keep_the_others(tmp_path):
     case, path = "validation and refit", tmp_path / "a"
     unbroken = fit(case, Loss(), checkpoint=path)
     content = read_file(path, "checkpoint").content
@@ -155,7 +155,7 @@ def test_a_checkpoint_that_cannot_be_written_does_not_end_the_fit(tmp_path):
             (tmp_path / "disk").rename(tmp_path / "elsewhere")
 
     (tmp_path / "disk").mkdir()
-    with pytest.warns(UserWarning, match="training goes on: cannot write"):
+    with pytest.warns(UserWarning, match="training continues: cannot write"):
         model = quiet_fit(
             GRAPH, "mf", epochs=3, checkpoint=tmp_path / "disk/a", callback=take_the_disk
         )
@@ -172,7 +172,7 @@ def test_ctrl_c_keeps_the_best_epoch_and_not_the_last():
     assert same_weights(kept.module, unbroken.module)
 
 
-def test_ctrl_c_early_in_a_refit_keeps_the_trial_and_excludes_all_seen_items(tmp_path):
+def test_ctrl_c_early_in_a_refit_keeps_the_validated_weights_and_excludes_seen_items(tmp_path):
     trial = []
 
     def remember(model, row):
@@ -187,6 +187,6 @@ def test_ctrl_c_early_in_a_refit_keeps_the_trial_and_excludes_all_seen_items(tmp
     assert len(pyg_rec.load(tmp_path / "a").recommend(k=60)) == 90 * 60 - GRAPH[EDGE].num_edges
 
 
-def test_ctrl_c_before_the_first_epoch_ends_has_nothing_to_keep():
+def test_ctrl_c_before_the_first_epoch_ends_raises():
     with pytest.raises(KeyboardInterrupt):
         fit("early stopping", Loss(2))

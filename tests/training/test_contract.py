@@ -45,7 +45,7 @@ def recall(model, **settings):
 @pytest.mark.parametrize("loss", ["bpr", "binary", "softmax", "warp"])
 @pytest.mark.parametrize("decoder", DECODERS)
 @pytest.mark.parametrize("encoder", ENCODERS)
-def test_the_planted_communities_are_found(encoder, decoder, loss):
+def test_every_encoder_decoder_and_loss_learns_planted_communities(encoder, decoder, loss):
     model = Model(ENCODERS[encoder](), DECODERS[decoder]())
     assert recall(model, loss=loss, sampler=NegativeSampler(3), epochs=35) > 3 * CHANCE
 
@@ -62,6 +62,6 @@ def test_the_planted_communities_are_found(encoder, decoder, loss):
         ("warp", None),
     ],
 )
-def test_with_every_kind_of_negative(loss, sampler):
+def test_every_kind_of_negative_sampling_learns_planted_communities(loss, sampler):
     model = Model(ENCODERS["lightgcn"](), DotDecoder())
     assert recall(model, loss=loss, sampler=sampler, epochs=12) > 3 * CHANCE

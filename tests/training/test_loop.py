@@ -76,7 +76,7 @@ def test_training_equals_a_plain_torch_loop(name, shape, optimizer, kind):
     torch.testing.assert_close(model.state_dict(), plain.state_dict(), atol=2e-5, rtol=1e-4)
 
 
-def test_a_repeated_batch_and_idle_users_leave_the_loss_and_its_l2_term():
+def test_the_loss_and_l2_term_are_means_over_the_batch():
     model, batch = MODELS["lightgcn"](), random_batch(5)
     twice = Batch(batch.users.repeat(2), batch.positives.repeat(2), batch.negatives.repeat(2))
     wider = Model(LightGCN(USERS + 50, ITEMS, 4), DotDecoder())
@@ -117,7 +117,7 @@ def test_an_extra_loss_sees_the_model_and_the_batch_and_is_trained_on():
     assert model.extra.item() == pytest.approx(0.7)
 
 
-def test_frozen_parameters_stay():
+def test_frozen_parameters_are_not_updated():
     model = MODELS["lightgcn"]()
     tables, before = model.encoder.embedding, copy.deepcopy(model.encoder.embedding)
     tables.item.requires_grad_(False)
@@ -126,7 +126,7 @@ def test_frozen_parameters_stay():
     assert not tables.user.equal(before.user)
 
 
-def test_an_encoder_with_sparse_gradients_and_no_shallow_part():
+def test_a_custom_encoder_with_sparse_gradients_trains():
     class Tables(nn.Module):
         def __init__(self):
             super().__init__()
@@ -221,7 +221,7 @@ def test_validation_and_callbacks_do_not_disturb_training():
         ({"patience": 0}, ValueError, "patience"),
     ],
 )
-def test_bad_settings(settings, error, cause):
+def test_bad_settings_are_refused(settings, error, cause):
     with pytest.raises(error, match=cause):
         quiet_fit(larger_graph(), "lightgcn", **{"epochs": 1} | settings)
 
@@ -229,14 +229,14 @@ def test_bad_settings(settings, error, cause):
 @pytest.mark.parametrize("name", MODELS)
 @pytest.mark.parametrize("size", [2, 40])
 @pytest.mark.parametrize("bad", [-1, ITEMS])
-def test_a_samplers_index_out_of_range(name, size, bad):
+def test_a_samplers_index_out_of_range_is_refused(name, size, bad):
     batch = random_batch(size, 8)
     batch.negatives[1, 1] = bad
     with pytest.raises(ValueError, match=f"index {bad}"):
         fit_on([batch], MODELS[name]())
 
 
-def test_a_model_with_nothing_to_train():
+def test_a_model_with_no_trainable_parameter_is_refused():
     with pytest.raises(ValueError, match="no parameter"):
         quiet_fit(larger_graph(), MODELS["mf"]().requires_grad_(False), epochs=1)
 
@@ -257,7 +257,11 @@ def test_annealing_and_betas_equal_torchs_adam_with_the_rate_set_by_hand():
 
 @pytest.mark.parametrize(
     ("settings", "message"),
-    [({"anneal": 1.5}, "anneal is a share"), ({"betas": 0.9}, "two"), ({"betas": (0, 1)}, "below")],
+    [
+        ({"anneal": 1.5}, "anneal is a fraction"),
+        ({"betas": 0.9}, "two"),
+        ({"betas": (0, 1)}, "below"),
+    ],
 )
 def test_bad_schedules_are_refused(settings, message):
     with pytest.raises(ValueError, match=message):

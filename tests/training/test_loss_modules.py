@@ -35,14 +35,14 @@ def table():
 
 @pytest.mark.parametrize("setting", ["loss", "extra_loss", "objective"])
 @pytest.mark.parametrize("form", [lambda m: m, lambda m: m.forward, partial])
-def test_it_is_trained_in_place(setting, form):
+def test_a_loss_module_is_trained_in_place(setting, form):
     loss = Learned()
     model = quiet_fit(TRAIN, table(), epochs=3, **ONE_STEP, **{setting: form(loss)})
     assert loss.weight.item() == pytest.approx(-0.3)
     assert list(model.module.state_dict()) == ["encoder.user", "encoder.item"]
 
 
-def test_it_is_left_at_the_best_epoch():
+def test_a_loss_module_ends_with_the_weights_of_the_best_epoch():
     loss = Learned()
     quiet_fit(TRAIN, "mf", loss=loss, val=VAL, metric="recall@60", patience=2, **ONE_STEP)
     assert len(loss.seen) == 3
@@ -72,7 +72,7 @@ def test_each_stage_of_pretraining_starts_from_the_given_weights():
     assert loss.seen == [0, 0, 0]
 
 
-def test_an_update_goes_on_with_a_copy():
+def test_update_trains_a_copy_of_the_loss_module():
     loss = Learned()
     model = quiet_fit(TRAIN, "mf", loss=loss, epochs=2, **ONE_STEP)
     updated = model.update(from_edge_index(torch.tensor([[90], [3]])), epochs=1, progress=False)
@@ -81,9 +81,7 @@ def test_an_update_goes_on_with_a_copy():
 
 
 @pytest.mark.parametrize("interrupted_call", [2, 5])
-def test_a_checkpoint_holds_its_weights_its_optimizer_state_and_its_start(
-    interrupted_call, tmp_path
-):
+def test_a_loss_module_resumes_from_a_checkpoint(interrupted_call, tmp_path):
     calls = []
 
     def interrupt(*_):
@@ -102,7 +100,7 @@ def test_a_checkpoint_holds_its_weights_its_optimizer_state_and_its_start(
     assert same_weights(resumed.module, unbroken.module)
 
 
-def test_ctrl_c_keeps_the_models_weights_alone():
+def test_ctrl_c_with_a_loss_module_returns_the_best_model():
     def interrupt(*_):
         raise KeyboardInterrupt
 

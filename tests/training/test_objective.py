@@ -58,7 +58,7 @@ def test_a_recipes_method_reads_its_settings_and_extra_loss_is_added():
     assert fitted.history["loss"].tolist() == [3.5]
 
 
-def test_histories_train_resume_and_update(tmp_path):
+def test_an_objective_on_user_histories_trains_resumes_and_updates(tmp_path):
     def interrupt(_, row):
         if row["epoch"] == 9:
             raise KeyboardInterrupt
@@ -100,7 +100,7 @@ def test_an_objective_that_reads_another_model_is_refused():
 
 
 @pytest.mark.parametrize("setting", [{"l2": 0.1}, {"loss": "softmax"}])
-def test_what_an_objective_replaces_is_warned_of(setting):
+def test_loss_or_l2_with_an_objective_gives_a_warning(setting):
     with pytest.warns(UserWarning, match=f"ignores {next(iter(setting))}, since its objective"):
         quiet_fit(TRAIN, table(), objective=distance, epochs=1, **setting)
 

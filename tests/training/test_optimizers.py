@@ -123,7 +123,7 @@ def test_an_optimizer_of_your_own_is_supplied_to_load_for_an_update(tmp_path):
     assert updated.recipe.optimizer is ADAMW
 
 
-def test_an_option_that_the_partial_sets_is_warned_of():
+def test_an_option_that_the_partial_already_sets_gives_a_warning():
     with pytest.warns(UserWarning, match="ignores weight_decay"):
         fit(table(), optimizer=ADAMW, weight_decay=0.1)
 
@@ -134,7 +134,7 @@ def test_an_option_that_the_partial_sets_is_warned_of():
         (optim.Adam(table().parameters()), TypeError, "not an instance"),
         (partial(optim.Adam, lr=0.1), ValueError, "pass lr= to fit"),
         (lambda parameters, lr: None, TypeError, "must return a torch.optim.Optimizer"),
-        (lambda _, lr: optim.Adam(table().parameters()), ValueError, "not this run's"),
+        (lambda _, lr: optim.Adam(table().parameters()), ValueError, "parameters of another model"),
     ],
 )
 def test_a_bad_optimizer_is_refused(optimizer, error, cause):

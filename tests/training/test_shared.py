@@ -50,7 +50,9 @@ def plain_loss(model, batch, temperature):
 
 @pytest.mark.parametrize("batch_size", [10**6, 1000])
 @pytest.mark.parametrize(("decoder", "temperature"), [(CosineDecoder(0.2), 1), (DotDecoder(), 0.1)])
-def test_the_loss_and_its_gradient_are_the_plain_ones(decoder, temperature, batch_size):
+def test_the_shared_softmax_and_its_gradient_equal_a_loop_over_pairs(
+    decoder, temperature, batch_size
+):
     torch.manual_seed(0)
     model = Model(LightGCN(*SIZE, 8, 2), decoder)
     batch = next(iter(SharedSampler(12, popularity=1)(GRAPH, batch_size, rng())))
@@ -60,7 +62,7 @@ def test_the_loss_and_its_gradient_are_the_plain_ones(decoder, temperature, batc
     assert_same_with_gradients(fused[None], plain[None], [*model.parameters()])
 
 
-def test_the_parts_of_any_division_of_the_users_sum_to_the_loss():
+def test_the_losses_of_slices_of_users_sum_to_the_whole_loss():
     model = Model(Shallow(*SIZE, 8), CosineDecoder())
     (batch,) = SharedSampler(12)(GRAPH, 10**6, rng())
     z_user, z_item = shared_vectors(model, GRAPH, batch)
@@ -113,7 +115,7 @@ def test_a_user_who_has_every_item_has_only_the_positives_term():
     ("decoder", "loss", "message"),
     [(DotDecoder(), "bpr", "loss='softmax'"), (GMFDecoder(8), "softmax", "for GMFDecoder")],
 )
-def test_what_it_cannot_train_is_named(decoder, loss, message):
+def test_shared_sampler_refuses_other_losses_and_decoders(decoder, loss, message):
     with pytest.raises(ValueError, match=message):
         quiet_fit(
             GRAPH, Model(Shallow(*SIZE, 8), decoder), sampler=SharedSampler(), loss=loss, epochs=1

@@ -1,4 +1,4 @@
-"""Ranks that differ in their data or settings would hang, or quietly learn nonsense."""
+"""Checks that all ranks have the same data and settings. Otherwise they hang or train wrongly."""
 
 from __future__ import annotations
 

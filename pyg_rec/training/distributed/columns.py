@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 def columns_are_apart(
     model: Model, graph: HeteroData, settings: TrainingSettings, group: Group
 ) -> bool:
-    """Return whether no code that a step runs could mix columns, and there is one for each rank."""
+    """Return whether a step treats each embedding column alone, and each rank can get a column."""
     from pyg_rec.nn.conv import LightGCNConv
 
     table = model.encoder
@@ -91,7 +91,7 @@ class Columns:
 
     @contextmanager
     def whole(self) -> Iterator[None]:
-        """An ordinary model for a while. What is done to its weights meanwhile is kept."""
+        """Give the model its full tables within ``with``. Changes to the weights are kept."""
         self.__exit__(None)
         yield
         self.__enter__()
@@ -120,7 +120,7 @@ class ColumnObjective(DistributedObjective):
         return summed(super().score(batch, users, items), self.group)
 
     def shared_term(self, batch: SharedBatch) -> Tensor:
-        """This batch has far more scores than its vectors have numbers, so the vectors travel."""
+        """Exchange embeddings and not scores, since this batch has far more scores."""
         group, (z_user, z_item) = self.group, shared_vectors(self.model, self.graph, batch)
         shares = [group.share(len(z_user), rank) for rank in range(group.size)]
         z = (

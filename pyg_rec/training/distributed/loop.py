@@ -43,7 +43,10 @@ def train_distributed(
             "processes; fit without torchrun, or with distributed=False"
         )
     divisible = columns_are_apart(model, graph, settings, group)
-    check_agreement(group, fit_summary(model, graph, settings, run) | {"use of columns": divisible})
+    check_agreement(
+        group,
+        fit_summary(model, graph, settings, run) | {"sharding of embedding columns": divisible},
+    )
     trained = with_losses(model, settings)
     _broadcast_weights(trained, group)
     columns = Columns(model, group) if divisible else None

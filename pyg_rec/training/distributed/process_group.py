@@ -57,7 +57,7 @@ class Group:
         return tensor
 
     def all_gather(self, value: T, doing: str = "training") -> list[T]:
-        """Every rank's small ``value``. ``doing`` shows up ranks that have come by other ways."""
+        """Return every rank's small ``value``. Raise if the ranks differ in ``doing``."""
         answers: list[Any] = [None] * self.size
         with reporting_lost_ranks():
             dist.all_gather_object(answers, (doing, value), group=self.handle)
@@ -86,7 +86,7 @@ class Group:
 
 @contextmanager
 def reporting_lost_ranks() -> Iterator[None]:
-    """gloo reports a broken connection as a bare ``RuntimeError``, in the terms of its source."""
+    """Turn gloo's obscure ``RuntimeError`` for a broken connection into ``RankLostError``."""
     try:
         yield
     except RuntimeError as error:
@@ -98,7 +98,7 @@ def reporting_lost_ranks() -> Iterator[None]:
 def join_group(distributed: bool | None, device: str | torch.device | None = None) -> Group | None:
     """Return the process group that this process was started in, or ``None`` if it works alone.
 
-    A ``device`` of plain ``"cuda"`` comes to mean the card whose number is this process's own.
+    A ``device`` of plain ``"cuda"`` selects the GPU whose index is this process's local rank.
     """
     if distributed not in (None, True, False):
         raise TypeError(f"distributed must be True, False or None, got {distributed!r}")
@@ -117,7 +117,7 @@ def join_group(distributed: bool | None, device: str | torch.device | None = Non
         )
     on_cuda = str(device).startswith("cuda") and torch.cuda.is_available()
     if on_cuda:
-        _take_card(str(device))
+        _select_gpu(str(device))
     if not joined:
         _rendezvous()
         atexit.register(_leave)
@@ -128,7 +128,7 @@ def _rendezvous() -> None:
     """As ``init_process_group("gloo")``, but it also works when torchrun restarts the job.
 
     torchrun keeps its store across restarts, with the addresses of the ranks that have died, and
-    each machine counts restarts for itself. So the living ranks agree on a part of it that is new.
+    each machine counts restarts for itself. So the ranks agree on a new prefix for their keys.
     """
     store, rank, size = next(dist.rendezvous("env://"))
     fresh = dist.PrefixStore(_new_name(dist.PrefixStore("pyg_rec", store), rank, size), store)
@@ -136,7 +136,7 @@ def _rendezvous() -> None:
 
 
 def _new_name(store: dist.Store, rank: int, size: int) -> str:
-    """Rank 0's random name. Another rank asks for it under its own, so no old answer can fit."""
+    """Share rank 0's random name. Each rank asks with a random key, so no old answer matches."""
     name = uuid.uuid4().hex
     if rank:
         store.set(f"question/{rank}", name)
@@ -156,12 +156,12 @@ def _own_group(world: dist.ProcessGroup, backend: str) -> Group:
     return Group(world.rank(), world.size(), dist.new_group(backend=backend))
 
 
-def _take_card(device: str) -> None:
+def _select_gpu(device: str) -> None:
     index = int(device.partition(":")[2] or local_rank())
     if index >= torch.cuda.device_count():
         raise ValueError(
             f"this process needs GPU {index}, but its machine has {torch.cuda.device_count()}; "
-            "start one process for each, with torchrun --nproc-per-node gpu"
+            "start one process for each GPU, with torchrun --nproc-per-node gpu"
         )
     torch.cuda.set_device(index)
 

@@ -91,7 +91,7 @@ def trained_in_place():
     return model.encoder.embedding.item is table and not torch.equal(table, before)
 
 
-def test_a_users_model_keeps_its_parameters(two):
+def test_a_custom_model_is_trained_in_place(two):
     assert two.run(trained_in_place) == [True, True]
 
 
@@ -107,7 +107,7 @@ def weights_after_a_callback_fails():
     return model.state_dict()
 
 
-def test_a_callback_that_raises_leaves_the_model_whole(two):
+def test_a_callback_that_raises_leaves_the_model_with_all_columns(two):
     alone = weights_after_a_callback_fails()
     torch.testing.assert_close(two.run(weights_after_a_callback_fails), [alone, alone])
 
@@ -145,6 +145,6 @@ def each_alone():
     return fitted("mf", epochs=1, seed=rank(), distributed=False)
 
 
-def test_ranks_can_fit_apart(two):
+def test_distributed_false_fits_a_separate_model_on_each_rank(two):
     for seed, outcome in enumerate(two.run(each_alone)):
         torch.testing.assert_close(outcome, fitted("mf", epochs=1, seed=seed))

@@ -19,7 +19,7 @@ def in_the_callers_group():
     return outcome
 
 
-def test_a_group_of_one_in_the_callers_own_group():
+def test_fit_uses_a_process_group_that_the_caller_initialised():
     ranks = Ranks(1)
     outcomes = ranks.outcomes(in_the_callers_group)
     ranks.close()
@@ -32,7 +32,7 @@ def names_of_two_starts():
     return [_new_name(store, rank, size) for _ in range(2)]
 
 
-def test_each_start_on_one_store_agrees_on_a_new_name(four):
+def test_ranks_agree_on_a_new_store_prefix_at_each_restart(four):
     first, *others = four.run(names_of_two_starts)
     assert first[0] != first[1]
     assert others == [first] * 3
@@ -44,7 +44,7 @@ def backend_and_fit(recipe, **keywords):
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_a_group_of_one_on_nccl(tmp_path):
+def test_one_rank_trains_and_resumes_on_nccl(tmp_path):
     ranks = Ranks(1)
     try:
         for recipe in ("lightgcn", "neumf", "lightgcn-softmax"):

@@ -34,7 +34,7 @@ def test_an_objective_is_refused(two):
     assert_all_raise(outcomes, ValueError, "objective.* cannot be d")
 
 
-def test_asking_for_ranks_needs_a_launcher():
+def test_distributed_true_needs_torchrun():
     with pytest.raises(ValueError, match="distributed=True needs a launcher: torchrun"):
         fitted("mf", epochs=1, distributed=True)
     with pytest.raises(TypeError, match="distributed must be True, False or None, got 'gloo'"):
@@ -57,7 +57,7 @@ def fit_where_ranks_differ(what):
 
 
 @pytest.mark.parametrize("what", ["training data", "seed", "setting lr", "first batch"])
-def test_ranks_that_differ_are_told_how(what, two):
+def test_ranks_with_different_data_or_settings_raise(what, two):
     outcomes = two.outcomes(fit_where_ranks_differ, what)
     assert_all_raise(outcomes, ValueError, f"ranks 0 and 1 differ in their {what} ")
 
@@ -66,7 +66,7 @@ def checkpoint_on_rank_zero_alone(path):
     fitted("mf", epochs=1, checkpoint=None if rank() else path)
 
 
-def test_ranks_that_are_out_of_step_are_told(two, tmp_path):
+def test_ranks_that_make_different_calls_raise(two, tmp_path):
     outcomes = two.outcomes(checkpoint_on_rank_zero_alone, tmp_path / "fit.ckpt")
     assert_all_raise(outcomes, ValueError, "rank 0 is opening a checkpoint and rank 1 is training")
 

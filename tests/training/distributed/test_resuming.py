@@ -45,7 +45,7 @@ def with_a_disk_on_rank_zero_alone(folder, **keywords):
     return fitted("mf", checkpoint=path, **keywords)
 
 
-def test_only_rank_zero_needs_the_file_and_all_hear_what_is_wrong_with_it(two, tmp_path):
+def test_only_rank_zero_reads_the_checkpoint_and_all_ranks_raise_its_errors(two, tmp_path):
     two.run(with_a_disk_on_rank_zero_alone, tmp_path, epochs=1)
     assert os.listdir(tmp_path) == ["fit.ckpt"]
     for outcome in two.outcomes(with_a_disk_on_rank_zero_alone, tmp_path, epochs=1, seed=1):

@@ -130,7 +130,7 @@ def two_stage_scores(has_log, **keywords):
 
 
 @pytest.mark.parametrize(("has_log", "linear"), [(False, "graph-filter"), (True, "ease")])
-def test_rank_zero_fits_what_follows_the_retriever_of_two_stage(two, has_log, linear):
+def test_only_rank_zero_fits_the_linear_model_and_ranker_of_two_stage(two, has_log, linear):
     (scores, *fits), (other, *other_fits) = two.run(two_stage_scores, has_log, linear=linear)
     alone, *fits_alone = two_stage_scores(has_log, linear=linear)
     assert fits == fits_alone == [1, 2]

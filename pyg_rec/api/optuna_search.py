@@ -1,4 +1,4 @@
-"""Which settings to try next. All that touches Optuna."""
+"""Chooses the hyperparameters of the next trial. This is the only module that uses Optuna."""
 
 import logging
 import math
@@ -14,13 +14,13 @@ if TYPE_CHECKING:
     from optuna.distributions import BaseDistribution
     from optuna.samplers import BaseSampler
 
-Point = dict[str, Any]  # As Optuna sees it: a list's choice is its position.
+Point = dict[str, Any]  # A trial's settings for Optuna: a choice from a list is its position.
 
 _RANDOM_TRIALS = 5  # Before TPE takes over. Optuna's 10 would be half of a usual search.
 _REPEATS_WHEN_EXHAUSTED = 500
 
 
-class Proposer:
+class OptunaSearch:
     """Iterates over points that were not tried yet, and ends when it finds no more."""
 
     def __init__(self, space: Mapping[str, Any], seed: int) -> None:
@@ -35,7 +35,7 @@ class Proposer:
 
     def __iter__(self) -> Iterator[Point]:
         while True:
-            # Among few choices TPE keeps to its favourite, and a second fit would tell nothing.
+            # With few choices TPE repeats its best point, so fall back to random draws.
             studies = [self._study] + [self._fallback] * _REPEATS_WHEN_EXHAUSTED
             points = (self._draw(study) for study in studies)
             if (point := next((new for new in points if new not in self._tried), None)) is None:
@@ -49,7 +49,7 @@ class Proposer:
         }
 
     def point_of(self, settings: Mapping[str, Any]) -> Point | None:
-        """``None`` if the settings lie outside the space."""
+        """Return the point for these settings, or ``None`` if they are outside the space."""
         try:
             point = {
                 name: self._lists[name].index(value) if name in self._lists else value
@@ -104,7 +104,7 @@ def _is_range(values: Any) -> bool:
 
 
 def _quiet_study(sampler: "BaseSampler") -> "Study":
-    """Optuna announces each new study on a logger that all of its users share."""
+    """Create a study without Optuna's log message, and leave its shared logger unchanged."""
     logger = logging.getLogger("optuna")
     level = logger.level
     logger.setLevel(logging.WARNING)

@@ -1,4 +1,4 @@
-"""Steps on a GPU, replayed from a CUDA graph, which leaves Python out of them."""
+"""Training steps that are captured once as a CUDA graph, and replayed with no Python overhead."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -25,15 +25,15 @@ from pyg_rec.nn.decoders.tower import Tower
 from pyg_rec.nn.hooks import is_watched
 from pyg_rec.sampling.batch import Batch
 from pyg_rec.sampling.sampler import NegativeSampler
-from pyg_rec.training.decay import has_gradient_hooks
+from pyg_rec.training.l2_penalty import has_gradient_hooks
 from pyg_rec.training.objective import Objective
 
 
 def can_replay(objective: Objective) -> bool:
     """Whether the step runs none of the user's code, and its shapes stay the same.
 
-    A replay repeats the kernels and not the Python around them, so it would freeze a counter or a
-    random choice without a word.
+    A replay repeats the kernels and not the Python around them, so it would silently freeze a
+    counter or a random choice in the user's code.
     """
     settings, model = objective.settings, objective.model
     sampler = settings.batch_sampler()
@@ -47,9 +47,9 @@ def can_replay(objective: Objective) -> bool:
         and type(sampler) is NegativeSampler
         and sampler.by != "pair"
         and not getattr(objective.graph[EDGE].get("edge_weight"), "requires_grad", False)
-        and all(map(_is_as_built, model.modules()))
+        and all(map(_is_unmodified, model.modules()))
         and len({parameter.dtype for parameter in model.parameters()}) == 1
-        and not any(map(_is_followed, model.parameters()))
+        and not any(map(_has_hook_or_live_graph, model.parameters()))
     )
 
 
@@ -68,7 +68,7 @@ def _replayable() -> set[type]:
     }
 
 
-def _is_as_built(module: nn.Module) -> bool:
+def _is_unmodified(module: nn.Module) -> bool:
     return (
         type(module) in _replayable()
         and not is_watched(module)
@@ -77,18 +77,18 @@ def _is_as_built(module: nn.Module) -> bool:
     )
 
 
-def _is_followed(parameter: Tensor) -> bool:
-    """By a hook, or by a kept autograd graph, which ties its gradient to another stream."""
+def _has_hook_or_live_graph(parameter: Tensor) -> bool:
+    """A live autograd graph ties the parameter's gradient to another CUDA stream."""
     if not parameter.requires_grad:
         return False
     if has_gradient_hooks(parameter):
         return True
     # The node that accumulates its gradient outlives this line only if something else holds it.
-    _notes(parameter)[__name__] = True
-    return __name__ in _notes(parameter)
+    _node_metadata(parameter)[__name__] = True
+    return __name__ in _node_metadata(parameter)
 
 
-def _notes(parameter: Tensor) -> Any:
+def _node_metadata(parameter: Tensor) -> Any:
     return get_gradient_edge(parameter).node.metadata
 
 
@@ -106,7 +106,7 @@ class Replayer:
             tensors = [batch.users, batch.positives, batch.negatives]
             if inputs is None:
                 inputs = [tensor.clone() for tensor in tensors]
-                with self._aside():  # It builds all that is lazy, which a capture must not.
+                with self._side_stream():  # Lazy set-up must happen before a capture.
                     loss = step(batch)
                 yield loss
             elif batch.users.shape != inputs[0].shape:
@@ -119,7 +119,7 @@ class Replayer:
     def _captured(self, step: Callable[[Batch], Tensor], batch: Batch) -> Callable[[], Tensor]:
         graph = torch.cuda.CUDAGraph()
         # torch.cuda.graph would empty the allocator's cache, which takes as long as many steps.
-        with self._aside():
+        with self._side_stream():
             pool = None if self._graph is None else self._graph.pool()
             graph.capture_begin(pool, capture_error_mode="thread_local")
             try:
@@ -135,7 +135,7 @@ class Replayer:
         return replay
 
     @contextmanager
-    def _aside(self) -> Iterator[None]:
+    def _side_stream(self) -> Iterator[None]:
         """The default stream cannot be captured."""
         main = torch.cuda.current_stream(self._stream.device)
         self._stream.wait_stream(main)

@@ -26,7 +26,7 @@ def squash(tables):
 
 @pytest.mark.parametrize("rows", [9, 60, 400])  # Fewer than a table has, and more.
 @pytest.mark.parametrize("change", [lambda tables: None, freeze, hook, squash])
-def test_the_loss_and_its_gradients_are_the_plain_ones(change, rows):
+def test_the_l2_penalty_and_its_gradients_equal_autograds(change, rows):
     model = Model(Shallow(*LARGER, 4), DotDecoder())
     change(model.encoder)
     users = torch.randint(LARGER[0], (rows,), generator=rng())

@@ -1,4 +1,4 @@
-"""The L2 term on a batch's rows of the embedding tables, with its gradient found by hand.
+"""The L2 term on a batch's rows of the embedding tables, with a hand-written gradient.
 
 Autograd would build a table of zeros for each table, add the rows to it, and add that to the
 gradient. Here the rows go straight into the gradient, as an optimizer's weight decay does.
@@ -17,7 +17,7 @@ def has_gradient_hooks(parameter: Tensor) -> bool:
 
 
 def can_decay(table: Tensor) -> bool:
-    """Whether nothing would miss a gradient that bypasses autograd."""
+    """Whether the table's gradient can bypass autograd without skipping a hook or a parent."""
     return table.is_leaf and not has_gradient_hooks(table)
 
 

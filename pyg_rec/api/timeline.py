@@ -1,4 +1,4 @@
-"""Cut a graph at a moment, so that its past holds no trace of what came later."""
+"""Split a graph at points in time, so that no training graph holds a trace of later rows."""
 
 import copy
 import math
@@ -39,10 +39,10 @@ Cut = date | np.datetime64 | str | float
 
 
 class Timeline:
-    """A graph's rows, and the periods after each of ``cuts``, which are checked as it is made.
+    """A graph's rows, and the test period after each of ``cuts``. The constructor checks both.
 
     Attributes:
-        periods: By each cut's name, when its test rows start and end.
+        periods: The start and end of each test period, by the cut's name.
     """
 
     def __init__(
@@ -50,15 +50,21 @@ class Timeline:
     ) -> None:
         if "time" not in graph[EDGE]:
             raise ValueError(
-                f"a backtest needs the rows' times; name their column with {argument('time')}"
+                "backtest needs the time of each interaction; read the table with "
+                f"{argument('time')} set to the name of its time column"
             )
         if has_labels(graph):
-            raise ValueError("the graph is part of a split; give a backtest all interactions")
+            raise ValueError(
+                "graph is one part of a split; pass backtest the graph of all interactions"
+            )
         self._task, self._rows = _task(graph, repeats), _rows(graph)
         is_one = isinstance(cuts, str) or not isinstance(cuts, Iterable)
         moments = [_moment(cut) for cut in ([cuts] if is_one else cuts)]  # type: ignore[union-attr]
         if not moments or len({type(moment) for moment in moments}) > 1:
-            raise ValueError(f"{named('cuts')} must hold dates, or else numbers; got {cuts!r}")
+            raise ValueError(
+                f"{named('cuts')} must hold one or more dates, or one or more numbers, and not a "
+                f"mix; got {cuts!r}"
+            )
         self._are_dates = isinstance(moments[0], pd.Timestamp)
         self._unit = time_unit(graph[EDGE].time) if self._are_dates else None
         self._times = self._clock(self._rows[EDGE].time)
@@ -87,7 +93,7 @@ class Timeline:
         rows = _renumbered(rows)
         if min_interactions is None:
             return self._graph_of(rows)
-        # The core only chooses rows, since a catalogue's items stay, as they do in the reader.
+        # The k-core only selects rows. Items in a table of features stay, as they do in the reader.
         core = kcore(self._graph_of(rows), min_interactions, min_interactions)
         has_user, has_item = (
             IdMap.of(core, side).indices(IdMap.of(rows, side).ids) >= 0 for side in (USER, ITEM)
@@ -98,9 +104,9 @@ class Timeline:
 
     def future(self, start: float, end: float) -> HeteroData:
         """Return the pairs to predict, as a separate table would give them."""
-        is_asked = self._task.is_target(self._rows[EDGE].kind)
-        is_due = (self._times >= start) & (self._times < end)
-        return _merged(_renumbered(keep_edges(self._rows, is_asked & is_due)))
+        is_target = self._task.is_target(self._rows[EDGE].kind)
+        in_period = (self._times >= start) & (self._times < end)
+        return _merged(_renumbered(keep_edges(self._rows, is_target & in_period)))
 
     def describe(self, start: float, end: float) -> str:
         return f"the rows from {self._name(start)}" + f" until {self._name(end)}" * (end < math.inf)
@@ -108,7 +114,7 @@ class Timeline:
     def _graph_of(self, rows: HeteroData) -> HeteroData:
         if not self._task.kinds:
             return _merged(rows)
-        rows = copy.copy(rows)  # A kind of event that comes only later has no place either.
+        rows = copy.copy(rows)  # Drop the event types that appear only after the cut.
         used, rows[EDGE].kind = rows[EDGE].kind.unique(return_inverse=True)
         kinds = tuple(self._task.kinds[at] for at in used.tolist())
         targets = tuple(kind for kind in self._task.targets if kind in kinds)
@@ -137,7 +143,7 @@ class Timeline:
 def _moment(cut: Any) -> Any:
     if isinstance(cut, Real) and math.isfinite(cut):
         return float(cut)
-    # Left to itself, pandas takes 01/02/2024 for January, whatever the table's dates meant.
+    # Require ISO dates: pandas would read 01/02/2024 as January, even if the table is day-first.
     is_date = isinstance(cut, date | np.datetime64 | str)
     moment = pd.to_datetime(cut, utc=True, errors="coerce", format="ISO8601") if is_date else None
     if pd.isna(moment):
@@ -155,19 +161,21 @@ def _task(graph: HeteroData, repeats: bool | None) -> Task:
 
 
 def _rows(graph: HeteroData) -> HeteroData:
-    """Return all rows, less what the reader worked out from both sides of a cut."""
+    """Return all rows, without anything that the reader computed from both sides of a cut."""
     rows, report = all_rows(graph), getattr(graph, "read_report", {})
     rows.read_report = rows.split_at_random = None  # None removes them.
     if "dropped_rare" in report:
         warnings.warn(
-            "min_interactions was applied as the table was read, so later rows decided who is in "
-            "each past; read the table without it, and pass it to backtest",
+            "min_interactions was applied when the table was read, so interactions after a cut "
+            "affected which users and items are trained on; read the table without "
+            "min_interactions, and pass it to backtest instead",
             stacklevel=4,
         )
     if "merged_repeats" in report and "edge_weight" in rows[EDGE] and not has_log(graph):
         warnings.warn(
-            "the weights are left out, since a pair's weight is a sum that may hold later rows; "
-            "to keep them, read with repeats=True and pass backtest repeats=False",
+            "the weights are left out, since the weights of repeated interactions were summed and "
+            "may include interactions after a cut; to keep them, read the table with repeats=True "
+            "and pass repeats=False to backtest",
             stacklevel=4,
         )
         set_edges(rows, {key: value for key, value in rows[EDGE].items() if key != "edge_weight"})
@@ -183,9 +191,9 @@ def _merged(rows: HeteroData) -> HeteroData:
 def _renumbered(
     rows: HeteroData, distinct: Callable[[np.ndarray], np.ndarray] = pd.unique
 ) -> HeteroData:
-    """Keep the nodes that have a row, in order of their first; and then those of a catalogue.
+    """Keep the nodes that have a row, in order of appearance, and then those with features.
 
-    The number and order of nodes decide a model's first weights, its negatives and its ties.
+    The number and order of nodes decide a model's initial weights, its negatives and its ties.
     """
     kept, ids = {}, {}
     for side, nodes in zip((USER, ITEM), rows[EDGE].edge_index.numpy(), strict=True):
