@@ -53,13 +53,13 @@ def test_without_val_tune_uses_the_validation_split_of_fit():
 
 
 @pytest.mark.parametrize("name", TUNABLE)
-def test_every_recipe_has_a_space_that_runs_and_starts_defaults(name):
+def test_every_default_space_runs_and_starts_with_the_default_settings(name):
     short = {"epochs": 1} if "epochs" in setting_names(make_recipe(name, {})) else {}
     tuned = tune(name, trials=3, **short)
     assert tuned.trials.error.isna().all()
     assert len(tuned.trials) == 3
-    defaults = pyg_rec.evaluate(quiet_fit(TRAIN, name, val=VAL, **short), VAL)[METRIC]
-    assert tuned.trials[METRIC][0] == pytest.approx(defaults)
+    untuned = pyg_rec.evaluate(quiet_fit(TRAIN, name, val=VAL, **short), VAL)[METRIC]
+    assert tuned.trials[METRIC][0] == pytest.approx(untuned)
 
 
 def test_a_seed_repeats_the_search_and_nothing_global_changes(capfd):
