@@ -116,7 +116,7 @@ def test_plot_repr_and_json_cover_every_cut_and_segment(result, tmp_path):
 @pytest.mark.parametrize(
     ("keywords", "cause"),
     [
-        ({"graph": communities()}, "needs the rows' times"),
+        ({"graph": communities()}, "needs the time of each interaction"),
         ({"cuts": []}, "cuts must hold one or more dates"),
         ({"cuts": [CUT, 5]}, "cuts must hold one or more dates"),
         ({"cuts": "01/02/2024"}, "such as '2024-03-01', got '01/02/2024'"),

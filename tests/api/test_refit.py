@@ -72,7 +72,7 @@ def test_an_on_interrupt_function_gets_the_best_model_and_the_interrupt_is_raise
         ("mf", {"before_refit": print}, "needs refit_on"),
         ("mf", {"refit_on": WHOLE, "before_refit": 1}, "must be callable"),
         ("mf", {"refit_on": "all"}, "refit_on"),
-        ("mf", {"refit_on": from_edge_index(torch.tensor([[0], [0]]))}, "the users of graph"),
+        ("mf", {"refit_on": from_edge_index(torch.tensor([[0], [0]]))}, "the same users as graph"),
         (Model(Shallow(90, 60, 4), DotDecoder()), {"refit_on": WHOLE}, "trained in place"),
     ],
 )

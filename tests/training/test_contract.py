@@ -20,7 +20,7 @@ from pyg_rec.nn import (
 from pyg_rec.sampling import NegativeSampler
 from tests.helpers import CHANCE, planted, quiet_fit
 
-TRAIN, _, TEST = planted()
+TRAIN, VAL, TEST = planted()
 SIZE, WIDTH = (90, 60), 16
 ENCODERS = {
     "shallow": lambda: Shallow(*SIZE, WIDTH),
@@ -37,8 +37,14 @@ DECODERS = {
 }
 
 
+def has_learned(model, row):
+    """Stop once validation is well above the bar, as most models are long before the last epoch."""
+    return row["epoch"] % 6 == 0 and evaluate(model, VAL, k=10)["recall@10"] > 4 * CHANCE
+
+
 def recall(model, **settings):
-    fitted = quiet_fit(TRAIN, model, lr=0.04, batch_size=TRAIN[EDGE].num_edges, **settings)
+    settings |= {"lr": 0.04, "batch_size": TRAIN[EDGE].num_edges, "callback": has_learned}
+    fitted = quiet_fit(TRAIN, model, **settings)
     return evaluate(fitted, TEST, k=10)["recall@10"]
 
 

@@ -9,8 +9,8 @@ import traceback
 import torch
 import torch.distributed as dist
 
-_CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(["pyg_rec.api", "pytest", "torch._dynamo"])
+PRELOADED = multiprocessing.get_context("forkserver")
+PRELOADED.set_forkserver_preload(["pyg_rec.api", "pytest", "torch._dynamo"])
 _PATIENCE_SECONDS = 120
 _INTERFACE = next(name for _, name in socket.if_nameindex() if name in ("lo", "lo0"))
 LOOPBACK = {"GLOO_SOCKET_IFNAME": _INTERFACE, "NCCL_SOCKET_IFNAME": _INTERFACE}
@@ -33,9 +33,9 @@ class Ranks:
             "TORCHELASTIC_USE_AGENT_STORE": "True",
         }
         for rank in range(size):
-            ours, theirs = _CONTEXT.Pipe()
+            ours, theirs = PRELOADED.Pipe()
             environment = shared | {"RANK": str(rank), "LOCAL_RANK": str(rank)}
-            process = _CONTEXT.Process(target=_serve, args=(theirs, environment), daemon=True)
+            process = PRELOADED.Process(target=_serve, args=(theirs, environment), daemon=True)
             process.start()
             theirs.close()
             self._pipes.append(ours)

@@ -3,13 +3,11 @@
 import io
 import json
 import os
-import subprocess
-import sys
+import signal
 import time
 from contextlib import redirect_stderr, redirect_stdout
 from unittest.mock import patch
 
-import psutil
 import pytest
 import torch
 
@@ -18,7 +16,7 @@ from pyg_rec.cli.app import main
 from pyg_rec.storage.file import read_file
 from tests.cli.shell import write_table
 from tests.helpers import communities
-from tests.training.distributed.ranks import LOOPBACK, rank
+from tests.training.distributed.ranks import LOOPBACK, PRELOADED, rank
 
 
 @pytest.fixture
@@ -57,28 +55,53 @@ def test_an_error_says_which_rank_had_it(two, table):
     assert second == first.replace("error", "error on rank 1")
 
 
+# A forked rank must return to torchrun, so this runs the exit handlers without exiting.
+RANK_SCRIPT = """
+import atexit, os, pathlib, runpy
+from unittest.mock import patch
+
+pathlib.Path(__file__).with_name("pid-" + os.environ["RANK"]).write_text(str(os.getpid()))
+atexit._clear()
+try:
+    runpy.run_module("pyg_rec", run_name="__main__")
+except SystemExit as stop:
+    if stop.code:
+        raise
+with patch("os._exit"):
+    atexit._run_exitfuncs()
+"""
+
+
+def torchrun(folder, *args):
+    """Run torchrun here. It forks its ranks, which saves each of them seconds of imports."""
+    from torch.distributed import run
+
+    os.environ.update(LOOPBACK)
+    for descriptor, name in ((1, "out"), (2, "log")):
+        os.dup2(os.open(folder / name, os.O_WRONLY | os.O_CREAT | os.O_APPEND), descriptor)
+    (folder / "rank.py").write_text(RANK_SCRIPT)
+    flags = ["--nproc-per-node=2", "--max-restarts=1", f"--log-dir={folder}"]
+    flags += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    run.main([*flags, "--start-method=fork", "--run-path", *map(str, [folder / "rank.py", *args])])
+
+
 def test_torchrun_restarts_a_job_whose_rank_was_killed(table, tmp_path):
     checkpoint, log = tmp_path / "fit.ckpt", tmp_path / "log"
     fit = ["fit", table, "--recipe", "lightgcn", "--epochs", "30", "--json", "--quiet"]
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-    torchrun += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    torchrun += ["--max-restarts=1", f"--log-dir={tmp_path}", "-m", "pyg_rec"]
     files = ["--checkpoint", checkpoint, "--out", tmp_path / "together.rec"]
-    with log.open("w") as err:
-        job = psutil.Popen(
-            [*torchrun, *fit, *files], env=os.environ | LOOPBACK, stdout=subprocess.PIPE, stderr=err
-        )
+    job = PRELOADED.Process(target=torchrun, args=(tmp_path, *fit, *files))
+    job.start()
     try:
         while not checkpoint.exists():
-            assert job.poll() is None, log.read_text()
+            assert job.is_alive(), log.read_text()
             time.sleep(0.005)
-        next(child for child in job.children() if child.environ()["RANK"] == "1").kill()
+        os.kill(int((tmp_path / "pid-1").read_text()), signal.SIGKILL)
         first_epoch = read_file(checkpoint, "checkpoint").content["stages"][0]["history"][0]
-        out, _ = job.communicate(timeout=240)
+        job.join(240)
     finally:
-        if job.poll() is None:
-            job.terminate()
-    assert job.returncode == 0, log.read_text()
+        job.terminate()
+    assert job.exitcode == 0, log.read_text()
+    out = (tmp_path / "out").read_text()
     errors = [line for line in log.read_text().splitlines() if line.startswith("error")]
     assert len(errors) == 1
     assert errors[0].startswith("error: another rank has stopped")
