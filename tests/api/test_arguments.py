@@ -7,6 +7,9 @@ as soon as it exists. A setting that is not a number or a flag needs a value in 
 import inspect
 import warnings
 from functools import cache, partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -91,6 +94,18 @@ def usual_model(name, validated=False):
     return observed(lambda: quiet_fit(GRAPH, name, **usual_keywords(name, validated)))[0]
 
 
+@cache
+def watched_fit(name):
+    """The usual fit again, with a callback and a checkpoint, which must not change its result."""
+    with TemporaryDirectory() as folder:
+        rows, path = [], Path(folder, "fit.ckpt")
+        keywords = {"seed": 0, "callback": lambda _, row: rows.append(row), "checkpoint": path}
+        model, said = observed(
+            partial(quiet_fit, GRAPH, name, **usual_keywords(name, False), **keywords)
+        )
+        return SimpleNamespace(model=model, said=said, rows=rows, wrote_checkpoint=path.exists())
+
+
 def assert_used_or_warned(argument, call, usual):
     """Returns whether the argument made a difference. If not, and only then, it was warned of."""
     model, said = observed(call)
@@ -156,11 +171,6 @@ class TestFit:
             argument, lambda: quiet_fit(GRAPH, name, **keywords), usual_model(name)
         )
 
-    def said(self, name, **keywords):
-        return observed(lambda: quiet_fit(GRAPH, name, **usual_keywords(name, False), **keywords))[
-            1
-        ]
-
     def test_graph(self, name):
         keywords = usual_keywords(name, False)
         assert_used_or_warned(
@@ -176,23 +186,22 @@ class TestFit:
         self.used_or_warned(name, "metric", "mrr@2")
 
     def test_seed(self, name):
-        again, other = (
-            quiet_fit(GRAPH, name, **usual_keywords(name, False), seed=seed) for seed in (0, 1)
-        )
+        again = watched_fit(name).model
         assert result_of(again) == result_of(usual_model(name))
-        assert again.module is None or result_of(other) != result_of(again)
+        if again.module is not None:
+            other = quiet_fit(GRAPH, name, **usual_keywords(name, False), seed=1)
+            assert result_of(other) != result_of(again)
 
     def test_callback(self, name):
-        rows = []
-        said = self.said(name, callback=lambda _, row: rows.append(row))
-        assert bool(rows) != ("ignores callback" in said)
+        fit = watched_fit(name)
+        assert bool(fit.rows) != ("ignores callback" in fit.said)
 
-    def test_checkpoint(self, name, tmp_path):
-        said = self.said(name, checkpoint=tmp_path / "fit.ckpt")
-        assert (tmp_path / "fit.ckpt").exists() != ("ignores checkpoint" in said)
+    def test_checkpoint(self, name):
+        fit = watched_fit(name)
+        assert fit.wrote_checkpoint != ("ignores checkpoint" in fit.said)
 
     def test_progress(self, name, capsys):
-        assert self.said(name) == ""
+        assert observed(lambda: quiet_fit(GRAPH, name, **usual_keywords(name, False)))[1] == ""
         assert capsys.readouterr() == ("", "")
 
 

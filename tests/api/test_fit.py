@@ -264,6 +264,7 @@ def test_a_validation_set_of_only_new_users_is_refused_with_the_cause():
     with pytest.warns(UserWarning, match="those of its 9 new users"):
         assert evaluate(quiet_fit(train, "ease"), test).users == 9
 
-    new_item = pyg_rec.read_interactions(other_ids.assign(user="3", item="x"), verbose=False)
+    known_user = int(train[EDGE].edge_index[0, 0])
+    new_item = from_edge_index(torch.tensor([[known_user], [60]]))
     with pytest.raises(ValueError, match="1 have a user or item that the model does not know"):
         quiet_fit(train, "ease", val=new_item)
