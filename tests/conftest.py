@@ -1,3 +1,5 @@
+import atexit
+import gc
 import os
 from collections import defaultdict
 from pathlib import Path
@@ -12,6 +14,24 @@ settings.load_profile("quick")
 # Numba's cache has no lock, so two processes that compile at once can lose each other's kernels.
 if worker := os.environ.get("PYTEST_XDIST_WORKER"):
     os.environ["NUMBA_CACHE_DIR"] = str(Path(".pytest_cache", f"numba-{worker}").resolve())
+
+
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="Also run the tests that are marked slow.")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--slow"):
+        slow = [item for item in items if item.get_closest_marker("slow")]
+        config.hook.pytest_deselected(items=slow)
+        items[:] = [item for item in items if item not in slow]
+
+
+def pytest_collection_finish():
+    """torch and PyG leave a million lasting objects, which each full collection would scan."""
+    gc.collect()
+    gc.freeze()
+    atexit.register(gc.unfreeze)  # Otherwise Triton reports its objects as leaked.
 
 
 @pytest.fixture(scope="session")
