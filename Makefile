@@ -10,17 +10,21 @@ BIN := .venv/bin
 # Apart from the other packages, so that `make test` shows that nothing needs them.
 ADDONS := .venv/addons
 WITH_ADDONS := PYTHONPATH='$(abspath $(ADDONS))' $(BIN)/python
+# By default, xdist keeps the files with the fewest tests for last, and some of those are the slowest.
+IN_PARALLEL := -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test test-pretend-gpu test-sparse test-floors lint reference bench bench-quick
-.PHONY: gpu test-gpu bench-gpu
+.PHONY: demo test test-pretend-gpu test-sparse test-releases test-installs test-floors
+.PHONY: lint reference bench bench-quick gpu test-gpu bench-gpu
 
 demo: .venv/.base
 	$(BIN)/python examples/demo.py
 	@echo 'For a table of your own: source .venv/bin/activate && pyg-rec --help'
 
 # One thread a process, since torch's threads spin while they wait. Tests of threads set their own.
+# Many tests start a Python process, and each would compile the package if no bytecode is written.
 test: .venv/.dev
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist loadfile
+	$(BIN)/python -m compileall -q pyg_rec
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q $(IN_PARALLEL)
 
 # The CUDA tests, on a CPU that keeps track of where each tensor would be.
 test-pretend-gpu: .venv/.dev
@@ -33,11 +37,20 @@ test-sparse: $(ADDONS)/.done
 	$(WITH_ADDONS) -m benchmarks.speed --quick --out $(ADDONS)/out
 	$(WITH_ADDONS) -m benchmarks.subgraphs --quick --out $(ADDONS)/out
 
+# Programs and files of earlier releases. Their sparse examples run once the add-ons are installed.
+test-releases: .venv/.dev
+	OMP_NUM_THREADS=1 $(WITH_ADDONS) -m pytest -q --slow tests/releases
+
+# The wheel and a git URL in new environments, with no extra and with each extra alone.
+test-installs: .venv/.dev
+	OMP_NUM_THREADS=1 TORCH="$(TORCH)" WHEELS='$(WHEELS)' \
+		$(BIN)/python -m pytest -q -rs --slow tests/installs
+
 # The tests, with each `>=` of pyproject.toml read as `==`. Those releases need Python 3.11 or 3.12.
 test-floors: | $(FLOORS)
 	grep -oE '[a-z.-]+>=[0-9.]+' pyproject.toml | sed 's/>=/==/' > $(FLOORS)/floors.txt
 	$(FLOORS)/bin/python -m pip install -q -c $(FLOORS)/floors.txt -e '.[dev]'
-	NUMBA_CACHE_DIR=$(FLOORS)/numba $(FLOORS)/bin/python -m pytest -q
+	OMP_NUM_THREADS=1 $(FLOORS)/bin/python -m pytest -q $(IN_PARALLEL)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
