@@ -21,6 +21,7 @@ from pyg_rec.data.graph import EDGE, ITEM, USER, Task
 from pyg_rec.data.ids import IdMap
 from pyg_rec.data.log import Log
 from pyg_rec.data.matrices import seen_matrix
+from pyg_rec.data.reading.options import check_options
 from pyg_rec.nn.explaining import Messages
 from pyg_rec.nn.model import Model
 from pyg_rec.nn.records import module_record, restore_module
@@ -190,9 +191,7 @@ def read_model(
 
 
 def restore_read_options(record: Tree) -> Tree:
-    for key, kind in {"arguments": dict, "positions": dict, "names": dict, "width": int}.items():
-        if not isinstance(record[key], kind):
-            raise ValueError(f"it is damaged: the {key} of its table are {record[key]!r}")
+    check_options(record)
     return record
 
 

@@ -8,10 +8,11 @@ import pandas as pd
 import pytest
 import torch
 
-from pyg_rec import read_interactions
+from pyg_rec import fit, load, read_interactions
 from pyg_rec.data.attributes import Attributes
 from pyg_rec.data.reading.options import check_options
 from pyg_rec.serving.merging import read_new_table
+from pyg_rec.storage.file import read_file, write_file
 
 LOG = pd.DataFrame({"user": [*"aab"], "sku": ["s1", "s2", "s1"], "day": "31/01/2024"})
 ITEMS = pd.DataFrame({"sku": ["s1", "s2"], "tags": ["x;y", "y"], "price": [1.5, 2]})
@@ -63,3 +64,14 @@ def test_a_saved_feature_role_that_does_not_fit_its_column_is_refused(graph, rol
     packed = Attributes.of(graph, "item").pack() | {"roles": [role]}
     with pytest.raises(ValueError, match=f"damaged: it has no {role[1]} column '{role[0]}'"):
         Attributes.unpack(packed, torch.arange(2))
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_model_file_with_damaged_read_options_is_refused_as_it_loads(graph, tmp_path):
+    fit(graph, "popularity", progress=False).save(path := tmp_path / "model.rec")
+    assert "s3" in load(path).update(items=NEW_ITEMS, progress=False).item_ids
+    content = read_file(path, "model").content
+    content["reading"]["tables"]["item"]["id_names"] = [7]
+    write_file(tmp_path / "damaged.rec", "model", content)
+    with pytest.raises(ValueError, match=r"cannot load the model .* damaged: .*id_names holds 7"):
+        load(tmp_path / "damaged.rec")
