@@ -20,7 +20,12 @@ def recipes(
     as_json: options.Json = False,
     plugins: options.Plugins = None,
 ) -> None:
-    """List the recipes, including those of plug-ins, or describe one recipe's settings."""
+    """List the recipes, or describe one recipe's settings.
+
+    \b
+    Example:
+      pyg-rec recipes lightgcn
+    """
     import_libraries(plugins)
     from pyg_rec._checks import check_choice
     from pyg_rec._registry import registered

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, Literal, overload
+from typing import Any, Literal, overload
 
 import numpy as np
 import scipy.sparse
@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from pyg_rec._checks import check_choice, check_count, check_edge_shape
+from pyg_rec._hints import EdgeType, HeteroData
 from pyg_rec.data.foreign import label_pairs, renamed_graph
 from pyg_rec.data.graph import (
     EDGE,
@@ -27,10 +28,6 @@ from pyg_rec.data.graph import (
 from pyg_rec.data.ids import IdMap
 from pyg_rec.data.validation import check_graph
 from pyg_rec.ops.memory import require_memory
-
-if TYPE_CHECKING:
-    from torch_geometric.data import HeteroData
-    from torch_geometric.typing import EdgeType
 
 _NODE_BYTES = 24  # Its id, in the map and in the graph, and its code.
 

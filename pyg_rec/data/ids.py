@@ -18,9 +18,9 @@ import torch
 from torch import Tensor
 
 from pyg_rec._checks import check_choice
+from pyg_rec._hints import HeteroData
 
 if TYPE_CHECKING:
-    from torch_geometric.data import HeteroData
     from torch_geometric.data.storage import NodeStorage
 
 # What pandas 3 calls "str". To pandas 2, that word means objects.

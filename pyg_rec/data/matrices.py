@@ -5,17 +5,13 @@ Each is built once for as long as its pairs live, so callers share it and must n
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import torch
 from torch import Tensor
 
+from pyg_rec._hints import HeteroData
 from pyg_rec.data.graph import EDGE, LABEL_KEYS, graph_size, positive_pairs, positives_are_edges
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.ops.memo import memoized
-
-if TYPE_CHECKING:
-    from torch_geometric.data import HeteroData
 
 
 def pair_matrix(pairs: Tensor, size: tuple[int, int]) -> SparseMatrix:

@@ -8,8 +8,9 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
 from dataclasses import MISSING, dataclass, field, fields, replace
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
+from pyg_rec._hints import HeteroData
 from pyg_rec.data.attributes import has_tables
 from pyg_rec.data.graph import EDGE, has_log, predicts_future
 from pyg_rec.data.matrices import seen_matrix
@@ -21,9 +22,6 @@ from pyg_rec.recipes.holdout import validation_split
 from pyg_rec.scoring.base import BaseScorer
 from pyg_rec.training.loop import Run
 from pyg_rec.training.loss_modules import restoring_losses
-
-if TYPE_CHECKING:
-    from torch_geometric.data import HeteroData
 
 Space = dict[str, Any]  # A list holds a setting's choices, and a tuple is a (low, high) range.
 

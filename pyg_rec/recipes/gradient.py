@@ -5,11 +5,12 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
+from pyg_rec._hints import HeteroData
 from pyg_rec._random import derived_seed, seeded
 from pyg_rec._wording import named
 from pyg_rec.data.graph import EDGE
@@ -28,9 +29,6 @@ from pyg_rec.training.distributed.loop import train_distributed
 from pyg_rec.training.loop import Run, train
 from pyg_rec.training.loss_modules import with_copied_losses
 from pyg_rec.training.settings import TrainingSettings
-
-if TYPE_CHECKING:
-    from torch_geometric.data import HeteroData
 
 _UNVALIDATED_EPOCHS = 200
 _UPDATE_SHARE = 0.14  # Of the epochs of the first fit.

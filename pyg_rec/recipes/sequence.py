@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self, cast
+from typing import ClassVar, NamedTuple, Self, cast
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from pyg_rec._checks import check_count
+from pyg_rec._hints import HeteroData
 from pyg_rec._registry import register
 from pyg_rec.data.graph import graph_size, has_log
 from pyg_rec.data.log import Log, Windows
@@ -30,9 +31,6 @@ from pyg_rec.training.loop import Run
 from pyg_rec.training.optimizers import OptimizerChoice
 from pyg_rec.training.settings import BatchLoss, Loss
 from pyg_rec.training.stopping import BestSoFar
-
-if TYPE_CHECKING:
-    from torch_geometric.data import HeteroData
 
 _POPULARITY_POWER = 0.5  # Of an item's count, for its chance of being drawn as a negative.
 _ROWS_AT_ONCE = 1 << 20

@@ -7,10 +7,11 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from torch import Tensor
 
+from pyg_rec._hints import HeteroData
 from pyg_rec._progress import progress_bar
 from pyg_rec._random import seeded
 from pyg_rec.data.matrices import seen_matrix, seen_matrix_on
@@ -20,9 +21,6 @@ from pyg_rec.recipes.base import Fitted, Recipe, Space
 from pyg_rec.recipes.search import Settings, Trial, best_of, climb, per_user
 from pyg_rec.scoring.base import BaseScorer
 from pyg_rec.training.loop import Run
-
-if TYPE_CHECKING:
-    from torch_geometric.data import HeteroData
 
 _SMALL_GRID = 16  # A grid of up to this many points is tried in full.
 

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
-if TYPE_CHECKING:
-    from torch_geometric.data import HeteroData
+from pyg_rec._hints import HeteroData
 
 # (graph, batch size, generator) -> one epoch's batches
-Sampler = Callable[["HeteroData", int, torch.Generator], Iterable[Any]]
+Sampler = Callable[[HeteroData, int, torch.Generator], Iterable[Any]]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING
 
 from torch import Tensor
 
-if TYPE_CHECKING:
-    from torch_geometric.data import HeteroData
+from pyg_rec._hints import HeteroData
 
 
 @dataclass(frozen=True)

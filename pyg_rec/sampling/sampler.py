@@ -6,13 +6,14 @@ import math
 import warnings
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import torch
 from torch import Tensor
 
 from pyg_rec._checks import check_choice, check_count, check_number
 from pyg_rec._devices import checked_device
+from pyg_rec._hints import HeteroData
 from pyg_rec._random import default_generator
 from pyg_rec._registry import register
 from pyg_rec.data.graph import (
@@ -29,9 +30,6 @@ from pyg_rec.ops.memo import memoized
 from pyg_rec.sampling.base import BaseSampler, SamplerMemory, Traits
 from pyg_rec.sampling.batch import Batch
 from pyg_rec.sampling.negatives import ListedItems, UnseenItems, draw_from_rows
-
-if TYPE_CHECKING:
-    from torch_geometric.data import HeteroData
 
 _DRAWS_AT_ONCE = 1 << 17  # Enough to share the cost of a call, few enough to stay in cache.
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
 from pyg_rec._checks import check_count, check_number
+from pyg_rec._hints import HeteroData
 from pyg_rec._registry import register
 from pyg_rec.data.graph import EDGE, LABEL_KEYS, graph_size, positive_pairs, with_edge_index
 from pyg_rec.data.matrices import item_degrees, pair_matrix, seen_matrix
@@ -18,9 +18,6 @@ from pyg_rec.data.validation import check_graph
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.ops.memo import memoized
 from pyg_rec.sampling.base import BaseSampler, SamplerMemory, Traits
-
-if TYPE_CHECKING:
-    from torch_geometric.data import HeteroData
 
 GROUP_USERS = 256  # A group's logits stay in cache, and many groups reach many items in one step.
 

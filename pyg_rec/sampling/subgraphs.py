@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from dataclasses import KW_ONLY, dataclass, field, replace
 from numbers import Integral
-from typing import TYPE_CHECKING
 
 import torch
 
 from pyg_rec._devices import CPU
 from pyg_rec._extras import missing_extra
+from pyg_rec._hints import HeteroData
 from pyg_rec._random import reseeded
 from pyg_rec._registry import register
 from pyg_rec.data.graph import graph_on, with_edge_index
@@ -19,9 +19,6 @@ from pyg_rec.sampling.base import BaseSampler, Sampler, SamplerMemory, Traits, t
 from pyg_rec.sampling.batch import Batch
 from pyg_rec.sampling.neighborhoods import Neighborhoods
 from pyg_rec.sampling.sampler import NegativeSampler
-
-if TYPE_CHECKING:
-    from torch_geometric.data import HeteroData
 
 
 @register

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
 from pyg_rec._checks import check_count
+from pyg_rec._hints import HeteroData
 from pyg_rec._random import default_generator
 from pyg_rec._registry import register
 from pyg_rec.data.graph import EDGE, graph_size, positive_pairs, with_edge_index
@@ -18,9 +18,6 @@ from pyg_rec.data.matrices import pair_matrix
 from pyg_rec.data.validation import check_graph
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.sampling.base import BaseSampler, Traits
-
-if TYPE_CHECKING:
-    from torch_geometric.data import HeteroData
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import copy
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from os import PathLike
-from typing import TYPE_CHECKING, Any, Literal, NoReturn
+from typing import Any, Literal, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,7 @@ from scipy.special import expit
 
 from pyg_rec._checks import check_choice, check_count
 from pyg_rec._devices import DeviceName, checked_device, module_device
+from pyg_rec._hints import HeteroData
 from pyg_rec._wording import argument
 from pyg_rec.data.graph import ITEM, USER
 from pyg_rec.data.ids import IdMap
@@ -47,9 +48,6 @@ from pyg_rec.storage.atomic import StrPath
 from pyg_rec.training.loop import Run
 from pyg_rec.training.optimizers import OptimizerChoice
 from pyg_rec.training.settings import BatchLoss, Loss
-
-if TYPE_CHECKING:
-    from torch_geometric.data import HeteroData
 
 
 class Recommender:

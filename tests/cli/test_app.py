@@ -31,7 +31,7 @@ def test_help_the_version_and_a_wrong_flag_import_nothing_slow():
     assert {"typer", "torch", "pandas", "pyarrow", "numpy"} & set(modules.split()) == {"typer"}
 
 
-@pytest.mark.parametrize("name", [name for name in COMMANDS if name != "recipes"])
+@pytest.mark.parametrize("name", COMMANDS)
 def test_help_has_an_example_whose_flags_parse(name):
     command = typer.main.get_command(app).commands[name]
     program, shown, *arguments = shlex.split(command.help.partition("Example:")[2])

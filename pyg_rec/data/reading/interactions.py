@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from numbers import Real
 from os import PathLike
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +17,7 @@ import torch
 from torch import Tensor
 
 from pyg_rec._checks import MAX_WEIGHT, check_count
+from pyg_rec._hints import HeteroData
 from pyg_rec._wording import argument, named
 from pyg_rec.data.graph import (
     EDGE,
@@ -46,9 +47,6 @@ from pyg_rec.data.reading.rows import Rows
 from pyg_rec.data.reading.table import Column, NoRowsError, Request
 from pyg_rec.data.reading.times import parse_times
 from pyg_rec.data.time_units import SHEET_DAYS, time_unit
-
-if TYPE_CHECKING:
-    from torch_geometric.data import HeteroData
 
 _NEEDS = {
     "rating": "a number",
