@@ -71,7 +71,7 @@ class GradientRecipe(TrainingSettings, Recipe):
     can_distribute: ClassVar[bool] = True
 
     @abstractmethod
-    def build(self, graph: "HeteroData") -> Model:
+    def build(self, graph: HeteroData) -> Model:
         """Build a new, untrained model. It is called for each fit, with torch's seed already set.
 
         Args:
@@ -93,7 +93,7 @@ class GradientRecipe(TrainingSettings, Recipe):
             [[40, 8], [60, 8]]
         """
 
-    def search_space(self, graph: "HeteroData") -> Space:
+    def search_space(self, graph: HeteroData) -> Space:
         return {"lr": (1e-4, 3e-2), "l2": (1e-6, 1e-1)}
 
     @property
@@ -124,13 +124,13 @@ class GradientRecipe(TrainingSettings, Recipe):
             unused |= dict.fromkeys(("patience", "metric"), reason)
         return unused
 
-    def check_memory(self, graph: "HeteroData", run: Run) -> None:
+    def check_memory(self, graph: HeteroData, run: Run) -> None:
         if self._build_is_ours:  # Other code may compute as it builds, so `fit` checks it later.
             with torch.device("meta"):  # Shapes alone.
                 model = self.build(graph)
             check_training_memory(model, graph, self, run)
 
-    def untrained(self, graph: "HeteroData", seed: int) -> Model:
+    def untrained(self, graph: HeteroData, seed: int) -> Model:
         with seeded(seed):
             model = unwrap_compiled(self.build(graph))
             if not isinstance(model, Model):
@@ -142,10 +142,10 @@ class GradientRecipe(TrainingSettings, Recipe):
             _make_independent(model)
         return model
 
-    def rebuild(self, graph: "HeteroData") -> Model | None:
+    def rebuild(self, graph: HeteroData) -> Model | None:
         return None if self._build_is_ours else self.untrained(graph, 0)
 
-    def fit(self, graph: "HeteroData", run: Run) -> Fitted:
+    def fit(self, graph: HeteroData, run: Run) -> Fitted:
         model = self.untrained(graph, run.seed)
         if not self._build_is_ours:
             check_training_memory(model, graph, self, run)
@@ -154,7 +154,7 @@ class GradientRecipe(TrainingSettings, Recipe):
                 warnings.warn(leak, stacklevel=1)
         return self.train(model, graph, run)
 
-    def train(self, model: Model, graph: "HeteroData", run: Run) -> Fitted:
+    def train(self, model: Model, graph: HeteroData, run: Run) -> Fitted:
         settings = self
         if not self._build_is_ours:
             trained_weights.update(
@@ -171,8 +171,8 @@ class GradientRecipe(TrainingSettings, Recipe):
     def update(
         self,
         fitted: Fitted,
-        before: "HeteroData",
-        after: "HeteroData",
+        before: HeteroData,
+        after: HeteroData,
         run: Run,
         epochs: int | None,
     ) -> Fitted:
@@ -204,11 +204,11 @@ class GradientRecipe(TrainingSettings, Recipe):
             updated = recipe._fine_tune(model, after, run, epochs)
         return replace(updated, recipe=recipe.with_model(model))
 
-    def _served_scorer(self, model: Model, graph: "HeteroData") -> BaseScorer:
+    def _served_scorer(self, model: Model, graph: HeteroData) -> BaseScorer:
         scorer = call_scorer_hook(self.scorer, model, graph)
         return scorer if self.collaborative else describing(scorer, described_nodes(model, graph))
 
-    def _fine_tune(self, model: Model, graph: "HeteroData", run: Run, epochs: int) -> Fitted:
+    def _fine_tune(self, model: Model, graph: HeteroData, run: Run, epochs: int) -> Fitted:
         """Train at the full rate for half of the epochs, and at a quarter of it for the rest."""
         first_half = replace(self, epochs=(epochs + 1) // 2)
         if epochs == 1:
@@ -240,7 +240,7 @@ def _make_independent(model: Model) -> None:
         weight.data = weight.data.clone()  # `from_pretrained` shares its caller's memory.
 
 
-def _check_last_step(scorer: Scorer, graph: "HeteroData", lr: float) -> None:
+def _check_last_step(scorer: Scorer, graph: HeteroData, lr: float) -> None:
     """Check that the last step did not diverge. For earlier steps, the next loss shows that."""
     edges = graph[EDGE].edge_index
     users, items = edges[:, :: max(edges.size(1) // _CHECKED_PAIRS, 1)].long().contiguous()

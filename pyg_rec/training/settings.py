@@ -4,11 +4,12 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 from torch import Tensor
 
 from pyg_rec._checks import check_choice, check_count, check_number
+from pyg_rec._hints import HeteroData
 from pyg_rec.nn.inference import model_scorer
 from pyg_rec.nn.losses import binary_loss, bpr_loss, softmax_loss, warp_loss
 from pyg_rec.nn.model import Model
@@ -22,11 +23,8 @@ from pyg_rec.training.optimizers import (
     takes_option,
 )
 
-if TYPE_CHECKING:
-    from torch_geometric.data import HeteroData
-
 Loss = Callable[[Tensor, Tensor], Tensor]
-BatchLoss = Callable[[Model, "HeteroData", Any], Tensor]
+BatchLoss = Callable[[Model, HeteroData, Any], Tensor]
 
 LOSSES: dict[str, Loss] = {
     "bpr": bpr_loss,
@@ -143,7 +141,7 @@ class TrainingSettings:
                 "with by='pair'; use by='user' or by='edge'"
             )
 
-    def scorer(self, model: Model, graph: "HeteroData") -> BaseScorer:
+    def scorer(self, model: Model, graph: HeteroData) -> BaseScorer:
         """Build the scorer that ranks items with the model's current weights.
 
         It is called after each validated epoch, and once more for the fitted model. Override it if
