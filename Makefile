@@ -50,7 +50,8 @@ test-installs: .venv/.dev
 test-floors: | $(FLOORS)
 	grep -oE '[a-z.-]+>=[0-9.]+' pyproject.toml | sed 's/>=/==/' > $(FLOORS)/floors.txt
 	$(FLOORS)/bin/python -m pip install -q -c $(FLOORS)/floors.txt -e '.[dev]'
-	OMP_NUM_THREADS=1 $(FLOORS)/bin/python -m pytest -q $(IN_PARALLEL)
+	OMP_NUM_THREADS=1 NUMBA_CACHE_DIR='$(abspath $(FLOORS))/numba' \
+		$(FLOORS)/bin/python -m pytest -q $(IN_PARALLEL)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -7,13 +7,28 @@ from pathlib import Path
 import pytest
 import torch
 from hypothesis import settings
+from numba.core.caching import IndexDataCacheFile
 
 settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 
-# Numba's cache has no lock, so two processes that compile at once can lose each other's kernels.
-if worker := os.environ.get("PYTEST_XDIST_WORKER"):
-    os.environ["NUMBA_CACHE_DIR"] = str(Path(".pytest_cache", f"numba-{worker}").resolve())
+
+def one_process_at_a_time(function):
+    import fcntl
+
+    def locked(*arguments):
+        with open(__file__) as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            return function(*arguments)
+
+    return locked
+
+
+# The workers share Numba's cache, so that a kernel is compiled once. The cache has no lock of its
+# own, and two processes that write to it at once can lose each other's kernels.
+if "PYTEST_XDIST_WORKER" in os.environ:
+    IndexDataCacheFile.save = one_process_at_a_time(IndexDataCacheFile.save)
+    IndexDataCacheFile.load = one_process_at_a_time(IndexDataCacheFile.load)
 
 
 def pytest_addoption(parser):
