@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 from pyg_rec._checks import check_count, check_number
 from pyg_rec._registry import register, registered
+from pyg_rec.baselines.content.text_model import TextModel
 from pyg_rec.data.attributes import has_features
 from pyg_rec.data.graph import ITEM, predicts_future
 from pyg_rec.evaluation.held_out import HeldOut
@@ -99,6 +100,9 @@ class AutoRecipe(Recipe):
                 "checkpoint; leave out either time_budget or checkpoint"
             )
         check_order(graph, recency := self._reads_order(graph))
+        if self.text_model is not None and "text_model" not in self.unused_for(graph):
+            # If it cannot be loaded, say so before the other candidates are trained.
+            TextModel(self.text_model, run.device, progress=False)([])
         selection = Selection(graph, run, self.time_budget, refits=refits, ordered=recency)
         shared: Settings = {"epochs": self.epochs, "max_memory": self.max_memory}
         shared |= {"recency": recency, "text_model": self.text_model}

@@ -1,6 +1,7 @@
 """Texts by their meaning. The first test downloads a small model."""
 
 import json
+import sys
 
 import pandas as pd
 import pytest
@@ -8,6 +9,7 @@ import torch
 
 import pyg_rec
 from pyg_rec.baselines.content.text_model import TextModel
+from pyg_rec.recipes.selection import Selection
 from tests.content.catalogue import ITEMS, NEW, OLD, at_home, cells, fit, read
 from tests.helpers import quiet_fit, randn
 
@@ -70,3 +72,10 @@ def test_a_folder_with_a_pickle_or_code_is_refused(fault, tmp_path):
     with pytest.raises(ValueError, match=f"(?s)cannot load text_model.*{cause}"):
         fit(read({"text": cells("text")}), text_model=tmp_path)
     assert not (tmp_path / "ran").exists()
+
+
+def test_auto_reports_a_missing_text_extra_before_it_tries_any_candidate(monkeypatch):
+    monkeypatch.setitem(sys.modules, "sentence_transformers", None)
+    monkeypatch.setattr(Selection, "consider", lambda *_: pytest.fail("a candidate was tried"))
+    with pytest.raises(ImportError, match="needs the text extra"):
+        quiet_fit(read({"text": cells("text")}), text_model=MINILM)
