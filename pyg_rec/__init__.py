@@ -13,7 +13,7 @@ The building blocks are in `pyg_rec.nn` (layers, encoders, decoders and losses),
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Backtest",
     "Comparison",
