@@ -1,5 +1,6 @@
 """Build the API reference from the docstrings, into the folder named. A warning is an error."""
 
+import re
 import sys
 import warnings
 from importlib import import_module
@@ -14,7 +15,16 @@ import pyg_rec
 
 MODULES = ["pyg_rec", *(f"pyg_rec.{name}" for name in pyg_rec._SUBPACKAGES)]
 # Made by the package's functions, and not by their callers.
-RESULTS = (pyg_rec.Comparison, pyg_rec.Metrics, pyg_rec.Recommender, pyg_rec.Tuning)
+RESULTS = (
+    pyg_rec.Backtest,
+    pyg_rec.Comparison,
+    pyg_rec.Metrics,
+    pyg_rec.Recommender,
+    pyg_rec.Tuning,
+)
+SURFACE = (Path(__file__).parents[1] / "tests" / "public_surface.txt").read_text("utf-8")
+# The base classes of recipes and scorers also have members that only the package calls.
+PUBLIC_MEMBERS = set(re.findall(r"^pyg_rec\.recipes\.(\w+)\.(\w+)", SURFACE, re.MULTILINE))
 
 
 def is_ours(cls: type) -> bool:
@@ -27,6 +37,8 @@ def is_shown(member: Doc, owner: Class) -> bool:
         return False
     if member.name == "__init__":
         return owner.obj not in RESULTS
+    if owner.name in pyg_rec.recipes.__all__ and (owner.name, member.name) not in PUBLIC_MEMBERS:
+        return False
     if member.kind == "variable":
         return bool(member.docstring) or member.name in ("citation", "terms")
     ours = [vars(base) for base in owner.obj.__mro__ if is_ours(base)]

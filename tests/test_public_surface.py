@@ -21,6 +21,8 @@ RESULTS = {
 GENERATED = {"collect", "propagate"}
 # Of the base classes for a model of one's own, only the members in this page's tables are public.
 EXTENSION_POINTS = Path(__file__).parents[1] / "docs" / "your-own-model.md"
+# These take or give private types, which may change.
+PRIVATE = {f"pyg_rec.recipes.SequenceRecipe.{member}" for member in ("cost", "objective", "scorer")}
 
 
 def public_objects():
@@ -35,6 +37,8 @@ def public_objects():
             ours = [base for base in export.__mro__ if base.__module__.startswith("pyg_rec")]
             for member in sorted({member for base in ours for member in vars(base)} - GENERATED):
                 if name.startswith("pyg_rec.recipes") and member not in documented:
+                    continue
+                if f"{name}.{member}" in PRIVATE:
                     continue
                 if member == "__call__" or not member.startswith("_"):
                     yield f"{name}.{member}", getattr(export, member)

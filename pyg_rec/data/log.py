@@ -80,9 +80,9 @@ class Log:
     def owners(self) -> Tensor:
         return torch.repeat_interleave(self.pointers.diff(), output_size=len(self.items))
 
-    def weights(self, memory: float = 1.0, kind: int | None = None) -> Tensor:
-        """Return ``memory ** age`` for each row, and 0 for the rows that are not of ``kind``."""
-        weights = (memory ** self.ages.float()).clamp(min=1e-12)  # Subnormal numbers add slowly.
+    def weights(self, decay: float = 1.0, kind: int | None = None) -> Tensor:
+        """Return ``decay ** age`` for each row, and 0 for the rows that are not of ``kind``."""
+        weights = (decay ** self.ages.float()).clamp(min=1e-12)  # Subnormal numbers add slowly.
         return weights if kind is None else weights * (self.kinds == kind)
 
     def is_target(self) -> Tensor:

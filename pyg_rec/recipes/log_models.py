@@ -42,7 +42,7 @@ class LogScorer(BaseScorer):
     """Score items by the votes of the events in a user's log.
 
     An event votes for its own item or, if there is a ``matrix``, for the items that follow that
-    item. A vote is multiplied by ``memory`` for each later basket, and by ``other_events`` if its
+    item. A vote is multiplied by ``decay`` for each later basket, and by ``other_events`` if its
     event type is not a target. An item's total is multiplied by its ``scale``.
     """
 
@@ -54,15 +54,15 @@ class LogScorer(BaseScorer):
         log: Log,
         matrix: SparseMatrix | None,
         scale: Tensor,
-        memory: float,
+        decay: float,
         other_events: float,
     ) -> None:
         self.log, self.matrix, self.scale = log, matrix, scale
-        self.memory, self.other_events = float(memory), float(other_events)
+        self.decay, self.other_events = float(decay), float(other_events)
         self.size, self.device = log.shape, scale.device
         self.num_parameters = 0 if matrix is None else matrix.num_entries
         self._votes = log.matrix(
-            log.weights(memory) * torch.where(log.is_target(), 1.0, self.other_events)
+            log.weights(decay) * torch.where(log.is_target(), 1.0, self.other_events)
         )
 
     def scores(self, users: Tensor, items: Tensor | None = None) -> Tensor:
@@ -78,26 +78,26 @@ class LogScorer(BaseScorer):
             "log": self.log.state(),
             "matrix": self.matrix and self.matrix.csr._asdict(),
             "scale": self.scale,
-            "memory": self.memory,
+            "decay": self.decay,
             "other_events": self.other_events,
         }
 
     @classmethod
     def from_state(cls, state: Tree, context: Context) -> LogScorer:
         shape = context.seen.shape
-        _check_votes(state["memory"], state["other_events"])
+        _check_votes(state["decay"], state["other_events"])
         matrix = state["matrix"] and stored_neighbors(state["matrix"], shape[1])
         scale = checked_floats("its scale", state["scale"], shape[1:], torch.float32)
         log = Log.from_state(state["log"], shape)
-        return cls(log, matrix, scale, state["memory"], state["other_events"])
+        return cls(log, matrix, scale, state["decay"], state["other_events"])
 
     def to(self, device: torch.device) -> LogScorer:
         parts = self.log.to(device), self.matrix and self.matrix.to(device), self.scale.to(device)
-        return LogScorer(*parts, self.memory, self.other_events)
+        return LogScorer(*parts, self.decay, self.other_events)
 
     def for_histories(self, histories: Histories) -> LogScorer:
         log = histories.log_like(self.log).to(self.device)
-        return LogScorer(log, self.matrix, self.scale, self.memory, self.other_events)
+        return LogScorer(log, self.matrix, self.scale, self.decay, self.other_events)
 
     def explain(self, user: int, item: int) -> Explanation:
         _, items, votes = self._votes.take_rows(torch.tensor([user], device=self.device)).csr
@@ -128,11 +128,11 @@ class LogScorer(BaseScorer):
 class _LogRecipe(Recipe):
     """Fit a ``LogScorer``, and choose on validation data the ``None`` settings that affect it."""
 
-    memory: float | None = None
+    decay: float | None = None
     other_events: float | None = None
 
     def __post_init__(self) -> None:
-        _check_votes(1.0 if self.memory is None else self.memory, self.other_events or 0.0)
+        _check_votes(1.0 if self.decay is None else self.decay, self.other_events or 0.0)
 
     @abstractmethod
     def _grid(self) -> dict[str, Sequence[float]]: ...
@@ -153,7 +153,7 @@ class _LogRecipe(Recipe):
         if task.kinds == task.targets:
             unused["other_events"] = "every event in the data is a target event"
         if not is_ordered(graph):
-            unused |= dict.fromkeys(("memory", "window"), "the interactions have no order")
+            unused |= dict.fromkeys(("decay", "window"), "the interactions have no order")
         return unused
 
     def search_space(self, graph: HeteroData) -> Space:
@@ -172,11 +172,11 @@ class _LogRecipe(Recipe):
 
         def scorer_for(settings: Settings) -> LogScorer:
             recipe: Any = replace(start, **settings)
-            key = replace(recipe, memory=None, other_events=None)  # The matrix needs neither.
+            key = replace(recipe, decay=None, other_events=None)  # The matrix needs neither.
             if key not in matrices:
                 matrices.clear()
                 matrices[key] = recipe._matrix(log)
-            return LogScorer(log, matrices[key], scale, recipe.memory, recipe.other_events).to(
+            return LogScorer(log, matrices[key], scale, recipe.decay, recipe.other_events).to(
                 run.device
             )
 
@@ -198,7 +198,7 @@ class FrequentRecipe(_LogRecipe):
     the log with ``repeats=True`` or ``event=``; otherwise it can only list bestsellers.
 
     Args:
-        memory: The decay of old events: an event's weight is multiplied by this for each later
+        decay: The discount on old events. An event's weight is multiplied by this for each later
             basket, so 1 forgets nothing. ``None`` chooses it on validation data.
         other_events: The weight of an event that is not a target, such as a view, where a target
             event has weight 1. ``None`` chooses it on validation data.
@@ -221,7 +221,7 @@ class FrequentRecipe(_LogRecipe):
 
     def _grid(self) -> dict[str, Sequence[float]]:
         return {
-            "memory": (0.9, 0.5, 0.7, 0.8, 0.95, 0.98, 1.0),
+            "decay": (0.9, 0.5, 0.7, 0.8, 0.95, 0.98, 1.0),
             "other_events": (0.3, 0.03, 0.1, 1.0),
         }
 
@@ -238,7 +238,7 @@ class TransitionsRecipe(_LogRecipe):
     items.
 
     Args:
-        memory: The decay of old events: an event's weight is multiplied by this for each later
+        decay: The discount on old events. An event's weight is multiplied by this for each later
             basket, so 1 forgets nothing. ``None`` chooses it on validation data.
         other_events: The weight of an event that is not a target, such as a view, where a target
             event has weight 1. ``None`` chooses it on validation data.
@@ -267,16 +267,16 @@ class TransitionsRecipe(_LogRecipe):
         return Cost(solving, 8e-8 * data.items) if data.has_log else None
 
     def _grid(self) -> dict[str, Sequence[float]]:
-        memories = 0.7, 0.1, 0.3, 0.5, 0.85, 0.95, 1.0
-        return {"memory": memories, "other_events": (0.3, 0.03, 0.1, 1.0), "window": (10, 1, 3)}
+        decays = 0.7, 0.1, 0.3, 0.5, 0.85, 0.95, 1.0
+        return {"decay": decays, "other_events": (0.3, 0.03, 0.1, 1.0), "window": (10, 1, 3)}
 
     def _matrix(self, log: Log) -> SparseMatrix:
         assert self.window is not None
         return transition_matrix(log, self.window, self.num_neighbors)
 
 
-def _check_votes(memory: float, other_events: float) -> None:
-    check_number("memory", memory)
-    if memory > 1:
-        raise ValueError(f"memory must be above 0 and at most 1, got {memory!r}")
+def _check_votes(decay: float, other_events: float) -> None:
+    check_number("decay", decay)
+    if decay > 1:
+        raise ValueError(f"decay must be above 0 and at most 1, got {decay!r}")
     check_number("other_events", other_events, zero=True)

@@ -460,5 +460,7 @@ def test_a_broken_plug_in_is_warned_of_and_stops_no_other(monkeypatch):
     ]
     monkeypatch.setattr(_registry, "entry_points", lambda group: entries)
     monkeypatch.setattr(_registry, "_load_plugins", _registry._load_plugins.__wrapped__)
-    with pytest.warns(UserWarning, match="the plug-in broken could not be loaded: ZeroDivisionError"):
+    with pytest.warns(
+        UserWarning, match="the plug-in broken could not be loaded: ZeroDivisionError"
+    ):
         assert quiet_fit(TRAIN, "mine", epochs=1).recipe.name == "mine"

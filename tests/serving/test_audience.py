@@ -55,7 +55,7 @@ def test_users_with_no_evidence_come_last_and_the_most_active_first():
 
 def test_audience_includes_past_buyers_only_with_repeats():
     rows = groceries(30)
-    model = fit(read(rows, time="time", repeats=True), "frequent", memory=1.0)
+    model = fit(read(rows, time="time", repeats=True), "frequent", decay=1.0)
     item = rows["item"].mode()[0]
     counts = rows.user[rows["item"] == item].value_counts()
     assert counts[model.audience(item, 3).user].tolist() == counts[:3].tolist()

@@ -245,7 +245,7 @@ def test_a_sessions_weights_add_to_those_of_the_past():
 )
 def test_a_session_counts_as_the_latest_events_of_an_event_log(rows, how, form):
     is_late = (rows.time >= rows.time.max() - 1) & (rows.user < 5)
-    model = fit(read(rows[~is_late], time="time", **how), "transitions", memory=0.5)
+    model = fit(read(rows[~is_late], time="time", **how), "transitions", decay=0.5)
     session = rows[is_late] if form == "frame" else read(rows[is_late], time="time", **how)
     whole = read(rows[rows.user < 5].sort_values("user", kind="stable"), time="time", **how)
     assert_frame_equal(

@@ -39,7 +39,7 @@ if TYPE_CHECKING:
 
 _HIDDEN_SHARE = 0.1
 _FEW_VIEWERS = 10
-_MEMORIES = (0.2, 0.7)
+_DECAYS = (0.2, 0.7)
 _NEW_ITEM_PLACES = 8.0, 0.12  # `Proposal.votes` and `share`. Nothing else proposes new items.
 _NEW_ITEM_START = -3.0  # An untrained ranker's score for a new item, well below the top 20.
 # Beyond this share of the known items, most unsold ones are dead stock and not new arrivals.
@@ -56,8 +56,8 @@ class ContentSignal:
 
     def __init__(self, model: ContentScorer, targets: SparseMatrix, *, recency: bool) -> None:
         self._model, self._features = model, model.items.ridge.features
-        self._memories = _MEMORIES * recency
-        self.num_features = 7 + len(self._memories)
+        self._decays = _DECAYS * recency
+        self.num_features = 7 + len(self._decays)
         self.is_unsold = item_degrees(targets).to(model.device) == 0
         self.is_new = self.is_unsold & (item_degrees(model.seen) <= _FEW_VIEWERS)
         self._is_placed = self.is_new & model.known_items().to(model.device)
@@ -70,7 +70,7 @@ class ContentSignal:
         best = top_k_scores(scores, REFERENCE_DEPTH, everyone, Eligible(users.rows)).scores
         reference = mean_of_found(best.abs()).clamp(min=1e-4)
         relative = (3 * scores.gather(1, items) / reference).asinh()
-        histories = [rows, *(users.weighted_rows(memory) for memory in self._memories)]
+        histories = [rows, *(users.weighted_rows(decay) for decay in self._decays)]
         cosines = [self._mean_cosines(history, items) for history in histories]
         of_new = [is_new, is_new * relative, is_new * cosines[0], is_new * reference.log()]
         return [*of_new, relative, reference.log(), *cosines]

@@ -19,7 +19,7 @@ from pyg_rec.recipes.two_stage.users import Users
 from pyg_rec.scoring.dot import DotScorer
 from pyg_rec.storage.tree import Tree
 
-_MEMORIES = (0.2, 0.7, 0.9)
+_DECAYS = (0.2, 0.7, 0.9)
 _NEIGHBORS, _WINDOW = 200, 10
 _RETRIEVER_SHARE = 0.1
 _OWN_VOTES = 8.0  # Most purchases were viewed or bought before, so all such items are candidates.
@@ -78,16 +78,16 @@ class LogModel:
         signals: list[Signal] = [SalesSignal(self.log)]
         if self.is_whole:
             signals += [OwnSignal(self.log), ConversionSignal(self.log)]
-        short, middle, _ = _MEMORIES
+        short, middle, _ = _DECAYS
         if self.followers:
             following, soon = self.followers
             # A sum of logarithms favours the item that all of a history agrees on.
             damped = soon.with_values((soon.csr.values * _SATURATION).log1p() * (3 / _SATURATION))
-            votes = [(following, memory, memory == short) for memory in _MEMORIES]
-            votes += [(soon, memory, memory == middle) for memory in _MEMORIES]
+            votes = [(following, decay, decay == short) for decay in _DECAYS]
+            votes += [(soon, decay, decay == middle) for decay in _DECAYS]
             votes += [(following.t(), short, False), (soon.t(), middle, False)]
             votes += [(damped, middle, False)]
-            signals += [VoteSignal(m, self.repeats, memory, proposes=p) for m, memory, p in votes]
+            signals += [VoteSignal(m, self.repeats, decay, proposes=p) for m, decay, p in votes]
         return signals + [
             VoteSignal(matrix, self.repeats, 1.0, kind, proposes=True)
             for kind, matrix in enumerate(self.companions)
@@ -106,7 +106,7 @@ class StartSignal:
         self._retriever = retriever
 
     def features(self, users: Users, items: Tensor) -> list[Tensor]:
-        own = dense_rows(users.weighted_rows(_MEMORIES[-1])).gather(1, items)
+        own = dense_rows(users.weighted_rows(_DECAYS[-1])).gather(1, items)
         retrieved = pair_dots(users.vectors, self._retriever.z_item, items)
         return [(10 * own).asinh() + _RETRIEVER_SHARE * retrieved]
 
@@ -116,16 +116,16 @@ class OwnSignal:
 
     def __init__(self, known: Log) -> None:
         self._kinds = range(len(known.targets))
-        self._memories = (1.0, *_MEMORIES) if known.ordered else (1.0,)
-        self.num_features = len(self._kinds) * (len(self._memories) + 1) + known.ordered
+        self._decays = (1.0, *_DECAYS) if known.ordered else (1.0,)
+        self.num_features = len(self._kinds) * (len(self._decays) + 1) + known.ordered
         sold = known.item_sums(known.is_target().float()).log1p()
         self._tie_break = 1 + 0.5 * sold / sold.max().clamp(min=1)
 
     def features(self, users: Users, items: Tensor) -> list[Tensor]:
         log, columns = users.whole_log, []
         for kind in self._kinds:
-            for memory in self._memories:
-                own = dense_rows(users.weighted_rows(memory, kind)).gather(1, items)
+            for decay in self._decays:
+                own = dense_rows(users.weighted_rows(decay, kind)).gather(1, items)
                 columns.append((10 * own).asinh())
             columns.append(_user_sums(log, log.weights(kind=kind)).log1p())
         if log.ordered:  # The number of baskets, against which a count is a rate.
@@ -135,7 +135,7 @@ class OwnSignal:
         return columns
 
     def proposals(self, users: Users) -> list[Proposal]:
-        own = dense_rows(users.weighted_rows(_MEMORIES[-1]))
+        own = dense_rows(users.weighted_rows(_DECAYS[-1]))
         return [Proposal(own.mul_(self._tie_break), _OWN_VOTES, share=1.0)]
 
 
@@ -145,10 +145,10 @@ class SalesSignal:
     def __init__(self, known: Log) -> None:
         is_target = known.is_target().float()
         counts = [known.item_sums(known.weights(kind=kind)) for kind in range(len(known.targets))]
-        self._sold = known.item_sums(is_target * known.weights(_MEMORIES[1]))
+        self._sold = known.item_sums(is_target * known.weights(_DECAYS[1]))
         buyers = torch.bincount(known.matrix(is_target).csr.columns, minlength=known.num_items)
         again = (known.item_sums(is_target) - buyers) / (buyers + 5)
-        columns = [*counts, self._sold, known.item_sums(is_target * known.weights(_MEMORIES[0]))]
+        columns = [*counts, self._sold, known.item_sums(is_target * known.weights(_DECAYS[0]))]
         self._items = torch.stack(
             [*(column.log1p() for column in columns), (10 * again).asinh()], 1
         )
@@ -195,12 +195,12 @@ class VoteSignal:
         self,
         matrix: SparseMatrix,
         repeats: bool,
-        memory: float,
+        decay: float,
         kind: int | None = None,
         *,
         proposes: bool,
     ) -> None:
-        self._matrix, self._repeats, self._memory, self._kind = matrix, repeats, memory, kind
+        self._matrix, self._repeats, self._decay, self._kind = matrix, repeats, decay, kind
         self._proposes = proposes
 
     def features(self, users: Users, items: Tensor) -> list[Tensor]:
@@ -213,7 +213,7 @@ class VoteSignal:
         return [Proposal(self._scores(users))] if self._proposes else []
 
     def _scores(self, users: Users) -> Tensor:
-        return dense_product(users.weighted_rows(self._memory, self._kind), self._matrix)
+        return dense_product(users.weighted_rows(self._decay, self._kind), self._matrix)
 
 
 def _user_sums(log: Log, weights: Tensor) -> Tensor:

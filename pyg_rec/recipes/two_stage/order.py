@@ -9,7 +9,7 @@ from pyg_rec.ops.pair_dots import pair_dots
 from pyg_rec.recipes.two_stage.signals import GraphSignal
 from pyg_rec.recipes.two_stage.users import Users
 
-_MEMORIES = (0.3, 0.75, 0.93)  # An item's weight decays by this for each later item.
+_DECAYS = (0.3, 0.75, 0.93)  # An item's weight decays by this for each later item.
 _RECENT = 0.8
 _HORIZON = 24  # Older items weigh under a two-hundredth of the latest.
 _WINDOW, _WINDOW_DECAY = 5, 0.7
@@ -36,7 +36,7 @@ class OrderSignal:
         self.num_features = 8 + len(self._followers)
 
     def features(self, users: Users, items: Tensor) -> list[Tensor]:
-        interests = (users.mean(self._directions, users.decayed(memory)) for memory in _MEMORIES)
+        interests = (users.mean(self._directions, users.decayed(decay)) for decay in _DECAYS)
         return [
             self._graph.two_hops(users, users.decayed(_RECENT), items),
             *self._items[items].unbind(2),

@@ -108,7 +108,7 @@ class NearnessSignal:
         self.num_features = len(self._pools)
 
     def features(self, users: Users, items: Tensor) -> list[Tensor]:
-        pools = [(users.decayed(memory), softness) for memory, softness in self._pools]
+        pools = [(users.decayed(decay), softness) for decay, softness in self._pools]
         sums = self._directions.new_zeros(len(pools), *items.shape)
         everything = torch.arange(len(users.items), device=items.device)
         for entries in everything.split(max(_TILE_PAIRS // items.size(1), 1)):

@@ -51,12 +51,12 @@ class Users:
     def _weighted(self) -> dict[tuple[float, int | None], SparseMatrix]:
         return {}
 
-    def weighted_rows(self, memory: float, kind: int | None = None) -> SparseMatrix:
+    def weighted_rows(self, decay: float, kind: int | None = None) -> SparseMatrix:
         """Return [users, items] of the log's ``weights``. Several signals ask for the same."""
-        if (memory, kind) not in self._weighted:
+        if (decay, kind) not in self._weighted:
             log = self.whole_log
-            self._weighted[memory, kind] = log.matrix(log.weights(memory, kind))
-        return self._weighted[memory, kind]
+            self._weighted[decay, kind] = log.matrix(log.weights(decay, kind))
+        return self._weighted[decay, kind]
 
     def take(self, users: Tensor) -> "Users":
         ages = self.ages
@@ -73,12 +73,12 @@ class Users:
         log = self.log and self.log.to(device)
         return Users(self.rows.to(device), self.vectors.to(device), ages, best, log, sequences)
 
-    def decayed(self, memory: float) -> Tensor:
-        """Return each entry's weight, which is multiplied by ``memory`` for each later entry."""
-        if memory == 1:
+    def decayed(self, decay: float) -> Tensor:
+        """Return each entry's weight, which is multiplied by ``decay`` for each later entry."""
+        if decay == 1:
             return torch.ones_like(self.rows.csr.values)
         assert self.ages is not None
-        return (memory**self.ages).clamp(min=1e-12)  # Subnormal numbers are very slow to add.
+        return (decay**self.ages).clamp(min=1e-12)  # Subnormal numbers are very slow to add.
 
     def mean(self, table: Tensor, weights: Tensor) -> Tensor:
         """Each user's weighted mean of their items' rows of ``table``."""
