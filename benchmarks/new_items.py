@@ -149,7 +149,7 @@ def user_rows(args) -> Iterator[dict]:
     for seed in args.seeds:
         splits = ColdStartSplit(USER, seed=seed)(graph)
         yield {"model": "popularity", "seed": seed} | our_row(splits, args.on, None, "popularity")
-        row = our_row(splits, args.on, None, "content", l2=2.0, hop=0.9)
+        row = our_row(splits, args.on, None, "content", l2=2.0, hop_weight=0.9)
         yield {"model": "content", "seed": seed} | row
         if HAS_LIGHTFM:
             yield from lightfm_rows(splits, args.on, None, USER, [seed], args.quick)
@@ -164,7 +164,7 @@ def growth_row(num_items: int) -> dict[str, float]:
 
     row: dict[str, float] = {"items": num_items}
     pyg_rec.fit(shop(200), "content", progress=False).recommend()  # Imports and compiles.
-    graph, settled = shop(num_items), {"l2": 2.0, "hop": 0.9, "progress": False}
+    graph, settled = shop(num_items), {"l2": 2.0, "hop_weight": 0.9, "progress": False}
     model = timed("fit", lambda: pyg_rec.fit(graph.clone(), "content", **settled))
     timed("1,000 lists", lambda: model.recommend(model.user_ids[:1000], K))
     news = pd.DataFrame({"item": num_items + np.arange(100), "title": "new arrival"})

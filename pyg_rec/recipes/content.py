@@ -39,7 +39,7 @@ if TYPE_CHECKING:
 
 Encodings = dict[str, list[EncodedColumn]]  # By node type.
 
-_GRID = {"hop": (0.9, 0.0, 0.5, 0.8, 0.97), "l2": (2.0, 0.5, 1.0, 4.0, 16.0)}
+_GRID = {"hop_weight": (0.9, 0.0, 0.5, 0.8, 0.97), "l2": (2.0, 0.5, 1.0, 4.0, 16.0)}
 _ITEM_STEPS, _USER_STEPS = 3, 6
 _USER_L2 = 30.0  # About so many users must share an attribute for it to count as much as the mean.
 _HIDDEN_SHARE = 0.2
@@ -62,9 +62,9 @@ class ContentRecipe(Recipe):
             compares them by their words alone.
         l2: The ridge penalty. Each item's feature vector has unit length. ``None`` chooses it on
             validation data.
-        hop: The share of a history's weight that is passed on, before the regression, to other
-            items of the users who share its items. It is at least 0 and below 1. ``None`` chooses
-            it on validation data.
+        hop_weight: The share of a history's weight that is passed on, before the regression, to
+            other items of the users who share its items. It is at least 0 and below 1. ``None``
+            chooses it on validation data.
     """
 
     name: ClassVar[str] = "content"
@@ -74,7 +74,7 @@ class ContentRecipe(Recipe):
     own_meanings: ClassVar[tuple[str, ...]] = ("l2",)
     text_model: str | None = None
     l2: float | None = None
-    hop: float | None = None
+    hop_weight: float | None = None
 
     def __post_init__(self) -> None:
         if isinstance(self.text_model, os.PathLike):  # A model file holds it as text.
@@ -86,15 +86,15 @@ class ContentRecipe(Recipe):
             )
         if self.l2 is not None:
             check_number("l2", self.l2, below=1e12)
-        if self.hop is not None:
-            check_number("hop", self.hop, zero=True, below=1)
+        if self.hop_weight is not None:
+            check_number("hop_weight", self.hop_weight, zero=True, below=1)
 
     @property
     def has_open_choices(self) -> bool:
-        return None in (self.l2, self.hop)
+        return None in (self.l2, self.hop_weight)
 
     def search_space(self, graph: HeteroData) -> Space:
-        return {"l2": (0.1, 100.0), "hop": (0.0, 0.98)}
+        return {"l2": (0.1, 100.0), "hop_weight": (0.0, 0.98)}
 
     def cost(self, data: Statistics) -> Cost | None:
         if not data.has_features:
@@ -201,12 +201,12 @@ class _Solver:
 
     def scorer(self, recipe: ContentRecipe) -> ContentScorer:
         assert recipe.l2 is not None
-        assert recipe.hop is not None
+        assert recipe.hop_weight is not None
         ridge = FeatureRidge.fit(
             self._features, item_degrees(self._seen) > 0, recipe.l2, _ITEM_STEPS
         )
         items = Side(ridge, self._columns)
-        scorer = ContentScorer(self._seen, items, self._users, recipe.hop, self._reads_log)
+        scorer = ContentScorer(self._seen, items, self._users, recipe.hop_weight, self._reads_log)
         return scorer_on(scorer, self._device)
 
 

@@ -42,8 +42,8 @@ class LogScorer(BaseScorer):
     """Score items by the votes of the events in a user's log.
 
     An event votes for its own item or, if there is a ``matrix``, for the items that follow that
-    item. A vote is multiplied by ``decay`` for each later basket, and by ``other_events`` if its
-    event type is not a target. An item's total is multiplied by its ``scale``.
+    item. A vote is multiplied by ``decay`` for each later basket, and by ``other_event_weight`` if
+    its event type is not a target. An item's total is multiplied by its ``scale``.
     """
 
     kind: ClassVar[str] = "log"
@@ -55,14 +55,14 @@ class LogScorer(BaseScorer):
         matrix: SparseMatrix | None,
         scale: Tensor,
         decay: float,
-        other_events: float,
+        other_event_weight: float,
     ) -> None:
         self.log, self.matrix, self.scale = log, matrix, scale
-        self.decay, self.other_events = float(decay), float(other_events)
+        self.decay, self.other_event_weight = float(decay), float(other_event_weight)
         self.size, self.device = log.shape, scale.device
         self.num_parameters = 0 if matrix is None else matrix.num_entries
         self._votes = log.matrix(
-            log.weights(decay) * torch.where(log.is_target(), 1.0, self.other_events)
+            log.weights(decay) * torch.where(log.is_target(), 1.0, self.other_event_weight)
         )
 
     def scores(self, users: Tensor, items: Tensor | None = None) -> Tensor:
@@ -79,25 +79,25 @@ class LogScorer(BaseScorer):
             "matrix": self.matrix and self.matrix.csr._asdict(),
             "scale": self.scale,
             "decay": self.decay,
-            "other_events": self.other_events,
+            "other_event_weight": self.other_event_weight,
         }
 
     @classmethod
     def from_state(cls, state: Tree, context: Context) -> LogScorer:
         shape = context.seen.shape
-        _check_votes(state["decay"], state["other_events"])
+        _check_votes(state["decay"], state["other_event_weight"])
         matrix = state["matrix"] and stored_neighbors(state["matrix"], shape[1])
         scale = checked_floats("its scale", state["scale"], shape[1:], torch.float32)
         log = Log.from_state(state["log"], shape)
-        return cls(log, matrix, scale, state["decay"], state["other_events"])
+        return cls(log, matrix, scale, state["decay"], state["other_event_weight"])
 
     def to(self, device: torch.device) -> LogScorer:
         parts = self.log.to(device), self.matrix and self.matrix.to(device), self.scale.to(device)
-        return LogScorer(*parts, self.decay, self.other_events)
+        return LogScorer(*parts, self.decay, self.other_event_weight)
 
     def for_histories(self, histories: Histories) -> LogScorer:
         log = histories.log_like(self.log).to(self.device)
-        return LogScorer(log, self.matrix, self.scale, self.decay, self.other_events)
+        return LogScorer(log, self.matrix, self.scale, self.decay, self.other_event_weight)
 
     def explain(self, user: int, item: int) -> Explanation:
         _, items, votes = self._votes.take_rows(torch.tensor([user], device=self.device)).csr
@@ -129,10 +129,10 @@ class _LogRecipe(Recipe):
     """Fit a ``LogScorer``, and choose on validation data the ``None`` settings that affect it."""
 
     decay: float | None = None
-    other_events: float | None = None
+    other_event_weight: float | None = None
 
     def __post_init__(self) -> None:
-        _check_votes(1.0 if self.decay is None else self.decay, self.other_events or 0.0)
+        _check_votes(1.0 if self.decay is None else self.decay, self.other_event_weight or 0.0)
 
     @abstractmethod
     def _grid(self) -> dict[str, Sequence[float]]: ...
@@ -151,7 +151,7 @@ class _LogRecipe(Recipe):
     def unused_for(self, graph: HeteroData) -> dict[str, str]:
         task, unused = Task.of(graph), {}
         if task.kinds == task.targets:
-            unused["other_events"] = "every event in the data is a target event"
+            unused["other_event_weight"] = "every event in the data is a target event"
         if not is_ordered(graph):
             unused |= dict.fromkeys(("decay", "window"), "the interactions have no order")
         return unused
@@ -172,11 +172,11 @@ class _LogRecipe(Recipe):
 
         def scorer_for(settings: Settings) -> LogScorer:
             recipe: Any = replace(start, **settings)
-            key = replace(recipe, decay=None, other_events=None)  # The matrix needs neither.
+            key = replace(recipe, decay=None, other_event_weight=None)  # The matrix needs neither.
             if key not in matrices:
                 matrices.clear()
                 matrices[key] = recipe._matrix(log)
-            return LogScorer(log, matrices[key], scale, recipe.decay, recipe.other_events).to(
+            return LogScorer(log, matrices[key], scale, recipe.decay, recipe.other_event_weight).to(
                 run.device
             )
 
@@ -200,8 +200,8 @@ class FrequentRecipe(_LogRecipe):
     Args:
         decay: The discount on old events. An event's weight is multiplied by this for each later
             basket, so 1 forgets nothing. ``None`` chooses it on validation data.
-        other_events: The weight of an event that is not a target, such as a view, where a target
-            event has weight 1. ``None`` chooses it on validation data.
+        other_event_weight: The weight of an event that is not a target, such as a view, where a
+            target event has weight 1. ``None`` chooses it on validation data.
     """
 
     name: ClassVar[str] = "frequent"
@@ -222,7 +222,7 @@ class FrequentRecipe(_LogRecipe):
     def _grid(self) -> dict[str, Sequence[float]]:
         return {
             "decay": (0.9, 0.5, 0.7, 0.8, 0.95, 0.98, 1.0),
-            "other_events": (0.3, 0.03, 0.1, 1.0),
+            "other_event_weight": (0.3, 0.03, 0.1, 1.0),
         }
 
     def _matrix(self, log: Log) -> None:
@@ -240,8 +240,8 @@ class TransitionsRecipe(_LogRecipe):
     Args:
         decay: The discount on old events. An event's weight is multiplied by this for each later
             basket, so 1 forgets nothing. ``None`` chooses it on validation data.
-        other_events: The weight of an event that is not a target, such as a view, where a target
-            event has weight 1. ``None`` chooses it on validation data.
+        other_event_weight: The weight of an event that is not a target, such as a view, where a
+            target event has weight 1. ``None`` chooses it on validation data.
         window: The largest gap, in baskets, at which one item still counts as following another,
             from 1 to 100. ``None`` chooses it on validation data.
         num_neighbors: How many of the items that follow it each item keeps.
@@ -268,15 +268,15 @@ class TransitionsRecipe(_LogRecipe):
 
     def _grid(self) -> dict[str, Sequence[float]]:
         decays = 0.7, 0.1, 0.3, 0.5, 0.85, 0.95, 1.0
-        return {"decay": decays, "other_events": (0.3, 0.03, 0.1, 1.0), "window": (10, 1, 3)}
+        return {"decay": decays, "other_event_weight": (0.3, 0.03, 0.1, 1.0), "window": (10, 1, 3)}
 
     def _matrix(self, log: Log) -> SparseMatrix:
         assert self.window is not None
         return transition_matrix(log, self.window, self.num_neighbors)
 
 
-def _check_votes(decay: float, other_events: float) -> None:
+def _check_votes(decay: float, other_event_weight: float) -> None:
     check_number("decay", decay)
     if decay > 1:
         raise ValueError(f"decay must be above 0 and at most 1, got {decay!r}")
-    check_number("other_events", other_events, zero=True)
+    check_number("other_event_weight", other_event_weight, zero=True)

@@ -9,7 +9,7 @@ WORDS = ["teapot kettle oolong", "bicycle saddle helmet", "violin cello rosin", 
 OLD, NEW = np.arange(80), np.arange(80, 96)  # An id's remainder by 4 is its department.
 BUYERS, NEWCOMERS = np.arange(120), np.arange(120, 128)
 ITEMS, USERS = np.append(OLD, NEW), np.append(BUYERS, NEWCOMERS)
-SETTLED = {"l2": 2.0, "hop": 0.9}
+SETTLED = {"l2": 2.0, "hop_weight": 0.9}
 
 
 def _rows():

@@ -160,7 +160,7 @@ def test_auto_tries_content_only_with_a_feature_table():
     ("tables", "settings", "message"),
     [
         (None, {}, "content needs a table .* items= or users="),
-        (TITLES, {"hop": 1}, "hop must be .* below 1, got 1"),
+        (TITLES, {"hop_weight": 1}, "hop_weight must be .* below 1, got 1"),
         (TITLES, {"l2": 0}, "l2 must be"),
         (TITLES, {"text_model": 3}, "text_model must be a name .* got 3"),
     ],

@@ -34,7 +34,7 @@ def fitted(recipe, events=False):
 def test_frequent_scores_are_decayed_sums_of_a_users_events():
     rows = VISITS.assign(age=lambda rows: 9 - rows.time)
     graph = read(rows, time="time", event="type", target="buy")
-    model = quiet_fit(graph, "frequent", decay=0.5, other_events=0.25)
+    model = quiet_fit(graph, "frequent", decay=0.5, other_event_weight=0.25)
     votes = 0.5**rows.age * np.where(rows.type == "buy", 1, 0.25)
     expected = votes.groupby([rows.user, rows["item"]]).sum()
     users, items = zip(*expected.index, strict=True)
@@ -161,7 +161,7 @@ def test_a_model_is_saved_explained_and_updated(recipe, events, tmp_path):
 def test_an_update_equals_a_fit_to_the_whole_log():
     def frequent(rows):
         graph = read(rows, time="time", event="type", target="buy")
-        return quiet_fit(graph, "frequent", decay=0.8, other_events=0.2)
+        return quiet_fit(graph, "frequent", decay=0.8, other_event_weight=0.2)
 
     early, late = (VISITS.query(when) for when in ("time < 5", "time >= 5"))
     updated = frequent(early).update(read(late, time="time", event="type"))
@@ -175,7 +175,9 @@ def test_an_update_equals_a_fit_to_the_whole_log():
 
 def test_an_explanations_detail_gives_frequency_and_recency():
     rows = pd.DataFrame({"user": 0, "item": list("aabac"), "time": [1, 2, 2, 3, 5]})
-    model = quiet_fit(read(rows, time="time", repeats=True), "frequent", decay=1, other_events=None)
+    model = quiet_fit(
+        read(rows, time="time", repeats=True), "frequent", decay=1, other_event_weight=None
+    )
     assert model.explain(0, "a").set_index("item").detail.to_dict() == {
         "a": "3 times, last 1 basket ago",
         "b": "once, 2 baskets ago",

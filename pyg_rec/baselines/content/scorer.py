@@ -56,9 +56,9 @@ class Side:
 class ContentScorer(LinearScorer):
     """Regresses a user's interest on the items' features, and so reaches items that nobody has.
 
-    A share ``hop`` of each item of a history first moves to the other items of its users, which
-    gives the regression many more examples. A user with no history is scored by a regression of
-    the other users' histories on their attributes, around the items' popularity.
+    A share ``hop_weight`` of each item of a history first moves to the other items of its users,
+    which gives the regression many more examples. A user with no history is scored by a regression
+    of the other users' histories on their attributes, around the items' popularity.
 
     Args:
         seen: The interactions. With ``reads_log``, they include the kinds that are not predicted.
@@ -67,10 +67,20 @@ class ContentScorer(LinearScorer):
     kind: ClassVar[str] = "content"
 
     def __init__(
-        self, seen: SparseMatrix, items: Side, users: Side | None, hop: float, reads_log: bool
+        self,
+        seen: SparseMatrix,
+        items: Side,
+        users: Side | None,
+        hop_weight: float,
+        reads_log: bool,
     ) -> None:
         super().__init__(seen)
-        self.items, self.users, self.hop, self.reads_log = items, users, float(hop), reads_log
+        self.items, self.users, self.hop_weight, self.reads_log = (
+            items,
+            users,
+            float(hop_weight),
+            reads_log,
+        )
         sides = [items] if users is None else [items, users]
         self.num_parameters = sum(side.ridge.features.num_entries for side in sides)
         self._walk = _Walk(seen)
@@ -79,13 +89,13 @@ class ContentScorer(LinearScorer):
         return {
             "items": self.items.state(),
             "users": self.users and self.users.state(),
-            "hop": self.hop,
+            "hop_weight": self.hop_weight,
             "events": self.seen.csr._asdict() if self.reads_log else None,
         }
 
     @classmethod
     def from_state(cls, state: Tree, context: Context) -> "ContentScorer":
-        check_number("hop", state["hop"], zero=True, below=1)
+        check_number("hop_weight", state["hop_weight"], zero=True, below=1)
         seen, reads_log = context.seen, state["events"] is not None
         if reads_log:
             seen = stored_matrix("its events", state["events"], seen.shape)
@@ -93,11 +103,11 @@ class ContentScorer(LinearScorer):
         users = None
         if state["users"] is not None:
             users = Side.from_state(state["users"], seen.row_lengths() > 0)
-        return cls(seen, items, users, state["hop"], reads_log)
+        return cls(seen, items, users, state["hop_weight"], reads_log)
 
     def to(self, device: torch.device) -> "ContentScorer":
         items, users = self.items.to(device), self.users and self.users.to(device)
-        return ContentScorer(self.seen.to(device), items, users, self.hop, self.reads_log)
+        return ContentScorer(self.seen.to(device), items, users, self.hop_weight, self.reads_log)
 
     def row_scores(self, rows: SparseMatrix) -> Tensor:
         rows = rows.to(self.device)
@@ -105,7 +115,7 @@ class ContentScorer(LinearScorer):
         size = _BLOCK_USERS if scores.is_cpu else max(len(scores), 1)
         for start in range(0, len(scores), size):
             users = torch.arange(start, min(start + size, len(scores)), device=self.device)
-            fitted = self.items.ridge(self._walk(rows.take_rows(users), self.hop))
+            fitted = self.items.ridge(self._walk(rows.take_rows(users), self.hop_weight))
             transpose(fitted, scores[start : start + size])
         return scores
 
@@ -187,7 +197,7 @@ class ContentScorer(LinearScorer):
     def _columns(self, items: Tensor) -> Tensor:
         """Return [all items, items]: what each item of a history adds to the scores of these."""
         fitted = self.items.ridge(_one_hot(items, self.size[1]))  # The ridge is symmetric.
-        return self._walk.transposed(fitted, self.hop)
+        return self._walk.transposed(fitted, self.hop_weight)
 
     def _by_attributes(self, items: Tensor) -> Tensor:
         """Return [all users, items], as ``user_scores`` would."""
