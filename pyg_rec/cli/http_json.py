@@ -57,6 +57,7 @@ def _per_user(name: str, value: Any, optional: Collection[str] = ()) -> Any:
         return {user: _ids(name, items) for user, items in value.items()}
     if not isinstance(value, list):
         raise TypeError(f"{name} must map each user to their items, got {_shown(value)}")
+    value = [_without_nulls(row, optional) for row in value]
     given = value[0] if value and isinstance(value[0], dict) else ()
     keys = ["user", "item", *(key for key in optional if key in given)]
     for row in value:
@@ -68,6 +69,12 @@ def _per_user(name: str, value: Any, optional: Collection[str] = ()) -> Any:
     columns = {key: [_one_id(name, row[key], f"the {key}") for row in value] for key in keys}
     # pandas would round large integers if one float were among them.
     return pd.DataFrame(columns | {key: as_ids(columns[key]) for key in ("user", "item")})
+
+
+def _without_nulls(row: Any, optional: Collection[str]) -> Any:
+    if not isinstance(row, dict):
+        return row
+    return {key: cell for key, cell in row.items() if cell is not None or key not in optional}
 
 
 def _shown(value: Any) -> str:
@@ -119,7 +126,7 @@ _SHARED_FIELDS = {
         {"enum": list(get_args(UnknownPolicy))},
     ),
     "columns": Field(
-        "Columns of the catalogue, or of the user table for /audience, to add to each row.",
+        "Columns of the catalogue, or of the table of users for /audience, to add to each row.",
         _array({"type": "string"}),
     ),
 }
@@ -179,7 +186,7 @@ class Call:
         arguments = {
             name: self._fields[name].convert(name, value)
             for name, value in body.items()
-            if value is not None or self._defaults[name] is not None
+            if value is not None or name in self._required  # Clients send unset fields as null.
         }
         if self.subjects:
             _check_size(self.subjects, self._defaults | arguments, model, max_rows)

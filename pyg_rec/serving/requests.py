@@ -59,6 +59,12 @@ class Options:
                 f"exclude_seen must be True or False, got {self.exclude_seen!r}; to block "
                 "particular ids, pass them as exclude"
             )
+        if self.exclude_seen is None:
+            warnings.warn(
+                "exclude_seen=None counts as False, so the user's own items may be listed; pass "
+                'False for that, or "auto" for the default',
+                stacklevel=5,
+            )
         if not (isinstance(self.diversity, Real) and 0 <= self.diversity <= 1):
             raise ValueError(f"diversity must be a number from 0 to 1, got {self.diversity!r}")
 

@@ -4,8 +4,10 @@ from decimal import Decimal
 
 import numpy as np
 import pandas as pd
+import pytest
 
-from pyg_rec.cli.http_json import encode, frame_content
+from pyg_rec.cli.http_json import CALLS, encode, frame_content
+from tests.serving.shop import fitted
 
 
 def test_every_kind_of_cell_becomes_strict_json():
@@ -32,3 +34,17 @@ def test_every_kind_of_cell_becomes_strict_json():
         "tags": [["a", "b"], None, [None, 1.0]],
         "other": ["2024-03-01", "9.90", True],
     }
+
+
+@pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
+def test_an_optional_field_that_is_null_counts_as_absent(call):
+    schema, model = call.schema(), fitted("popularity")
+    required = {name: call.example[name] for name in schema["required"]}
+    nulls = dict.fromkeys(schema["properties"]) | required
+    assert call.arguments(nulls, model, 10**5) == call.arguments(required, model, 10**5)
+
+
+def test_null_keys_in_a_row_of_history_count_as_absent():
+    row = {"user": "u01", "item": "i02", "time": None, "event": None, "weight": 2}
+    arguments = CALLS["/recommend"].arguments({"history": [row]}, fitted("popularity"), 10**5)
+    assert list(arguments["history"]) == ["user", "item", "weight"]

@@ -191,7 +191,6 @@ def test_dates_are_returned_in_iso_format(server):
         ("/audience", {"items": ["sku1"] * 21}, 413, "items has 21 ids, and with k=100"),
         ("/recommend", {"users": 1, "history": dict.fromkeys(range(201), 1)}, 413, "history has"),
         ("/recommend", {"k": "3"}, 422, "k must be an integer"),
-        ("/recommend", {"k": None}, 422, "k must be an integer"),
         ("/recommend", {"k": "x" * 40_000}, 422, "k must be an integer"),
         ("/recommend", {"diversity": 2}, 422, "diversity must be"),
         ("/recommend", {"users": ["\ud800"]}, 422, "surrogates"),
