@@ -13,6 +13,7 @@ from pyg_rec._wording import argument
 from pyg_rec.baselines.popularity import Popularity
 from pyg_rec.data.graph import ITEM, USER
 from pyg_rec.data.ids import IdMap, as_ids, extend_ids
+from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.ops.memo import derived
 from pyg_rec.ops.topk import PADDING, Eligible
 from pyg_rec.scoring.base import BaseScorer
@@ -51,17 +52,20 @@ class Lists:
         is_known = (indices >= 0) & self._has_items[indices]
         as_fitted, cold = is_known, ~is_known
         if sessions is not None:
-            slots = self._slots(labels, is_known, sessions)
+            positions = _positions(labels, sessions)
+            slots = self._usable(positions, is_known, sessions)
             as_fitted, cold = as_fitted & (slots < 0), cold & (slots < 0)
         _refuse(options, labels, cold, "the model has no interactions of the user")
         rules, unknown = self._rules(options, labels)
         hides_seen, rows = options.hides_seen(state.task), _where(as_fitted)
         known, seen = torch.from_numpy(indices[as_fitted]), state.seen if hides_seen else None
         parts = [(rows, rules.take(rows).lists(self._scorer, self.fallback, known, seen))]
+        cold_seen = None
         if sessions is not None:
             parts += self._after_sessions(sessions, slots, indices, is_known, rules, hides_seen)
             unknown += sessions.num_unknown
-        lists = self._with_popular(parts, cold, rules)
+            cold_seen = _rows_at(sessions.rows, positions[cold]) if hides_seen else None
+        lists = self._with_popular(parts, cold, rules, cold_seen)
         return self._frame(RECOMMENDATIONS, labels, lists, options, shown, unknown)
 
     def for_histories(self, histories: NewRows, options: Options) -> pd.DataFrame:
@@ -75,7 +79,8 @@ class Lists:
         warm = new.take(rows) if cold.any() else Histories(new.rows, new.log)
         scorer, hides_seen = self._scorer.for_histories(warm), options.hides_seen(state.task)
         parts = [(rows, self._of_histories(scorer, warm, rules.take(rows), hides_seen))]
-        lists = self._with_popular(parts, cold, rules)
+        cold_seen = _rows_at(new.rows, cold.nonzero()[0]) if hides_seen else None
+        lists = self._with_popular(parts, cold, rules, cold_seen)
         unknown += new.num_unknown
         return self._frame(RECOMMENDATIONS, new.ids, lists, options, shown, unknown)
 
@@ -149,15 +154,8 @@ class Lists:
         known_so_far = np.append(0, self._known_items.numpy()[items].cumsum())
         return np.diff(known_so_far[pointers]) > 0
 
-    def _slots(self, users: Any, is_known: np.ndarray, sessions: HistoryRows) -> np.ndarray:
-        """Return the position of each user's session, or -1 if they have no usable one."""
-        owners = as_ids(sessions.ids)
-        if owners.has_duplicates:
-            twice = first(owners, owners.duplicated())
-            raise ValueError(
-                f"history has the user {twice!r} twice; put all of their items under one key"
-            )
-        slots = IdMap(owners).indices(users).numpy()
+    def _usable(self, slots: np.ndarray, is_known: np.ndarray, sessions: HistoryRows) -> np.ndarray:
+        """Return the positions ``slots`` of sessions, with -1 for those that cannot be scored."""
         # An item with no training data says nothing of taste, but a known user has now seen it.
         has_rows = np.append(np.diff(self._readable(sessions)[0]) > 0, False)
         has_evidence = np.append(self._has_evidence(sessions), False)
@@ -191,16 +189,21 @@ class Lists:
         fallback, users = replace(self.fallback, histories=rows), torch.arange(rows.shape[0])
         return rules.lists(scorer, fallback, users, rows if hides_seen else None)
 
-    def _with_popular(self, parts: list[Part], cold: np.ndarray, rules: Rules) -> Served:
-        """Join the ``parts``, and add popular items for the ``cold`` rows, which no part has."""
+    def _with_popular(
+        self, parts: list[Part], cold: np.ndarray, rules: Rules, seen: SparseMatrix | None = None
+    ) -> Served:
+        """Join the ``parts``, and add popular items for the ``cold`` rows, which no part has.
+
+        ``seen`` has the items to leave out of each cold row.
+        """
         if cold.any():
             rows = _where(cold)
             rules = replace(rules.take(rows), diversity=0.0, approximate=False)
             # Otherwise all cold users share one list.
-            count = len(rows) if rules.is_per_user else 1
+            count = len(rows) if rules.is_per_user or seen is not None else 1
             scorer = self._popularity.with_users(torch.ones(count, 1))
             no_gaps = replace(self.fallback, collaborative=False)
-            scores, items, _ = rules.lists(scorer, no_gaps, torch.arange(count), None)
+            scores, items, _ = rules.lists(scorer, no_gaps, torch.arange(count), seen)
             scores, items = (part.expand(len(rows), -1).clone() for part in (scores, items))
             parts = [*parts, (rows, Served(scores, items, items != PADDING))]
         return gathered(parts, len(cold))
@@ -234,6 +237,26 @@ class Lists:
 
 def _where(mask: np.ndarray) -> Tensor:
     return torch.from_numpy(mask.nonzero()[0])
+
+
+def _positions(users: Any, sessions: HistoryRows) -> np.ndarray:
+    """Return the position of each user's session, or -1 if they have none."""
+    owners = as_ids(sessions.ids)
+    if owners.has_duplicates:
+        twice = first(owners, owners.duplicated())
+        raise ValueError(
+            f"history has the user {twice!r} twice; put all of their items under one key"
+        )
+    return IdMap(owners).indices(users).numpy()
+
+
+def _rows_at(matrix: SparseMatrix, positions: np.ndarray) -> SparseMatrix | None:
+    """Return these rows, with an empty one for -1, or ``None`` if they are all empty."""
+    if not len(found := _where(positions >= 0)):
+        return None
+    rows, items = matrix.take_rows(torch.from_numpy(positions)[found]).indices()
+    shape = len(positions), matrix.shape[1]
+    return SparseMatrix.from_entries((found[rows], items), None, shape) if len(items) else None
 
 
 def _refuse(options: Options, labels: Any, cold: np.ndarray, message: str) -> None:

@@ -58,7 +58,10 @@ def user_items(value: Any, name: str, saved: Mapping[str, str]) -> UserItems:
 
 
 def read_pairs(
-    source: Any, columns: Mapping[str, str | None], encoding: str = "utf-8"
+    source: Any,
+    columns: Mapping[str, str | None],
+    encoding: str = "utf-8",
+    item_separator: str | None = None,
 ) -> UserItems:
     """Read the user and the item of each row of a frame or a file, which may have no rows."""
     from pyg_rec.data.reading.rows import Rows
@@ -68,7 +71,7 @@ def read_pairs(
     if isinstance(source, pd.DataFrame) and source.empty:  # Its columns have no types.
         return nothing
     try:
-        rows = Rows(source, Request(columns, encoding))
+        rows = Rows(source, Request(columns, encoding, item_separator=item_separator))
     except NoRowsError:
         return nothing
     return UserItems(*rows.pop_ids("user"), *rows.pop_ids("item"))

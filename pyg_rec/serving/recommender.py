@@ -198,7 +198,8 @@ class Recommender:
             columns: Catalogue columns to add to the result, such as ``["title"]``.
             history: The interactions since the fit, from oldest to newest, as a dict such as
                 ``{"c17": ["sku4"]}``, a frame or a graph. They are added to a known user's past
-                interactions for this call only.
+                interactions for this call only. A frame is read as the model's own table was, so
+                its ``min_rating`` applies to a column of ratings.
 
         Returns:
             A frame with the columns ``user``, ``item``, ``rank`` (from 1), ``score`` and
@@ -348,7 +349,7 @@ class Recommender:
                 ``"auto"`` leaves them out unless the data was read with ``repeats=True``.
             unknown: How to treat an item that the model does not know. ``"error"`` raises, and
                 ``"skip"`` returns no rows for it.
-            columns: Columns of the user table to add to the result.
+            columns: Columns of the table of users to add to the result.
 
         Returns:
             A frame with the columns ``item``, ``user``, ``rank`` and ``score``. Unknown users in a
@@ -477,7 +478,7 @@ class Recommender:
             new_rows: A graph of only the new interactions, such as ``read_interactions`` returns.
                 It may have new users and items.
             items: New or changed rows of the catalogue, as a frame or the path of a file.
-            users: New or changed rows of the user table, as a frame or the path of a file.
+            users: New or changed rows of the table of users, as a frame or the path of a file.
             epochs: The number of further epochs, for a model that is trained by gradient descent.
                 The default is about a seventh of its recipe's ``epochs``.
             seed: The seed for the batches and dropout.

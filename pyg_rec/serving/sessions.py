@@ -18,7 +18,7 @@ from pyg_rec.data.validation import check_graph
 from pyg_rec.ops.matrix import Csr, SparseMatrix
 from pyg_rec.scoring.histories import Histories
 from pyg_rec.serving.frames import id_array
-from pyg_rec.serving.per_user import column_names, find_column, is_table
+from pyg_rec.serving.per_user import column_names, find_column, is_table, read_pairs
 from pyg_rec.serving.requests import saved_names
 
 if TYPE_CHECKING:
@@ -45,8 +45,7 @@ def history_rows(histories: Any, state: "ModelState", name: str) -> HistoryRows:
     if hasattr(histories, "edge_stores"):
         return _graph_rows(histories, state, name)
     if is_table(histories):
-        graph = _graph_of_table(histories, state, name)
-        return history_rows({} if graph is None else graph, state, name)
+        return _table_rows(histories, state, name)
     if not isinstance(histories, Mapping | pd.Series):
         raise TypeError(
             f"{name} must map each user to their items, as {{'guest': [item, ...]}} does, or be a "
@@ -94,31 +93,73 @@ def with_past(
     return before, Histories(rows, log)
 
 
-def _graph_of_table(table: Any, state: "ModelState", name: str) -> "HeteroData | None":
-    """Read the columns that the model can use. ``None`` stands for a table with no rows."""
-    from pyg_rec.data.reading import read_interactions
-    from pyg_rec.data.reading.table import NoRowsError
+def _table_rows(table: Any, state: "ModelState", name: str) -> HistoryRows:
+    """Read a frame as the model's own table was read. A user whose rows all go has no items."""
+    from pyg_rec.data.reading.saved_options import options_for
 
     if isinstance(table, pd.DataFrame) and table.empty:
-        return None
+        return history_rows({}, state, name)
     names, saved = column_names(table), saved_names(state)
     roles = ["user", "item", "time"]
     roles += ["event"] * state.task.has_named_kinds + ["weight"] * state.is_weighted
-    columns: Any = {role: find_column(names, role, saved.get(role)) for role in roles}
-    if columns["user"] is None or columns["item"] is None:
+    columns = {role: at for role in roles if (at := find_column(names, role, saved.get(role)))}
+    if not columns.keys() >= {"user", "item"}:
         raise TypeError(f"{name} needs the columns user and item; it has {', '.join(names)}")
+    # A visitor may be called "guest" here, even if the training table left that user out.
+    options: dict[str, Any] = {**columns, "layout": "long", "repeats": True, "drop_users": None}
+    if state.read_options is not None:
+        options |= options_for(table, state.read_options, options)
+    graph = _read(table, name, options.pop("day_first", None), options)
+    ids = {role: columns[role] for role in ("user", "item")}
+    users = read_pairs(table, ids, item_separator=options.get("item_separator")).users
+    if graph is None:
+        return history_rows(dict.fromkeys(users, ()), state, name)
+    return _graph_rows(graph, state, name, users)
+
+
+def _read(
+    table: Any, name: str, usual_day_first: bool | None, options: dict[str, Any]
+) -> "HeteroData | None":
+    """Return the table's graph, or ``None`` if no row is left."""
+    from pyg_rec.data.reading import read_interactions
+    from pyg_rec.data.reading.dates import DayOrderError
+    from pyg_rec.data.reading.events import NoTargetError
+    from pyg_rec.data.reading.table import NoRowsError
+
+    changes: dict[str, Any]
     try:
-        return read_interactions(table, **columns, repeats=True, verbose=False)
+        return read_interactions(table, **options, verbose=False)
     except NoRowsError:
         return None
+    except NoTargetError:  # The rows may all be views, which have no ratings.
+        changes = dict.fromkeys(("target", "rating", "min_rating"))
+    except DayOrderError:
+        if usual_day_first is None or "day_first" in options:
+            raise ValueError(
+                f"the dates in {name} do not show whether the day or the month comes first; write "
+                "them with the year first, as in 2024-03-01"
+            ) from None
+        changes = {"day_first": usual_day_first}
+    except ValueError:
+        if options.get("time_format") is None:
+            raise
+        changes = {"time_format": None}  # A program sends ISO dates, whatever the export had.
+    return _read(table, name, usual_day_first, options | changes)
 
 
-def _graph_rows(graph: "HeteroData", state: "ModelState", name: str) -> HistoryRows:
+def _graph_rows(
+    graph: "HeteroData", state: "ModelState", name: str, users: pd.Index | None = None
+) -> HistoryRows:
+    """Return a history for each of ``users``, who include the graph's and by default are those."""
     known, weighted, task = state.items, state.is_weighted, state.task
     graph = with_edge_index(graph)
     check_graph(graph, name)
-    users, rows = IdMap.of(graph, USER).ids, rows_in_terms_of(task, graph, name)
+    own, rows = IdMap.of(graph, USER).ids, rows_in_terms_of(task, graph, name)
     owners, items = rows[EDGE].edge_index
+    if users is None:
+        users = own
+    else:
+        owners, rows[USER].num_nodes = IdMap(users).indices(own)[owners], len(users)
     items = known.indices(IdMap.of(graph, ITEM).ids)[items]
     rows[EDGE].edge_index, rows[ITEM].num_nodes = torch.stack([owners, items]), len(known)
     rows.ordered = True  # With no times, a history runs from old to new.
