@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 import warnings
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any
@@ -22,6 +23,7 @@ from pyg_rec.data.graph import (
     USER,
     Task,
     all_rows,
+    baskets,
     chronology,
     distinct_pairs,
     from_rows,
@@ -59,6 +61,7 @@ if TYPE_CHECKING:
 
 _MANY = 20  # If this many ids arrive and all are new, the column is probably wrong.
 _LAST_BASKET = 2**53  # A larger id cannot be a basket's row number.
+_FINE_TIMES = 10**14  # Larger times count microseconds or less, and floats would round them.
 _OTHER_UNIT = 10  # Dates of one unit never differ by this factor.
 
 
@@ -242,12 +245,28 @@ def _joined_edges(graph: HeteroData, new_rows: HeteroData, new_edges: Tensor) ->
             stacklevel=5,
         )
     if "time" in old:
-        times = new.time if "time" in new else old.time.max().expand(new.num_edges)
+        times = new.time if "time" in new else _times_after(old.time.max(), new_rows)
         _check_comparable(old.time, times)
         is_exact = times.to(old.time.dtype).double().equal(times.double())
         dtype = old.time.dtype if is_exact else torch.float64
         edges["time"] = torch.cat([old.time.to(dtype), times.to(dtype)])
     return edges
+
+
+def _times_after(latest: Tensor, new_rows: HeteroData) -> Tensor:
+    """Return times just after ``latest``: one basket, or one for each row if the rows are ordered.
+
+    The steps are tiny, so that a date such as 20240131 stays valid and tomorrow stays later.
+    """
+    steps = torch.ones(new_rows[EDGE].num_edges, dtype=torch.int64)
+    if is_ordered(new_rows):
+        order = baskets(new_rows[EDGE])[0]
+        users = new_rows[EDGE].edge_index[0, order]
+        steps[order] += torch.arange(len(order)) - torch.searchsorted(users, users)
+    size = max(abs(float(latest)), 1.0)
+    if size > _FINE_TIMES and not latest.is_floating_point():
+        return latest + steps
+    return latest.double() + steps.double() * math.ulp(2 * size)
 
 
 def _check_comparable(old: Tensor, new: Tensor) -> None:

@@ -177,7 +177,7 @@ def test_an_encoder_that_cannot_grow_takes_new_rows_but_not_new_ids():
 
 def test_update_refuses_embedding_tables_that_could_be_users_or_items():
     graph = graph_of({"user": ["a", "b"], "item": ["x", "y"]})
-    with pytest.raises(ValueError, match=r"cannot tell whose rows 'encoder\.goods'"):
+    with pytest.raises(ValueError, match=r"cannot tell which .* 'encoder\.goods'"):
         updated(fit(graph, Model(OwnEncoder(2, 2), DotDecoder()), epochs=1))
 
 
@@ -226,3 +226,18 @@ def test_update_takes_tables_and_interactions_in_one_call():
         newer.update()
     with pytest.raises(ValueError, match="epochs=2 does not apply: with no new interactions"):
         fitted("mf").update(**TABLES, epochs=2)
+
+
+@pytest.mark.parametrize("start", [0, 20240131, 1_706_659_200, 1_706_659_200 * 10**9])
+@pytest.mark.parametrize("ordered", [False, True])
+def test_untimed_rows_come_after_all_earlier_rows_and_before_later_times(start, ordered):
+    log = {"user": ["u", "v"], "item": ["old", "other"], "at": start}
+    model = fit(graph_of(log, time="at", repeats=True), "popularity")
+    for first, second in ("ab", "cd"):
+        rows = {"user": [*"uvu"], "item": [first, "other", second]}
+        model = updated(model, rows, repeats=True, ordered=ordered)
+    later = {"user": ["u"], "item": ["last"], "at": start + 70}
+    model = updated(model, later, time="at", repeats=True)
+    log = model._state.log.take(torch.tensor([0]))
+    assert model.item_ids[log.items.numpy()].tolist() == ["old", *"abcd", "last"]
+    assert log.ages.tolist() == ([5, 4, 3, 2, 1, 0] if ordered else [3, 2, 2, 1, 1, 0])
