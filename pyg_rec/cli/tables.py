@@ -50,13 +50,19 @@ def _without_formulas(blocks: Blocks) -> Blocks:
                 risky = ids.str.match(_FORMULA) & ~ids.str.fullmatch(_NEGATIVE_NUMBER)
                 if risky.any():
                     example, block[name] = ids[risky].iloc[0], ids.mask(risky, "'" + ids)
-        yield block
+        names = {name: f"'{name}" for name in block if _is_formula(name)}
+        example = next(iter(names), example)
+        yield block.rename(columns=names) if names else block
     if example is not None:
         warnings.warn(
             f"a spreadsheet would take cells such as {example!r} for formulas, so they are written "
             "with a ' in front; to keep them as they are, pass --raw-ids",
             stacklevel=2,
         )
+
+
+def _is_formula(text: str) -> bool:
+    return bool(re.match(_FORMULA, text)) and not re.fullmatch(_NEGATIVE_NUMBER, text)
 
 
 def _write_csv(blocks: Blocks, file: BinaryIO) -> None:
@@ -104,7 +110,7 @@ def _write_excel(blocks: Blocks, file: BinaryIO) -> None:
     try:
         for position, block in enumerate(blocks):
             if position == 0:
-                sheet.append(list(block.columns))
+                sheet.append([cell(name) for name in block.columns])
             for row in block.itertuples(index=False):
                 sheet.append([cell(value) for value in row])
     finally:

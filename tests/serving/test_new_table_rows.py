@@ -108,3 +108,12 @@ def test_a_loaded_model_has_its_tags_and_reads_tables_as_before(graph, tmp_path)
     new_rows = read(LOG.assign(Artikel="t"), items=new)
     updated = loaded.update(new_rows, epochs=1, progress=False)
     assert rows(updated._graph)[-1] == ("t", ["a", "m"], "40")
+
+
+def test_a_column_with_the_role_category_keeps_the_spelling_of_numbers(tmp_path):
+    (path := tmp_path / "items.csv").write_text("item,size\na,2.5\nb,2.50\nc,2.5\n")
+    log = pd.DataFrame({"user": [1, 2, 3], "item": [*"abc"]})
+    graph = pyg_rec.read_interactions(log, items=path, item_features={"size": "category"})
+    model = pyg_rec.fit(graph, "popularity", progress=False)
+    lists = model.recommend("guest", max_per={"size": 1}, columns="size")
+    assert sorted(lists["size"]) == ["2.5", "2.50"]

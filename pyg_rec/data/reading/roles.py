@@ -33,12 +33,14 @@ _PERSONAL = _words("name firstname lastname surname username phone mobile addres
 _DATES = _words("date created updated added released published joined")
 _TIMES = _words("time timestamp ts at day")
 _COUNTS = _words("count num n total share rate score size price")
+_VERSIONS = _words("version ver revision firmware")
 
 _LINK = r"(?i)^([a-z][a-z0-9]+://|www\.)|^\S+\.(jpe?g|png|gif|webp|svg|html?|pdf)$"
 _EMAIL = r"^[^@\s]+@[^@\s]+\.\w+$"
 _NESTED = r"""^\[?\{\s*['"][^'"]*['"]\s*:"""
 _CODE = r"^[\w.:/#-]*\d[\w.:/#-]*$"
 _NUMBER = r"^[-+\x{2212}]?\p{Sc}? ?-?[.,]?\d[\d.,' \x{a0}\x{202f}]*([eE][-+]?\d+)? ?\p{Sc}?$"
+_NUMBERED = r"^\d+(\.[12]?\d)?$"  # Such as 1.9 and 1.10. Prices also have 1.05, 1.50 or 1.99.
 _PHRASE = r"(\S+\s+){5}\S"  # Few categories or tags have so many words.
 _DECIMAL = r"-?\d*\.\d+([eE][-+]?\d+)?"
 _VECTOR = rf"^{_DECIMAL}([,;| ]+{_DECIMAL}){{2,}}$"
@@ -112,6 +114,8 @@ def infer_role(name: str, cells: pa.Array) -> Role:
     has_one_stray = len(numbers) == len(text) - 1 >= _FEWEST_NUMBERS
     if has_one_stray or _share(text, _NUMBER) >= _MOST:
         is_label = bool(words & (_CATEGORIES | _IDS)) and not words & _COUNTS
+        if is_text(values) and not words & _COUNTS and _are_dotted_codes(words, values, is_label):
+            return "category"
         is_whole = _share(numbers, r"^\d+(\.0)?$") >= _MOST
         return "category" if is_whole and (is_label or _share(text, r"^0\d\d")) else "number"
     return _role_of_words(words, values) if is_text(values) else "category"
@@ -135,6 +139,16 @@ def _role_of_words(words: frozenset[str], values: pa.Array) -> Role:
     if share_with_pipe > (0 if is_label else 1 - _MOST):
         return "tags"
     return "category" if is_label else "text"
+
+
+def _are_dotted_codes(words: frozenset[str], values: pa.Array, is_label: bool) -> bool:
+    """Whether 1.1 and 1.10 differ here, as versions do, unlike the prices 2.5 and 2.50."""
+    if words & _VERSIONS:
+        return True
+    texts = values.unique()
+    padded = texts.filter(matching(texts, r"^\d+\.\d*[1-9]0+$"))
+    has_both = pc.any(pc.is_in(pc.utf8_rtrim(padded, "0"), texts), min_count=0).as_py()
+    return has_both and (is_label or _share(texts, _NUMBERED) == 1)
 
 
 def _are_vectors(rows: np.ndarray, values: pa.Array) -> bool:
