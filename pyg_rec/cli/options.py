@@ -299,6 +299,23 @@ class TableOptions(_LayoutOptions):
         return replace(self, items=None, users=None, item_features=None, user_features=None)
 
 
+def _id_column(flag: str) -> Any:
+    return Option(
+        metavar="COL=id",
+        help=f"Name the id column of {flag}. The model keeps the features that it was fitted with.",
+    )
+
+
+@dataclass(frozen=True)
+class UpdateOptions(TableOptions):
+    """How to read the tables of ``update``, which cannot choose other features."""
+
+    items: Annotated[str | None, _table("new or changed item")] = None
+    users: Annotated[str | None, _table("new or changed user")] = None
+    item_features: Annotated[list[str] | None, _id_column("--items")] = None
+    user_features: Annotated[list[str] | None, _id_column("--users")] = None
+
+
 def with_table_options(command: Callable[..., None]) -> Callable[..., None]:
     """Replace the command's ``table`` argument by one Typer flag for each of its fields."""
     group = inspect.signature(command).parameters["table"].annotation

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Option
 
 import pyg_rec
-from pyg_rec._wording import naming_flags
+from pyg_rec._wording import argument, naming_flags
 from pyg_rec.cli import lists, options
 from pyg_rec.cli.messages import tell
 from pyg_rec.cli.options import HistoryOptions, with_table_options
@@ -49,7 +49,8 @@ def recommend(
         ),
     ] = None,
     k: options.Length = 10,
-    items: lists.Allowed = None,
+    among: lists.Allowed = None,
+    items: Annotated[Path | None, Option(metavar="FILE", help="Another name for --among.")] = None,
     exclude: lists.Blocked = None,
     max_per: lists.MaxPer = None,
     include_seen: lists.IncludeSeen = None,
@@ -70,17 +71,20 @@ def recommend(
 
     \b
     Example:
-      pyg-rec recommend shop.rec -k 5 --items in-stock.txt --out lists.csv
+      pyg-rec recommend shop.rec -k 5 --among in-stock.txt --out lists.csv
     """
     if user and users is not None:
         raise ValueError("--user and --users both say whom to recommend to; give one of them")
-    used = {"encoding", *(("user", "item") if users or items or exclude else ())}
+    if among is not None and items is not None:
+        raise ValueError("--among and --items are two names for the allow-list; give one of them")
+    among = among or items
+    used = {"encoding", *(("user", "item") if users or among or exclude else ())}
     if history is None and (ignore_saved or table.given().keys() - used):
         raise ValueError(
             "the flags for reading a table apply to --history, which is not given; give --history "
             "FILE, or leave them out"
         )
-    check_table_out(out, model_file, users, history, items, *(exclude or ()))
+    check_table_out(out, model_file, users, history, among, *(exclude or ()))
     lists.parse_caps(max_per)  # Report a malformed flag before the model is loaded.
     import_libraries(plugins, pyg=history is not None)
     from pyg_rec.data.ids import IdMap
@@ -95,8 +99,10 @@ def recommend(
     if users is not None and len(owners) == 0:
         warnings.warn(f"{users.name} has no users, so there are no lists", stacklevel=1)
     files = replace(files, recipients=owners)
-    rules = lists.read_rules(files, items, exclude, max_per, include_seen, diversity)
-    _warn_of_users_without_candidates(rules.get("items"), owners, items)
+    rules = lists.read_rules(files, among, exclude, max_per, include_seen, diversity)
+    _warn_of_users_without_candidates(rules.get("items"), owners, among)
+    if only_new and graph is not None and history is not None:
+        _warn_of_ignored_pasts(model, graph, history)
     rules |= {"k": k, "unknown": unknown, "columns": lists.parse_columns(columns, model)}
     distinct = owners.unique()
     rules_of = lists.by_block(rules, distinct)
@@ -196,7 +202,7 @@ def audience(
     ] = "error",
     columns: Annotated[
         list[str] | None,
-        Option(metavar="COL", help="Add this column of the user table to the output. Repeatable."),
+        Option(metavar="COL", help="Add this column of the table of users. Repeatable."),
     ] = None,
     device: options.Device = "cpu",
     out: options.TableOut = None,
@@ -287,6 +293,28 @@ def _read_history(
     return graph
 
 
+def _warn_of_ignored_pasts(model: "Recommender", graph: "HeteroData", path: Path) -> None:
+    """Warn if the model knows items of these users that their histories in ``graph`` lack."""
+    from pyg_rec.data.graph import EDGE
+    from pyg_rec.data.ids import IdMap
+    from pyg_rec.data.matrices import pair_matrix
+
+    ids = IdMap.of(graph, "user").ids
+    users, pairs = model._users.indices(ids), graph[EDGE].edge_index.clone()
+    pairs[1] = model._items.indices(IdMap.of(graph, "item").ids)[pairs[1]]
+    given = pair_matrix(pairs[:, pairs[1] >= 0], (len(ids), len(model._items)))
+    known = (users >= 0).nonzero()[:, 0]
+    rows, items = model._seen.take_rows(users[known]).indices()
+    if len(partial := ids[known[rows[~given.contains(known[rows], items)]].unique().numpy()]):
+        warnings.warn(
+            f"the model knows earlier interactions of {len(partial):,} of the {len(ids):,} users "
+            f"in {path.name}, such as {partial[:1].tolist()[0]!r}, but --history alone ignores "
+            "them, so a list may have items that its user already has; to add the rows to each "
+            f"user's past, also pass {argument('users', str(path))}",
+            stacklevel=2,
+        )
+
+
 def _warn_of_users_without_candidates(allowed: Any, owners: "pd.Index", path: Path | None) -> None:
     from pyg_rec.data.ids import IdMap
 
@@ -296,6 +324,6 @@ def _warn_of_users_without_candidates(allowed: Any, owners: "pd.Index", path: Pa
         warnings.warn(
             f"{len(left_out):,} of the {len(owners):,} users have no items in {path.name}, such "
             f"as {left_out[:1].tolist()[0]!r}, so they get no list; add rows for them, or "
-            "recommend to them without --items",
+            "recommend to them without an allow-list",
             stacklevel=2,
         )

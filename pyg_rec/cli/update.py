@@ -9,7 +9,7 @@ import pyg_rec
 from pyg_rec._wording import named, naming_flags
 from pyg_rec.cli import options
 from pyg_rec.cli.messages import one_line, tell
-from pyg_rec.cli.options import TableOptions, with_table_options
+from pyg_rec.cli.options import UpdateOptions, with_table_options
 from pyg_rec.cli.outputs import check_out, save_model
 from pyg_rec.cli.settings import applicable
 from pyg_rec.cli.startup import import_libraries, plugin_files
@@ -45,7 +45,7 @@ def update(
     quiet: options.Quiet = False,
     ignore_saved: options.IgnoreSaved = False,
     plugins: options.Plugins = None,
-    table: TableOptions,
+    table: UpdateOptions,
 ) -> None:
     """Add new interactions, items or users to a saved model.
 
@@ -91,8 +91,9 @@ def update(
         tell(f"warning: {problem}{', so the model stays as it is' * (not added)}")
     if "new_rows" in added and "time" in old._graph[EDGE] and not is_ordered(added["new_rows"]):
         tell(
-            "note: the model has times and the new rows have none, so they count as the latest, in "
-            "file order; to use their own times, pass --time"
+            "note: the model has times and the new rows have none, so each user's new rows count "
+            "as their latest basket; to use their own times, pass --time, or to use the file's "
+            "order, pass --ordered"
         )
     if rows and "new_rows" not in added:
         epochs = None  # There is nothing to train on today.
@@ -110,7 +111,7 @@ def update(
 
 
 def _read_rows_of(
-    side: str, model: "Recommender", table: TableOptions, quiet: bool, ignore_saved: bool
+    side: str, model: "Recommender", table: UpdateOptions, quiet: bool, ignore_saved: bool
 ) -> Any:
     """Return the rows of --items or --users as an Arrow table, read with this command's flags."""
     from pyg_rec.data.reading.node_tables import checked_features, with_id_column

@@ -147,3 +147,35 @@ def test_a_bad_filter_file_or_flag_gives_a_one_line_error_or_warning(
     result = run(capsys, *command.split())
     assert (result[0], len(result[2].splitlines())) == (status, bool(advice))
     assert advice in result[2]
+
+
+def test_among_and_items_name_the_same_allow_list(model, capsys):
+    Path("stock.txt").write_text("i1\ni2\n")
+    for flag in ("--among", "--items"):
+        printed(capsys, f"recommend m {flag} stock.txt", model.recommend(items=["i1", "i2"]))
+    status, _, err = run(capsys, "recommend", "m", "--among", "stock.txt", "--items", "stock.txt")
+    assert status == 1
+    assert "give one of them" in err
+
+
+def test_history_alone_warns_if_it_ignores_a_known_users_past(capsys):
+    own = ROWS[ROWS.who == 3]
+    own.to_csv("whole.csv", index=False)
+    pd.concat([own.assign(who=999), own[:1]]).to_csv("part.csv", index=False)
+    err = run(capsys, "recommend", "m", "--history", "part.csv")[2]
+    assert "of 1 of the 2 users in part.csv, such as '3'," in err
+    assert "--users 'part.csv'" in err
+    for flags in ("whole.csv", "part.csv --users part.csv"):
+        status, _, err = run(capsys, "recommend", "m", "--history", *flags.split())
+        assert status == 0
+        assert "earlier interactions" not in err
+
+
+def test_a_column_name_is_not_written_as_a_formula(model, capsys):
+    model.update(items=CATALOGUE.assign(**{"=x": "k"})).save("m")
+    command = "recommend", "m", "--user", "3", "--columns", "=x"
+    assert run(capsys, *command)[1].splitlines()[0].endswith(",'=x")
+    assert run(capsys, *command, "--raw-ids")[1].splitlines()[0].endswith(",=x")
+    run(capsys, *command, "--out", "lists.xlsx")
+    header = openpyxl.load_workbook("lists.xlsx").active["F1"]
+    assert (header.value, header.data_type) == ("=x", "s")
