@@ -7,7 +7,7 @@ import pandas as pd
 from torch import nn
 
 import pyg_rec
-from pyg_rec.nn import DotDecoder, Model, SequenceEncoder
+from pyg_rec.nn import CosineDecoder, Model, SequenceEncoder
 from pyg_rec.recipes import SequenceRecipe
 from pyg_rec.transforms import LeaveOneOutSplit
 
@@ -39,7 +39,7 @@ class SASRecRecipe(SequenceRecipe):
 
     def build(self, graph):
         encoder = SASRec(graph["item"].num_nodes, self.embedding_dim, self.max_length, self.dropout)
-        return Model(encoder, DotDecoder())
+        return Model(encoder, CosineDecoder(self.temperature))
 
 
 # Synthetic sessions over 400 items. Each item is 1 to 3 places after the previous one.

@@ -72,9 +72,10 @@ class Encoder(nn.Module):
     def node_tables(self) -> dict[str, str]:
         """Name the parameters that have one row for each node, such as embedding tables.
 
-        ``update`` adds rows for new users and items to the ``"user"`` and ``"item"`` tables, and
-        leaves the tables of other node types alone. It recognises a table that is not named here by
-        its number of rows, so override this method where that number is ambiguous.
+        ``update`` adds a row to these tables for each new node. It recognises a table of users or
+        items that is not named here by its number of rows, so override this method where that
+        number is ambiguous. Also name a table of another node type, such as ``"item_category"``,
+        unless a factory or a recipe builds the model. Its new rows start at the mean of the others.
 
         Returns:
             A dict from each parameter's name, as in ``named_parameters()``, to its node type.

@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pyg_rec._devices import module_device
+from pyg_rec._random import seeded
 from pyg_rec.data.graph import EDGE, ITEM, REV_EDGE, USER, graph_on
 from pyg_rec.data.matrices import item_degrees, seen_matrix
 from pyg_rec.nn.decoders.ranking import decoder_scorer
@@ -96,6 +97,16 @@ def described_nodes(model: Model, graph: HeteroData) -> dict[str, Tensor]:
     }
     found = {side: (mask & changed[side]).nonzero()[:, 0] for side, mask in candidates.items()}
     return {side: nodes for side, nodes in found.items() if len(nodes)}
+
+
+def changes_with_features(model: Model, graph: HeteroData, side: str, x: Tensor) -> bool:
+    """Return whether any embedding changes if the features of ``side`` are replaced by ``x``."""
+    other, results = copy.copy(graph), []
+    other[side].x = x
+    for one in (other, graph):
+        with _inference(model), seeded(0, module_device(model)):
+            results.append([z.clone() for z in encode(model, _on_model_device(model, one))])
+    return not all(a.allclose(b, equal_nan=True) for a, b in zip(*results, strict=True))
 
 
 def with_popularity(z: Embeddings, graph: HeteroData, weight: float) -> DotScorer:

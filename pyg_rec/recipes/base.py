@@ -13,7 +13,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 from pyg_rec._hints import HeteroData
 from pyg_rec.data.attributes import has_tables
 from pyg_rec.data.graph import EDGE, has_log, predicts_future
-from pyg_rec.data.matrices import seen_matrix
+from pyg_rec.data.matrices import item_degrees, seen_matrix
 from pyg_rec.evaluation.held_out import HeldOut
 from pyg_rec.evaluation.validation import Validation
 from pyg_rec.nn.model import Model
@@ -89,7 +89,7 @@ class Recipe(ABC):
         name: The recipe's name in ``fit``, on the command line and in a model file.
         collaborative: Whether the model learns about a user only from other users with the same
             items. If so, a user who shares no item with anyone gets popular items. Set it to
-            ``False`` in a recipe that reads features.
+            ``False`` if the model reads features, even if it also learns from interactions.
 
     Example:
         >>> import pyg_rec
@@ -121,6 +121,11 @@ class Recipe(ABC):
     @abstractmethod
     def fit(self, graph: HeteroData, run: Run) -> Fitted:
         """Fit to all of ``graph``. Choose unset settings on ``run.validation``, or use defaults."""
+
+    @property
+    def display_name(self) -> str:
+        """What messages call the recipe. Files identify it by ``name``."""
+        return self.name
 
     def settings(self) -> dict[str, Any]:
         """Return the settings that ``fit`` accepts for this recipe, with their values."""
@@ -206,6 +211,10 @@ class Recipe(ABC):
                 ("val", "metric"), "it has no setting left for validation to choose"
             )
         return unused
+
+    def unread_settings(self) -> dict[str, str]:
+        """Return the inherited settings that the class's own code never reads, with the reasons."""
+        return {}
 
     def unused_for(self, graph: HeteroData) -> dict[str, str]:
         """Return the settings that would have no effect on this graph, each with the reason."""
@@ -298,7 +307,7 @@ def warn_of_unused(recipe: Recipe, given: Collection[str], *, has_val: bool) -> 
     """Warn of each argument in ``given``, the ones that the user set, that will have no effect."""
     for name, reason in recipe.unused_arguments(has_val).items():
         if name in given:
-            warnings.warn(f"{recipe.name} ignores {name}, since {reason}", stacklevel=3)
+            warnings.warn(f"{recipe.display_name} ignores {name}, since {reason}", stacklevel=3)
 
 
 @training_mode()
@@ -310,13 +319,16 @@ def fit_recipe(recipe: Recipe, graph: HeteroData, run: Run, metric: str) -> Fitt
     weights = graph[EDGE].get("edge_weight")
     if weights is not None and not recipe.uses_weights and (weights != weights[:1]).any():
         warnings.warn(
-            f"{recipe.name} ignores the interactions' weights, and counts each pair once; to use "
-            "them, fit a recipe such as ease or lightgcn-softmax",
+            f"{recipe.display_name} ignores the interactions' weights, and counts each pair once; "
+            "to use them, fit a recipe such as ease or lightgcn-softmax",
             stacklevel=4,
         )
     if run.validation is not None:
-        run = replace(run, validation=run.validation.for_model(recipe.collaborative))
-    if run.validation is not None or not recipe.has_open_choices:
+        validation = run.validation.for_model(recipe.collaborative)
+        fitted = recipe.fit(graph, replace(run, validation=validation))
+        _warn_of_no_hits(fitted, graph, validation)
+        return fitted
+    if not recipe.has_open_choices:
         return recipe.fit(graph, run)
     split = recipe.validation_split(graph, run.seed)
     if split is None:
@@ -329,6 +341,36 @@ def fit_recipe(recipe: Recipe, graph: HeteroData, run: Run, metric: str) -> Fitt
     validation = Validation(split[1], metric).for_model(recipe.collaborative)
     with restoring_losses(recipe):
         trial = recipe.choose(split[0], replace(run, validation=validation, phase="validation"))
+    _warn_of_no_hits(trial, split[0], validation)
     chosen, history = trial.for_refit(), trial.history
     del trial, split, validation  # The refit should not have to share memory with them.
     return replace(chosen.fit(graph, replace(run, phase="refit")), history=history)
+
+
+def _warn_of_no_hits(fitted: Fitted, graph: HeteroData, validation: Validation) -> None:
+    """Warn if the validation metric was always 0, since a tie silently keeps the first choice."""
+    rows = [row for row in fitted.history if validation.metric in row]
+    if len(rows) < 2 or any(row[validation.metric] != 0 for row in rows):
+        return
+    if "epoch" in rows[0]:
+        outcome, fixed = "in every epoch, so the first epoch was chosen", "epochs"
+    else:
+        outcome, fixed = "in every trial, so the choice among them is arbitrary", "the settings"
+    items = validation.held_out.truth.indices()[1]
+    cold = int((item_degrees(seen_matrix(graph))[items] == 0).sum())
+    if 2 * cold > len(items):
+        cause = (
+            f"Of the {len(items):,} validation pairs, {cold:,} have a cold-start item, which has "
+            "no training interactions, and the model probably ranks such items below all others. "
+            "Validate on items that have interactions, as fit does when it is given no val"
+        )
+    else:
+        cause = (
+            f"Either the model does not learn, or {len(items):,} validation pairs are too few for "
+            "a hit. Check the model, use more validation data or a metric with a larger cutoff"
+        )
+    warnings.warn(
+        f"the validation {validation.metric} was 0 {outcome}. {cause}, or set {fixed} yourself "
+        "and pass no val",
+        stacklevel=5,
+    )

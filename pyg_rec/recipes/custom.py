@@ -141,6 +141,13 @@ class Factory(_UsersRecipe):
             factory=factory, arguments=tuple((k, v) for k, v in keywords.items() if is_scalar(v))
         )
 
+    @property
+    def display_name(self) -> str:
+        factory = self.factory
+        path = factory.name if isinstance(factory, MissingFunction) else name_of(factory)
+        own = path.rpartition(".")[2]
+        return own if own.isidentifier() else self.name  # A lambda has no name.
+
     def __getattr__(self, name: str) -> Any:
         try:
             return dict(vars(self)["arguments"])[name]

@@ -17,9 +17,11 @@ from pyg_rec.data.graph import EDGE
 from pyg_rec.nn.base import is_ours
 from pyg_rec.nn.inference import call_scorer_hook, described_nodes, materialize
 from pyg_rec.nn.model import Model, unwrap_compiled
+from pyg_rec.nn.records import name_of
 from pyg_rec.recipes.base import Fitted, Recipe, Space, has_new_rows
 from pyg_rec.recipes.leaks import leak_in
-from pyg_rec.recipes.new_nodes import carry_weights, grown_model
+from pyg_rec.recipes.new_nodes import carry_weights, grown_model, warn_of_missing_features
+from pyg_rec.recipes.reads import never_read
 from pyg_rec.recipes.training_memory import check_training_memory
 from pyg_rec.sampling.base import traits_of
 from pyg_rec.scoring.base import BaseScorer
@@ -34,6 +36,7 @@ _UNVALIDATED_EPOCHS = 200
 _UPDATE_SHARE = 0.14  # Of the epochs of the first fit.
 _UPDATE_LR = 3e-3
 _CHECKED_PAIRS = 1000
+_HOOKS = "build", "objective", "scorer"
 
 trained_weights = WeakIdKeyDictionary()  # The parameters of users' models that a fit has changed.
 
@@ -45,7 +48,8 @@ class GradientRecipe(TrainingSettings, Recipe):
     A subclass implements ``build``, and inherits the training settings of ``fit``, such as
     ``loss``, ``lr`` and ``epochs``. It may also implement ``scorer``, and
     ``objective(model, graph, batch)``, which returns the whole loss of a batch in place of the
-    ``loss`` and ``l2`` terms.
+    ``loss`` and ``l2`` terms. Unless that method reads ``self.loss`` or ``self.l2`` itself, ``fit``
+    warns when it is given those settings, and ``tune`` does not search them.
 
     Example:
         >>> from dataclasses import dataclass
@@ -94,7 +98,20 @@ class GradientRecipe(TrainingSettings, Recipe):
         """
 
     def search_space(self, graph: HeteroData) -> Space:
-        return {"lr": (1e-4, 3e-2), "l2": (1e-6, 1e-1)}
+        return self._without_unread({"lr": (1e-4, 3e-2), "l2": (1e-6, 1e-1)})
+
+    def unread_settings(self) -> dict[str, str]:
+        if self.objective is None:
+            return {}
+        return self._unread(("loss", "l2"), "its objective gives the whole loss and")
+
+    def _unread(self, names: tuple[str, ...], subject: str) -> dict[str, str]:
+        unread = never_read(type(self), _HOOKS, names)
+        return {name: f"{subject} never reads self.{name}" for name in unread}
+
+    def _without_unread(self, space: Space) -> Space:
+        unread = self.unread_settings()
+        return {name: values for name, values in space.items() if name not in unread}
 
     @property
     def has_open_choices(self) -> bool:
@@ -116,7 +133,7 @@ class GradientRecipe(TrainingSettings, Recipe):
         return self.objective is None and self.loss_name in ("binary", "ncf")
 
     def unused_arguments(self, has_val: bool) -> dict[str, str]:
-        unused = self.unused_settings()
+        unused = self.unread_settings() | self.unused_settings()
         if self.epochs is not None:
             unused["max_epochs"] = f"epochs is {self.epochs}; set epochs instead"
         if not has_val and not self.has_open_choices:
@@ -147,6 +164,13 @@ class GradientRecipe(TrainingSettings, Recipe):
 
     def fit(self, graph: HeteroData, run: Run) -> Fitted:
         model = self.untrained(graph, run.seed)
+        if self.objective is None and getattr(model.encoder, "_predicts_next_item", False):
+            raise ValueError(
+                f"{name_of(model.encoder)} is a SequenceEncoder, and a ranking loss would train it "
+                "on items that are already in its input; to train it to predict the next item, "
+                "return the Model from the build method of a subclass of "
+                "pyg_rec.recipes.SequenceRecipe"
+            )
         if not self._build_is_ours:
             check_training_memory(model, graph, self, run)
             validation = run.validation
@@ -190,6 +214,8 @@ class GradientRecipe(TrainingSettings, Recipe):
         else:
             with seeded(run.seed):
                 model = grown_model(fitted.model, before, after)
+        if not self._build_is_ours:
+            warn_of_missing_features(model, before, after)
         recipe = with_copied_losses(self)
         if not trains:
             scorer = self._served_scorer(model.to(run.device).eval(), after)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import warnings
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 from pyg_rec.data.graph import EDGE, ITEM, USER, graph_size
 from pyg_rec.data.matrices import seen_matrix
 from pyg_rec.nn.base import declared_tables
+from pyg_rec.nn.inference import changes_with_features
 from pyg_rec.nn.model import Model, without_wrappers
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.scoring.histories import HistoryFeatures
@@ -50,8 +52,8 @@ def grown_model(model: Model, before: HeteroData, after: HeteroData) -> Model:
                 )
                 if isinstance(module, nn.Embedding):
                     module.num_embeddings = len(rows)
-    if graph_size(after) != size:
-        _check_runs(model, after)
+    if (others := _grown_types(before, after)) or graph_size(after) != size:
+        _check_runs(model, after, list(others.values()))
     return model
 
 
@@ -67,22 +69,55 @@ def carry_weights(
     old, new = seen_matrix(before), seen_matrix(after)
     starts, declared = (_Start(old, new), _Start(old.t(), new.t())), declared_tables(fresh.cpu())
     learned, unlearned = _tensors_of(model), _tensors_of(as_built)
+    others = _grown_types(before, after)
     for name, weight in _tensors_of(fresh).items():
         table = learned[name].detach().cpu() if name in learned else None
         if weight.requires_grad:
             if table is not None and table.shape[:1] != weight.shape[:1]:
                 table = _extended(name, table, len(weight), starts, declared.get(weight))
+                if (len(table), len(weight)) in others:
+                    table = _with_mean_rows(table, len(weight))
             if table is None or table.shape != weight.shape:
                 raise ValueError(
                     f"the parameter {name} has the shape {list(weight.shape)} when the model is "
                     "built for the updated graph, so update cannot copy its trained values; give "
-                    "it one row for each user or item, or call fit on all the data"
+                    "it one row for each node of one type, such as users, items or a column's "
+                    "tags, or call fit on all the data"
                 )
         elif table is None or (name in unlearned and are_equal(table, unlearned[name])):
             continue
         elif table.shape != weight.shape:
             table = _with_new_rows(table, weight.cpu(), old.shape, new.shape)
         weight.data = table.to(weight, copy=True)  # The memory that it has may be the graph's.
+
+
+def warn_of_missing_features(model: Model, before: HeteroData, after: HeteroData) -> None:
+    """Warn if the model reads the features ``x``, in which new nodes were given only zeros."""
+    for side, old in zip((USER, ITEM), graph_size(before), strict=True):
+        x = after[side].get("x")
+        if not (isinstance(x, Tensor) and x.layout == torch.strided and len(x) > old):
+            continue
+        has_features = x.reshape(len(x), -1).ne(0).any(1)
+        missing = old + (~has_features[old:]).nonzero()[:, 0]
+        if not (len(missing) and has_features.any()):
+            continue
+        filled = x.index_put((missing,), x[has_features.nonzero()[0, 0]])
+        keeps_a_copy = any(are_equal(x, kept) for kept in _tensors_of(model).values())
+        if keeps_a_copy or changes_with_features(model, after, side, filled):
+            warnings.warn(
+                f"the model reads graph[{side!r}].x, but {len(missing):,} of the new {side}s have "
+                "only zeros there, so their scores ignore their features. update does not compute "
+                f"x from a table's columns; give the new {side}s' features in "
+                f"new_rows[{side!r}].x, or call fit on a graph that has them",
+                stacklevel=5,
+            )
+
+
+def _grown_types(before: HeteroData, after: HeteroData) -> dict[Size, str]:
+    """Return the other node types that have new nodes, such as tags, by their old and new sizes."""
+    names = (name for name in before.node_types if name not in (USER, ITEM))
+    sizes = {(before[name].num_nodes, after[name].num_nodes): name for name in names}
+    return {size: name for size, name in sizes.items() if size[0] != size[1]}
 
 
 def are_equal(one: Tensor, other: Tensor) -> bool:
@@ -190,12 +225,21 @@ def _score_last_pair(model: Model, graph: HeteroData) -> None:
         model.eval()(graph, graph[EDGE].edge_index.new_tensor(graph_size(graph))[:, None] - 1)
 
 
-def _check_runs(model: Model, graph: HeteroData) -> None:
+def _check_runs(model: Model, graph: HeteroData, other_types: list[str]) -> None:
     try:
         _score_last_pair(model, graph)
     except (IndexError, RuntimeError, ValueError) as error:
+        advice = (
+            "keep the users' and items' embeddings in a pyg_rec.nn.Shallow, or in one nn.Embedding "
+            "for users and one for items"
+        )
+        if other_types:
+            advice += (
+                f". There are also new nodes of the type {' and '.join(map(repr, other_types))}: "
+                "if a parameter has a row for each, derive the encoder from pyg_rec.nn.Encoder, "
+                "and name the parameter and that type in its node_tables()"
+            )
         raise ValueError(
-            f"update could not make room in the model for new users and items ({error}); keep "
-            "their embeddings in a pyg_rec.nn.Shallow, or in one nn.Embedding for users and one "
-            "for items, or call fit on all the data"
+            f"update could not make room in the model for new nodes ({error}); {advice}. Or fit "
+            "a function that builds the model from the graph, which update can call again"
         ) from error

@@ -46,7 +46,7 @@ def make_recipe(recipe: RecipeLike | None, settings: Mapping[str, Any]) -> Recip
     for keyword in settings:
         if not known:
             raise ValueError(f"unknown keyword {keyword!r}; {recipe.name} has no settings")
-        check_choice(f"{recipe.name} keyword", keyword, known)
+        check_choice(f"{recipe.display_name} keyword", keyword, known)
     return recipe.with_settings(**settings)
 
 
@@ -72,6 +72,7 @@ def setting_descriptions(recipe: Recipe) -> dict[str, str]:
         for section in _SECTION.findall(_docstring(base) + "\n"):
             for names, text in _ENTRY.findall(textwrap.dedent(section)):
                 found |= dict.fromkeys(names.split(", "), _plain_text(text))
+    found |= {name: f"No effect, since {why}." for name, why in recipe.unread_settings().items()}
     settings = recipe.settings()
     declared = [name for base in bases for name in inspect.get_annotations(base)]
     return {name: found.get(name, "") for name in (*declared, *settings) if name in settings}

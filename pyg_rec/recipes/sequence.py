@@ -9,14 +9,15 @@ from typing import ClassVar, NamedTuple, Self, cast
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from pyg_rec._checks import check_count
 from pyg_rec._hints import HeteroData
 from pyg_rec._registry import register
 from pyg_rec.data.graph import graph_size, has_log
 from pyg_rec.data.log import Log, Windows
-from pyg_rec.nn import DotDecoder, Model
+from pyg_rec.nn import CosineDecoder, DotDecoder, Model
+from pyg_rec.nn.decoders.base import is_plain
 from pyg_rec.nn.encoders.sequence import PooledSequence, SequenceEncoder, encode_log
 from pyg_rec.recipes.base import NOT_A_SETTING, Cost, Space, Statistics
 from pyg_rec.recipes.gradient import GradientRecipe
@@ -114,7 +115,8 @@ class SequenceScorer(DotScorer):
 
     @torch.no_grad()
     def _encoded(self, log: Log) -> Tensor:
-        return encode_log(self.context.module.encoder, log).to(self.z_item)
+        model = self.context.module
+        return _user_side(model.decoder, encode_log(model.encoder, log)).to(self.z_item)
 
 
 @register
@@ -124,7 +126,10 @@ class SequenceRecipe(GradientRecipe):
 
     The loss is a sampled softmax, so there is no ``loss``, ``l2``, ``sampler`` or ``extra_loss`` to
     set. To train another architecture in the same way, derive a recipe whose ``build`` returns a
-    ``Model`` with your own ``pyg_rec.nn.SequenceEncoder``. For the training settings, run
+    ``Model`` with your own ``pyg_rec.nn.SequenceEncoder``, and a ``DotDecoder`` or a
+    ``CosineDecoder``. That ``build`` must pass ``max_length`` to the encoder. ``embedding_dim``,
+    ``dropout`` and ``temperature`` take effect only if it reads them; otherwise ``fit`` warns when
+    it is given them, and ``tune`` does not search them. For the training settings, run
     ``pyg-rec recipes sequence``.
 
     Args:
@@ -180,7 +185,11 @@ class SequenceRecipe(GradientRecipe):
         return False
 
     def search_space(self, graph: HeteroData) -> Space:
-        return {"lr": (1e-3, 2e-2), "dropout": (0.0, 0.6), "temperature": (0.05, 0.3)}
+        space = {"lr": (1e-3, 2e-2), "dropout": (0.0, 0.6), "temperature": (0.05, 0.3)}
+        return self._without_unread(space)
+
+    def unread_settings(self) -> dict[str, str]:
+        return self._unread(("embedding_dim", "dropout", "temperature"), "its build method")
 
     def small(self, data: Statistics) -> Self:
         """Return a narrow model with a short schedule, which is all that a ranker needs."""
@@ -215,6 +224,26 @@ class SequenceRecipe(GradientRecipe):
         options = self.embedding_dim, self.max_length, self.dropout, self.temperature
         return Model(PooledSequence(users, items, *options), DotDecoder())
 
+    def untrained(self, graph: HeteroData, seed: int) -> Model:
+        model = super().untrained(graph, seed)
+        if getattr(model.encoder, "max_length", None) != self.max_length:
+            raise ValueError(
+                "build must return a Model whose encoder is a SequenceEncoder with the recipe's "
+                f"max_length={self.max_length}"
+            )
+        # The loss and the scorer multiply the embeddings themselves, and never call the decoder.
+        if type(model.decoder) not in (DotDecoder, CosineDecoder) or not is_plain(model.decoder):
+            raise ValueError(
+                "a SequenceRecipe needs a DotDecoder or a CosineDecoder with no hook, got "
+                f"{type(model.decoder).__name__}; move other layers into the encoder"
+            )
+        if model.popularity:
+            raise ValueError(
+                f"a SequenceRecipe adds no popularity bonus, got popularity={model.popularity}; "
+                "leave it out, since the softmax already learns how popular each item is"
+            )
+        return model
+
     def objective(self, model: Model, graph: HeteroData, batch: _Batch) -> Tensor:
         """Compute the sampled softmax loss of each event's item, given the user's earlier baskets.
 
@@ -242,13 +271,9 @@ class SequenceRecipe(GradientRecipe):
             [1, 2]
         """
         encoder = cast(SequenceEncoder, model.encoder)
-        if getattr(encoder, "max_length", None) != self.max_length:
-            raise ValueError(
-                "build must return a Model whose encoder is a SequenceEncoder with the recipe's "
-                f"max_length={self.max_length}"
-            )
-        queries = encoder.encode(batch.windows)
+        queries = _user_side(model.decoder, encoder.encode(batch.windows))
         items = encoder.embed_items(torch.cat([batch.positives, batch.negatives]))
+        items = _item_side(model.decoder, items)
         positives, negatives = items.split([len(queries), len(batch.negatives)])
         # One product gives each negative's logit less the positive's, after a column of zeros.
         queries = torch.column_stack([queries, (queries * positives).sum(1)])
@@ -262,7 +287,17 @@ class SequenceRecipe(GradientRecipe):
 
     def scorer(self, model: Model, graph: HeteroData) -> SequenceScorer:
         z_user, z_item = model.encoder(graph)
+        z_user, z_item = _user_side(model.decoder, z_user), _item_side(model.decoder, z_item)
         return SequenceScorer(z_user.clone(), z_item.clone(), has_log(graph))
+
+
+def _user_side(decoder: nn.Module, z: Tensor) -> Tensor:
+    """Return the vectors whose dot products with those of ``_item_side`` are the logits."""
+    return F.normalize(z) / decoder.temperature if type(decoder) is CosineDecoder else z
+
+
+def _item_side(decoder: nn.Module, z: Tensor) -> Tensor:
+    return F.normalize(z) if type(decoder) is CosineDecoder else z
 
 
 def auxiliary_run(run: Run) -> Run:

@@ -1,4 +1,4 @@
-"""Recipes that need no gradient."""
+"""Closed-form recipes, which need no gradient descent."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _SMALL_GRID = 16  # A grid of up to this many points is tried in full.
 
 @dataclass(frozen=True, kw_only=True)
 class SolvedRecipe(Recipe):
-    """Define a recipe that computes its scorer directly, with no training loop.
+    """Define a closed-form recipe, which computes its scorer directly, with no training loop.
 
     A subclass implements ``solve``. If it also implements ``grid``, each setting that is left
     ``None`` is chosen from that grid on validation data.

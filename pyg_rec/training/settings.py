@@ -168,7 +168,7 @@ class TrainingSettings:
     def unused_settings(self) -> dict[str, str]:
         """Return the settings that other settings make irrelevant, each with the reason."""
         unused: dict[str, str] = {}
-        if vars(self).get("objective") is not None:  # A method, unlike a keyword, may read them.
+        if vars(self).get("objective") is not None:  # A keyword, which cannot read them.
             unused |= dict.fromkeys(("loss", "l2"), "its objective gives the whole loss")
         for name in ("betas", "weight_decay"):
             if not takes_option(self.optimizer, name):

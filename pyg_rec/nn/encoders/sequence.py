@@ -25,8 +25,9 @@ class SequenceEncoder(Encoder):
     """Compute each user's embedding from that user's latest interactions, in order.
 
     This is a base class. A subclass implements :meth:`encode` and :meth:`item_embeddings`, and an
-    item's score is the dot product of the two. To train it, derive a recipe from
+    item's score is the dot product or the cosine of the two. To train it, derive a recipe from
     ``pyg_rec.recipes.SequenceRecipe`` whose ``build`` uses it, as ``examples/sasrec.py`` does.
+    ``fit`` refuses to train it with a ranking loss, whose positives would be in its input.
 
     Args:
         max_length: How many of a user's latest interactions are read.
@@ -49,6 +50,7 @@ class SequenceEncoder(Encoder):
     """
 
     uses_weights = False
+    _predicts_next_item = True
 
     def __init__(self, max_length: int = 50) -> None:
         super().__init__()
