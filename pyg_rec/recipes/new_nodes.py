@@ -213,8 +213,8 @@ def _side_by_name(path: str) -> int:
     named = [side for side, word in enumerate((USER, ITEM)) if word in path.lower()]
     if len(named) != 1:
         raise ValueError(
-            f"there are as many users as items, so update cannot tell which of them the parameter "
-            f"{path!r} has rows for; put 'user' or 'item' in its name, or list it in the encoder's "
+            f"there are as many users as items, so update cannot tell whose rows {path!r} holds; "
+            "put 'user' or 'item' in that parameter's name, or list it in the encoder's "
             "node_tables()"
         )
     return named[0]
