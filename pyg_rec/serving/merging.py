@@ -293,7 +293,10 @@ def _check_comparable(old: Tensor, new: Tensor) -> None:
 def _copy_tensors(
     node_type: str, nodes: NodeStorage, arriving: NodeStorage, places: Tensor, before: int
 ) -> None:
-    """New nodes take their features from ``arriving``, where it has them."""
+    """New nodes take their features from ``arriving``, where it has them.
+
+    So do nodes whose ``x`` is all zeros, as it is for those that a table has added.
+    """
     is_new = places >= before
     for key, values in nodes.items():
         given = arriving.get(key)
@@ -306,4 +309,7 @@ def _copy_tensors(
                 f"new_rows[{node_type!r}].{key} must have shape "
                 f"{[len(places), *values.shape[1:]]}, got {list(given.shape)}"
             )
-        values[places[is_new]] = given[is_new].to(values.dtype)
+        taken = is_new
+        if key == "x":
+            taken = is_new | values[places].eq(0).unsqueeze(-1).flatten(1).all(1)
+        values[places[taken]] = given[taken].to(values.dtype)

@@ -243,6 +243,19 @@ def test_update_warns_if_the_model_reads_features_that_new_items_lack(keeps_x):
         quiet_fit(graph, table, epochs=1).update(items=new_items)
 
 
+def test_new_rows_give_features_to_an_item_that_a_table_added():
+    graph, new_items = copy.copy(TRAIN), pd.DataFrame({"item": [60]})
+    graph["item"].x = randn(60, 3)
+    new_rows = from_edge_index(torch.tensor([[0], [60]]))
+    new_rows["item"].x = randn(61, 3, seed=1)
+    expected = torch.cat([graph["item"].x, new_rows["item"].x[60:]])
+    model = quiet_fit(graph, "popularity")
+    assert model.update(new_rows, items=new_items)._graph["item"].x.equal(expected)
+    earlier = model.update(items=new_items)
+    assert earlier.update(new_rows)._graph["item"].x.equal(expected)
+    assert not earlier._graph["item"].x[60].any()
+
+
 class Tagged(Encoder):
     def __init__(self, graph, tables=()):
         super().__init__()

@@ -177,7 +177,7 @@ def test_an_encoder_that_cannot_grow_takes_new_rows_but_not_new_ids():
 
 def test_update_refuses_embedding_tables_that_could_be_users_or_items():
     graph = graph_of({"user": ["a", "b"], "item": ["x", "y"]})
-    with pytest.raises(ValueError, match=r"cannot tell which .* 'encoder\.goods'"):
+    with pytest.raises(ValueError, match=r"cannot tell whose rows 'encoder\.goods'"):
         updated(fit(graph, Model(OwnEncoder(2, 2), DotDecoder()), epochs=1))
 
 
