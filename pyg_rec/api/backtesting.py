@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 from torch_geometric.data import HeteroData
 
-from pyg_rec._checks import check_choice, check_count
+from pyg_rec._checks import check_count
 from pyg_rec._devices import CPU, DeviceName
 from pyg_rec._wording import named
 from pyg_rec.api.charts import backtest_figure
 from pyg_rec.api.comparing import compare, make_entries
-from pyg_rec.api.comparison import Comparison, records
+from pyg_rec.api.comparison import Comparison, checked_metrics, records
 from pyg_rec.api.evaluator import list_options
 from pyg_rec.api.timeline import Cut, Timeline
 from pyg_rec.data.graph import EDGE, graph_on, with_edge_index
@@ -134,15 +134,15 @@ class Backtest:
         return json.dumps({"measured_on": periods} | {k: records(v) for k, v in frames.items()})
 
     def plot(
-        self, path: str | PathLike[str] | None = None, *, metric: str | None = None
+        self, path: str | PathLike[str] | None = None, *, metrics: str | Sequence[str] | None = None
     ) -> "Figure":
-        """Plot one metric over the cuts, with a line for each recipe and a panel for each segment.
+        """Plot metrics over the cuts, with a line for each recipe and a panel for each segment.
 
         It needs the ``plot`` extra, which installs Matplotlib.
 
         Args:
             path: A file to save the chart to, if any. Its extension selects the format.
-            metric: The metric to plot, such as ``"recall@20"``. The default is NDCG.
+            metrics: The metric, or the list of metrics, to plot. The default is NDCG.
 
         Returns:
             The Matplotlib figure.
@@ -156,17 +156,15 @@ class Backtest:
             ... })
             >>> data = pyg_rec.read_interactions(log, time="day", verbose=False)
             >>> result = pyg_rec.backtest(data, ["popularity"], "2024-02-01", progress=False)
-            >>> [axes.get_title() for axes in result.plot(metric="recall@20").axes[:2]]
+            >>> [axes.get_title() for axes in result.plot(metrics="recall@20").axes[:2]]
             ['known users', 'all users']
         """
-        metric = metric or self._lead_metric
-        check_choice("metric", metric, list(self.runs.columns[3:]))
-        values = self._by_segment(metric)
-        cuts, recipes = (values.index.unique(level) for level in range(2))
-        panels = {name: values[name].unstack().loc[cuts, recipes] for name in values}
-        figure = backtest_figure(
-            panels, metric, "Refitted at each cut, and tested on what followed"
-        )
+        panels = {}
+        for metric in checked_metrics(metrics, list(self.runs.columns[3:])) or [self._lead_metric]:
+            values = self._by_segment(metric)
+            cuts, recipes = (values.index.unique(level) for level in range(2))
+            panels[metric] = {name: values[name].unstack().loc[cuts, recipes] for name in values}
+        figure = backtest_figure(panels, "Refitted at each cut, and tested on what followed")
         if path is not None:
             figure.savefig(Path(path).expanduser(), dpi=130)
         return figure
@@ -276,6 +274,9 @@ def backtest(
         check_count(named("min_interactions"), min_interactions)
     settings |= list_options(settings)
     recipes = list(recipes) if isinstance(recipes, Iterator) else recipes
+    seeds = list(seeds) if isinstance(seeds, Iterator) else seeds
+    metrics = list(metrics) if isinstance(metrics, Iterator) else metrics
+    k = list(k) if isinstance(k, Iterator) else k
     device = graph[EDGE].edge_index.device if device is None else device
     keywords: dict[str, Any] = {"k": k, "metrics": metrics, "device": device, **settings}
     for label, entry in make_entries(recipes, settings, None, graph).items():
@@ -284,6 +285,13 @@ def backtest(
                 f"{label} cannot be refitted from scratch at each cut; pass a recipe's name, a "
                 "fitted model's .recipe, or a function that builds a Model from the graph"
             )
+    if "dropped_rare" in getattr(graph, "read_report", {}):
+        warnings.warn(
+            "min_interactions was applied when the table was read, so interactions after a cut "
+            "affected which users and items are trained on; read the table without "
+            "min_interactions, and pass it to backtest instead",
+            stacklevel=2,
+        )
     timeline, comparisons = Timeline(graph_on(graph, CPU), cuts, horizon, repeats), {}
     for cut, period in timeline.periods.items():
         if progress:

@@ -56,14 +56,18 @@ def comparison_figure(
     return figure
 
 
-def backtest_figure(panels: Mapping[str, pd.DataFrame], metric: str, title: str) -> "Figure":
-    """Each of ``panels`` has a row for each cut, and a column for each recipe."""
-    width = min(len(panels), 4)
-    height = -(-len(panels) // width)
+def backtest_figure(panels: Mapping[str, Mapping[str, pd.DataFrame]], title: str) -> "Figure":
+    """``panels[metric][segment]`` has a row for each cut, and a column for each recipe."""
+    width = min(max(map(len, panels.values())), 4)
+    placed: list[tuple[int, str, str]] = []
+    height = 0
+    for metric, segments in panels.items():  # Each metric starts a new row.
+        placed += [(height * width + at, metric, name) for at, name in enumerate(segments)]
+        height += -(-len(segments) // width)
     figure = figure_class()(figsize=(3.4 * width + 1.5, 3 * height + 0.4), layout="constrained")
     figure.suptitle(title, parse_math=False)
-    for position, (name, values) in enumerate(panels.items()):
-        axes = figure.add_subplot(height, width, position + 1)
+    for position, metric, name in placed:
+        axes, values = figure.add_subplot(height, width, position + 1), panels[metric][name]
         for at, recipe in enumerate(values):  # Hollow markers keep overlapping lines visible.
             style: dict[str, Any] = {
                 "marker": "osD^vPX"[at % 7],

@@ -162,7 +162,8 @@ def compare(
                 if isinstance(recipe, Recommender):
                     cost = {"parameters": recipe.num_parameters}
             recorder.add(label, seed, result, evaluator.ids_of(result.users), cost, history)
-    return recorder.comparison(result.protocol, split)
+    lower_is_better = {str(metric) for metric in custom if not metric.higher_is_better}
+    return recorder.comparison(split, test is None or protocol == "sampled", lower_is_better)
 
 
 def _fit_from_scratch(

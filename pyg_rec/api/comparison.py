@@ -2,7 +2,8 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from os import PathLike
@@ -17,7 +18,7 @@ from pyg_rec.api.charts import comparison_figure
 from pyg_rec.api.paper_tables import Cell, PaperTable
 from pyg_rec.evaluation.intervals import LEVEL, Difference, paired_difference
 from pyg_rec.evaluation.metrics import BUILT_IN
-from pyg_rec.evaluation.protocols import Measurements
+from pyg_rec.evaluation.protocols import Measurements, in_words
 from pyg_rec.evaluation.segments import segment_table
 from pyg_rec.storage.atomic import atomic_write
 
@@ -40,7 +41,8 @@ class Comparison:
             ``parameters``, and the ``seconds`` that the fit took.
         history: The training histories of all runs in one frame, with ``recipe`` and ``seed``
             columns.
-        protocol: What each held-out item was ranked against, such as ``"full ranking"``.
+        protocol: What each held-out item was ranked against, as in :class:`Metrics`. If entries
+            had different rules, it names the rules of each.
         measured_on: A description of the test set.
         per_user: A frame with a row for each ``recipe``, ``seed`` and ``user``, with that user's
             metrics.
@@ -65,6 +67,10 @@ class Comparison:
     segments: pd.DataFrame
     # Each user's metrics, averaged over seeds: by segment (None for overall), and then by recipe.
     _user_means: dict[str | None, dict[str, pd.DataFrame]]
+    # Each seed's metrics, averaged over users, with the same keys.
+    _seed_means: dict[str | None, dict[str, pd.DataFrame]]
+    _seeds_choose_test: bool  # Whether a seed also decides the split or the sampled negatives.
+    _lower_is_better: Collection[str]
 
     @property
     def table(self) -> pd.DataFrame:
@@ -80,8 +86,8 @@ class Comparison:
     ) -> pd.DataFrame:
         """Compute the differences between entries, with 95% confidence intervals paired by user.
 
-        Each user's values are first averaged over the seeds. So an interval shows how the
-        difference would vary with another sample of users, and not how it varies from seed to seed.
+        Each user's values are first averaged over the seeds. An interval shows how the difference
+        would vary with another sample of users and, if several seeds were run, with other seeds.
 
         Args:
             baseline: The label to compare every other entry with. By default, all pairs are
@@ -89,7 +95,8 @@ class Comparison:
             metrics: A metric or a list of metrics. The default is all that have a value for each
                 user.
             segment: The name of a segment, such as ``"new users"``, to compare on. The default is
-                the users that the metrics in ``runs`` are averaged over.
+                the users that the metrics in ``runs`` are averaged over. Segments have only the
+                built-in accuracy metrics.
 
         Returns:
             A frame with a row for each ``recipe``, ``baseline`` and ``metric``. ``difference`` is
@@ -114,10 +121,15 @@ class Comparison:
                 check_choice("baseline", baseline, [str(label) for label in means])
             pairs = [(baseline, label) for label in means if label != baseline]
         known, rows = list(next(iter(means.values()))), []
-        for metric in _checked(metrics, known) or known:
+        for metric in checked_metrics(metrics, list(self._paired_metrics)) or known:
+            if metric not in known:
+                raise ValueError(
+                    f"{metric} is not measured by segment, since segments have only the metrics "
+                    f"{', '.join(known)}; leave out segment, or group per_user yourself"
+                )
             for base, label in pairs:
                 found = self._difference(label, base, metric, segment)
-                verdict = found.sentence(label, base, metric)
+                verdict = found.sentence(label, base, metric, metric not in self._lower_is_better)
                 rows.append((label, base, metric, *found, found.significant, verdict))
         return pd.DataFrame(rows, columns=_DIFFERENCES)
 
@@ -195,7 +207,7 @@ class Comparison:
         return _written(self._paper_table(metrics).latex(), path)
 
     def plot(
-        self, path: str | PathLike[str] | None = None, *, metrics: Sequence[str] | None = None
+        self, path: str | PathLike[str] | None = None, *, metrics: str | Sequence[str] | None = None
     ) -> "Figure":
         """Plot the test metrics as bars, and the learning curves of any recipes that have epochs.
 
@@ -216,7 +228,7 @@ class Comparison:
             >>> [axes.get_xlabel() for axes in result.plot().axes]
             ['test recall@20', 'test ndcg@20']
         """
-        metrics = _checked(metrics, list(self.runs.columns[2:])) or self._headline()[:2]
+        metrics = checked_metrics(metrics, list(self.runs.columns[2:])) or self._headline()[:2]
         figure = comparison_figure(self.runs, self.history, metrics, self._caption())
         if path is not None:
             figure.savefig(Path(path).expanduser(), dpi=130)
@@ -226,11 +238,18 @@ class Comparison:
     def _lead_metric(self) -> str:
         return next(name for name in self.runs if name.startswith("ndcg@"))
 
+    @property
+    def _paired_metrics(self) -> pd.Index:
+        return next(iter(self._user_means[None].values())).columns
+
     def _difference(
         self, label: str, baseline: str, metric: str, segment: str | None = None
     ) -> Difference:
-        means = self._user_means[segment]
-        return paired_difference((means[label][metric] - means[baseline][metric]).to_numpy())
+        means, by_seed = self._user_means[segment], self._seed_means[segment]
+        own, other = (by_seed[name][metric].to_numpy() for name in (label, baseline))
+        # A harder split lowers both models' metrics, and only their difference matters.
+        seeds = [own - other] if self._seeds_choose_test else [own, other]
+        return paired_difference((means[label][metric] - means[baseline][metric]).to_numpy(), seeds)
 
     def _verdicts(self) -> list[str]:
         """Return a sentence on the best entry against each other entry, the runner-up first."""
@@ -239,25 +258,30 @@ class Comparison:
         return [self._difference(best, one, metric).sentence(best, one, metric) for one in others]
 
     def _paper_table(self, metrics: str | Sequence[str] | None) -> PaperTable:
-        table, paired = self.table, next(iter(self._user_means[None].values())).columns
-        names = _checked(metrics, [name for name in self.runs if "@" in name]) or self._headline()
+        table, paired = self.table, self._paired_metrics
+        names = (
+            checked_metrics(metrics, [name for name in self.runs if "@" in name])
+            or self._headline()
+        )
         columns = {}
         for name in names:
             means, cells = table[name, "mean"], []
             is_ranked = name in paired and len(means) > 1  # More coverage is not simply better.
+            scores = -means if name in self._lower_is_better else means
             for label, (mean, std) in table[name].iterrows():
-                is_best = is_ranked and mean == means.max()
-                is_close = is_ranked and mean < means.max()
+                is_best = is_ranked and scores[label] == scores.max()
+                is_close = is_ranked and scores[label] < scores.max()
                 is_close = (
-                    is_close and not self._difference(label, means.idxmax(), name).significant
+                    is_close and not self._difference(label, scores.idxmax(), name).significant
                 )
                 cells.append(Cell(mean, std, bool(is_best), bool(is_close)))
             columns[name] = cells
         caption, users = self._caption(), self.per_user.user.nunique()
+        covers = "users and seeds" if self.runs.seed.nunique() > 1 else "users"
         note = (
             f"{caption[:1].upper()}{caption[1:]}; {users:,} users. The best is bold. A dagger "
             "marks a result that is not significantly different from the best "
-            f"({LEVEL:.0%} confidence interval, paired by user)."
+            f"({LEVEL:.0%} confidence interval over {covers}, paired by user)."
         )
         return PaperTable(list(table.index), columns, note)
 
@@ -270,7 +294,7 @@ class Comparison:
     def _caption(self) -> str:
         seeds = self.runs.seed.nunique()
         shown = f"mean ± standard deviation over {seeds} seeds" if seeds > 1 else "one seed"
-        return f"{self.protocol} on {self.measured_on}; {shown}"
+        return f"{in_words(self.protocol)} on {self.measured_on}; {shown}"
 
     def __repr__(self) -> str:
         table = self.table
@@ -299,6 +323,8 @@ class Recorder:
         self._segments: list[pd.DataFrame] = []
         # Each user's sums over the seeds, and how many values those hold.
         self._sums: dict[str | None, dict[str, tuple[pd.DataFrame, pd.DataFrame]]] = {}
+        self._seed_means: dict[str | None, dict[str, list[pd.Series]]] = {}
+        self._protocols: dict[str, str] = {}
 
     def add(
         self,
@@ -309,7 +335,7 @@ class Recorder:
         cost: Mapping[str, float],
         history: pd.DataFrame | None,
     ) -> None:
-        run = {"recipe": label, "seed": seed}
+        run, self._protocols[label] = {"recipe": label, "seed": seed}, measured.protocol
         self._runs.append(run | measured.means() | dict.fromkeys(_COSTS, math.nan) | dict(cost))
         self._histories.append((pd.DataFrame() if history is None else history).assign(**run))
         values = {name: column.numpy() for name, column in measured.per_user.items()}
@@ -319,7 +345,9 @@ class Recorder:
         for segment, rows in measured.segments.items():
             self._add_users(segment, label, rows)
 
-    def comparison(self, protocol: str, measured_on: str) -> Comparison:
+    def comparison(
+        self, measured_on: str, seeds_choose_test: bool, lower_is_better: Collection[str]
+    ) -> Comparison:
         history, per_user = (
             pd.concat(frames, ignore_index=True) for frames in (self._histories, self._per_user)
         )
@@ -329,12 +357,30 @@ class Recorder:
             segment: {label: sums / counts for label, (sums, counts) in by_label.items()}
             for segment, by_label in self._sums.items()
         }
-        runs = pd.DataFrame(self._runs)
-        return Comparison(runs, history, protocol, measured_on, per_user, segments, means)
+        by_seed = {
+            segment: {label: pd.DataFrame(rows) for label, rows in by_label.items()}
+            for segment, by_label in self._seed_means.items()
+        }
+        public = (
+            pd.DataFrame(self._runs),
+            history,
+            self._protocol(),
+            measured_on,
+            per_user,
+            segments,
+        )
+        return Comparison(*public, means, by_seed, seeds_choose_test, lower_is_better)
+
+    def _protocol(self) -> str:
+        """Return the protocol of most entries, followed by those of the others."""
+        usual = Counter(self._protocols.values()).most_common(1)[0][0]
+        others = [f"for {label}, {own}" for label, own in self._protocols.items() if own != usual]
+        return f"{usual} ({'; '.join(others)})" if others else usual
 
     def _add_users(self, segment: str | None, label: str, rows: Mapping[str, Tensor]) -> None:
         metrics = {name: column.numpy() for name, column in rows.items() if "@" in name}
         sums = pd.DataFrame(metrics, rows["user"].numpy())
+        self._seed_means.setdefault(segment, {}).setdefault(label, []).append(sums.mean())
         counts, by_label = sums.notna().astype("float32"), self._sums.setdefault(segment, {})
         if label in by_label:
             earlier_sums, earlier_counts = by_label[label]
@@ -360,7 +406,7 @@ def records(frame: pd.DataFrame) -> list[dict[str, Any]]:
     return [_present(row) for row in frame.to_dict("records")]
 
 
-def _checked(metrics: str | Sequence[str] | None, known: list[str]) -> list[str]:
+def checked_metrics(metrics: str | Sequence[str] | None, known: list[str]) -> list[str]:
     names = [metrics] if isinstance(metrics, str) else list(metrics or ())
     for name in names:
         check_choice("metric", name, known)

@@ -35,12 +35,14 @@ class Metrics(dict[str, float]):
     """Hold the result of ``evaluate``: a dict of metrics by name, such as ``"recall@20"``.
 
     Attributes:
-        protocol: What each held-out item was ranked against, such as ``"full ranking"``.
+        protocol: What each held-out item was ranked against, such as ``"full ranking"``, or
+            ``"1 + 99 sampled items"`` for each held-out item and 99 negatives. It also names any
+            rules that restricted the lists.
         users: The number of users that the metrics are averaged over.
         dropped: The numbers of held-out pairs that the metrics leave out. ``"unknown"`` counts
             pairs with a user or an item that the model does not know, and ``"seen"`` counts pairs
             that are excluded from the ranking because the user had already interacted with the
-            item.
+            item. With repeats, it counts the pairs whose rows were trained on.
         segments: A frame of the accuracy metrics by segment, which includes the ``"unknown"``
             pairs. Its rows are all, new, light and heavy users, and head, tail and new items. Heavy
             users and head items are the top fifth by training interactions, and new ones have none.
@@ -160,7 +162,8 @@ def evaluate(
             ``LinkPred*`` objects, which has its own ``k``, or a function, which is measured at each
             ``k``. The function receives the lists of n users as an object with the tensors
             ``users`` [n], ``items`` [n, k], ``hits`` [n, k] and ``num_relevant`` [n], and returns
-            one value for each user.
+            one value for each user. Higher values count as better, unless the metric has the
+            attribute ``higher_is_better = False``.
         train: The graph to fit a recipe to, or the interactions that were known when a table of
             recommendations was made. The default is the edges of ``test``, if ``test`` has labels.
         val: Validation interactions, which are excluded from the ranking too. A recipe also chooses

@@ -17,13 +17,21 @@ from pyg_rec._devices import CPU
 from pyg_rec._wording import named, worded
 from pyg_rec.api.list_table import ListTable
 from pyg_rec.baselines.popularity import Popularity
-from pyg_rec.data.graph import ITEM, USER, Task, with_edge_index
+from pyg_rec.data.graph import EDGE, ITEM, USER, Task, has_labels, with_edge_index
 from pyg_rec.data.ids import TEXT, IdMap, as_ids, extend_ids
 from pyg_rec.data.matrices import pair_matrix, seen_matrix
 from pyg_rec.data.validation import check_graph
 from pyg_rec.evaluation.custom_metrics import CustomMetric
-from pyg_rec.evaluation.held_out import HeldOut, LeftOutWarning, match, report, warn_of_leak
+from pyg_rec.evaluation.held_out import (
+    HeldOut,
+    LeftOutWarning,
+    match,
+    only_in_log,
+    report,
+    warn_of_leak,
+)
 from pyg_rec.evaluation.protocols import (
+    FULL_RANKING,
     ListMaker,
     Measurements,
     lists_of,
@@ -49,24 +57,33 @@ LIST_OPTIONS = tuple(
     for name, parameter in inspect.signature(Recommender.recommend).parameters.items()
     if parameter.kind == parameter.KEYWORD_ONLY and name != "columns"
 )
+# Indices that are mistaken for integer ids match by chance: a tenth, for a tenth of the items.
+_FEW_ALLOWED = 0.2
 
 
 @dataclass(frozen=True)
 class Past:
-    """The users, items and interactions that were known before the test set."""
+    """The users, items and interactions that were known before the test set.
+
+    ``log`` is the training graph if repeats are predicted, since its rows' times then matter.
+    """
 
     users: IdMap
     items: IdMap
     seen: SparseMatrix
     task: Task
+    log: HeteroData | None = None
 
     @classmethod
     def of_graph(cls, graph: HeteroData) -> Self:
-        return cls(IdMap.of(graph, USER), IdMap.of(graph, ITEM), seen_matrix(graph), Task.of(graph))
+        users, items, task = IdMap.of(graph, USER), IdMap.of(graph, ITEM), Task.of(graph)
+        return cls(users, items, seen_matrix(graph), task, graph if task.repeats else None)
 
     @classmethod
     def of_model(cls, model: Recommender) -> Self:
-        return cls(model._users, model._items, model._seen, model._state.task)
+        task = model._state.task
+        log = model._graph if task.repeats else None
+        return cls(model._users, model._items, model._seen, task, log)
 
     @classmethod
     def unknown(cls, test: HeteroData) -> Self:
@@ -88,14 +105,14 @@ class Past:
         pointers = F.pad(csr.pointers, (0, added), value=self.seen.num_entries)
         seen = SparseMatrix(csr._replace(pointers=pointers), (len(users), len(items)))
         task = replace(self.task, active=F.pad(self.active, (0, added)))
-        return type(self)(users, items, seen, task)
+        return type(self)(users, items, seen, task, self.log)
 
     def match(self, test: HeteroData, val: HeteroData | None, *, bare: bool = False) -> HeldOut:
         earlier = None
         if val is not None and val is not test:
             earlier = match(val, self.users, self.items, self.seen, "val", task=self.task).truth
         trained = None if bare else self.seen
-        return match(test, self.users, self.items, trained, "test", earlier, self.task)
+        return match(test, self.users, self.items, trained, "test", earlier, self.task, self.log)
 
     def is_training_data_of(self, model: Recommender) -> bool:
         same_ids = self.users == model._users and self.items == model._items
@@ -130,7 +147,8 @@ class Evaluator:
         self._ks, self._protocol, self._custom, self._past = ks, protocol, custom, past
         # `_whole` and `_everything` also have the users and items that only the test has.
         self.held_out = self._everything = past.match(test, val, bare=bare)
-        self._whole, self._users = past, past.users
+        self._whole, self._users, self._test = past, past.users, test
+        self._warned: set[str] = set()
         if protocol == "full" and self.held_out.dropped["unknown"]:
             self._whole = whole = past.extended(test)
             admits_all = replace(whole.task, active=torch.ones_like(whole.active))
@@ -193,13 +211,15 @@ class Evaluator:
     ) -> Measurements:
         """Measure what ``model.recommend(users, k, **options)`` gives."""
         self.check_options(options)
-        if not self._past.is_training_data_of(model):
-            self._require_full(f"{label} was not fitted to this training graph")
+        is_same = self._past.is_training_data_of(model)
+        if not is_same or _num_rows(self._past.log) != _num_rows(Past.of_model(model).log):
             self._warn_of_leak(model, label)
+        if not is_same:
+            self._require_full(f"{label} was not fitted to this training graph")
         elif not (options or self._has_only_new_users):  # The same lists, without mapping ids.
             return self.of_scorer(model._scorer, seed, num_negatives, device, model)
         lists = self._served_lists(model if device is None else model.to(device), options)
-        return self._measure(lists, lists)
+        return replace(self._measure(lists, lists), protocol=self._protocol_with(options))
 
     def of_table(self, table: ListTable, label: str = "the table") -> Measurements:
         """Measure lists as they are. A user who has none scores 0."""
@@ -230,6 +250,42 @@ class Evaluator:
         if options and train is not None:
             stand_in = popularity_of(train, self._past.seen)
             stand_in.recommend(self.ids_of(self.held_out.users[:1]), 1, **options)
+        if (only := options.get("items")) is not None and not is_per_user(only):
+            self._warn_if_few_allowed(as_ids(only))
+
+    def _protocol_with(self, options: Mapping[str, Any]) -> str:
+        """Describe a full ranking by the keywords of ``recommend`` that restrict or change it."""
+        only, ranking = options.get("items"), FULL_RANKING
+        if is_per_user(only):
+            ranking = "ranking among each user's allowed items"
+        elif only is not None:
+            allowed = self._past.items.indices(only).unique()
+            ranking = f"ranking among {int((allowed >= 0).sum()):,} allowed items"
+        hides_seen = Options(1, exclude_seen=options.get("exclude_seen", "auto")).hides_seen
+        is_usual = hides_seen(self._past.task) != self._past.task.repeats
+        rules = {
+            "some items blocked": options.get("exclude") is not None,
+            f"seen items {'excluded' if self._past.task.repeats else 'allowed'}": not is_usual,
+            f"capped by {' and '.join(options.get('max_per') or ())}": options.get("max_per"),
+            f"diversity {options.get('diversity')}": options.get("diversity"),
+            "no fallback": options.get("unknown") == "skip",
+            "approximate search": options.get("index", "exact") != "exact",
+            "with recent histories": options.get("history") is not None,
+        }
+        used = ", ".join(rule for rule, applies in rules.items() if applies)
+        return f"{ranking} ({used})" if used else ranking
+
+    def _warn_if_few_allowed(self, allowed: pd.Index) -> None:
+        items = self.held_out.truth.indices()[1].long()
+        count = int(torch.isin(items, self._whole.items.indices(allowed)).sum())
+        message = (
+            f"the {len(allowed):,} allowed items cover only {count:,} of the {len(items):,} "
+            "held-out pairs, and the other pairs count as misses. If you did not expect that, "
+            "check that the list holds item ids, and not the graph's indices"
+        )
+        if count < _FEW_ALLOWED * len(items) and message not in self._warned:
+            self._warned.add(message)
+            warnings.warn(message, stacklevel=4)
 
     def _measure(
         self, lists: ListMaker, of_others: ListMaker, device: torch.device = CPU
@@ -297,11 +353,23 @@ class Evaluator:
             )
 
     def _warn_of_leak(self, model: Recommender, label: str) -> None:
-        users, items = self.held_out.unseen_pairs()
+        users, items = self.held_out.truth.indices()
+        had, test, log = self.held_out.had, self._test, Past.of_model(model).log
+        is_new = torch.ones_like(users, dtype=torch.bool)
+        if had is not None:
+            is_new = ~had.contains(users, items)
         users = model._users.indices(self._whole.users.ids)[users]
         items = model._items.indices(self._whole.items.ids)[items]
         known = (users >= 0) & (items >= 0)
-        warn_of_leak(model._seen.contains(users[known], items[known]), self.held_out, "test", label)
+        pairs = torch.stack([users[known], items[known]])
+        is_leaked = model._seen.contains(*pairs) & is_new[known]
+        if log is not None and "time" in log[EDGE] and "time" in test[EDGE]:
+            own_users = model._users.indices(IdMap.of(test, USER).ids)
+            own_items = model._items.indices(IdMap.of(test, ITEM).ids)
+            is_leaked |= only_in_log(pairs, test, own_users, own_items, log) & (
+                not has_labels(test)
+            )
+        warn_of_leak(is_leaked, self.held_out, "test", label)
 
     def _warn_of_gaps(self, table: ListTable, rows: Tensor, items: Tensor, label: str) -> None:
         """Warn of anything that would make the table's system look worse than it is."""
@@ -370,6 +438,10 @@ def _also_excluding(
         indices = model._items.indices(only["item"] if is_per_user(only) else only).numpy()
         only = only[~np.isin(indices, blocked)]
     return {**options, "items": only, "exclude": pairs}
+
+
+def _num_rows(log: HeteroData | None) -> int:
+    return 0 if log is None else log.num_edges
 
 
 def _pair_frame(users: pd.Index, items: pd.Index) -> pd.DataFrame:

@@ -50,8 +50,6 @@ def fit(
     callback: Callable[[Model, Record], bool | None] | None = None,
     checkpoint: StrPath | None = None,
     on_interrupt: Literal["keep", "raise"] | Callable[[Recommender], object] = "keep",
-    refit_on: HeteroData | None = None,
-    before_refit: Callable[[Recommender], bool | None] | None = None,
     progress: bool = True,
     **settings: Any,
 ) -> Recommender:
@@ -91,13 +89,6 @@ def fit(
             ``"raise"`` raises ``KeyboardInterrupt``; use it in a loop over several fits, so that
             the loop stops. A function is called with the best model so far, for example to save it,
             and then ``KeyboardInterrupt`` is raised.
-        refit_on: A larger graph with the same users and items, usually the one that ``graph`` was
-            split from. The settings that were chosen on ``graph`` are refitted on it, and that
-            second model is returned. Unlike a second call of ``fit``, this reuses the trained
-            ranker of a two-stage model, and one ``checkpoint`` covers both fits.
-        before_refit: A function that is called with the first model, for example to evaluate it on
-            a test set, before that model is freed. If it returns ``True``, ``fit`` skips the refit
-            and returns the first model. It requires ``refit_on``.
         progress: Whether to show progress on standard error.
         **settings: Settings of the recipe, such as ``epochs``, ``lr``, ``loss`` or ``sampler``.
 
@@ -118,6 +109,48 @@ def fit(
         >>> pyg_rec.fit(data, "lightgcn", epochs=2, progress=False).history["epoch"].tolist()
         [1, 2]
     """
+    return fit_and_refit(
+        graph,
+        recipe,
+        settings,
+        val=val,
+        metric=metric,
+        seed=seed,
+        device=device,
+        distributed=distributed,
+        callback=callback,
+        checkpoint=checkpoint,
+        on_interrupt=on_interrupt,
+        progress=progress,
+    )
+
+
+def fit_and_refit(
+    graph: HeteroData,
+    recipe: RecipeLike | None,
+    settings: Mapping[str, Any],
+    *,
+    val: HeteroData | None = None,
+    metric: MetricSpec = DEFAULT_METRIC,
+    seed: int = 0,
+    device: DeviceName | None = None,
+    distributed: bool | None = None,
+    callback: Callable[[Model, Record], bool | None] | None = None,
+    checkpoint: StrPath | None = None,
+    on_interrupt: Literal["keep", "raise"] | Callable[[Recommender], object] = "keep",
+    progress: bool = True,
+    refit_on: HeteroData | None = None,
+    before_refit: Callable[[Recommender], bool | None] | None = None,
+) -> Recommender:
+    """Do the work of ``fit``. The command line also tests the model, and refits it on all rows.
+
+    Args:
+        refit_on: The graph that ``graph`` was split from, to refit the chosen settings on. It must
+            have the same nodes, since Ctrl-C puts the first fit's weights on it. Unlike a second
+            ``fit``, this reuses a two-stage model's ranker, and one checkpoint covers both fits.
+        before_refit: Is called with the first model before it is freed. If it returns ``True``, the
+            refit is skipped and the first model is returned.
+    """
     graph = with_edge_index(graph)
     check_graph(graph)
     place = scorer_on if device is None else scorer_on_or_warn
@@ -130,27 +163,20 @@ def fit(
     check_count("seed", seed, minimum=0)
     if not callable(on_interrupt):
         check_choice("on_interrupt", on_interrupt, ("keep", "raise"))
-    for name, function in (("callback", callback), ("before_refit", before_refit)):
-        if function is not None and not callable(function):
-            raise TypeError(f"{name} must be callable, got {function!r}")
-    if refit_on is not None:
-        refit_on = _checked_refit_graph(refit_on, graph, chosen)
-    elif before_refit is not None:
-        raise ValueError("before_refit needs refit_on, the graph to refit on")
+    if callback is not None and not callable(callback):
+        raise TypeError(f"callback must be callable, got {callback!r}")
     metric = validation_metric(metric)
     optional = {"val": val, "callback": callback, "checkpoint": checkpoint}
     given = [*settings, *(name for name, value in optional.items() if value is not None)]
     given += ["metric"] * (metric != DEFAULT_METRIC)
     warn_of_unused(chosen, given, has_val=val is not None)
     for name in sorted((unused := chosen.unused_for(graph)).keys() & given):
-        warnings.warn(f"{chosen.name} ignores {name}, since {unused[name]}", stacklevel=2)
+        warnings.warn(f"{chosen.name} ignores {name}, since {unused[name]}", stacklevel=3)
     forget(graph[EDGE].edge_index)
-    users, items, seen = IdMap.of(graph, USER), IdMap.of(graph, ITEM), seen_matrix(graph)
-    validation = (
-        None
-        if val is None
-        else Validation(align(val, users, items, seen, "val", task=Task.of(graph)), metric)
-    )
+    validation = None
+    if val is not None:
+        fitted_to = IdMap.of(graph, USER), IdMap.of(graph, ITEM), seen_matrix(graph)
+        validation = Validation(align(val, *fitted_to, "val", None, Task.of(graph), graph), metric)
     opened = None
     if checkpoint is not None:
         opened = open_checkpoint(
@@ -201,7 +227,7 @@ def fit(
         warnings.warn(
             f"the fit was interrupted; this is the best model so far, from epoch {run.best.epoch} "
             f"of {best.recipe.name}",
-            stacklevel=2,
+            stacklevel=3,
         )
         fitted = best
     return recommender(fitted, whole)
@@ -213,7 +239,7 @@ def recipe_for(group: Group | None, recipe: Any, settings: Mapping[str, Any]) ->
         recipe = _DEFAULT_WHEN_DISTRIBUTED
         if group.is_main:
             warnings.warn(
-                f"the default recipe cannot be distributed, so this fit uses {recipe}", stacklevel=3
+                f"the default recipe cannot be distributed, so this fit uses {recipe}", stacklevel=4
             )
     chosen = make_recipe(recipe, settings)
     if group is not None and not chosen.can_distribute:
@@ -234,26 +260,6 @@ def check_not_hidden(recipe: Recipe, function: Callable[..., Any]) -> None:
             f"{recipe.name} has the setting {min(hidden)!r}, which is also a keyword of "
             f"{function.__name__}, so its value would never reach the recipe; rename the setting"
         )
-
-
-def _checked_refit_graph(refit_on: HeteroData, graph: HeteroData, recipe: Recipe) -> HeteroData:
-    """Require the same nodes, since Ctrl-C puts the first fit's weights on this graph."""
-    if recipe.holds_model:
-        raise ValueError(
-            "refit_on needs a second, untrained model, but a Model instance is trained in place; "
-            "pass a function that builds the Model from the graph"
-        )
-    refit_on = with_edge_index(refit_on)
-    check_graph(refit_on, "refit_on")
-    for side in (USER, ITEM):
-        if not IdMap.of(refit_on, side).ids.equals(IdMap.of(graph, side).ids):
-            raise ValueError(
-                f"refit_on must have the same {side}s as graph, in the same order. Pass the graph "
-                "that was split; for other data, use fit(data, model.recipe) or model.update"
-            )
-    refit_on = graph_on(refit_on, CPU)
-    forget(refit_on[EDGE].edge_index)
-    return refit_on
 
 
 def usual_device(recipe: object, graph: HeteroData) -> torch.device:

@@ -45,4 +45,4 @@ def aligned_test(
     fitted_to = IdMap.of(train, USER), IdMap.of(train, ITEM), seen_matrix(train)
     task = Task.of(train)
     earlier = None if val is None or val is test else align(val, *fitted_to, "val", task=task).truth
-    return align(test, *fitted_to, name, earlier, task)
+    return align(test, *fitted_to, name, earlier, task, train)

@@ -74,7 +74,7 @@ def open_checkpoint(
             f"resuming from {str(path)!r}. A checkpoint cannot tell whether your own code "
             f"({', '.join(names)}) or its settings have changed since it was written; if they "
             "have, delete the file and fit again",
-            stacklevel=4,
+            stacklevel=5,
         )
     if model is not None:
         checkpoint.share_start(model)

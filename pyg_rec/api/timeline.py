@@ -26,10 +26,11 @@ from pyg_rec.data.graph import (
     all_rows,
     from_rows,
     has_labels,
-    has_log,
+    has_summed_weights,
     keep_edges,
     merge_repeats,
     set_edges,
+    without_log,
 )
 from pyg_rec.data.ids import IdMap, set_ids
 from pyg_rec.data.kcore import kcore
@@ -42,6 +43,7 @@ class Timeline:
     """A graph's rows, and the test period after each of ``cuts``. The constructor checks both.
 
     Attributes:
+        graph: The whole graph, as it would have been read with ``repeats``.
         periods: The start and end of each test period, by the cut's name.
     """
 
@@ -57,7 +59,9 @@ class Timeline:
             raise ValueError(
                 "graph is one part of a split; pass backtest the graph of all interactions"
             )
-        self._task, self._rows = _task(graph, repeats), _rows(graph)
+        self.graph = _with_repeats(graph, repeats)
+        self._task, self._rows = Task.of(self.graph), _rows(graph)
+        self._rows.read_options = getattr(self.graph, "read_options", None)
         is_one = isinstance(cuts, str) or not isinstance(cuts, Iterable)
         moments = [_moment(cut) for cut in ([cuts] if is_one else cuts)]  # type: ignore[union-attr]
         if not moments or len({type(moment) for moment in moments}) > 1:
@@ -84,29 +88,40 @@ class Timeline:
                     f"interactions run from {first} to {last}, so change {named('cuts')}"
                 )
 
-    def past(self, start: float, min_interactions: int | None) -> HeteroData:
-        """Return the graph that the rows before ``start`` would make if they were read alone."""
+    def past(
+        self, start: float, min_interactions: int | None, *, keep_nodes: bool = False
+    ) -> HeteroData:
+        """Return the graph that the rows before ``start`` would make if they were read alone.
+
+        With ``keep_nodes``, it has the same rows, but all the nodes and event types of ``graph``.
+        """
         rows = keep_edges(self._rows, self._times < start)
         for way, store in rows.edge_items():
             if way not in (EDGE, REV_EDGE) and "time" in store:
                 rows = rows.edge_subgraph({way: self._clock(store.time) < start})
-        rows = _renumbered(rows)
-        if min_interactions is None:
-            return self._graph_of(rows)
-        # The k-core only selects rows. Items in a table of features stay, as they do in the reader.
-        core = kcore(self._graph_of(rows), min_interactions, min_interactions)
-        has_user, has_item = (
-            IdMap.of(core, side).indices(IdMap.of(rows, side).ids) >= 0 for side in (USER, ITEM)
-        )
-        users, items = rows[EDGE].edge_index
-        rows = keep_edges(rows, has_user[users] & has_item[items])
-        return self._graph_of(_renumbered(rows, np.unique))
+        if not keep_nodes:
+            rows = _renumbered(rows)
+        if min_interactions is not None:
+            # The k-core only selects rows. Items in a table of features stay, as in the reader.
+            core = kcore(self._graph_of(rows), min_interactions, min_interactions)
+            has_user, has_item = (
+                IdMap.of(core, side).indices(IdMap.of(rows, side).ids) >= 0 for side in (USER, ITEM)
+            )
+            users, items = rows[EDGE].edge_index
+            rows = keep_edges(rows, has_user[users] & has_item[items])
+            if not keep_nodes:
+                rows = _renumbered(rows, np.unique)
+        if keep_nodes and self._task.kinds:
+            return from_rows(rows, self._task)
+        return self._graph_of(rows)
 
     def future(self, start: float, end: float) -> HeteroData:
         """Return the pairs to predict, as a separate table would give them."""
         is_target = self._task.is_target(self._rows[EDGE].kind)
         in_period = (self._times >= start) & (self._times < end)
-        return _merged(_renumbered(keep_edges(self._rows, is_target & in_period)))
+        future = _merged(_renumbered(keep_edges(self._rows, is_target & in_period)))
+        future.read_options = None  # Its ids are those of the past, even if they number baskets.
+        return future
 
     def describe(self, start: float, end: float) -> str:
         return f"the rows from {self._name(start)}" + f" until {self._name(end)}" * (end < math.inf)
@@ -151,27 +166,28 @@ def _moment(cut: Any) -> Any:
     return moment
 
 
-def _task(graph: HeteroData, repeats: bool | None) -> Task:
+def _with_repeats(graph: HeteroData, repeats: bool | None) -> HeteroData:
     task = Task.of(graph)
     if repeats is None or repeats == task.repeats:
-        return task
+        return graph
     if repeats is not False:
         raise ValueError(f"repeats={repeats!r} needs a graph that was read with repeats=True")
-    return replace(task, repeats=False) if task.has_named_kinds else Task()
+    if task.has_named_kinds:
+        graph = copy.copy(graph)
+        graph.repeats = False
+    else:
+        graph = without_log(graph)
+    if hasattr(graph, "read_options"):
+        graph.read_options = copy.deepcopy(graph.read_options)
+        graph.read_options["arguments"].pop("repeats", None)
+    return graph
 
 
 def _rows(graph: HeteroData) -> HeteroData:
     """Return all rows, without anything that the reader computed from both sides of a cut."""
-    rows, report = all_rows(graph), getattr(graph, "read_report", {})
+    rows = all_rows(graph)
     rows.read_report = rows.split_at_random = None  # None removes them.
-    if "dropped_rare" in report:
-        warnings.warn(
-            "min_interactions was applied when the table was read, so interactions after a cut "
-            "affected which users and items are trained on; read the table without "
-            "min_interactions, and pass it to backtest instead",
-            stacklevel=4,
-        )
-    if "merged_repeats" in report and "edge_weight" in rows[EDGE] and not has_log(graph):
+    if has_summed_weights(graph):
         warnings.warn(
             "the weights are left out, since the weights of repeated interactions were summed and "
             "may include interactions after a cut; to keep them, read the table with repeats=True "

@@ -16,7 +16,7 @@ from torch_geometric.data import HeteroData
 from pyg_rec._checks import check_count, check_number
 from pyg_rec._devices import CPU, DeviceName, checked_device
 from pyg_rec._progress import progress_bar
-from pyg_rec._wording import named
+from pyg_rec._wording import named, worded
 from pyg_rec.api.fitting import check_not_hidden, usual_device
 from pyg_rec.api.holdout import aligned_test
 from pyg_rec.api.optuna_search import OptunaSearch, Point
@@ -169,7 +169,7 @@ def tune(
                 bar.set_postfix({metric: max(values, default=math.nan)}, refresh=False)
                 bar.update()
                 if progress and bar.disable:
-                    print(f"trial {len(done)}: {metric} {trial.value:.4g}", file=sys.stderr)
+                    print(f"trial {len(done) - 1}: {metric} {trial.value:.4g}", file=sys.stderr)
                 if is_late() or (not values and len(done) == _MAX_FAILURES):
                     break
     except KeyboardInterrupt:
@@ -249,6 +249,14 @@ def _result(trials: list[_Trial], space: Space, metric: str) -> Tuning:
     if errors:
         warnings.warn(
             f"{len(errors)} of {len(trials)} trials failed; the first error was: {errors[0]}",
+            stacklevel=4,
+        )
+    if all(trial.value == 0 for trial in trials if trial.error is None):
+        warnings.warn(
+            f"every trial has a validation {metric} of 0, so the result is only the first trial. "
+            "Trials rank all items; to choose among cold-start items alone, pass the settings to "
+            f"compare, with the validation data as {named('test')} and those items' ids as "
+            + worded("items", "--among"),
             stacklevel=4,
         )
     names = [*space, "epochs"] if hasattr(trials[0].recipe, "epochs") else space

@@ -1,5 +1,5 @@
 import re
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Annotated
 
 from typer import Option
@@ -11,6 +11,11 @@ from pyg_rec.cli.options import TableOptions, with_table_options
 from pyg_rec.cli.outputs import check_not_read
 from pyg_rec.cli.settings import blaming_settings
 from pyg_rec.cli.startup import import_libraries
+
+
+@dataclass(frozen=True)
+class _TimedTableOptions(TableOptions):
+    ordered: bool = field(default=False, init=False)  # No flag, since the rows must have times.
 
 
 @with_table_options
@@ -55,7 +60,7 @@ def backtest(
     as_json: options.Json = False,
     quiet: options.Quiet = False,
     plugins: options.Plugins = None,
-    table: TableOptions,
+    table: _TimedTableOptions,
 ) -> None:
     """Refit recipes at several dates, and test on what followed.
 
@@ -79,10 +84,8 @@ def backtest(
         recipes, settings, metric, epochs=epochs, time_budget=time_budget
     )
     texts = [text.strip() for one in cuts for text in one.split(",") if text.strip()]
-    # The cuts split raw rows, so repeats are merged and sparse ids dropped only afterwards.
-    merges_later = table.time is not None and table.event is None and not table.repeats
-    whole = replace(table, repeats=table.repeats or merges_later, min_interactions=None)
-    loaded = load_source(source, whole, quiet=quiet, to_fit=True)
+    whole = replace(table, min_interactions=None)  # It is applied at each cut.
+    loaded = load_source(source, whole, quiet=quiet, to_fit=True, to_cut=True)
     flags = among, exclude, max_per, include_seen, diversity
     shared |= read_rule_flags(loaded.graph, None, table, *flags)
     with blaming_settings(settings):
@@ -93,7 +96,7 @@ def backtest(
             horizon=horizon,
             seeds=seeds,
             min_interactions=table.min_interactions,
-            repeats=False if merges_later else None,
+            repeats=loaded.repeats,
             k=k or None,
             device=place,
             progress=not quiet,

@@ -69,7 +69,9 @@ def evaluate(
     model: Any = model_file
     if is_stored(model_file) or not (model_file.expanduser().exists() or str(model_file) == "-"):
         model = pyg_rec.load(model_file, device=device)
-        like = saved_options(model, ignore_saved, without="time")  # No metric reads the times.
+        # Only with repeats are the times needed, to tell a repeat from a row that was trained on.
+        unread = "" if model._state.task.repeats else "time"
+        like = saved_options(model, ignore_saved, without=unread)
         keywords: dict[str, Any] = {}
     else:
         check_no_rules(*flags)

@@ -98,7 +98,7 @@ def fit(
         )
         loaded = with_test_rows(loaded, seed)
         keywords = {"metric": metric, "seed": seed, "device": device, "checkpoint": checkpoint}
-        keywords |= {"recipe": asked, "val": loaded.val, "progress": not quiet, **own}
+        keywords |= {"recipe": asked, "val": loaded.val, "progress": not quiet, "settings": own}
         writes = group is None or group.is_main
         chosen, result = _fit_and_test(loaded, keywords, k or None, out, writes)
 
@@ -146,7 +146,7 @@ def _fit_and_test(
 ) -> tuple[str, "Comparison | None"]:
     """Return the chosen recipe's name and its test results. Only the rank that ``writes`` saves."""
     from pyg_rec.api.evaluator import Evaluator, Past, popularity_of
-    from pyg_rec.api.fitting import promise_unchanged
+    from pyg_rec.api.fitting import fit_and_refit, promise_unchanged
     from pyg_rec.data.graph import EDGE
 
     for graph in (loaded.train, loaded.graph):
@@ -185,7 +185,7 @@ def _fit_and_test(
     if refits:
         keywords = keywords | {"refit_on": loaded.graph, "before_refit": before_refit}
     try:
-        model = pyg_rec.fit(loaded.train, on_interrupt=save_best, **keywords)
+        model = fit_and_refit(loaded.train, on_interrupt=save_best, **keywords)
         save(model)  # First, so that a failure in testing loses nothing.
         if not refits:
             test(model)

@@ -63,8 +63,10 @@ def print_fit(result: "Comparison", *, all_metrics: bool) -> None:
 
 
 def _print_heading(split: str, users: int, protocol: str) -> None:
-    items = "all items" if protocol == "full ranking" else protocol
-    echo(f"Tested on {split} ({users:,} users), ranked among {items}:")
+    from pyg_rec.evaluation.protocols import FULL_RANKING, in_words
+
+    how = "ranked among all items" if protocol == FULL_RANKING else f"by {in_words(protocol)}"
+    echo(f"Tested on {split} ({users:,} users), {how}:")
 
 
 def _indented(text: str) -> str:

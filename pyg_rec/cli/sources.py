@@ -13,24 +13,13 @@ from torch_geometric.data import HeteroData
 from pyg_rec._launch import launched_size
 from pyg_rec._wording import argument, named, naming_flags
 from pyg_rec.api.holdout import hold_out
+from pyg_rec.api.timeline import Timeline
 from pyg_rec.cli.messages import as_flags, tell
 from pyg_rec.cli.options import HistoryOptions, TableOptions
 from pyg_rec.cli.outputs import check_not_read
 from pyg_rec.cli.saved_flags import Options, options_for
 from pyg_rec.data import EDGE, read_interactions
-from pyg_rec.data.graph import (
-    ITEM,
-    USER,
-    Task,
-    all_rows,
-    from_rows,
-    has_log,
-    keep_edges,
-    positive_pairs,
-    without_labels,
-    without_log,
-)
-from pyg_rec.data.ids import IdMap
+from pyg_rec.data.graph import positive_pairs, with_labels
 from pyg_rec.data.reading.dates import DayOrderError
 from pyg_rec.data.reading.events import NoTargetError
 from pyg_rec.data.reading.files import rereadable
@@ -39,7 +28,6 @@ from pyg_rec.datasets import SplitFolder
 from pyg_rec.datasets.catalogue import NAMES, named_dataset
 from pyg_rec.datasets.split_folder import read_pairs
 from pyg_rec.storage.file import looks_stored
-from pyg_rec.transforms import KCore, TimeSplit
 
 
 @dataclass(frozen=True)
@@ -47,7 +35,8 @@ class Loaded:
     """A command's data: the whole ``graph``, and its training, test and validation parts.
 
     ``train`` is ``graph`` itself, unless the test graph was cut out of it. ``test_name`` describes
-    the test split in reports.
+    the test split in reports. ``repeats`` is ``False`` if ``graph`` keeps its repeated rows only
+    until it is cut at a date.
     """
 
     graph: HeteroData
@@ -55,6 +44,7 @@ class Loaded:
     test: HeteroData | None = None
     test_name: str = ""
     val: HeteroData | None = None
+    repeats: bool | None = None
 
 
 def load_source(
@@ -66,6 +56,7 @@ def load_source(
     test_from: datetime | None = None,
     quiet: bool,
     to_fit: bool = False,
+    to_cut: bool = False,
     like: Options | None = None,
 ) -> Loaded:
     if test is not None and test_from is not None:
@@ -79,7 +70,7 @@ def load_source(
     if "-" in (table.items, table.users) and launched_size() > 1:
         raise ValueError("the ranks cannot share standard input; save the table as a file")
     check_not_read("--val", None if val is None else Path(val), *source, test)
-    is_dataset, merges_later = len(source) == 1 and _is_dataset(source[0]), False
+    is_dataset = len(source) == 1 and _is_dataset(source[0])
     val_is_table = val is not None and not (is_dataset and _is_in_split_folder(val, table))
     if is_dataset:
         loaded = _load_dataset(source[0], table, flags_are_used=test is not None or val_is_table)
@@ -87,15 +78,9 @@ def load_source(
             _note_validation_file(Path(source[0]))
     else:
         # A cut at a date goes through the rows, so they are merged only afterwards.
-        merges_later = test_from is not None and table.event is None and not table.repeats
-        graph = read_table(
-            source,
-            replace(table, repeats=table.repeats or merges_later),
-            quiet=quiet,
-            to_fit=to_fit,
-            like=like,
-        )
-        loaded = Loaded(graph, graph)
+        rows = replace(table, repeats=True) if to_cut or test_from is not None else table
+        graph = read_table(source, rows, quiet=quiet, to_fit=to_fit, like=like)
+        loaded = Loaded(graph, graph, repeats=None if rows == table else False)
 
     def read_held_out(path: str) -> HeteroData:
         like = getattr(loaded.graph, "read_options", None)
@@ -104,7 +89,7 @@ def load_source(
         return held_out
 
     if test_from is not None:
-        loaded = _cut_at(test_from, loaded, table, merges_later)
+        loaded = _cut_at(test_from, loaded, table.min_interactions)
     if test is not None:
         loaded = replace(loaded, test=read_held_out(test), test_name="the given test split")
     if val is not None:
@@ -202,7 +187,7 @@ def _is_in_split_folder(name: str, table: TableOptions) -> bool:
     """Whether the file lies beside a ``train.txt``, and so has lines of ``user item item ...``."""
     path = Path(name).expanduser()
     is_beside = path.suffix == ".txt" and path.with_name("train.txt").is_file()
-    return is_beside and not replace(table.of_log(), ordered=False).given()
+    return is_beside and not table.of_log().given().keys() - {"ordered"}
 
 
 def _note_validation_file(folder: Path) -> None:
@@ -214,7 +199,7 @@ def _note_validation_file(folder: Path) -> None:
 def _load_dataset(source: str, table: TableOptions, flags_are_used: bool) -> Loaded:
     path = Path(source).expanduser()
     is_split_folder = (path / "train.txt").is_file()
-    unused = replace(table, ordered=False).given()
+    unused = {key: value for key, value in table.given().items() if key != "ordered"}
     if flags_are_used:  # A held-out table uses the reading flags, but not --items or --users.
         unused = {key: value for key, value in unused.items() if key not in table.of_log().given()}
     if unused:
@@ -229,7 +214,7 @@ def _load_dataset(source: str, table: TableOptions, flags_are_used: bool) -> Loa
     return Loaded(graph, graph, test, "the published test split")
 
 
-def _cut_at(moment: datetime, loaded: Loaded, table: TableOptions, merges: bool) -> Loaded:
+def _cut_at(moment: datetime, loaded: Loaded, min_interactions: int | None) -> Loaded:
     if loaded.test is not None:
         raise ValueError(
             "--test-from does not apply: this source has a test split of its own; leave out the "
@@ -237,28 +222,13 @@ def _cut_at(moment: datetime, loaded: Loaded, table: TableOptions, merges: bool)
         )
     if "time" not in loaded.graph[EDGE]:
         raise ValueError("--test-from needs the rows' times; name their column with --time")
-    with naming_flags(test="--test-from"):
-        train, _, test = TimeSplit(val=0.0, test=moment)(loaded.graph)
-    if merges:
-        train, test, whole = map(without_log, (train, test, loaded.graph))
-        del whole.read_options["arguments"]["repeats"]
-        loaded = replace(loaded, graph=whole)
-    # Filter again, so that test rows do not decide who is trained on.
-    if table.min_interactions is not None:
-        train = _own_core(without_labels(train), table.min_interactions)
-    return Loaded(loaded.graph, train, test, f"the rows from {moment}".removesuffix(" 00:00:00"))
-
-
-def _own_core(past: HeteroData, k: int) -> HeteroData:
-    """Keep the k-core's edges, but every node: Ctrl-C saves these weights with the whole graph."""
-    try:
-        core = KCore(k)(past)
+    with naming_flags(cuts="--test-from"):
+        timeline = Timeline(loaded.graph, moment, None, loaded.repeats)
+    ((start, end),) = timeline.periods.values()
+    try:  # Every node stays, since Ctrl-C saves the weights of this fit with the whole graph.
+        train = timeline.past(start, min_interactions, keep_nodes=True)
     except ValueError as error:
         raise ValueError(f"among the rows before --test-from, {error}") from error
-    has_user, has_item = (
-        IdMap.of(core, side).indices(IdMap.of(past, side).ids) >= 0 for side in (USER, ITEM)
-    )
-    rows = all_rows(past) if has_log(past) else past
-    users, items = rows[EDGE].edge_index
-    rows = keep_edges(rows, has_user[users] & has_item[items])
-    return from_rows(rows, Task.of(past)) if has_log(past) else rows
+    if min_interactions is None:  # As in a split. The labels are part of a checkpoint's identity.
+        train = with_labels(train, train[EDGE].edge_index)
+    return Loaded(timeline.graph, train, timeline.future(start, end), timeline.describe(start, end))

@@ -57,6 +57,12 @@ class CustomMetric(str):
     def __deepcopy__(self, memo: object) -> Self:
         return self
 
+    @property
+    def higher_is_better(self) -> bool:
+        """Read the attribute of this name, which PyG's metrics have and a function may be given."""
+        owners = self.source, getattr(self.source, "func", None)  # The second is a partial's.
+        return all(getattr(one, "higher_is_better", None) is not False for one in owners)
+
     def per_user(self, lists: TopLists) -> Tensor:
         assert self.function is not None
         with torch.no_grad():

@@ -6,6 +6,7 @@ import warnings
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -18,6 +19,7 @@ from pyg_rec.data.graph import (
     Task,
     has_labels,
     has_log,
+    joined_rows,
     keep_edges,
     merge_repeats,
     negative_pairs,
@@ -53,6 +55,7 @@ class HeldOut:
         had: The seen pairs, if repeats are predicted. They are then ranked and not excluded.
         weights: The weight of each held-out pair in training a ranker.
         has_only_new_users: Whether no held-out pair has a user with training interactions.
+        may_be_trained_on: Whether every pair is a repeat, with no time to show that it is later.
     """
 
     truth: SparseMatrix
@@ -63,6 +66,7 @@ class HeldOut:
     had: SparseMatrix | None = None
     weights: SparseMatrix | None = None
     has_only_new_users: bool = False
+    may_be_trained_on: bool = False
 
     @property
     def users(self) -> Tensor:
@@ -104,6 +108,7 @@ def align(
     name: str,
     earlier: SparseMatrix | None = None,
     task: Task | None = None,
+    log: HeteroData | None = None,
 ) -> HeldOut:
     """Match ``graph`` by id to a model that was fitted to the pairs ``trained``.
 
@@ -111,8 +116,11 @@ def align(
     was read separately, holds its edges out and excludes ``trained``. Both exclude the ``earlier``
     pairs of validation, which a split's test graph has among its edges. A user with no pair in
     ``trained`` is unknown, as in serving, where such a user is not given the model's own list.
+
+    If repeats are predicted, nothing is excluded. A table's rows are then left out if ``log``, the
+    training graph, has a row with the same user, item and time.
     """
-    held_out = match(graph, users, items, trained, name, earlier, task)
+    held_out = match(graph, users, items, trained, name, earlier, task, log)
     if name == "val" and held_out.has_only_new_users:
         # Most models give all new users the same popular items, so every setting would tie.
         raise ValueError(
@@ -121,7 +129,7 @@ def align(
             "split is taken from the training data. If the users are not meant to be new, check "
             "that their ids match those of the training data"
         )
-    report(held_out, name)
+    report(held_out, name, stacklevel=5)
     return held_out
 
 
@@ -133,15 +141,17 @@ def match(
     name: str,
     earlier: SparseMatrix | None = None,
     task: Task | None = None,
+    log: HeteroData | None = None,
 ) -> HeldOut:
     """As ``align``, with no warning or error about pairs that are left out. It may keep none."""
     graph = with_edge_index(graph)
     check_graph(graph, name)
-    task = task or Task()
+    task, given = task or Task(), graph
     if has_log(graph) and task.has_named_kinds and not has_labels(graph):
         # Hold out the event types that the model predicts, whatever the table's own target is.
         graph = rows_in_terms_of(task, graph, name)
-        graph = merge_repeats(keep_edges(graph, task.is_target(graph[EDGE].kind)))
+        given = keep_edges(graph, task.is_target(graph[EDGE].kind))
+        graph = merge_repeats(given)
     if has_numbered_users(graph) and not has_labels(graph):
         warnings.warn(
             f"the users of {name} are only the row numbers of its baskets, so they may not "
@@ -182,15 +192,51 @@ def match(
         if asked.numel() and not matched.numel():
             owners = user_index[asked[0].cpu()]
             has_only_new_users = not active[owners[owners >= 0]].any()
-    truth = matched[:, ~excluded.contains(*matched)]
+    truth, may_be_trained_on = matched[:, ~excluded.contains(*matched)], False
+    if had is not None and log is not None and not has_labels(graph):
+        if "time" in graph[EDGE] and "time" in log[EDGE]:
+            truth = truth[:, ~only_in_log(truth, given, user_index, item_index, log)]
+        else:
+            may_be_trained_on = bool(had.contains(*truth).all())
     dropped = {"unknown": asked.size(1) - matched.size(1), "seen": matched.size(1) - truth.size(1)}
     listed = pair_matrix(known(negative_pairs(graph)), size)
     fallback = None if trained is None else Fallback(trained)
     matrices = pair_matrix(truth, size), excluded, listed
-    return HeldOut(*matrices, dropped, fallback, had, has_only_new_users=has_only_new_users)
+    return HeldOut(*matrices, dropped, fallback, had, None, has_only_new_users, may_be_trained_on)
 
 
-def report(held_out: HeldOut, name: str) -> None:
+def only_in_log(
+    pairs: Tensor, graph: HeteroData, user_index: Tensor, item_index: Tensor, log: HeteroData
+) -> Tensor:
+    """Return a mask of the ``pairs`` for which every row of ``graph`` is also a row of ``log``.
+
+    ``pairs`` has the indices of ``log``, which ``user_index`` and ``item_index`` map ``graph`` to.
+    """
+    rows, logged, num_items = _target_rows(graph), _target_rows(log), log[ITEM].num_nodes
+    times, logged_times = rows["time"].double(), logged["time"].double()
+    overlaps = logged_times >= times.min()  # Usually there are few such rows, or none.
+    if not overlaps.any():
+        return torch.zeros(pairs.size(1), dtype=torch.bool)
+
+    def keys(users: Tensor, items: Tensor) -> Tensor:
+        is_known = (users >= 0) & (items >= 0) & (items < num_items)
+        return (users * num_items + items).where(is_known, -1)
+
+    def events(pair: Tensor, time: Tensor) -> pd.MultiIndex:
+        return pd.MultiIndex.from_arrays([pair.numpy(), time.numpy()])
+
+    own = keys(user_index[rows["edge_index"][0]], item_index[rows["edge_index"][1]])
+    trained_on = events(keys(*logged["edge_index"][:, overlaps]), logged_times[overlaps])
+    is_logged, asked = torch.tensor(events(own, times).isin(trained_on)), keys(*pairs)
+    return torch.isin(asked, own[is_logged]) & ~torch.isin(asked, own[~is_logged])
+
+
+def _target_rows(graph: HeteroData) -> dict[str, Tensor]:
+    stores = [store for store in graph.edge_stores if store.get("is_target")]
+    return joined_rows(stores or [graph[EDGE]])
+
+
+def report(held_out: HeldOut, name: str, stacklevel: int = 4) -> None:
     """Warn of the pairs that were left out or trained on, and raise if none is left."""
     kept, unknown, seen = held_out.truth.num_entries, *held_out.dropped.values()
     if kept + unknown + seen == 0:
@@ -199,9 +245,10 @@ def report(held_out: HeldOut, name: str) -> None:
             "holds out more interactions"
         )
     causes = [f"{unknown:,} have a user or item that the model does not know"] * bool(unknown)
-    causes += [
-        f"{seen:,} are among the seen pairs (interactions that are excluded from the ranking)"
-    ] * bool(seen)
+    why = "are among the seen pairs (interactions that are excluded from the ranking)"
+    if held_out.had is not None:
+        why = "are rows of the training data (with the same user, item and time)"
+    causes += [f"{seen:,} {why}"] * bool(seen)
     message = f"of {name}'s {kept + unknown + seen:,} held-out pairs, {' and '.join(causes)}"
     if kept == 0:
         raise ValueError(
@@ -209,7 +256,14 @@ def report(held_out: HeldOut, name: str) -> None:
             "with the same user and item ids as the training data"
         )
     if causes:
-        warnings.warn(f"{message}; they are left out", LeftOutWarning, stacklevel=4)
+        warnings.warn(f"{message}; they are left out", LeftOutWarning, stacklevel=stacklevel)
+    if held_out.may_be_trained_on:
+        warnings.warn(
+            f"all of {name}'s {kept:,} held-out pairs are repeats of training pairs, so they may "
+            "be the training rows themselves, which would make the metrics too high; to have that "
+            "checked, read both tables with their times",
+            stacklevel=stacklevel,
+        )
     if held_out.fallback is not None:
         warn_of_leak(held_out.fallback.seen.contains(*held_out.unseen_pairs()), held_out, name)
 
@@ -217,7 +271,7 @@ def report(held_out: HeldOut, name: str) -> None:
 def warn_of_leak(
     is_trained_on: Tensor, held_out: HeldOut, name: str, model: str = "the model"
 ) -> None:
-    """``is_trained_on`` is a mask of ``held_out.unseen_pairs()``."""
+    """``is_trained_on`` has a true value for each held-out pair that leaked."""
     if leaked := int(is_trained_on.sum()):
         warnings.warn(
             f"{model} trains on {leaked:,} of {name}'s {held_out.truth.num_entries:,} held-out "

@@ -1,5 +1,6 @@
 """Full ranking, and ranking against sampled items."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
@@ -19,6 +20,7 @@ from pyg_rec.scoring.ranking import top_k, top_k_among
 from pyg_rec.scoring.scorer import Scorer, device_of
 
 PROTOCOLS = ("full", "sampled")
+FULL_RANKING = "full ranking"
 DEFAULT_NEGATIVES = 99
 _SAMPLED_METRICS = ("hit_ratio", "ndcg", "mrr")  # With one positive, the rest repeat these.
 _PARTS = ("repeat_", "new_")  # These metrics are NaN for a user with no such held-out item.
@@ -42,6 +44,11 @@ class Measurements:
             name: float(v.nanmean() if name.startswith(_PARTS) else v.mean())
             for name, v in self.per_user.items()
         } | self.overall
+
+
+def in_words(protocol: str) -> str:
+    """Spell out a protocol such as ``1 + 99 sampled items``, for a heading or a caption."""
+    return re.sub(r"^1 \+ ", "ranking of each held-out item against ", protocol)
 
 
 def full_ranking(
@@ -92,7 +99,7 @@ def measure_lists(
     degrees = item_degrees(held_out.had or held_out.excluded).to(device)
     overall = {f"{name}@{k}": v for k in ks for name, v in diversity(exposure[k], degrees).items()}
     overall |= {str(metric): metric.overall(kept) for metric in of_all_lists}
-    return Measurements("full ranking", users, _joined(blocks), held_out.dropped, overall)
+    return Measurements(FULL_RANKING, users, _joined(blocks), held_out.dropped, overall)
 
 
 def sampled_ranking(

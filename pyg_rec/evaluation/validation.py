@@ -74,7 +74,7 @@ def validation_metric(metric: MetricSpec) -> str:
     if len(metrics) != 1:
         raise ValueError(f"metric must be exactly one metric, got {metric!r}")
     require_per_user(metrics, "choosing a model")
-    if getattr(metrics[0].source, "higher_is_better", None) is False:
+    if not metrics[0].higher_is_better:
         raise ValueError(
             f"metric is maximised, but lower values of {metrics[0]} are better; pass a function "
             "that returns its negative"

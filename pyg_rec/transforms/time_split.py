@@ -11,7 +11,7 @@ from torch_geometric.utils import index_to_mask
 
 from pyg_rec._random import generator_for
 from pyg_rec._wording import argument, worded
-from pyg_rec.data.graph import EDGE, chronology, is_ordered
+from pyg_rec.data.graph import EDGE, chronology, has_summed_weights, is_ordered
 from pyg_rec.data.time_units import time_unit
 from pyg_rec.transforms.per_user import share_counts, tail_masks, user_degrees
 from pyg_rec.transforms.split import Split, check_shares
@@ -79,6 +79,13 @@ class TimeSplit(Split):
             )
         if "time" not in graph[EDGE] and val_start < len(order):
             _warn_if_grouped_by_user(graph[EDGE].edge_index[0, order])
+        if has_summed_weights(graph) and val_start < len(order):
+            warnings.warn(
+                "the weights of repeated interactions were summed when the table was read, so the "
+                "training weights may include interactions after the cut; read the past and the "
+                "future as two tables, or read with repeats=True",
+                stacklevel=4,
+            )
         return (
             index_to_mask(order[val_start:test_start], len(order)),
             index_to_mask(order[test_start:], len(order)),

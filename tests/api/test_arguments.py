@@ -297,7 +297,7 @@ class TestModel:
     ("function", "audited"),
     [
         # Fit's others are alike for all recipes, or need a GPU or a launcher.
-        (pyg_rec.fit, "recipe settings device distributed on_interrupt refit_on before_refit"),
+        (pyg_rec.fit, "recipe settings device distributed on_interrupt"),
         (pyg_rec.Recommender.score, "self users items unknown probability"),
         (pyg_rec.Recommender.update, "self new_rows items users progress epochs seed"),
     ],

@@ -43,7 +43,7 @@ def result():
 )
 def test_backtest_equals_fit_and_evaluate_on_separate_tables(rows, how, recipe):
     settings = {} if recipe == "transitions" else {"epochs": 1, "embedding_dim": 8}
-    result = backtest(read(rows, **how), recipe, CUTS[::-1], seeds=[2], **settings)
+    result = backtest(read(rows, **how), recipe, CUTS[::-1], seeds=iter([2]), **settings)
     for cut, end in zip(CUTS, [CUT, "2025"], strict=True):
         model = quiet_fit(read(rows[rows.day < cut], **how), recipe, seed=2, **settings)
         later = rows[(rows.day >= cut) & (rows.day < end) & (rows.type != "add")]
@@ -106,7 +106,9 @@ def test_plot_repr_and_json_cover_every_cut_and_segment(result, tmp_path):
     ease = result.segments.xs(("tail items", "$ease"), level=("segment", "recipe"))
     assert panels["tail items"].lines[1].get_ydata().tolist() == ease["ndcg@5"].tolist()
     assert panels["known users"].lines[0].get_ydata()[1] == figures(result, CUT)["ndcg@5"]
-    assert [axes.get_title() for axes in result.plot(metric="gini@5").axes] == ["known users"]
+    two = result.plot(metrics=["gini@5", "coverage@5"]).axes
+    assert [axes.get_ylabel() for axes in two] == ["gini@5", "coverage@5"]
+    assert {axes.get_title() for axes in two} == {"known users"}
     for row in result.differences(metrics="ndcg@5").itertuples():
         assert f"{row.cut}: {row.verdict}" in str(result)
     report = json.loads(result.to_json(), parse_constant=pytest.fail)

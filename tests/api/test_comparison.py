@@ -37,12 +37,15 @@ def test_tables_and_models_are_measured_as_evaluate_does(result):
     assert rows.filter(like="@").equals(pyg_rec.evaluate(MODEL, TEST, 5, per_user=True))
 
 
-def test_a_difference_is_paired_over_users_after_averaging_the_seeds(result):
+def test_a_difference_is_paired_over_users_and_counts_the_variance_between_seeds(result):
     means = result.per_user.pivot_table("recall@5", "user", "recipe")
     found = result.differences("mf", metrics="recall@5").set_index("recipe")
     assert list(found.index) == ["current", "ours", "ease"]
     for label, row in found.iterrows():
-        expected = paired_difference((means[label] - means["mf"]).to_numpy())
+        by_user = (means[label] - means["mf"]).to_numpy()
+        by_seed = result.runs.query("recipe == 'mf'")["recall@5"].to_numpy()  # Only mf is random.
+        expected = paired_difference(by_user, [by_seed])
+        assert expected.low < paired_difference(by_user).low
         assert (row.difference, row.low, row.high, row.users) == pytest.approx(expected)
     assert len(result.differences()) == 6 * 6
     assert json.loads(result.to_json(), parse_constant=pytest.fail)["differences"][0]["users"] > 1
@@ -95,6 +98,41 @@ def test_markdown_and_latex_mark_the_best_and_insignificant_differences(result, 
     assert rf"{best} & \textbf{{{means[best]:.4f}}} $\pm$ 0.0000 \\" in result.to_latex(
         metrics="ndcg@5"
     )
+
+
+def test_a_metric_where_lower_is_better_bolds_and_credits_the_lowest():
+    def misses(lists):
+        return (~lists.hits).sum(1)
+
+    misses.higher_is_better = False
+    result = compare({"current": LISTS, "ours": MODEL}, seeds=1, metrics=misses)
+    means = result.table["misses@5", "mean"]
+    assert means["ours"] < means["current"]
+    assert f"| ours | **{means['ours']:.4f}** |" in result.to_markdown(metrics="misses@5")
+    for baseline in ("ours", "current"):
+        verdict = result.differences(baseline, metrics="misses@5").verdict[0]
+        assert verdict.startswith("ours beats current")
+    with pytest.raises(ValueError, match="misses@5 is not measured by segment"):
+        result.differences(metrics="misses@5", segment="tail items")
+
+
+def test_captions_say_what_restricts_the_ranking():
+    allowed = sorted(set(PAST.item))[:30]
+    entries = {"a": MODEL, "b": MODEL, "c": {"recipe": MODEL, "exclude": ["i0"], "diversity": 0.5}}
+    result = compare(entries, seeds=1, items=[*allowed, "absent"])
+    own = "for c, ranking among 30 allowed items (some items blocked, diversity 0.5)"
+    for text in (str(result), result.to_markdown(), result.to_latex()):
+        assert f"ranking among 30 allowed items ({own}) on the given test" in text.lower()
+    assert pyg_rec.evaluate(MODEL, TEST, exclude_seen=True, diversity=0).protocol == "full ranking"
+    sampled = compare(["popularity"], seeds=1, protocol="sampled")
+    assert sampled.protocol == "1 + 99 sampled items"
+    assert "each held-out item against 99 sampled items" in str(sampled)
+
+
+def test_an_allow_list_that_misses_the_held_out_items_gives_one_warning():
+    with pytest.warns(UserWarning, match="cover only|of test's") as caught:
+        compare({"a": MODEL, "b": MODEL}, seeds=1, items=[FUTURE.item.value_counts().index[-1]])
+    assert sum("allowed items cover only" in str(one.message) for one in caught) == 1
 
 
 def test_labels_are_escaped_in_markdown_and_latex():

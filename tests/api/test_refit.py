@@ -2,11 +2,9 @@ import gc
 import weakref
 
 import pytest
-import torch
 
 import pyg_rec
-from pyg_rec.data import from_edge_index
-from pyg_rec.nn import DotDecoder, Model, Shallow
+from pyg_rec.api.fitting import fit_and_refit
 from pyg_rec.recipes.baselines import EASERecipe
 from pyg_rec.transforms import RandomSplit
 from tests.helpers import communities, quiet_fit, same_weights
@@ -19,7 +17,7 @@ QUICK = {"lr": 0.05, "max_epochs": 4}
 @pytest.mark.parametrize("val", [None, VAL])
 def test_settings_chosen_on_the_split_are_refitted_on_the_whole_graph(val):
     first = []
-    model = quiet_fit(TRAIN, "mf", val=val, refit_on=WHOLE, before_refit=first.append, **QUICK)
+    model = fit_and_refit(TRAIN, "mf", QUICK, val=val, refit_on=WHOLE, before_refit=first.append)
     alone = quiet_fit(TRAIN, "mf", val=val, **QUICK)
     assert same_weights(first[0].module, alone.module)
     assert same_weights(model.module, quiet_fit(WHOLE, alone.recipe).module)
@@ -28,7 +26,7 @@ def test_settings_chosen_on_the_split_are_refitted_on_the_whole_graph(val):
 
 
 def test_the_refit_can_be_skipped():
-    model = quiet_fit(TRAIN, "ease", l2=5, refit_on=WHOLE, before_refit=lambda _: True)
+    model = fit_and_refit(TRAIN, "ease", {"l2": 5}, refit_on=WHOLE, before_refit=lambda _: True)
     assert model.recommend().equals(quiet_fit(TRAIN, "ease", l2=5).recommend())
 
 
@@ -46,7 +44,7 @@ def test_the_first_model_is_freed_before_the_refit(monkeypatch):
     monkeypatch.setattr(EASERecipe, "fit", watched)
     gc.disable()
     try:
-        quiet_fit(TRAIN, "ease", l2=5, refit_on=WHOLE, before_refit=test)
+        fit_and_refit(TRAIN, "ease", {"l2": 5}, refit_on=WHOLE, before_refit=test)
     finally:
         gc.enable()
     assert alive == [False]
@@ -59,23 +57,8 @@ def test_an_on_interrupt_function_gets_the_best_model_and_the_interrupt_is_raise
 
     kept = []
     with pytest.raises(KeyboardInterrupt):
-        quiet_fit(
-            TRAIN, "mf", epochs=3, refit_on=WHOLE, callback=interrupt, on_interrupt=kept.append
+        fit_and_refit(
+            TRAIN, "mf", {"epochs": 3}, refit_on=WHOLE, callback=interrupt, on_interrupt=kept.append
         )
     assert same_weights(kept[0].module, quiet_fit(TRAIN, "mf", epochs=2).module)
     assert len(kept[0].recommend(k=60)) == 90 * 60 - 720
-
-
-@pytest.mark.parametrize(
-    ("recipe", "keywords", "cause"),
-    [
-        ("mf", {"before_refit": print}, "needs refit_on"),
-        ("mf", {"refit_on": WHOLE, "before_refit": 1}, "must be callable"),
-        ("mf", {"refit_on": "all"}, "refit_on"),
-        ("mf", {"refit_on": from_edge_index(torch.tensor([[0], [0]]))}, "the same users as graph"),
-        (Model(Shallow(90, 60, 4), DotDecoder()), {"refit_on": WHOLE}, "trained in place"),
-    ],
-)
-def test_bad_refit_arguments_are_refused(recipe, keywords, cause):
-    with pytest.raises((TypeError, ValueError), match=cause):
-        quiet_fit(TRAIN, recipe, **keywords)

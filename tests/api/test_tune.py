@@ -215,3 +215,12 @@ def test_missing_optuna_gives_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "optuna", None)
     with pytest.raises(ImportError, match="tune extra: pip install optuna"):
         tune("ease")
+
+
+def test_trials_that_all_score_zero_give_a_warning():
+    def never(lists):
+        return lists.num_relevant * 0
+
+    graph = SyntheticCommunities(50, 100)[0]
+    with pytest.warns(UserWarning, match="every trial has a validation never@20 of 0"):
+        pyg_rec.tune(graph, "ease", {"l2": [1, 9]}, metric=never, progress=False)

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import pyg_rec
+from pyg_rec.api import fitting
 from pyg_rec.data import EDGE
 from pyg_rec.training import loop
 from tests.cli.shell import run, write_table
@@ -44,7 +45,7 @@ def test_the_saved_model_is_refitted_on_all_rows_with_the_chosen_epochs(log, cap
 
 
 def test_no_model_holds_a_second_copy_of_the_rows(log, capsys, monkeypatch):
-    fit, compare, given, held = pyg_rec.fit, pyg_rec.compare, [], []
+    fit, compare, given, held = fitting.fit_and_refit, pyg_rec.compare, [], []
 
     def watched_fit(graph, **keywords):
         given.extend([graph, keywords["refit_on"]])
@@ -55,7 +56,7 @@ def test_no_model_holds_a_second_copy_of_the_rows(log, capsys, monkeypatch):
         held.extend(models.values())
         return compare(graph, models, **keywords)
 
-    monkeypatch.setattr(pyg_rec, "fit", watched_fit)
+    monkeypatch.setattr(fitting, "fit_and_refit", watched_fit)
     monkeypatch.setattr(pyg_rec, "compare", watched_compare)
     assert run(capsys, "fit", log, "--recipe", "popularity", "--out", "m")[0] == 0
     for graph, model in zip(given, held, strict=True):
@@ -104,7 +105,7 @@ def test_later_repeats_add_no_weight_to_the_model_that_is_tested(log, capsys, mo
     rows = "user,item,day,units\na,x,2024-01-01,1\nb,y,2024-01-01,1\na,y,2024-03-01,1\n"
     flags = "--time day --weight units --test-from 2024-03-01 --recipe popularity"
     log.write_text(rows + "a,x,2024-03-02,5\n")
-    monkeypatch.setattr(pyg_rec, "fit", fit := Mock(wraps=pyg_rec.fit))
+    monkeypatch.setattr(fitting, "fit_and_refit", fit := Mock(wraps=fitting.fit_and_refit))
     assert run(capsys, "fit", log, *flags.split())[0] == 0
     assert fit.call_args.args[0][EDGE].edge_weight.tolist() == [1, 1]
 

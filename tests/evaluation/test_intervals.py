@@ -35,6 +35,25 @@ def test_the_interval_is_conservative_with_few_users_or_few_hits(users, rates):
     assert coverage(differences, rates[0] - rates[1]) > 0.94
 
 
+@pytest.mark.parametrize("seeds", [3, 5])
+def test_the_interval_covers_the_variation_between_seeds(seeds):
+    draw, covered, covered_by_users = np.random.default_rng(0), [], []
+    for _ in range(
+        RUNS // 2
+    ):  # Two equal models, each of whose seeds is a little lucky or unlucky.
+        luck = draw.normal(0, 0.02, (2, seeds, 1))
+        values = luck + draw.normal(0, 0.1, (2, 1, 200)) + draw.normal(0, 0.1, (2, seeds, 200))
+        by_user = (values[0] - values[1]).mean(0)
+        covered.append(not paired_difference(by_user, values.mean(2)).significant)
+        covered_by_users.append(not paired_difference(by_user).significant)
+    assert np.mean(covered_by_users) < 0.9 < 0.925 < np.mean(covered) < 0.98
+
+
+def test_a_model_that_no_seed_changes_adds_nothing_to_the_interval():
+    values = np.random.default_rng(0).normal(0.1, 1, 50)
+    assert paired_difference(values, [np.full(3, 0.1), np.ones(1)]) == paired_difference(values)
+
+
 def test_the_interval_equals_students_t_interval_with_many_users():
     values = np.random.default_rng(0).normal(0.1, 1, 5000)
     expected = ttest_1samp(values, 0).confidence_interval()

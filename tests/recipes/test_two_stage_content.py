@@ -9,6 +9,7 @@ import torch
 from pandas.testing import assert_frame_equal
 
 import pyg_rec
+from pyg_rec.api.fitting import fit_and_refit
 from pyg_rec.data import EDGE
 from pyg_rec.data.graph import without_log
 from pyg_rec.data.log import Log
@@ -147,8 +148,8 @@ def test_a_refit_gives_the_ranker_the_signals_that_it_was_trained_on(tmp_path):
     whole = shop(with_events=True)
     train = RandomSplit(val=0, test=0.5)(whole)[0]
     train.attribute_tables = None
-    model = quiet_fit(train, "two-stage", refit_on=whole, **SMALL | {"epochs": 2})
+    model = fit_and_refit(train, "two-stage", SMALL | {"epochs": 2}, refit_on=whole)
     model.save(path := tmp_path / "model.rec")
     assert_frame_equal(pyg_rec.load(path).recommend(range(9)), model.recommend(range(9)))
     with pytest.raises(ValueError, match="other signals"):
-        quiet_fit(train, "two-stage", refit_on=without_log(whole), **SMALL | {"epochs": 1})
+        fit_and_refit(train, "two-stage", SMALL | {"epochs": 1}, refit_on=without_log(whole))

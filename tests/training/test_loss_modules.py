@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 import pyg_rec
+from pyg_rec.api.fitting import fit_and_refit
 from pyg_rec.data import from_edge_index
 from pyg_rec.nn import DotDecoder, Model, Shallow, bpr_loss
 from tests.helpers import planted, quiet_fit, same_weights
@@ -53,7 +54,9 @@ QUIET = {"progress": False, **ONE_STEP}
 TWO_RUNS = {
     "a refit": partial(pyg_rec.fit, TRAIN, "mf", max_epochs=2),
     "a refit of your own model": partial(pyg_rec.fit, TRAIN, table(), max_epochs=2),
-    "refit_on": partial(pyg_rec.fit, TRAIN, "mf", epochs=2, refit_on=TRAIN),
+    "refit_on": lambda progress, **settings: fit_and_refit(
+        TRAIN, "mf", settings | {"epochs": 2}, refit_on=TRAIN, progress=progress
+    ),
     "tune": partial(pyg_rec.tune, TRAIN, "mf", {"l2": [0.0, 0.1]}, trials=2, epochs=2),
     "compare": partial(pyg_rec.compare, TRAIN, ["mf"], test=TEST, seeds=2, epochs=2),
 }

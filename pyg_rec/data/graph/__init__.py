@@ -17,6 +17,7 @@
 from pyg_rec.data.graph.building import (
     build_graph,
     check_times,
+    has_summed_weights,
     is_merged,
     merge_repeats,
     weightless_rows,
@@ -82,6 +83,7 @@ __all__ = [
     "graph_size",
     "has_labels",
     "has_log",
+    "has_summed_weights",
     "is_merged",
     "is_ordered",
     "joined_rows",

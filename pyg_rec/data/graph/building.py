@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 import torch
 from torch import Tensor
 
@@ -68,12 +67,16 @@ def check_times(name: str, time: Tensor, num_edges: int) -> None:
 def weightless_rows(
     users: np.ndarray, items: np.ndarray, weights: np.ndarray, among: np.ndarray | bool = True
 ) -> np.ndarray:
-    """A mask of the rows whose pair has no weight in any row, and so is no interaction."""
-    is_zero = weights == 0
-    if is_zero.any():
-        keys = users.astype(np.int64) * (int(items.max()) + 1) + items
-        is_zero[is_zero] = ~pd.Index(keys[is_zero]).isin(keys[among & ~is_zero])
-    return is_zero
+    """A mask of the rows that are no interaction, since their weight is 0.
+
+    Each row is judged alone. If its pair's later rows could keep it, it would reveal them.
+    """
+    return weights == 0
+
+
+def has_summed_weights(graph: HeteroData) -> bool:
+    """Whether the reader added up the weights of some pair's rows, whatever their times."""
+    return "edge_weight" in graph[EDGE] and "merged_repeats" in getattr(graph, "read_report", {})
 
 
 def is_merged(graph: HeteroData) -> bool:

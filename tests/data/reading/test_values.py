@@ -231,14 +231,14 @@ def test_a_huge_weight_is_refused_with_advice_to_scale(values):
 
 
 @given(st.lists(st.tuples(*[st.integers(0, 2)] * 3), max_size=12))
-def test_a_pair_whose_weights_sum_to_zero_is_no_interaction(edges, rows):
+def test_a_row_of_weight_zero_is_no_interaction(edges, rows):
     frame = pd.DataFrame([(9, 9, 1), *rows], columns=["user", "item", "n"])
     frame["at"] = frame.index
-    pairs = frame.groupby(["user", "item"], sort=False)
-    merged = pairs.agg(at=("at", "min"), n=("n", "sum")).reset_index().query("n > 0")
+    pairs = frame[frame.n > 0].groupby(["user", "item"], sort=False)
+    merged = pairs.agg(at=("at", "min"), n=("n", "sum")).reset_index()
     assert edges(frame, weight="n", time="at") == list(merged.itertuples(index=False, name=None))
     report = read_interactions(frame, weight="n", verbose=False).read_report
-    assert report.get("dropped_zero_weight", 0) == (pairs.n.transform("sum") == 0).sum()
+    assert report.get("dropped_zero_weight", 0) == (frame.n == 0).sum()
     assert report["items"] == merged["item"].nunique()
 
 
