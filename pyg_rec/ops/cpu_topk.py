@@ -103,17 +103,19 @@ def select(counter: Array, tile: Array, candidates: Array, filters: Filters, lis
 
     If ``candidates`` is empty, a score's item is its column.
     """
-    scores = lists[0]
+    scores, items, _ = lists
     while True:
         row = claim(counter, 1)
         if row >= len(tile):
             return
-        threshold = scores[row, 0]
+        threshold, tie = scores[row, 0], tie_rank(items[row, 0])
         for column in range(tile.shape[1]):
             if not tile[row, column] < threshold:
                 item = candidates[row, column] if len(candidates) else column
-                _offer(lists, filters, row, 0, tile[row, column], item)
-                threshold = scores[row, 0]
+                # A sparse model ties nearly every item at 0, and a call for each would be slow.
+                if tile[row, column] != threshold or tie_rank(item) > tie:
+                    _offer(lists, filters, row, 0, tile[row, column], item)
+                    threshold, tie = scores[row, 0], tie_rank(items[row, 0])
         _sort_best_first(lists, row)
 
 
