@@ -307,7 +307,7 @@ def warn_of_unused(recipe: Recipe, given: Collection[str], *, has_val: bool) -> 
     """Warn of each argument in ``given``, the ones that the user set, that will have no effect."""
     for name, reason in recipe.unused_arguments(has_val).items():
         if name in given:
-            warnings.warn(f"{recipe.display_name} ignores {name}, since {reason}", stacklevel=3)
+            warnings.warn(f"{recipe.display_name} ignores {name}, since {reason}", stacklevel=4)
 
 
 @training_mode()
@@ -321,7 +321,7 @@ def fit_recipe(recipe: Recipe, graph: HeteroData, run: Run, metric: str) -> Fitt
         warnings.warn(
             f"{recipe.display_name} ignores the interactions' weights, and counts each pair once; "
             "to use them, fit a recipe such as ease or lightgcn-softmax",
-            stacklevel=4,
+            stacklevel=5,
         )
     if run.validation is not None:
         validation = run.validation.for_model(recipe.collaborative)
@@ -335,7 +335,7 @@ def fit_recipe(recipe: Recipe, graph: HeteroData, run: Run, metric: str) -> Fitt
         warnings.warn(
             "there are too few interactions for a validation split, which leaves each user at "
             "least one to train on, so the recipe uses its default settings",
-            stacklevel=4,
+            stacklevel=5,
         )
         return recipe.fit(graph, run)
     validation = Validation(split[1], metric).for_model(recipe.collaborative)

@@ -20,7 +20,6 @@ from pyg_rec.data.graph.building import (
     has_summed_weights,
     is_merged,
     merge_repeats,
-    weightless_rows,
 )
 from pyg_rec.data.graph.edges import edge_bytes, graph_on, keep_edges, set_edges, with_edge_index
 from pyg_rec.data.graph.events import (
@@ -99,7 +98,6 @@ __all__ = [
     "same_pairs",
     "set_edges",
     "take_pairs",
-    "weightless_rows",
     "with_edge_index",
     "with_labels",
     "without_labels",

@@ -64,16 +64,6 @@ def check_times(name: str, time: Tensor, num_edges: int) -> None:
         )
 
 
-def weightless_rows(
-    users: np.ndarray, items: np.ndarray, weights: np.ndarray, among: np.ndarray | bool = True
-) -> np.ndarray:
-    """A mask of the rows that are no interaction, since their weight is 0.
-
-    Each row is judged alone. If its pair's later rows could keep it, it would reveal them.
-    """
-    return weights == 0
-
-
 def has_summed_weights(graph: HeteroData) -> bool:
     """Whether the reader added up the weights of some pair's rows, whatever their times."""
     return "edge_weight" in graph[EDGE] and "merged_repeats" in getattr(graph, "read_report", {})

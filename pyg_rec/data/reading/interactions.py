@@ -27,7 +27,6 @@ from pyg_rec.data.graph import (
     Task,
     build_graph,
     build_log,
-    weightless_rows,
 )
 from pyg_rec.data.ids import IdMap, as_ids
 from pyg_rec.data.kcore import kcore
@@ -105,8 +104,8 @@ def read_interactions(
             name such as ``sku``.
         time: A column of dates or numbers. With times, models are validated on each user's latest
             interactions.
-        weight: A column of numbers of at least 0, such as quantities. A user-item pair whose
-            weights sum to 0 is left out.
+        weight: A column of numbers of at least 0, such as quantities. A row whose weight is 0 is
+            left out.
         rating: The column that ``min_rating`` applies to. By default, the one with a usual name.
         min_rating: Leave out the rows that are rated below this.
         min_interactions: Drop users and items with fewer distinct interactions than this, until
@@ -324,12 +323,10 @@ def _read_values(
         del rows.cells[role]
         pa.default_memory_pool().release_unused()
     if "weight" in found:
-        users, items = (codes for codes, _ in rows.ids.values())
-        among = rows.keep
         if non_targets is not None:
             found["weight"] = np.where(non_targets, 1, found["weight"])
-            among = among & ~non_targets
-        rows.drop("zero_weight", weightless_rows(users, items, found["weight"], among))
+        # Each row is judged alone. If its pair's later rows could keep it, it would reveal them.
+        rows.drop("zero_weight", found["weight"] == 0)
     rows.check_not_empty()
     return {role: torch.from_numpy(rows.kept(values)) for role, values in found.items()}
 

@@ -43,7 +43,7 @@ def left_out_labels() -> dict[str, str]:
         "dropped_items": f"rows of the items in {named('drop_items')}",
         "dropped_invalid": "rows with an invalid time, weight, rating or event type",
         "dropped_low_rating": f"rows rated below {named('min_rating')}",
-        "dropped_zero_weight": "rows of a user-item pair whose total weight is 0",
+        "dropped_zero_weight": "rows whose weight is 0",
         "dropped_rare": f"interactions of users or items below {named('min_interactions')}",
     }
 
