@@ -171,7 +171,7 @@ def fit_and_refit(
     given += ["metric"] * (metric != DEFAULT_METRIC)
     warn_of_unused(chosen, given, has_val=val is not None)
     for name in sorted((unused := chosen.unused_for(graph)).keys() & given):
-        warnings.warn(f"{chosen.name} ignores {name}, since {unused[name]}", stacklevel=3)
+        warnings.warn(f"{chosen.display_name} ignores {name}, since {unused[name]}", stacklevel=3)
     forget(graph[EDGE].edge_index)
     validation = None
     if val is not None:
@@ -226,7 +226,7 @@ def fit_and_refit(
             raise
         warnings.warn(
             f"the fit was interrupted; this is the best model so far, from epoch {run.best.epoch} "
-            f"of {best.recipe.name}",
+            f"of {best.recipe.display_name}",
             stacklevel=3,
         )
         fitted = best

@@ -71,9 +71,9 @@ def open_checkpoint(
     ]
     if resumes and names:
         warnings.warn(
-            f"resuming from {str(path)!r}. A checkpoint cannot tell whether your own code "
-            f"({', '.join(names)}) or its settings have changed since it was written; if they "
-            "have, delete the file and fit again",
+            f"resuming from {str(path)!r}, whose recipe settings match this fit's. A checkpoint "
+            f"cannot tell whether your own code ({', '.join(names)}), or a value inside it that "
+            "is not a recipe setting, has changed; if so, delete the file and fit again",
             stacklevel=5,
         )
     if model is not None:

@@ -64,7 +64,8 @@ class Tuning:
     def __repr__(self) -> str:
         best = self.trials.nlargest(5, self.metric).dropna(subset=self.metric).drop(columns="error")
         caption = f"the best {len(best)} of {len(self.trials)} trials, on validation"
-        return f"{best.to_string(float_format='{:.4g}'.format)}\n{self.recipe.name}: {caption}"
+        table = best.to_string(float_format="{:.4g}".format)
+        return f"{table}\n{self.recipe.display_name}: {caption}"
 
 
 @dataclass(frozen=True)
@@ -156,7 +157,7 @@ def tune(
     defaults: list[Point] = [{}] if space is None else []
     done: list[_Trial] = []
     try:
-        with progress_bar(progress, desc=base.name, total=trials, unit="trial") as bar:
+        with progress_bar(progress, desc=base.display_name, total=trials, unit="trial") as bar:
             for point in islice(chain(defaults, search), trials):
                 trial = _try(
                     base.with_settings(**search.settings_at(point)), graph, validation, run

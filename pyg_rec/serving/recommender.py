@@ -608,9 +608,8 @@ class Recommender:
         return Lists(self._scorer, self._state, self._collaborative)
 
     def __repr__(self) -> str:
-        return (
-            f"Recommender({self.recipe.name!r}, users={len(self._users)}, items={len(self._items)})"
-        )
+        name = self.recipe.display_name
+        return f"Recommender({name!r}, users={len(self._users)}, items={len(self._items)})"
 
 
 class _Pair(Recommender):

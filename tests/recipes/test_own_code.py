@@ -289,6 +289,8 @@ def test_a_new_category_gets_a_row_or_an_error_that_names_node_tables(item):
 def test_messages_call_a_factory_by_its_name(tmp_path):
     with pytest.warns(UserWarning, match="table ignores max_epochs"):
         quiet_fit(TRAIN, table, epochs=1, max_epochs=2).save(tmp_path / "model.rec")
-    recipe = pyg_rec.load(tmp_path / "model.rec").recipe
+    loaded = pyg_rec.load(tmp_path / "model.rec")
+    assert repr(loaded) == "Recommender('table', users=90, items=60)"
+    recipe = loaded.recipe
     assert (recipe.name, recipe.display_name) == ("factory", "table")
     assert make_recipe(lambda graph: table(graph), {}).display_name == "factory"
