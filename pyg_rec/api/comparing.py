@@ -2,6 +2,7 @@
 
 import sys
 import time
+import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -230,6 +231,14 @@ def make_entries(
         _check_one_meaning(name, receivers[name])
         if not ignored and all(name not in entry.options for entry in entries.values()):
             raise ValueError(f"{named(name)} applies to none of the compared entries; leave it out")
+    tables = [label for label, entry in entries.items() if isinstance(entry.source, ListTable)]
+    if shared and tables:
+        warnings.warn(
+            f"the rules apply only to the models, and {tables[0]} is measured as it is. It keeps "
+            "its hits on items that the rules forbid, so apply the same rules to it first, or "
+            "compare without rules",
+            stacklevel=3,
+        )
     # Pass a keyword to an entry that ignores it only if no entry uses it, so that `fit` warns.
     used = set().union(*(entries[label].keywords.keys() - ignored[label] for label in ignored))
     for label, names in ignored.items():

@@ -213,7 +213,7 @@ class Evaluator:
         self.check_options(options)
         is_same = self._past.is_training_data_of(model)
         if not is_same or _num_rows(self._past.log) != _num_rows(Past.of_model(model).log):
-            self._warn_of_leak(model, label)
+            self._check_for_leak(model, label)
         if not is_same:
             self._require_full(f"{label} was not fitted to this training graph")
         elif not (options or self._has_only_new_users):  # The same lists, without mapping ids.
@@ -352,7 +352,7 @@ class Evaluator:
                 f"{named('protocol')} to rank all items"
             )
 
-    def _warn_of_leak(self, model: Recommender, label: str) -> None:
+    def _check_for_leak(self, model: Recommender, label: str) -> None:
         users, items = self.held_out.truth.indices()
         had, test, log = self.held_out.had, self._test, Past.of_model(model).log
         is_new = torch.ones_like(users, dtype=torch.bool)
@@ -368,6 +368,13 @@ class Evaluator:
             own_items = model._items.indices(IdMap.of(test, ITEM).ids)
             is_leaked |= only_in_log(pairs, test, own_users, own_items, log) & (
                 not has_labels(test)
+            )
+        if 2 * (leaked := int(is_leaked.sum())) > len(is_leaked):
+            refit = worded("its recipe, such as model.recipe", "its recipe with --recipes")
+            raise ValueError(
+                f"{label} was trained on {leaked:,} of the {len(is_leaked):,} test pairs, so a "
+                "test on them would mean nothing. Use a model that was fitted only to the earlier "
+                f"rows, or name {refit}, which is then fitted to them"
             )
         warn_of_leak(is_leaked, self.held_out, "test", label)
 

@@ -165,8 +165,9 @@ def read_rule_flags(known: Any, test: Any, table: TableOptions, *flags: Any) -> 
 def check_no_rules(*flags: Any) -> None:
     if any(flag or flag is False for flag in flags):
         raise ValueError(
-            "a table of lists is measured as it is, so leave out --among, --exclude, --max-per, "
-            "--include-seen, --exclude-seen and --diversity, which apply only to a model"
+            "a table of recommendations is measured as it is, so leave out --among, --exclude, "
+            "--max-per, --include-seen, --exclude-seen and --diversity, which apply only to a "
+            "model"
         )
 
 

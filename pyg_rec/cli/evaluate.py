@@ -1,14 +1,13 @@
-import json
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option, echo
+from typer import Argument, Option
 
 import pyg_rec
 from pyg_rec.cli import lists, options
 from pyg_rec.cli.compare import check_no_rules, read_rule_flags
 from pyg_rec.cli.options import TableOptions, with_table_options
-from pyg_rec.cli.reports import print_metrics
+from pyg_rec.cli.reports import print_json, print_metrics
 from pyg_rec.cli.startup import import_libraries
 
 
@@ -90,6 +89,6 @@ def evaluate(
         where = {"protocol": metrics.protocol, "measured_on": split}
         segments = records(metrics.segments.reset_index())
         counts = {"users": metrics.users, "dropped": metrics.dropped}
-        echo(json.dumps({"metrics": metrics, **where, **counts, "segments": segments}))
+        print_json({"metrics": metrics, **where, **counts, "segments": segments})
     else:
         print_metrics(metrics, split)

@@ -1,4 +1,3 @@
-import json
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +11,7 @@ from pyg_rec.cli.distributed import explaining_termination
 from pyg_rec.cli.messages import tell
 from pyg_rec.cli.options import TableOptions, with_table_options
 from pyg_rec.cli.outputs import check_out, save_model
-from pyg_rec.cli.reports import print_fit
+from pyg_rec.cli.reports import print_fit, print_json
 from pyg_rec.cli.settings import applicable, blaming_settings, parse_settings
 from pyg_rec.cli.startup import import_libraries, plugin_files
 
@@ -113,7 +112,7 @@ def fit(
         counts = {"users": users, "items": items, "interactions": interactions, "seconds": seconds}
         where = {"protocol": result and result.protocol, "measured_on": loaded.test_name or None}
         names = {"recipe": asked.name, "chosen": chosen}
-        echo(json.dumps({**names, **counts, **_json_metrics(result), **where}))
+        print_json({**names, **counts, **_json_metrics(result), **where})
         return
     name = chosen if chosen == asked.name else f"{asked.name} ({chosen})"
     echo(

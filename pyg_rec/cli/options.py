@@ -51,11 +51,15 @@ Val = Annotated[
 Test = Annotated[
     str | None, Option(metavar="FILE", help="A table of held-out interactions to test on.")
 ]
+_TIMES_OF_DAY = " %H:%M", " %H:%M:%S", "T%H:%M", "T%H:%M:%S"
 TestFrom = Annotated[
     datetime | None,
     Option(
         metavar="DATE",
-        formats=["%Y-%m-%d", "%Y-%m-%d %H:%M", "%Y-%m-%d %H:%M:%S", "%Y-%m-%dT%H:%M:%S"],
+        formats=[
+            "%Y-%m-%d",
+            *(f"%Y-%m-%d{time}{zone}" for time in _TIMES_OF_DAY for zone in ("", "%z")),
+        ],
         help="Test on the rows from this date on, such as 2024-03-01 (UTC). Needs --time.",
     ),
 ]

@@ -1,6 +1,7 @@
 """Metrics as the commands print them."""
 
-from typing import TYPE_CHECKING
+import json
+from typing import TYPE_CHECKING, Any
 
 from typer import echo
 
@@ -12,6 +13,11 @@ _LEADING = {
     "recall": "share of a user's held-out items in their top {}",
     "ndcg": "how near the top the held-out items rank, from 0 to 1",
 }
+
+
+def print_json(report: dict[str, Any]) -> None:
+    """Print ``report`` with null for NaN, which JSON does not have."""
+    echo(json.dumps(json.loads(json.dumps(report), parse_constant=lambda _: None)))
 
 
 def print_metrics(metrics: "Metrics", split: str) -> None:

@@ -275,6 +275,6 @@ def warn_of_leak(
     if leaked := int(is_trained_on.sum()):
         warnings.warn(
             f"{model} trains on {leaked:,} of {name}'s {held_out.truth.num_entries:,} held-out "
-            "pairs, so its metrics are too high; fit it to the training graph of the same split",
+            "pairs, so its metrics are too high; fit it only to the rows that are not held out",
             stacklevel=5,
         )

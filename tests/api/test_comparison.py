@@ -63,7 +63,8 @@ def test_verdicts_say_which_differences_are_significant(result):
 def test_recommend_options_apply_to_every_entry_except_tables():
     entries = {"table": LISTS, "model": MODEL, "ease": {"l2": 5}}
     entries["own"] = {"recipe": MODEL, "exclude": ["i2"]}
-    runs = compare(entries, seeds=1, exclude=iter(["i0", "i1"])).runs.set_index("recipe")
+    with pytest.warns(UserWarning, match="rules apply only to the models, and .* as it is"):
+        runs = compare(entries, seeds=1, exclude=iter(["i0", "i1"])).runs.set_index("recipe")
     served = [MODEL.recommend(USERS, 5, exclude=ids) for ids in (["i0", "i1"],) * 2 + (["i2"],)]
     expected = [by_hand(lists, known_part(unseen()), 5)[2] for lists in (LISTS, *served)]
     assert runs["ndcg@5"].tolist() == pytest.approx(expected)
@@ -76,6 +77,11 @@ def test_a_model_fitted_elsewhere_is_matched_by_id_and_a_leak_gives_a_warning():
         by_hand(newer.recommend(USERS, 5), known_part(unseen()), 5)[2]
     )
     with pytest.warns(UserWarning, match="late trains on"):
+        compare({"late": MODEL.update(read(FUTURE[::5]), progress=False)}, seeds=1)
+
+
+def test_a_model_that_was_trained_on_most_test_pairs_is_refused():
+    with pytest.raises(ValueError, match=r"late was trained on (\d+) of the \1 test pairs"):
         compare({"late": quiet_fit(read(ROWS), "popularity")}, seeds=1)
 
 

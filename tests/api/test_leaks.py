@@ -106,11 +106,11 @@ def test_with_repeats_the_rows_that_were_trained_on_are_left_out(how):
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
-def test_compare_warns_of_a_fitted_model_that_was_trained_on_the_repeats():
+def test_compare_refuses_a_fitted_model_that_was_trained_on_the_repeats():
     again = read(PAST.assign(day=pd.Timestamp(CUT)), repeats=True)
     model = quiet_fit(past := read(PAST, repeats=True), "popularity")
     pyg_rec.compare(past, {"honest": model}, test=again, seeds=1)
-    with pytest.warns(UserWarning, match="late trains on"):
+    with pytest.raises(ValueError, match="late was trained on"):
         pyg_rec.compare(past, {"late": model.update(again)}, test=again, seeds=1)
 
 

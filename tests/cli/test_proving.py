@@ -129,3 +129,19 @@ def test_invalid_flags_give_a_one_line_error(command, status, cause, model, caps
     ended, out, err = run(capsys, *command.split(), "--quiet")
     assert (ended, out, len(err.splitlines())) == (status, "", 1)
     assert cause in err
+
+
+def test_test_from_takes_a_time_zone(model, capsys):
+    command = f"fit all.csv --time day --recipe ease {EASE} --json --test-from"
+    in_utc = output(capsys, f"{command} {CUT}T12:00")["metrics"]
+    next_day = (pd.Timestamp(CUT) + pd.Timedelta(days=1)).date()
+    assert output(capsys, f"{command} {next_day}T01:00+13:00")["metrics"] == in_utc
+    assert output(capsys, f"{command} {next_day}T01:00")["metrics"] != in_utc
+
+
+def test_a_metric_that_no_user_has_is_null_in_json(model, capsys):
+    quiet_fit(read(PAST, repeats=True), "popularity").save("again.rec")
+    known = FUTURE.merge(PAST[["user", "item"]].drop_duplicates(), how="left", indicator=True)
+    known.query("_merge == 'left_only'").to_csv("no-repeats.csv", index=False)
+    metrics = output(capsys, "evaluate again.rec no-repeats.csv -k 5 --json")["metrics"]
+    assert metrics["repeat_recall@5"] is None
