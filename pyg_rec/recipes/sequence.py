@@ -102,13 +102,15 @@ class SequenceScorer(DotScorer):
     def explain(self, user: int, item: int) -> Explanation:
         """An item's term is what the score would lose without it, so the terms may overlap."""
         log, score = self.context.log.take(torch.tensor([user])), self._score_of(user, item)
-        items, terms = log.items.unique(), [torch.zeros(0)]
-        for left_out in items.split(max(_ROWS_AT_ONCE // max(len(log.items), 1), 1)):
-            terms.append(
-                score - (self._encoded(log.without_each(left_out)) @ self.z_item[item]).cpu()
-            )
-        remainders = {"unexplained": score - float(torch.cat(terms).double().sum())}
-        return Explanation(score, items, torch.cat(terms), remainders, exact=False)
+        items = log.items.unique()
+        terms = self.z_item.new_zeros(len(items), device="cpu")
+        # The encoder reads only the latest events, so leaving out any other item changes nothing.
+        is_read = torch.isin(items, log.items[-self.context.module.encoder.max_length :])
+        for slots in is_read.nonzero()[:, 0].split(max(_ROWS_AT_ONCE // max(len(log.items), 1), 1)):
+            vectors = self._encoded(log.without_each(items[slots]))
+            terms[slots] = score - (vectors @ self.z_item[item]).cpu()
+        remainders = {"unexplained": score - float(terms.double().sum())}
+        return Explanation(score, items, terms, remainders, exact=False)
 
     def known_users(self) -> Tensor:
         return self.context.log.users_with_rows() if self.reads_log else super().known_users()

@@ -9,9 +9,10 @@ from pandas.testing import assert_frame_equal
 
 import pyg_rec
 from pyg_rec.data import EDGE
+from pyg_rec.data.log import Log
 from pyg_rec.ops.matrix import SparseMatrix
 from pyg_rec.ops.topk import Eligible
-from pyg_rec.recipes.two_stage import signals
+from pyg_rec.recipes.two_stage import ranker, signals
 from pyg_rec.recipes.two_stage.candidates import Proposal, fused
 from pyg_rec.recipes.two_stage.training import Lists, train_network
 from pyg_rec.recipes.two_stage.users import entry_ages
@@ -60,6 +61,41 @@ def test_retrieved_scores_are_reused_only_without_filters(filters):
         lists = model.recommend(range(0, 200, 3), k=5, **filters)
     assert second_search.called == bool(filters)
     np.testing.assert_allclose(lists.score, model.score(lists.user, lists["item"]), atol=1e-4)
+
+
+def contributions(model, user, item):
+    frame = model.explain(user, item)
+    assert frame.contribution.sum() == pytest.approx(model.score(user, item)[0], abs=1e-4)
+    return frame[frame.source == "history"].set_index("item").contribution
+
+
+@pytest.mark.parametrize("recency", [False, True])
+def test_a_long_history_is_explained_by_its_latest_and_most_similar_items(recency, monkeypatch):
+    model, (users, items) = fitted(recency), TRAIN[EDGE].edge_index
+    walk = items[users == 0][TRAIN[EDGE].time[users == 0].argsort()].tolist()
+    item = (walk[0] - 1) % 40
+    whole = contributions(model, 0, item)
+    assert set(whole.index) == set(walk)
+    monkeypatch.setattr(ranker, "_MAX_EXPLAIN_EVENTS", 1)
+    monkeypatch.setattr(ranker, "_MIN_EXPLAIN_ITEMS", 2)
+    some, similar = contributions(model, 0, item), model.similar_items(item, among=walk).similar
+    assert set(some.index) == {similar[0], walk[-1] if recency else similar[1]}
+    np.testing.assert_allclose(some, whole[some.index], atol=1e-4)
+    assert walk[3] in contributions(model, 0, walk[3])
+
+
+def test_sequence_leaves_out_only_the_items_that_its_encoder_reads():
+    model = quiet_fit(TRAIN, "sequence", embedding_dim=8, max_length=3, num_negatives=8, epochs=1)
+    users, items = TRAIN[EDGE].edge_index
+    walk = items[users == 0][TRAIN[EDGE].time[users == 0].argsort()].tolist()
+    with patch.object(Log, "without_each", autospec=True, side_effect=Log.without_each) as copies:
+        terms = contributions(model, 0, 5)
+    assert sum(len(call.args[1]) for call in copies.call_args_list) == 3
+    assert (terms[walk[:-3]] == 0).all()
+    assert (terms[walk[-3:]] != 0).all()
+    # Without the last item, the other events keep their distances, as in a shorter history.
+    shorter = model.recommend_from_history({0: walk[:-1]}, items=[5], exclude_seen=False).score[0]
+    assert terms[walk[-1]] == pytest.approx(model.score(0, 5)[0] - shorter, abs=1e-4)
 
 
 def test_the_ranker_never_learns_from_val():

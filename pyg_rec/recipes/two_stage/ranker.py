@@ -36,6 +36,8 @@ from pyg_rec.storage.weights import load_weights, weights_of
 _CPU_BLOCK, _GPU_BLOCK = 64, 512
 _MAX_SCORES = 8 * TILE_SCORES  # A block holds a score, or a neighbour's weight, for every node.
 _VARIANTS_AT_ONCE = 64
+# An explanation reads the whole history again for each item that it leaves out.
+_MAX_EXPLAIN_EVENTS, _MIN_EXPLAIN_ITEMS = 500_000, 20
 
 
 @register
@@ -179,7 +181,7 @@ class Ranker(BaseScorer):
         score = self._score_of(user, item)
         one = self.users.take(torch.tensor([user], device=self.device)).to(CPU)
         offset, terms = one.vectors - self._folded(one.rows), [torch.zeros(0)]
-        items = one.items if one.log is None else one.log.items.unique()
+        items = self._items_to_leave_out(one, item)
         for left_out in items.split(_VARIANTS_AT_ONCE) if len(items) else ():
             variants, kept = (left_out[:, None] != one.items).nonzero().unbind(1)
             pairs, shape = (variants, one.items[kept]), (len(left_out), self.size[1])
@@ -232,6 +234,24 @@ class Ranker(BaseScorer):
 
     def embeddings(self) -> Embeddings:
         return Embeddings(self.retriever.z_user, self.retriever.z_item, "retrieval")
+
+    def _items_to_leave_out(self, one: Users, item: int) -> Tensor:
+        """Return a user's items, or of a long history only the latest and the most similar."""
+        log = one.log
+        events = one.items if log is None else log.items
+        items, slots = events.unique(return_inverse=True)
+        count = max(_MAX_EXPLAIN_EVENTS // max(len(events), 1), _MIN_EXPLAIN_ITEMS)
+        if len(items) <= count:
+            return items
+        vectors = self.retriever.cosines.vectors
+        ranks = (-vectors[items] @ vectors[item]).argsort(stable=True).argsort()
+        ages = one.ages if log is None else log.ages
+        if ages is not None and ages.any():
+            latest = ages.new_zeros(len(items))
+            latest.scatter_reduce_(0, slots, ages, "amin", include_self=False)
+            ranks = ranks.minimum(latest.argsort(stable=True).argsort())
+        ranks[items == item] = -1  # Its own views and purchases count, whatever its embedding is.
+        return items[ranks.argsort(stable=True)[:count]]
 
     def _block_size(self) -> int:
         size = _CPU_BLOCK if self.device == CPU else _GPU_BLOCK
