@@ -24,6 +24,7 @@ from pyg_rec.serving import Recommender
 _POLL_SECONDS = 0.2
 _RETRY_SECONDS = 30
 _WARM_USERS = 16
+_WARM_SECONDS = 30  # After this long, a new model serves while its warm-up goes on.
 
 _log = logging.getLogger(__name__)
 
@@ -51,17 +52,14 @@ class WatchedModel:
         self.current = self._load()
 
     def start(self) -> None:
-        """Start a thread that watches the file."""
+        """Start a thread that watches the file, and one that finishes the model's warm-up."""
 
         def watch() -> None:
-            try:
-                _warm_graph(self.current.model)
-            except Exception as error:  # The model can still recommend, so keep watching.
-                _log.warning("this model may fail on histories and /explain: %s", one_line(error))
             while True:
                 time.sleep(_POLL_SECONDS)
                 self.poll()
 
+        _warm_in_background(self.current.model, wait_seconds=0)
         Thread(target=watch, name="pyg_rec-reload", daemon=True).start()
 
     def poll(self) -> None:
@@ -78,7 +76,8 @@ class WatchedModel:
     def _reload(self) -> None:
         try:
             loaded = self._load()
-            _warm_graph(loaded.model)
+            if failure := _warm_in_background(loaded.model, _WARM_SECONDS):
+                raise failure
         except Exception as error:  # After any failure, the old model keeps serving.
             if isinstance(error, MemoryError | OSError):  # These can clear up without a new file.
                 self._retry_at = time.monotonic() + _RETRY_SECONDS
@@ -132,6 +131,23 @@ def _warm(model: Recommender, faiss: bool) -> None:
     _try_each(calls)
 
 
+def _warm_in_background(model: Recommender, wait_seconds: float) -> Exception | None:
+    """Run ``_warm_graph`` in a thread, and return its error if it fails within ``wait_seconds``."""
+    errors: list[Exception] = []
+
+    def warm() -> None:
+        try:
+            _warm_graph(model)
+        except Exception as error:
+            errors.append(error)
+            _log.warning("this model may fail on histories and /explain: %s", one_line(error))
+
+    thread = Thread(target=warm, name="pyg_rec-warm-up", daemon=True)
+    thread.start()
+    thread.join(wait_seconds)
+    return errors.pop() if errors else None
+
+
 def _warm_graph(model: Recommender) -> None:
     """Make the calls that may build the graph and import PyG. The port opens before they end."""
     user, item = _known_pair(model)
@@ -143,7 +159,10 @@ def _warm_graph(model: Recommender) -> None:
 
 
 def _known_pair(model: Recommender) -> Any:
-    lists = model.recommend(model.user_ids[:_WARM_USERS], k=1, exclude_seen=False)
+    """Return a user with at most the median number of items, so not a bot, and their top item."""
+    lengths = model._seen.row_lengths().numpy()
+    users = (-lengths).argsort(kind="stable")[(lengths > 0).sum() // 2 :][:_WARM_USERS]
+    lists = model.recommend(model.user_ids[users], k=1, exclude_seen=False)
     return lists.sort_values("fallback", kind="stable")[["user", "item"]].to_numpy()[0]
 
 

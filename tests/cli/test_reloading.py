@@ -3,7 +3,9 @@
 import gc
 import weakref
 from pathlib import Path
+from threading import Event
 
+import pandas as pd
 import pytest
 
 import pyg_rec
@@ -90,6 +92,33 @@ def test_a_reload_that_ran_out_of_memory_is_retried(file, monkeypatch):
         patch.setattr(pyg_rec, "load", no_room)
         assert after_two_polls(watched) == ("ease", "MemoryError")
     assert after_two_polls(watched) == ("popularity", None)
+
+
+def test_the_warm_up_does_not_use_the_heaviest_user(file, monkeypatch):
+    rows = [("bot", item) for item in range(9)] + [(user, 1) for user in "abc"] + [("a", 2)]
+    graph = pyg_rec.read_interactions(pd.DataFrame(rows, columns=["user", "item"]), verbose=False)
+    watched, explained = WatchedModel(file, "cpu"), []
+    pyg_rec.fit(graph, "popularity", progress=False).save(file)
+    monkeypatch.setattr(pyg_rec.Recommender, "explain", lambda _, user, __: explained.append(user))
+    assert after_two_polls(watched) == ("popularity", None)
+    assert explained in (["b"], ["c"])
+
+
+def test_a_slow_warm_up_does_not_hold_up_a_reload(file, monkeypatch):
+    watched, release, ended = WatchedModel(file, "cpu"), Event(), []
+    monkeypatch.setattr(reloading, "_WARM_SECONDS", 0.01)
+    monkeypatch.setattr(reloading, "_warm_graph", lambda _: ended.append(release.wait(10)))
+    write(file, "popularity")
+    assert after_two_polls(watched) == ("popularity", None)
+    assert not ended
+    release.set()
+
+
+def test_a_model_whose_warm_up_crashes_is_not_served(file, monkeypatch):
+    watched = WatchedModel(file, "cpu")
+    monkeypatch.setattr(pyg_rec.Recommender, "explain", lambda *_: 1 / 0)
+    write(file, "popularity")
+    assert after_two_polls(watched) == ("ease", "division by zero")
 
 
 def test_a_new_model_without_faiss_support_is_served_with_a_warning(file, caplog):
