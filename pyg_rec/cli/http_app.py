@@ -4,6 +4,7 @@ import asyncio
 import hmac
 import logging
 import warnings
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from typing import Annotated
@@ -16,8 +17,10 @@ from pyg_rec.cli.http_json import CALLS, Call, Json, TooLargeError, decode, enco
 from pyg_rec.cli.messages import one_line
 from pyg_rec.cli.reloading import WatchedModel
 
-# Enough that a slow request holds up no other. More would only compete for the GIL.
-_WORKERS = 4
+# Enough that one slow request holds up no other. More would only compete for the GIL.
+_RECOMMEND_WORKERS, _OTHER_WORKERS = 4, 2
+_MAX_WAITING = 512
+_RETRY_AFTER = {"Retry-After": "1"}
 _MAX_MESSAGE_LENGTH = 500  # An error may quote the value that it refuses.
 _ROWS = {"type": "array", "items": {"type": "object"}}
 _REPLIES: dict[int | str, Json] = {
@@ -30,17 +33,36 @@ _REPLIES: dict[int | str, Json] = {
     400: {"description": "The body is not JSON."},
     413: {"description": "The request exceeds a limit, which `detail` states."},
     422: {"description": "A field is unknown, missing or invalid; `detail` says which."},
+    503: {"description": "The route's queue is full, or the server is shutting down."},
 }
 
 _log = logging.getLogger(__name__)
 _request_warnings: ContextVar[list[str] | None] = ContextVar("warnings", default=None)
 
 
+class _Queue:
+    """The threads of one route and the requests that wait for them, apart from other routes'."""
+
+    def __init__(self, workers: int) -> None:
+        self._threads = ThreadPoolExecutor(workers, thread_name_prefix="pyg_rec-request")
+        self._free_threads = asyncio.Semaphore(workers)
+        self._places = asyncio.Semaphore(workers + _MAX_WAITING)
+
+    async def run(self, request: Request, answer: Callable[[], Response]) -> Response:
+        # uvicorn stops reading after a large body. This makes it read on, and so notice a hang-up.
+        await _require_client(request)
+        if self._places.locked():
+            detail = f"{_MAX_WAITING} requests are already waiting for this route; try again later"
+            raise HTTPException(503, detail, _RETRY_AFTER)
+        async with self._places, self._free_threads:
+            await _require_client(request)
+            return await asyncio.get_running_loop().run_in_executor(self._threads, answer)
+
+
 def build_app(
     watched: WatchedModel, token: bytes | None, *, max_rows: int, max_bytes: int
 ) -> FastAPI:
     app = FastAPI(title="pyg-rec", version=pyg_rec.__version__, redoc_url=None)
-    workers = ThreadPoolExecutor(_WORKERS, thread_name_prefix="pyg_rec-request")
     _send_warnings_to_clients()
 
     async def has_token(
@@ -65,14 +87,19 @@ def build_app(
         return _reply(200, content)
 
     def add_route(path: str, call: Call) -> None:
+        queue = _Queue(_RECOMMEND_WORKERS if path == "/recommend" else _OTHER_WORKERS)
+
         # The route reads its own body. FastAPI would read one of any length, before the token is
         # checked, and would validate it on the thread that answers /health.
         async def route(request: Request) -> Response:
             if request.scope["query_string"]:
                 raise HTTPException(422, "send the arguments in the JSON body, not in the URL")
-            body = await _read_body(request, max_bytes)
-            loop = asyncio.get_running_loop()
-            return await loop.run_in_executor(workers, _answer, watched, call, body, max_rows)
+            try:
+                body = await _read_body(request, max_bytes)
+                return await queue.run(request, lambda: _answer(watched, call, body, max_rows))
+            except asyncio.CancelledError:  # uvicorn's time limit for a shutdown has passed.
+                detail = "the server shut down before it could answer; try again"
+                raise HTTPException(503, detail, _RETRY_AFTER) from None
 
         content = {"application/json": {"schema": call.schema(), "example": call.example}}
         app.post(
@@ -87,6 +114,11 @@ def build_app(
     for path, call in CALLS.items():
         add_route(path, call)
     return app
+
+
+async def _require_client(request: Request) -> None:
+    if await request.is_disconnected():
+        raise HTTPException(400, "the connection closed before the request's turn came")
 
 
 async def _read_body(request: Request, max_bytes: int) -> bytes:

@@ -20,6 +20,7 @@ import pandas as pd
 import pytest
 
 import pyg_rec
+from pyg_rec.cli import http_app
 from pyg_rec.cli.http_app import build_app
 from pyg_rec.cli.http_json import CALLS
 from pyg_rec.cli.reloading import WatchedModel
@@ -29,17 +30,28 @@ from tests.helpers import random_mask
 
 TOKEN, MAX_ROWS, MAX_BYTES = "a-token", 2000, 50_000
 LARGE = 2**62 + 1
-# Gives /similar one request that lasts until the test ends it, and one that fails.
+# Gives /similar a request that lasts until the test ends it, one that fails, and one that leaves a
+# file. The first warm-up never ends, which must not stop the server from reloading.
 PLUGIN = """
 import functools, pathlib, time, pyg_rec
-real = pyg_rec.Recommender.similar_items
+from pyg_rec.cli import reloading
+real, warm_graph = pyg_rec.Recommender.similar_items, reloading._warm_graph
+
+def stuck(model):
+    reloading._warm_graph = warm_graph
+    time.sleep(3600)
+
+reloading._warm_graph = stuck
 
 @functools.wraps(real)
 def similar_items(self, items=None, **options):
     if items == ["broken"]:
         raise RuntimeError("a private cause")
+    if items == ["abandoned"]:
+        pathlib.Path("abandoned").touch()
     if items == ["slow"]:
-        pathlib.Path("working").touch()
+        with open("working", "a") as file:
+            file.write("x")
         while pathlib.Path("working").exists():
             time.sleep(0.01)
     return real(self, items, **options)
@@ -280,17 +292,55 @@ def test_the_openapi_page_has_every_argument_and_examples_that_work(server):
         assert server.ask(path, **body["example"])["results"]
 
 
-def test_a_slow_request_does_not_block_other_requests(server):
-    with ThreadPoolExecutor(1) as pool:
-        slow = pool.submit(server.ask, "/similar", items=["slow"])
-        wait_for((server.folder / "working").exists)
+def test_a_busy_route_blocks_no_other_and_skips_requests_whose_client_has_gone(server):
+    working, body = server.folder / "working", '{"items": ["abandoned"]}'
+    head = f"POST /similar HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {TOKEN}\r\n"
+    with ThreadPoolExecutor(2) as pool:
+        slow = [pool.submit(server.ask, "/similar", items=["slow"]) for _ in range(2)]
         try:
+            wait_for(lambda: working.exists() and working.read_text() == "xx")
+            with socket.create_connection(("127.0.0.1", server.client.base_url.port)) as client:
+                client.sendall(f"{head}Content-Length: {len(body)}\r\n\r\n{body}".encode())
+                assert server.ask("/recommend", users="c3")["results"]
             assert server.health()["status"] == "ok"
             assert server.ask("/recommend", users="c3")["results"]
-            assert not slow.done()
+            assert not any(request.done() for request in slow)
         finally:
-            (server.folder / "working").unlink()
-        assert slow.result()["results"]
+            working.unlink()
+        assert all(request.result()["results"] for request in slow)
+    assert server.ask("/similar", items=["sku4"])["results"]
+    assert not (server.folder / "abandoned").exists()
+
+
+def test_a_full_queue_and_a_shutdown_give_503_and_other_routes_still_answer(server, monkeypatch):
+    async def ask(app):
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(app)) as client:
+
+            def post(path, **body):
+                return asyncio.create_task(client.post(f"http://localhost{path}", json=body))
+
+            slow = [post("/audience", items="sku4", k=1) for _ in range(6)]
+            [full], admitted = await asyncio.wait(slow, return_when=asyncio.FIRST_COMPLETED)
+            assert (await post("/recommend", users="c3")).status_code == 200
+            for request in admitted:
+                request.cancel()  # As uvicorn does when the time for a shutdown is up.
+            cancelled = await asyncio.gather(*admitted)
+            release.set()
+            assert (await post("/audience", items="sku4", k=1)).status_code == 200
+            return full.result(), *cancelled
+
+    def answer(watched, call, *rest, real=http_app._answer):
+        assert call.method != "audience" or release.wait(10)
+        return real(watched, call, *rest)
+
+    release = Event()
+    monkeypatch.setattr(http_app, "_MAX_WAITING", 3)
+    monkeypatch.setattr(http_app, "_answer", answer)
+    app = build_app(WatchedModel(server.file, "cpu"), None, max_rows=10, max_bytes=100)
+    causes = ["3 requests are already waiting"] + ["shut down"] * 5
+    for reply, cause in zip(asyncio.run(ask(app)), causes, strict=True):
+        assert (reply.status_code, reply.headers["Retry-After"]) == (503, "1")
+        assert cause in reply.json()["detail"]
 
 
 def test_an_internal_error_is_logged_and_hidden_from_the_client(server):
