@@ -70,7 +70,7 @@ def test_the_shop_page_runs_as_written(tmp_path, monkeypatch, capsys):
     events, products = pd.read_csv("events.csv"), pd.read_csv("products.csv", index_col="sku")
 
     unsold = len(products) - events.sku[events.event == "purchase"].nunique()
-    assert re.search(rf"^new items +{unsold}$", step("info"), re.MULTILINE)
+    assert re.search(rf"^cold-start items +{unsold}$", step("info"), re.MULTILINE)
     assert re.search(r"popularity.*recall@10.*ndcg@10", step("fit"), re.DOTALL)
 
     comparison = step("compare")

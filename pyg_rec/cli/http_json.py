@@ -58,15 +58,25 @@ def _per_user(name: str, value: Any, optional: Collection[str] = ()) -> Any:
     if not isinstance(value, list):
         raise TypeError(f"{name} must map each user to their items, got {_shown(value)}")
     value = [_without_nulls(row, optional) for row in value]
-    given = value[0] if value and isinstance(value[0], dict) else ()
-    keys = ["user", "item", *(key for key in optional if key in given)]
+    ids = {"user", "item"}
     for row in value:
-        if not (isinstance(row, dict) and row.keys() == set(keys)):
-            raise ValueError(
-                f"each row of {name} must have exactly the keys {json.dumps(keys)}, got "
-                f"{_shown(row)}"
+        if not (isinstance(row, dict) and ids <= row.keys() <= {*ids, *optional}):
+            others = (
+                f", and may have {json.dumps(list(optional))}" if optional else " and no others"
             )
-    columns = {key: [_one_id(name, row[key], f"the {key}") for row in value] for key in keys}
+            raise ValueError(
+                f'each row of {name} must have the keys ["user", "item"]{others}; got {_shown(row)}'
+            )
+    if len({"time" in row for row in value}) > 1:
+        raise ValueError(
+            f"only some rows of {name} have a time; give every row one, or give none and send the "
+            "rows from oldest to newest"
+        )
+    keys = ["user", "item", *(key for key in optional if any(key in row for row in value))]
+    columns = {
+        key: [_one_id(name, row[key], f"the {key}") if key in row else None for row in value]
+        for key in keys
+    }
     # pandas would round large integers if one float were among them.
     return pd.DataFrame(columns | {key: as_ids(columns[key]) for key in ("user", "item")})
 
@@ -75,6 +85,14 @@ def _without_nulls(row: Any, optional: Collection[str]) -> Any:
     if not isinstance(row, dict):
         return row
     return {key: cell for key, cell in row.items() if cell is not None or key not in optional}
+
+
+def _with_defaults(history: pd.DataFrame, model: Recommender) -> pd.DataFrame:
+    """A row that lacks a key means what it would mean if all rows lacked it."""
+    defaults = {"weight": 1, "event": next(iter(model._state.task.targets), "")}
+    for key in defaults.keys() & set(history.columns):
+        history[key] = history[key].astype(object).where(history[key].notna(), defaults[key])
+    return history
 
 
 def _shown(value: Any) -> str:
@@ -188,6 +206,8 @@ class Call:
             for name, value in body.items()
             if value is not None or name in self._required  # Clients send unset fields as null.
         }
+        if isinstance(history := arguments.get("history"), pd.DataFrame):
+            arguments["history"] = _with_defaults(history, model)
         if self.subjects:
             _check_size(self.subjects, self._defaults | arguments, model, max_rows)
         return arguments

@@ -41,6 +41,7 @@ def info(
     """
     import_libraries()
     from pyg_rec.cli.sources import is_stored, load_source
+    from pyg_rec.data.reading.report import discontinued_note
 
     if len(source) == 1 and is_stored(source[0]):
         for name in table.given():
@@ -53,6 +54,8 @@ def info(
         return
     summary.pop("warnings", None)  # They were shown as the table was read.
     notes = summary.pop("doubts", [])
+    if summary.get("item_table", {}).get("without_row"):
+        notes = [*notes, discontinued_note()]
     for name in [key for key in ("item_table", "user_table") if key in summary]:
         summary |= _table_lines(name.removesuffix("_table"), summary.pop(name))
     for name, value in summary.items():
@@ -129,7 +132,8 @@ def _table_lines(side: str, table: Summary) -> Summary:
     lines[f"{side} features"] = grouped_columns(table["features"]) or "none"
     lines[f"other {side} columns"] = grouped_columns(table["left_out"]) or None
     lines[f"{side}s with features"] = table["with_features"]
-    lines[f"new {side}s"] = table["without_interactions"]
+    lines[f"cold-start {side}s"] = table["without_interactions"]
+    lines[f"{side}s not in the table"] = table.get("without_row") or None
     return {name: value for name, value in lines.items() if value is not None}
 
 

@@ -68,15 +68,15 @@ def update(
         )
     check_out(out, *rows, *plugin_files(plugins))
     import_libraries(plugins)
+    from pyg_rec.cli.new_rows import read_new_rows
     from pyg_rec.cli.saved_flags import saved_options
-    from pyg_rec.cli.sources import read_table
-    from pyg_rec.data.graph import EDGE, is_ordered
+    from pyg_rec.data.graph import EDGE, has_log, is_ordered
     from pyg_rec.data.reading.table import NoRowsError
 
     old = pyg_rec.load(model_file, device=device)
     like = saved_options(old, ignore_saved)
     readers: dict[str, Callable[[], Any]] = {
-        "new_rows": lambda: read_table(rows, of_log, quiet=quiet, like=like) if rows else None,
+        "new_rows": lambda: read_new_rows(rows, of_log, like, quiet=quiet) if rows else None,
         "items": lambda: _read_rows_of("item", old, table, quiet, ignore_saved),
         "users": lambda: _read_rows_of("user", old, table, quiet, ignore_saved),
     }
@@ -103,11 +103,20 @@ def update(
         with naming_flags(new_rows="the new table"):
             new = old.update(**added, seed=seed, progress=not quiet, **training)
     save_model(new, out)
+    before, after = (_num_rows(model) for model in (old, new))
     echo(
         f"saved {out}, with {len(new.user_ids) - len(old.user_ids):,} new users, "
         f"{len(new.item_ids) - len(old.item_ids):,} new items and "
-        f"{new._seen.num_entries - old._seen.num_entries:,} new interactions"
+        f"{after - before:,} new interactions{', counting every event' * has_log(old._graph)}"
     )
+
+
+def _num_rows(model: "Recommender") -> int:
+    """Count the events of a model that keeps its log, or else the distinct user-item pairs."""
+    from pyg_rec.data.graph import event_types
+
+    events = sum(model._graph[edge_type].num_edges for edge_type in event_types(model._graph))
+    return events or model._seen.num_entries
 
 
 def _read_rows_of(
@@ -115,7 +124,7 @@ def _read_rows_of(
 ) -> Any:
     """Return the rows of --items or --users as an Arrow table, read with this command's flags."""
     from pyg_rec.data.reading.node_tables import checked_features, with_id_column
-    from pyg_rec.data.reading.report import describe_table
+    from pyg_rec.data.reading.report import describe_table, discontinued_note
     from pyg_rec.serving.merging import read_new_table
 
     given = table.given()
@@ -132,6 +141,9 @@ def _read_rows_of(
     read = read_new_table(model._graph, side, source, features or None, **form)
     if not quiet:
         tell(describe_table(side, read.report | {"new": 0, "without_row": 0}))
+        # A table with most of the model's items is probably meant to replace the catalogue.
+        if side == "item" and 0 < (missing := read.report["without_row"]) < len(model.item_ids) / 2:
+            tell(f"note: the table lacks {missing:,} of the model's items; {discontinued_note()}")
     for warning in read.warnings:
         warnings.warn(warning, stacklevel=1)
     return with_id_column(read.rows.table, read.ids.ids[read.nodes])

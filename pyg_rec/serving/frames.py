@@ -72,6 +72,10 @@ def explanation_frame(
 def describe_rows(log: Log, task: Task) -> dict[int, str]:
     """Describe in words how often and how recently one user interacted with each item."""
     rows = pd.DataFrame({"item": log.items, "kind": log.kinds, "age": log.ages})
+    unit, latest = "basket", "in the latest basket"
+    if len(task.kinds) > 1:  # Every click has its own time, so these ages do not count orders.
+        unit, latest = "event", "with no event since"
+        rows["age"] = rows["age"].rank(method="min").astype(int) - 1
     words: dict[int, list[str]] = {}
     for (item, kind), count, age in (
         rows.groupby(["item", "kind"]).age.agg(["size", "min"]).itertuples()
@@ -80,7 +84,7 @@ def describe_rows(log: Log, task: Task) -> dict[int, str]:
             "once" if count == 1 else f"{count} times"
         )
         if log.ordered:
-            ago = f"{age} basket{'s' * (age > 1)} ago" if age else "in the latest basket"
-            text += f", {'last ' * (count > 1)}{ago}"
+            ago = f"{'last ' * (count > 1)}{age} {unit}{'s' * (age > 1)} ago"
+            text += f", {ago if age else latest}"
         words.setdefault(item, []).append(text)
     return {item: "; ".join(parts) for item, parts in words.items()}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
+import sys
 import warnings
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any
@@ -43,6 +44,7 @@ from pyg_rec.data.graph import (
 )
 from pyg_rec.data.ids import IdMap, extend_ids
 from pyg_rec.data.nodes import grow_nodes
+from pyg_rec.data.reading.files import is_local, rereadable
 from pyg_rec.data.reading.node_tables import (
     Features,
     NodeTable,
@@ -50,10 +52,13 @@ from pyg_rec.data.reading.node_tables import (
     read_node_table,
     with_id_column,
 )
-from pyg_rec.data.reading.report import has_numbered_users
+from pyg_rec.data.reading.notes import respelling_warning
+from pyg_rec.data.reading.report import describe, has_numbered_users
+from pyg_rec.data.reading.saved_options import options_for, read_later_rows
 from pyg_rec.data.reading.table import NoRowsError, shorten
 from pyg_rec.data.time_units import time_unit
 from pyg_rec.data.validation import check_graph
+from pyg_rec.serving.per_user import is_table
 
 if TYPE_CHECKING:
     from torch_geometric.data import HeteroData
@@ -63,6 +68,38 @@ _MANY = 20  # If this many ids arrive and all are new, the column is probably wr
 _LAST_BASKET = 2**53  # A larger id cannot be a basket's row number.
 _FINE_TIMES = 10**14  # Larger times count microseconds or less, and floats would round them.
 _OTHER_UNIT = 10  # Dates of one unit never differ by this factor.
+
+
+def read_new_rows(graph: HeteroData, source: Any, verbose: bool) -> HeteroData | None:
+    """Read a file or a frame as ``graph``'s own table was read. ``None`` means it has no rows."""
+    if not (is_local(source) or is_table(source)):
+        raise TypeError(
+            "new_rows must be a HeteroData, a frame or the path of a table, got "
+            f"{type(source).__name__}"
+        )
+    record = getattr(graph, "read_options", None)
+    try:
+        if isinstance(source, pd.DataFrame) and source.empty:  # It may have no columns either.
+            raise NoRowsError("the frame is empty")
+        with rereadable(source) as local:
+            saved = {} if record is None else options_for(local, record, {})
+            rows = read_later_rows(local, saved, {})
+    except NoRowsError as error:  # A quiet day should not stop a nightly job.
+        warnings.warn(f"{error}, so no interaction is added from it", stacklevel=4)
+        return None
+    except ValueError as error:
+        error.add_note("To pass reading options, give update the result of read_interactions.")
+        raise
+    if verbose:
+        print(describe(rows), file=sys.stderr)
+    if "time" in graph[EDGE] and not is_ordered(rows):
+        warnings.warn(
+            "the model has times, but new_rows lacks its time column, so each user's new rows "
+            "count as their latest basket; name that column as in the model's table, or pass the "
+            "result of read_interactions",
+            stacklevel=4,
+        )
+    return rows
 
 
 def merged_graph(graph: HeteroData, users: IdMap, items: IdMap, new_rows: HeteroData) -> HeteroData:
@@ -80,7 +117,9 @@ def merged_graph(graph: HeteroData, users: IdMap, items: IdMap, new_rows: Hetero
             arriving = arriving + int(numbers[abs(numbers) < _LAST_BASKET].max(initial=0))
         ids = extend_ids(known, arriving)
         places.append(ids.indices(arriving))
-        if len(ids) - len(known) == len(arriving) >= _MANY and not is_numbered:
+        if not is_numbered and (respelled := respelling_warning(node_type, known, ids)):
+            warnings.warn(respelled, stacklevel=4)
+        elif len(ids) - len(known) == len(arriving) >= _MANY and not is_numbered:
             warnings.warn(
                 f"the model knows none of the {len(arriving):,} {node_type}s in "
                 f"{named('new_rows')}, such as {arriving[:1].tolist()[0]!r}; its ids look like "
@@ -106,11 +145,16 @@ def merged_graph(graph: HeteroData, users: IdMap, items: IdMap, new_rows: Hetero
     if has_log(graph):
         task, old, new = Task.of(graph), all_rows(graph), _new_log_rows(graph, new_rows)
         pairs, merged = placed(new[EDGE].edge_index), without_log(merged)
-        kinds = {"kind": torch.cat([old[EDGE].kind, new[EDGE].kind])}
-        set_edges(merged, _joined_edges(old, new, pairs) | kinds)
+        joined = _joined_edges(old, new, pairs)
+        joined["kind"] = torch.cat([old[EDGE].kind, new[EDGE].kind])
+        _warn_of_repeated_rows(joined, old[EDGE].num_edges)
+        set_edges(merged, joined)
         merged, ones = from_rows(merged, task), pairs[:, task.is_target(new[EDGE].kind)]
     else:
-        set_edges(merged, _joined_edges(graph, new_rows, edges))
+        joined = _joined_edges(graph, new_rows, edges)
+        if "edge_weight" in joined:  # Otherwise a repeated row changes nothing.
+            _warn_of_repeated_rows(joined, graph[EDGE].num_edges)
+        set_edges(merged, joined)
         merged = merge_repeats(merged)
     if not has_labels(graph):
         return merged
@@ -251,6 +295,24 @@ def _joined_edges(graph: HeteroData, new_rows: HeteroData, new_edges: Tensor) ->
         dtype = old.time.dtype if is_exact else torch.float64
         edges["time"] = torch.cat([old.time.to(dtype), times.to(dtype)])
     return edges
+
+
+def _warn_of_repeated_rows(edges: dict[str, Tensor], num_old: int) -> None:
+    """Warn of rows after the first ``num_old`` that are among those, as when a job is run twice."""
+    if "time" not in edges:
+        return
+    times = edges["time"]
+    rows = (times >= times[num_old:].min()).nonzero()[:, 0]
+    keys = [*edges["edge_index"], times, *([edges["kind"]] if "kind" in edges else [])]
+    index = pd.MultiIndex.from_arrays([key[rows].numpy() for key in keys])
+    num_new = len(times) - num_old
+    if len(index) > num_new and (count := index[-num_new:].isin(index[:-num_new]).sum()):
+        warnings.warn(
+            f"{count:,} of the {num_new:,} rows of {named('new_rows')} are already in the model, "
+            f"with the same user, item{', event type' * ('kind' in edges)} and time, and now count "
+            "twice; if this table was added before, go back to the earlier model, or fit again",
+            stacklevel=5,
+        )
 
 
 def _times_after(latest: Tensor, new_rows: HeteroData) -> Tensor:

@@ -32,7 +32,7 @@ from pyg_rec.scoring.ranking import pair_scores
 from pyg_rec.scoring.scorer import scorer_on, scorer_on_or_warn
 from pyg_rec.serving.export import export_embeddings
 from pyg_rec.serving.lists import Lists
-from pyg_rec.serving.merging import merged_graph, with_tables
+from pyg_rec.serving.merging import merged_graph, read_new_rows, with_tables
 from pyg_rec.serving.requests import (
     ColumnNames,
     ExcludeSeen,
@@ -435,7 +435,7 @@ class Recommender:
             A frame with the columns ``source``, ``item`` and ``contribution``. Rows with the source
             ``"history"`` come first, from the largest contribution down. Any other rows name a
             remainder, such as ``"average user"``. If the data was read with ``event`` or
-            ``repeats``, a ``detail`` column has text such as "buy: 6 times, last 2 baskets ago".
+            ``repeats``, a ``detail`` column has text such as "buy: 6 times, last 2 events ago".
 
             The contributions sum to ``attrs["score"]``. ``attrs["exact"]`` is true if they are
             terms of the model's own formula, and false if they are estimates. ``attrs["fallback"]``
@@ -460,7 +460,7 @@ class Recommender:
     @training_mode()
     def update(
         self,
-        new_rows: HeteroData | None = None,
+        new_rows: Any = None,
         *,
         items: Any = None,
         users: Any = None,
@@ -475,17 +475,20 @@ class Recommender:
         ``items`` or ``users`` is given, nothing is trained.
 
         Args:
-            new_rows: A graph of only the new interactions, such as ``read_interactions`` returns.
-                It may have new users and items.
-            items: New or changed rows of the catalogue, as a frame or the path of a file.
+            new_rows: Only the new interactions, which may have new users and items. A frame or the
+                path of a file is read with the options of the model's own table, and one with no
+                rows only gives a warning. For other options, pass a graph from
+                ``read_interactions``.
+            items: New or changed rows of the catalogue, as a frame or the path of a file. No item
+                is ever removed, so keep discontinued ones out with ``recommend(items=...)``.
             users: New or changed rows of the table of users, as a frame or the path of a file.
             epochs: The number of further epochs, for a model that is trained by gradient descent.
                 The default is about a seventh of its recipe's ``epochs``.
             seed: The seed for the batches and dropout.
-            progress: Whether to show a progress bar on standard error.
+            progress: Whether to show a summary of the rows and a progress bar on standard error.
 
         Returns:
-            A new ``Recommender`` on the same device, in which existing ids keep their indices. The
+            A ``Recommender`` on the same device, in which existing ids keep their indices. The
             original model is unchanged.
 
         Example:
@@ -494,7 +497,7 @@ class Recommender:
             >>> log = {"user": [1, 1, 2, 2, 3], "item": ["tea", "jam", "jam", "rye", "tea"]}
             >>> model = pyg_rec.fit(pyg_rec.read_interactions(pd.DataFrame(log)), "ease", l2=1.0)
             >>> today = pd.DataFrame({"user": [4, 4], "item": ["tea", "egg"]})
-            >>> model.update(pyg_rec.read_interactions(today))
+            >>> model.update(today)
             Recommender('ease', users=4, items=4)
         """
         check_count("seed", seed, minimum=0)
@@ -507,6 +510,11 @@ class Recommender:
                 f"{argument('epochs', epochs)} does not apply: with no new interactions, nothing "
                 "is trained"
             )
+        if new_rows is not None and not hasattr(new_rows, "edge_stores"):
+            new_rows = read_new_rows(self._graph, new_rows, progress)
+            if new_rows is None and items is None and users is None:
+                return self
+            epochs = None if new_rows is None else epochs
         # The tables come first, so that their ids count as known.
         graph = with_tables(self._graph, items, users)
         if new_rows is not None:
@@ -628,7 +636,7 @@ class _Pair(Recommender):
 
     def update(
         self,
-        new_rows: HeteroData | None = None,
+        new_rows: Any = None,
         *,
         items: Any = None,
         users: Any = None,

@@ -1,9 +1,11 @@
 """A caller's ids and options, checked and turned into indices."""
 
+import re
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
+from os import PathLike
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -27,6 +29,9 @@ ExcludeSeen: TypeAlias = bool | Literal["auto"]
 # Item ids that apply to all users, or separate ids for each user.
 ItemFilter: TypeAlias = Iterable[Any] | Mapping[Any, Iterable[Any]] | pd.DataFrame
 ColumnNames: TypeAlias = str | Iterable[str]
+_TABLE_FILE = re.compile(
+    r"(?i)\.([ct]sv|txt|dat|parquet|pq|feather|arrow|xls.?|ods|jsonl?|gz|zip)$"
+)
 _FILTERS = {
     True: ("items", "the lists are empty", "allowed"),
     False: ("exclude", "nothing is blocked", "excluded"),
@@ -110,13 +115,23 @@ def filters_of(
             allowed[indices[indices >= 0]] = allows
         unknown += int((indices < 0).sum())
         if len(indices) and indices.max() < 0:
-            warnings.warn(
-                f"{result}, since the model knows none of the {len(indices):,} {kind} {side}s; "
-                f"its ids look like {items.ids[:1].tolist()[0]!r}, so check how yours are spelled",
-                stacklevel=5 if users is None else 6,
+            cause = _file_as_id(ids) or (
+                f"the model knows none of the {len(indices):,} {kind} {side}s; its ids look like "
+                f"{items.ids[:1].tolist()[0]!r}, so check how yours are spelled"
             )
+            warnings.warn(f"{result}, since {cause}", stacklevel=5 if users is None else 6)
     mask = None if allowed is None else torch.from_numpy(allowed)
     return Filters(mask, matrices.get(False), matrices.get(True), unknown)
+
+
+def _file_as_id(unknown: Any) -> str | None:
+    """Return what went wrong, if an unknown id seems to be the name of a file of ids."""
+    if isinstance(unknown, PathLike) or (isinstance(unknown, str) and _TABLE_FILE.search(unknown)):
+        return (
+            f"{str(unknown)!r} is taken as one id, and is not read as a file; pass the file's ids "
+            "instead, such as a column of pandas.read_csv(path, dtype=str)"
+        )
+    return None
 
 
 def saved_names(state: "ModelState") -> dict[str, str]:
@@ -138,6 +153,8 @@ def look_up(known: IdMap, asked: Any) -> tuple[Any, np.ndarray]:
     indices = known.indices(asked).numpy()
     if indices.min(initial=0) >= 0:
         return own.take(indices), indices
+    if cause := _file_as_id(asked):
+        warnings.warn(cause, stacklevel=5)
     asked = as_ids(asked)
     return id_array(asked if known.ids.dtype == np.int64 else asked.astype(TEXT)), indices
 

@@ -107,44 +107,38 @@ def _table_rows(table: Any, state: "ModelState", name: str) -> HistoryRows:
         raise TypeError(f"{name} needs the columns user and item; it has {', '.join(names)}")
     # A visitor may be called "guest" here, even if the training table left that user out.
     options: dict[str, Any] = {**columns, "layout": "long", "repeats": True, "drop_users": None}
-    if state.read_options is not None:
-        options |= options_for(table, state.read_options, options)
-    graph = _read(table, name, options.pop("day_first", None), options)
+    record = state.read_options
+    remembered = {} if record is None else options_for(table, record, options)
+    graph = _read(table, name, remembered, options)
     ids = {role: columns[role] for role in ("user", "item")}
-    users = read_pairs(table, ids, item_separator=options.get("item_separator")).users
+    users = read_pairs(table, ids, item_separator=remembered.get("item_separator")).users
     if graph is None:
         return history_rows(dict.fromkeys(users, ()), state, name)
     return _graph_rows(graph, state, name, users)
 
 
 def _read(
-    table: Any, name: str, usual_day_first: bool | None, options: dict[str, Any]
+    table: Any, name: str, saved: dict[str, Any], given: dict[str, Any]
 ) -> "HeteroData | None":
     """Return the table's graph, or ``None`` if no row is left."""
-    from pyg_rec.data.reading import read_interactions
     from pyg_rec.data.reading.dates import DayOrderError
-    from pyg_rec.data.reading.events import NoTargetError
+    from pyg_rec.data.reading.saved_options import read_later_rows
     from pyg_rec.data.reading.table import NoRowsError
 
-    changes: dict[str, Any]
     try:
-        return read_interactions(table, **options, verbose=False)
+        return read_later_rows(table, saved, given)
     except NoRowsError:
         return None
-    except NoTargetError:  # The rows may all be views, which have no ratings.
-        changes = dict.fromkeys(("target", "rating", "min_rating"))
     except DayOrderError:
-        if usual_day_first is None or "day_first" in options:
-            raise ValueError(
-                f"the dates in {name} do not show whether the day or the month comes first; write "
-                "them with the year first, as in 2024-03-01"
-            ) from None
-        changes = {"day_first": usual_day_first}
+        raise ValueError(
+            f"the dates in {name} do not show whether the day or the month comes first; write "
+            "them with the year first, as in 2024-03-01"
+        ) from None
     except ValueError:
-        if options.get("time_format") is None:
+        if saved.get("time_format") is None:
             raise
-        changes = {"time_format": None}  # A program sends ISO dates, whatever the export had.
-    return _read(table, name, usual_day_first, options | changes)
+    # A program sends ISO dates, whatever the export had.
+    return _read(table, name, saved | {"time_format": None}, given)
 
 
 def _graph_rows(

@@ -94,7 +94,7 @@ def test_large_integer_ids_are_not_rounded_in_an_explanation():
         (lambda m: m.score(None, "i01"), ValueError, "the user is None"),
         (lambda m: m.explain("?", "i01"), KeyError, r"the user '\?'"),
         (lambda m: m.explain("u01", ["i01", "i02"]), ValueError, "item must be one id, got 2"),
-        (lambda m: m.update(ROWS), TypeError, "new_rows must be a HeteroData"),
+        (lambda m: m.update({"u01": ["i01"]}), TypeError, "new_rows must be a HeteroData"),
         (lambda m: m.update(graph_of(ROWS), epochs=2), ValueError, "epochs=2 does not apply"),
     ],
 )

@@ -19,7 +19,11 @@ _MAX_SPELLINGS = 20 * MAX_KINDS
 
 
 class NoTargetError(ValueError):
-    """No row has the event type that is to be predicted."""
+    """No row has an event type that is to be predicted. ``found`` has the targets that occur."""
+
+    def __init__(self, message: str, found: Iterable[str] = ()) -> None:
+        super().__init__(message)
+        self.found = list(found)
 
 
 def read_kinds(rows: Rows, drop_invalid: bool) -> tuple[np.ndarray, list[str]]:
@@ -63,7 +67,8 @@ def chosen_targets(target: Any, names: list[str]) -> list[str]:
     if missing := [one for one in targets if one not in names]:
         raise NoTargetError(
             f"{named('target')} is {missing[0]!r}, but no row has that event type; the event types "
-            f"are {', '.join(names)}"
+            f"are {', '.join(names)}",
+            [one for one in targets if one in names],
         )
     return targets
 

@@ -1,14 +1,16 @@
 """The local files that a source names, and their text."""
 
+import codecs
 import glob
 import io
 import os
 import re
 import shutil
 import sys
+import warnings
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO, Any
@@ -78,6 +80,8 @@ def text_blocks(
     path: Path, encoding: str, size: int = 0, max_line: int = MAX_LINE
 ) -> Iterator[str]:
     """The file's whole lines, about ``size`` characters at a time."""
+    if encoding != "utf-8" and peek(path)[1].startswith(codecs.BOM_UTF8):
+        encoding = "utf-8"  # The file says so itself, and one encoding is given for several files.
     with _opened(path) as (_, file):
         try:
             text = io.TextIOWrapper(file, encoding)
@@ -90,18 +94,33 @@ def text_blocks(
                     )
                 if len(rest := text.readline(max_line)) == max_line:
                     raise ValueError(f"it has a line past the limit of {max_line:,} characters")
+                if encoding != "utf-8":
+                    _warn_if_utf8(path, block + rest, encoding)
                 # Files that were joined end to end each bring their byte-order mark.
                 block = (block + rest).removeprefix("\ufeff").replace("\n\ufeff", "\n")
                 yield block if block.endswith("\n") else block + "\n"
         except (LookupError, TypeError):
             raise ValueError(f"unknown encoding {encoding!r}; try 'utf-8' or 'cp1252'") from None
         except UnicodeError as error:
+            other = "cp1252" if encoding == "utf-8" else "utf-8"
             raise ValueError(
                 f"it is not {encoding} text ({getattr(error, 'reason', error)}); pass the encoding "
-                f"that it was saved in, such as {argument('encoding', 'cp1252')} or "
+                f"that it was saved in, such as {argument('encoding', other)} or "
                 f"{argument('encoding', 'utf-16')}. If it is not a text file, give it the suffix "
                 "of its format, such as .xlsx"
             ) from None
+
+
+def _warn_if_utf8(path: Path, text: str, encoding: str) -> None:
+    """A single-byte encoding accepts nearly any bytes, so reading UTF-8 with it raises no error."""
+    with suppress(UnicodeError):
+        if len(raw := text.encode(encoding)) == len(text) and raw.decode() != text:
+            warnings.warn(
+                f"{path.name} is UTF-8 text, so reading it as {encoding} garbles its accented "
+                f"letters; pass {argument('encoding', 'utf-8')}, or save the file with a "
+                "byte-order mark (Excel's 'CSV UTF-8'), which overrides a given or saved encoding",
+                stacklevel=1,
+            )
 
 
 @contextmanager

@@ -21,6 +21,7 @@ from pyg_rec.data.reading.cells import is_blank, matching
 from pyg_rec.data.reading.columns import describe_columns, find_column, id_columns, matches
 from pyg_rec.data.reading.features import FeatureReader, tidy
 from pyg_rec.data.reading.files import is_local, rereadable
+from pyg_rec.data.reading.notes import respelling_warning
 from pyg_rec.data.reading.roles import (
     infer_role,
     is_row_numbers,
@@ -192,6 +193,8 @@ def read_node_table(
             f"the log's look like {known.ids[:1].tolist()[0]!r}; check how they are spelled, or "
             f"name another id column with {_naming_id(node_type, 'NAME')}"
         )
+    elif respelled := respelling_warning(node_type, known, all_ids):
+        reader.warnings.append(respelled)
     day_first = reader.request.inferred.get("day_first")
     form = replace(
         form,

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pyg_rec._wording import argument
-from pyg_rec.data.ids import TEXT
+from pyg_rec.data.ids import TEXT, IdMap
 from pyg_rec.data.reading.cells import distinct, is_blank, is_text, matching
 from pyg_rec.data.reading.columns import matches
 from pyg_rec.data.reading.summary_rows import TOTAL
@@ -37,6 +37,7 @@ _PUNCTUATION = r"""['"\p{Pi}\p{Pf}\p{Pd}]"""  # Quotes and dashes, which editors
 _RATING = r"(?i)-?(10|\d)(\.\d)?|true|false"
 _RATINGS = 11  # The most values that a rating has.
 _FEW_WORDS = 5
+_MANY_RESPELLED = 0.1  # As a share of the new ids. A few may differ only in case by chance.
 
 
 def id_notes(role: str, ids: pd.Index, indices: np.ndarray) -> Iterator[str]:
@@ -65,6 +66,25 @@ def id_notes(role: str, ids: pd.Index, indices: np.ndarray) -> Iterator[str]:
             f"{role} ids such as {ids[0]!r} end in '.0', and results will show them so; to avoid "
             "that, export them as whole numbers"
         )
+
+
+def respelling_warning(role: str, known: IdMap, extended: IdMap) -> str | None:
+    """Return a warning if many of the ids that ``extended`` adds are known ids in other forms."""
+    if len(extended) == len(known) or extended.ids.dtype == np.int64:
+        return None
+    keys = extended.ids.astype(TEXT).str.strip().str.lower().str.removesuffix(".0").str.lstrip("0")
+    codes, count = pd.factorize(keys)[0], len(known)
+    # Codes count up by first appearance, so the known ids have the lowest.
+    alike = count + np.flatnonzero(codes[count:] <= codes[:count].max(initial=-1))
+    if len(alike) < _MANY_RESPELLED * (len(extended) - count):
+        return None
+    new, old = (shorten(extended.ids[at]) for at in (alike[0], (codes == codes[alike[0]]).argmax()))
+    return (
+        f"{len(alike):,} of the {len(extended) - count:,} new {role} ids look like other spellings "
+        f"of known ones, such as {new} for {old}, but count as different {role}s; if they are the "
+        "same, spell them in one way. A spreadsheet or pandas drops leading zeros, unless it reads "
+        "the ids as text"
+    )
 
 
 def rating_notes(table: Table, positions: dict[str, int]) -> Iterator[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from pyg_rec._wording import argument, named
+from pyg_rec._wording import argument, named, worded
 from pyg_rec.data.graph import EDGE, event_types, graph_size, has_log
 from pyg_rec.data.reading.columns import matches
 from pyg_rec.data.reading.rows import Rows, left_out_labels
@@ -107,7 +107,17 @@ def describe_table(side: str, report: dict[str, Any]) -> str:
         "other_rows": f"left out rows with no id, totals, or ids in {named(f'drop_{side}s')}",
     }
     lines += [f"{what}: {report[key]:,}" for key, what in counts.items() if report.get(key)]
+    if side == "item" and report.get("without_row"):
+        lines.append(discontinued_note())
     return "\n  ".join(lines)
+
+
+def discontinued_note() -> str:
+    allow_list = worded("its ids to recommend as items=", "it to recommend as --among")
+    return (
+        "items that are not in the catalogue can still be recommended; if they are discontinued, "
+        f"take today's catalogue and pass {allow_list}"
+    )
 
 
 def grouped_columns(labels: dict[str, str]) -> str:

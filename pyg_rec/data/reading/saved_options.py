@@ -1,12 +1,20 @@
-"""Decide which options of a model's training table apply to a table that is read later."""
+"""Read a later table with those options of a model's training table that apply to it."""
+
+from __future__ import annotations
 
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pyg_rec.data.reading.columns import matches
+from pyg_rec.data.reading.dates import DayOrderError
+from pyg_rec.data.reading.events import NoTargetError
 from pyg_rec.data.reading.header import named_row
+from pyg_rec.data.reading.interactions import read_interactions
 from pyg_rec.data.reading.sources import open_table
 from pyg_rec.data.reading.table import PAIRS, Request, Table
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
 
 Options = dict[str, Any]
 _FORM = ("encoding", "separator", "header", "sheet", "layout")
@@ -36,6 +44,29 @@ def options_for(source: Any, record: Options, given: Options) -> Options:
         if key in saved and role in found | given and not is_settled:
             found[key] = saved[key]
     return {key: value for key, value in found.items() if key not in given}
+
+
+def read_later_rows(source: Any, saved: Options, given: Options) -> HeteroData:
+    """Read a few new rows, which may lack a target event or a date that shows the order of days.
+
+    ``saved`` is what ``options_for`` returned, and ``given`` overrides it.
+    """
+    options = {key: value for key, value in saved.items() if key != "day_first"} | given
+    try:
+        graph = read_interactions(source, **options, verbose=False)
+    except DayOrderError:
+        if "day_first" in given or saved.get("day_first") is None:
+            raise
+        return read_later_rows(source, saved, given | {"day_first": saved["day_first"]})
+    except NoTargetError as error:
+        # Only target events need a weight or a rating: a view has none, and a refund's is negative.
+        unused = dict.fromkeys(("target", "weight", "rating", "min_rating"))
+        changes: Options = {"target": error.found} if error.found else unused
+        graph = read_later_rows(source, saved, given | changes)
+        if options.get("min_rating") is not None:  # It holds for these rows, as none is rated.
+            graph.read_options["arguments"]["min_rating"] = options["min_rating"]
+    graph.read_report.pop("unused_time_column", None)  # That advice concerns only validation.
+    return graph
 
 
 def _columns(table: Table, record: Options) -> Options:

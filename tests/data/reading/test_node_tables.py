@@ -73,6 +73,8 @@ def test_a_catalogue_gives_features_nodes_tags_and_a_report(capsys):
         "  left out of the features: url (URLs); ean (ids); shop (constant)",
         "  items in this table that have no interactions: 1",
         "  items in the log that are not in this table: 1",
+        "  items that are not in the catalogue can still be recommended; if they are discontinued, "
+        "take today's catalogue and pass its ids to recommend as items=",
     ]
 
 
