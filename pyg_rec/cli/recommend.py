@@ -280,14 +280,14 @@ def _length(k: int, everything: "pd.Index", allowed: Any) -> int:
 def _read_history(
     model: "Recommender", path: Path, table: HistoryOptions, ignore_saved: bool
 ) -> "HeteroData":
-    from pyg_rec.cli.new_rows import read_new_rows
     from pyg_rec.cli.rule_files import warn_of_unknown
     from pyg_rec.cli.saved_flags import saved_options
+    from pyg_rec.cli.sources import read_table
     from pyg_rec.data.ids import IdMap
 
     columns = {role: f"--{role}-column" for role in ("user", "item", "time", "weight", "event")}
     with naming_flags(**columns):
-        graph = read_new_rows([path], table, saved_options(model, ignore_saved), quiet=True)
+        graph = read_table([path], table, quiet=True, like=saved_options(model, ignore_saved))
     items = IdMap.of(graph, "item").ids
     warn_of_unknown(items, model._items.indices(items).numpy(), "item", path)
     return graph

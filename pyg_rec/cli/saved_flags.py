@@ -1,9 +1,7 @@
 """The flags that a model's training table was read with."""
 
-from pyg_rec.data.reading.saved_options import Options, options_for
+from pyg_rec.data.reading.saved_options import Options
 from pyg_rec.serving import Recommender
-
-__all__ = ["Options", "options_for", "saved_options"]
 
 
 def saved_options(model: Recommender, ignored: bool, *, without: str = "") -> Options | None:

@@ -1,12 +1,10 @@
 """Load the data that SOURCE, ``--val``, ``--test`` and ``--test-from`` name."""
 
 import glob
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
-from functools import partial
 from pathlib import Path
-from typing import Any
 
 from torch_geometric.data import HeteroData
 
@@ -17,13 +15,11 @@ from pyg_rec.api.timeline import Timeline
 from pyg_rec.cli.messages import as_flags, tell
 from pyg_rec.cli.options import HistoryOptions, TableOptions
 from pyg_rec.cli.outputs import check_not_read
-from pyg_rec.cli.saved_flags import Options, options_for
 from pyg_rec.data import EDGE, read_interactions
 from pyg_rec.data.graph import positive_pairs, with_labels
-from pyg_rec.data.reading.dates import DayOrderError
-from pyg_rec.data.reading.events import NoTargetError
 from pyg_rec.data.reading.files import rereadable
 from pyg_rec.data.reading.report import describe, has_numbered_users
+from pyg_rec.data.reading.saved_options import Options, options_for, read_later_rows
 from pyg_rec.datasets import SplitFolder
 from pyg_rec.datasets.catalogue import NAMES, named_dataset
 from pyg_rec.datasets.split_folder import read_pairs
@@ -117,7 +113,7 @@ def read_table(
 ) -> HeteroData:
     """Read a table to fit or, unless ``to_fit``, a table of new or held-out rows.
 
-    ``like`` records how a model's training table was read.
+    ``like`` records how a model's training table was read, and applies only to later rows.
     """
     for path in paths:
         if is_stored(path):
@@ -132,31 +128,16 @@ def read_table(
         tell(f"note: --min-interactions applies only to training data, and is ignored for {name}")
     with rereadable(paths[0] if len(paths) == 1 else [*paths]) as source:
         saved = {} if like is None else options_for(source, like, given)
-        day_first = saved.pop("day_first", None)
-        if not quiet and saved.keys() - {"user", "item", "rating"}:
-            tell(f"note: {name} is read as the model's table was, with {as_flags(saved)}")
-        read = partial(read_interactions, source, verbose=False, **saved, **given)
-        if not to_fit:
-            read = partial(_read_with_any_target, read)
-        try:
-            graph = read()
-        except DayOrderError:  # A short table may not show whether the day or the month is first.
-            if day_first is None:
-                raise
-            graph = read(day_first=day_first)
-    if not to_fit:  # The advice to name a time column concerns only validation.
-        graph.read_report.pop("unused_time_column", None)
+        shown = {key: value for key, value in saved.items() if key != "day_first"}
+        if not quiet and shown.keys() - {"user", "item", "rating"}:
+            tell(f"note: {name} is read as the model's table was, with {as_flags(shown)}")
+        if to_fit:
+            graph = read_interactions(source, verbose=False, **given)
+        else:
+            graph = read_later_rows(source, saved, given)
     if not quiet:
         tell(describe(graph))
     return graph
-
-
-def _read_with_any_target(read: Callable[..., HeteroData], **keywords: Any) -> HeteroData:
-    """Read new rows even if none has the target event type, as when all are views."""
-    try:
-        return read(**keywords)
-    except NoTargetError:
-        return read(**keywords, target=None)
 
 
 def check_has_users(held_out: HeteroData) -> None:

@@ -68,15 +68,15 @@ def update(
         )
     check_out(out, *rows, *plugin_files(plugins))
     import_libraries(plugins)
-    from pyg_rec.cli.new_rows import read_new_rows
     from pyg_rec.cli.saved_flags import saved_options
+    from pyg_rec.cli.sources import read_table
     from pyg_rec.data.graph import EDGE, has_log, is_ordered
     from pyg_rec.data.reading.table import NoRowsError
 
     old = pyg_rec.load(model_file, device=device)
     like = saved_options(old, ignore_saved)
     readers: dict[str, Callable[[], Any]] = {
-        "new_rows": lambda: read_new_rows(rows, of_log, like, quiet=quiet) if rows else None,
+        "new_rows": lambda: read_table(rows, of_log, quiet=quiet, like=like) if rows else None,
         "items": lambda: _read_rows_of("item", old, table, quiet, ignore_saved),
         "users": lambda: _read_rows_of("user", old, table, quiet, ignore_saved),
     }
