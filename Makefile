@@ -12,9 +12,11 @@ ADDONS := .venv/addons
 WITH_ADDONS := PYTHONPATH='$(abspath $(ADDONS))' $(BIN)/python
 # By default, xdist keeps the files with the fewest tests for last, and some of those are the slowest.
 IN_PARALLEL := -n 2 --dist loadfile --no-loadscope-reorder
+# These start torchrun, pip or Triton's interpreter, which takes longer than what they check.
+INTEGRATION := tests/training/distributed tests/plugin tests/gpu/test_kernel.py
 
-.PHONY: demo test test-pretend-gpu test-sparse test-releases test-installs test-floors
-.PHONY: lint reference bench bench-quick gpu test-gpu bench-gpu
+.PHONY: demo test test-integration test-pretend-gpu test-sparse test-releases test-installs
+.PHONY: test-floors lint reference bench bench-quick gpu test-gpu bench-gpu
 
 demo: .venv/.base
 	$(BIN)/python examples/demo.py
@@ -24,7 +26,10 @@ demo: .venv/.base
 # Many tests start a Python process, and each would compile the package if no bytecode is written.
 test: .venv/.dev
 	$(BIN)/python -m compileall -q pyg_rec
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q $(IN_PARALLEL)
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q $(IN_PARALLEL) $(INTEGRATION:%=--ignore=%)
+
+test-integration: .venv/.dev
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q $(IN_PARALLEL) $(INTEGRATION)
 
 # The CUDA tests, on a CPU that keeps track of where each tensor would be.
 test-pretend-gpu: .venv/.dev

@@ -46,6 +46,7 @@ def pytest_collection_finish():
     """torch and PyG leave a million lasting objects, which each full collection would scan."""
     gc.collect()
     gc.freeze()
+    gc.set_threshold(20_000)
     atexit.register(gc.unfreeze)  # Otherwise Triton reports its objects as leaked.
 
 

@@ -319,8 +319,8 @@ def fit_recipe(recipe: Recipe, graph: HeteroData, run: Run, metric: str) -> Fitt
     weights = graph[EDGE].get("edge_weight")
     if weights is not None and not recipe.uses_weights and (weights != weights[:1]).any():
         warnings.warn(
-            f"{recipe.display_name} ignores the interactions' weights, and counts each pair once; "
-            "to use them, fit a recipe such as ease or lightgcn-softmax",
+            f"{recipe.display_name} ignores the interactions' weights; to use them, fit a recipe "
+            "such as ease or lightgcn-softmax",
             stacklevel=5,
         )
     if run.validation is not None:
