@@ -68,7 +68,7 @@ class Model(nn.Module):
 
         Args:
             graph: The interaction graph.
-            edge_label_index: The pairs, of shape ``[2, pairs]``: user indices above item indices.
+            edge_label_index: The pairs, of shape ``[2, pairs]``, with users in row 0.
 
         Returns:
             The logits, of shape ``[pairs]``.

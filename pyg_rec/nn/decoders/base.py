@@ -18,7 +18,7 @@ class PairDecoder(Decoder):
         Args:
             z_user: The embeddings of all users, of shape ``[users, width]``.
             z_item: The embeddings of all items, of shape ``[items, width]``.
-            edge_label_index: The pairs, of shape ``[2, pairs]``: user indices above item indices.
+            edge_label_index: The pairs, of shape ``[2, pairs]``, with users in row 0.
 
         Returns:
             The logits, of shape ``[pairs]``.

@@ -103,7 +103,7 @@ class HeteroEncoder(Encoder):
 
         Args:
             graph: The interaction graph. If the encoder needs no features and no other edge types,
-                this may be an ``edge_index`` with user indices above item indices.
+                this may be an ``edge_index`` with users in row 0 and items in row 1.
             edge_weight: A weight for each edge, if ``graph`` is an ``edge_index``.
 
         Returns:

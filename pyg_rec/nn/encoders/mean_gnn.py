@@ -75,7 +75,7 @@ class MeanGNN(LayerStack):
         """Compute the embeddings of all users and items.
 
         Args:
-            graph: The interaction graph, or an ``edge_index`` with user indices above item indices.
+            graph: The interaction graph, or an ``edge_index`` with users in row 0, items in row 1.
             edge_weight: A weight for each edge, if ``graph`` is an ``edge_index``.
 
         Returns:

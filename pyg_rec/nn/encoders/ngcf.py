@@ -102,7 +102,7 @@ class NGCF(LayerStack):
         """Compute the embeddings of all users and items, or only those of ``nodes``.
 
         Args:
-            graph: The interaction graph, or an ``edge_index`` with user indices above item indices.
+            graph: The interaction graph, or an ``edge_index`` with users in row 0, items in row 1.
             nodes: The rows to return, as (user indices, item indices). By default, all rows.
             edge_weight: A weight for each edge, if ``graph`` is an ``edge_index``. As in PyG, you
                 may also call ``encoder(edge_index, edge_weight)``.

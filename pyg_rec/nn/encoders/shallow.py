@@ -120,7 +120,7 @@ class Shallow(Encoder):
         """Return the embeddings of all users and items, or only those of ``nodes``.
 
         Args:
-            graph: The interaction graph, or an ``edge_index`` with user indices above item indices.
+            graph: The interaction graph, or an ``edge_index`` with users in row 0, items in row 1.
                 It is checked, but its edges do not affect the result.
             nodes: The rows to return, as (user indices, item indices). By default, all rows.
             edge_weight: A weight for each edge, if ``graph`` is an ``edge_index``. It has no
