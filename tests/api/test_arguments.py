@@ -36,7 +36,7 @@ NEW_ROWS = from_edge_index(torch.tensor([[0, 30, 30], [3, 3, 4]]))
 FLAT_METRIC = "recall@24"  # Always 1, so that patience runs out.
 
 OTHER_VALUES = {
-    "loss": lambda recipe: "softmax" if recipe.loss != "softmax" else "bpr",
+    "loss": lambda recipe: "binary" if recipe.loss != "binary" else "bpr",
     "sampler": lambda recipe: NegativeSampler(3) if recipe.batch_size else SharedSampler(4),
     "extra_loss": lambda _: lambda model, *_: sum(p.sum() for p in model.parameters()),
     "optimizer": lambda recipe: "sgd" if recipe.optimizer == "adam" else "adam",

@@ -34,7 +34,7 @@ _DAMAGE = {
     ),
 }
 _PUNCTUATION = r"""['"\p{Pi}\p{Pf}\p{Pd}]"""  # Quotes and dashes, which editors replace unasked.
-_RATING = r"(?i)-?(10|\d)(\.\d)?|true|false"
+_RATING = r"(?i:-?(10|\d)(\.\d)?|true|false)"  # pandas 2 anchors a pattern without grouping it.
 _RATINGS = 11  # The most values that a rating has.
 _FEW_WORDS = 5
 _MANY_RESPELLED = 0.1  # As a share of the new ids. A few may differ only in case by chance.

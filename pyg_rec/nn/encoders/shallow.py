@@ -174,6 +174,8 @@ def as_graph(
                 "graph[EDGE].edge_weight instead"
             )
         return graph, nodes
+    if torch.compiler.is_compiling():  # torch 2.7 cannot trace the making of a HeteroData.
+        return torch.compiler.disable(as_graph)(tables, graph, nodes, edge_weight)
     if edge_weight is None and isinstance(nodes, Tensor) and nodes.dim() == 1:
         nodes, edge_weight = None, nodes  # PyG's order: encoder(edge_index, edge_weight).
     if graph.layout != torch.strided:
