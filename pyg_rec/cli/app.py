@@ -86,7 +86,8 @@ def main(args: list[str] | None = None) -> None:
         # A table that is checked before a fit and used after it would give each warning twice.
         show = cache(lambda text: tell(f"warning: {text}"))
         warnings.showwarning = lambda message, *_, **__: show(one_line(message))
-        # torch warns about PyG's code at each import, which the user cannot act on.
+        # Libraries warn about each other's code on import, which the user cannot act on.
+        warnings.filterwarnings("ignore", category=DeprecationWarning)
         warnings.filterwarnings("ignore", category=FutureWarning, module="torch")
         try:
             with silent_unless_rank_0(), naming_flags():
