@@ -103,7 +103,7 @@ class SequenceScorer(DotScorer):
         """An item's term is what the score would lose without it, so the terms may overlap."""
         log, score = self.context.log.take(torch.tensor([user])), self._score_of(user, item)
         items = log.items.unique()
-        terms = self.z_item.new_zeros(len(items), device="cpu")
+        terms = torch.zeros(len(items), dtype=self.z_item.dtype)
         # The encoder reads only the latest events, so leaving out any other item changes nothing.
         is_read = torch.isin(items, log.items[-self.context.module.encoder.max_length :])
         for slots in is_read.nonzero()[:, 0].split(max(_ROWS_AT_ONCE // max(len(log.items), 1), 1)):
